@@ -1,0 +1,75 @@
+//! Messages for signing in, installing a project and reading the ledger.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::bundle::Bundle;
+use crate::definition::DefinitionFiles;
+use crate::{AgentName, Digest, Name, TenantId};
+
+/// What `surety login` needs to know about one issuer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LoginOption {
+    pub name: Name,
+    pub issuer: String,
+    pub client_id: String,
+    pub audience: String,
+    pub scopes: Vec<String>,
+    /// RFC 8707's `resource`, for issuers that pick the audience by it.
+    pub resource: Option<String>,
+    /// PEM certificates that replace the system's roots.
+    pub ca: Option<String>,
+}
+
+/// A signed-in user, as the broker understands their token.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Account {
+    pub subject: String,
+    pub issuer: Name,
+    pub tenant: TenantId,
+    pub roles: BTreeSet<Name>,
+}
+
+/// One change to a tenant: a new bundle, new releases, or both.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Installation {
+    pub bundle: Option<Bundle>,
+    pub definitions: Vec<DefinitionFiles>,
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Installed {
+    pub policy_version: Digest,
+    pub changes: Vec<Difference>,
+    /// False after a dry run, and when nothing differed.
+    pub applied: bool,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "change", rename_all = "snake_case")]
+pub enum Difference {
+    Added { file: String },
+    Changed { file: String },
+    Removed { file: String },
+    Released { agent: AgentName, digest: Digest },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LedgerPage {
+    pub entries: Vec<LedgerRow>,
+    /// Pass this as `after` for the next page. Absent on an empty one.
+    pub next: Option<i64>,
+}
+
+/// An entry's exact stored bytes.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LedgerRow {
+    pub entry: Box<RawValue>,
+    /// The part that is stored encrypted, and that the entry holds by hash.
+    pub private: Option<Box<RawValue>>,
+}

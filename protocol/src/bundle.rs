@@ -1,0 +1,57 @@
+//! A project's settings, policies and profiles, as one versioned whole.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Digest;
+use crate::project::{PROJECT_FILE, Project};
+use crate::settings::{SettingsError, Source, normalise};
+
+pub const MAX_BUNDLE_BYTES: usize = 16 << 20;
+pub const POLICY_FOLDER: (&str, &str) = ("policies/", ".cedar");
+pub const PROFILE_FOLDER: (&str, &str) = ("profiles/", ".toml");
+
+/// The text of each file by its path, kept as written so that an auditor reads
+/// what the admin wrote and an error can name a line.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bundle {
+    files: BTreeMap<String, String>,
+}
+
+impl Bundle {
+    pub fn insert(&mut self, path: impl Into<String>, text: &str) {
+        self.files.insert(path.into(), normalise(text));
+    }
+
+    pub fn files(&self) -> &BTreeMap<String, String> {
+        &self.files
+    }
+
+    /// The policy version that tokens and decisions name.
+    pub fn digest(&self) -> Digest {
+        let files = self.files.iter().flat_map(|(path, text)| [path.as_bytes(), text.as_bytes()]);
+        let fields: Vec<&[u8]> =
+            [b"surety bundle v1".as_slice()].into_iter().chain(files).collect();
+        Digest::of_fields(&fields)
+    }
+
+    pub fn project_source(&self) -> Source {
+        Source::new(PROJECT_FILE, self.files.get(PROJECT_FILE).map_or("", String::as_str))
+    }
+
+    pub fn project(&self) -> Result<Project, SettingsError> {
+        Project::parse(&self.project_source())
+    }
+
+    /// Each file of a folder, with its name less the folder and the extension.
+    pub fn folder(
+        &self,
+        (folder, extension): (&'static str, &'static str),
+    ) -> impl Iterator<Item = (&str, Source)> {
+        self.files.iter().filter_map(move |(path, text)| {
+            let name = path.strip_prefix(folder)?.strip_suffix(extension)?;
+            Some((name, Source::new(path, text)))
+        })
+    }
+}

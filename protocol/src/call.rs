@@ -1,0 +1,81 @@
+//! The messages between runtime and broker for one step of a run.
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::canonical::CanonicalJson;
+use crate::capability::Effect;
+use crate::claim::ClaimId;
+use crate::http::HttpOperation;
+use crate::journal::JournalEntry;
+use crate::{Name, Secret};
+
+/// The agent's call as it spelled it. Only the broker parses it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CallRequest {
+    pub claim: ClaimId,
+    pub step: u32,
+    pub capability: String,
+    pub arguments: String,
+}
+
+/// What the runtime must do next for a step.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Next {
+    /// Send this request, and report its outcome.
+    Send(Box<Grant>),
+    /// Ask for the call again.
+    AskAgain,
+    /// The step is over: give the agent this.
+    Continue(JournalEntry),
+    /// Suspend the run until a person acts.
+    Wait,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Grant {
+    /// Set when the request looks up a fact for the call, and is not the call itself.
+    pub fact: Option<Name>,
+    pub request: ServiceRequest,
+    #[serde(serialize_with = "Secret::reveal")]
+    pub credential: Secret,
+    /// How long the credential lasts. Nothing is sent after that.
+    pub lifetime_ms: u64,
+}
+
+/// Where and how to send a call. The runtime's own settings have no say in it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ServiceRequest {
+    pub url: Url,
+    /// PEM certificates that replace the system's roots.
+    pub ca: Option<String>,
+    pub operation: HttpOperation,
+    pub arguments: CanonicalJson,
+    pub effect: Effect,
+    pub idempotency_key: String,
+    pub timeout_ms: u64,
+    pub max_reply_bytes: usize,
+}
+
+/// What came of sending a request.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// The service answered. The body has been scrubbed of the credential.
+    Replied { status: u16, body: String },
+    /// The service answered with more than its limit.
+    Oversized { status: u16 },
+    /// No byte of the request left.
+    Unsent { reason: String },
+    /// The request may have reached the service.
+    Unknown { reason: String },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OutcomeReport {
+    pub claim: ClaimId,
+    pub step: u32,
+    pub fact: Option<Name>,
+    pub outcome: Outcome,
+}

@@ -1,0 +1,172 @@
+//! Names and identifiers. Each is safe as it stands in a URL path and a SPIFFE ID.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+const MAX_NAME_LENGTH: usize = 64;
+
+/// Text that does not have the form its place needs.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{value:?} is not {expected}: {mend}")]
+pub struct InvalidValueError {
+    value: String,
+    expected: &'static str,
+    mend: &'static str,
+}
+
+impl InvalidValueError {
+    #[doc(hidden)]
+    pub fn new(value: &str, expected: &'static str, mend: &'static str) -> Self {
+        let value = value.chars().take(100).collect();
+        Self { value, expected, mend }
+    }
+}
+
+fn check_name(text: &str, expected: &'static str) -> Result<(), InvalidValueError> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
+    if text.len() <= MAX_NAME_LENGTH
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(allowed)
+    {
+        return Ok(());
+    }
+    let mend = "use up to 64 letters, digits, `-`, `_` and `.`, starting with a letter or digit";
+    Err(InvalidValueError::new(text, expected, mend))
+}
+
+macro_rules! name {
+    ($(#[$doc:meta])* $type:ident, $expected:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $type(String);
+
+        impl $type {
+            /// The name as text.
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl TryFrom<String> for $type {
+            type Error = InvalidValueError;
+
+            fn try_from(text: String) -> Result<Self, Self::Error> {
+                check_name(&text, $expected)?;
+                Ok(Self(text))
+            }
+        }
+
+        impl FromStr for $type {
+            type Err = InvalidValueError;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                text.to_owned().try_into()
+            }
+        }
+
+        impl Borrow<str> for $type {
+            fn borrow(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+
+name!(
+    /// An organisation whose agents, runs and ledger are kept apart from all others.
+    TenantId, "a tenant"
+);
+name!(
+    /// The name in an agent's manifest. Many digests can carry one name.
+    AgentName, "an agent's name"
+);
+name!(
+    /// A business action, such as `payments.refund`.
+    CapabilityName, "a capability's name"
+);
+name!(
+    /// Why a run exists, such as `duplicate-charge`.
+    PurposeName, "a purpose's name"
+);
+name!(
+    /// The name of a role, service, profile, fact, amount or total.
+    Name, "a name"
+);
+name!(
+    /// One execution of an agent.
+    RunId, "a run id"
+);
+name!(
+    /// One ledger entry.
+    EntryId, "a ledger entry's id"
+);
+name!(
+    /// A user's pseudonym: a keyed hash of their tenant, issuer and subject.
+    PersonId, "a person's id"
+);
+
+impl RunId {
+    /// A new random id.
+    pub fn generate() -> Self {
+        Self(format!("run_{}", hex::encode(crate::random::bytes::<12>())))
+    }
+}
+
+impl EntryId {
+    pub fn generate() -> Self {
+        Self(format!("entry_{}", hex::encode(crate::random::bytes::<16>())))
+    }
+}
+
+impl PersonId {
+    pub fn from_keyed_hash(hash: &str) -> Self {
+        Self(format!("person_{}", hash.chars().take(32).collect::<String>()))
+    }
+}
+
+/// What a broker is for, which decides what it may trust.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Environment {
+    /// Real hardware and real identity providers only.
+    #[default]
+    Production,
+    /// Also simulated hardware, and identity providers on loopback.
+    Staging,
+    /// Also the issuer built into `surety dev`.
+    Development,
+}
+
+impl Environment {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Production => "production",
+            Self::Staging => "staging",
+            Self::Development => "development",
+        }
+    }
+}
+
+impl FromStr for Environment {
+    type Err = InvalidValueError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        [Self::Production, Self::Staging, Self::Development]
+            .into_iter()
+            .find(|known| known.as_str().eq_ignore_ascii_case(text))
+            .ok_or_else(|| {
+                let mend = "use `production`, `staging` or `development`";
+                InvalidValueError::new(text, "an environment", mend)
+            })
+    }
+}

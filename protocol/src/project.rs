@@ -1,0 +1,193 @@
+//! `surety.toml`: a project's services, capabilities and purposes.
+
+use std::borrow::Borrow;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+use url::Url;
+
+use crate::authority::{CALLS_LIMIT, Purpose};
+use crate::capability::{Capability, Effect};
+use crate::http::is_loopback;
+use crate::manifest::RelativePath;
+use crate::settings::{Bounded, Format, SettingsError, Source, suggestion};
+use crate::{CapabilityName, Name, PurposeName};
+
+pub const PROJECT_FILE: &str = "surety.toml";
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Project {
+    #[serde(default)]
+    pub format: Format,
+    #[serde(default)]
+    pub services: BTreeMap<Name, Service>,
+    #[serde(default)]
+    pub capabilities: BTreeMap<CapabilityName, Capability>,
+    #[serde(default)]
+    pub purposes: BTreeMap<PurposeName, Purpose>,
+    #[serde(default)]
+    pub dev: DevSettings,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Service {
+    pub url: Option<Url>,
+    /// The `aud` of its tokens. Without it, the service's name.
+    pub audience: Option<String>,
+    /// PEM certificates that replace the system's roots for this service.
+    pub ca: Option<RelativePath>,
+    #[serde(default)]
+    pub allow_plain_http: bool,
+    #[serde(default = "Bounded::of::<30>")]
+    pub timeout_seconds: Bounded<1, 600>,
+    #[serde(default = "Bounded::of::<1024>")]
+    pub max_reply_kib: Bounded<1, 8192>,
+    /// What `surety dev` starts when there is no `url`.
+    pub sample: Option<Sample>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sample {
+    Payments,
+}
+
+/// Read by `surety dev` alone.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DevSettings {
+    /// Each user's roles.
+    #[serde(default)]
+    pub users: BTreeMap<Name, BTreeSet<Name>>,
+    pub default_user: Option<Name>,
+}
+
+impl Project {
+    /// Parses the file, and checks that every name in it refers to something.
+    pub fn parse(source: &Source) -> Result<Self, SettingsError> {
+        let project: Self = source.parse()?;
+        for (name, service) in &project.services {
+            service
+                .check()
+                .map_err(|why| source.error(&["services", name.as_str(), "url"], why))?;
+        }
+        for (name, capability) in &project.capabilities {
+            project
+                .check_capability(capability)
+                .map_err(|(key, why)| source.error(&["capabilities", name.as_str(), key], why))?;
+        }
+        for (name, purpose) in &project.purposes {
+            project
+                .check_purpose(purpose)
+                .map_err(|(key, why)| source.error(&["purposes", name.as_str(), key], why))?;
+        }
+        if let Some(user) = &project.dev.default_user {
+            find(&project.dev.users, user.as_str(), "user")
+                .map_err(|why| source.error(&["dev", "default_user"], why))?;
+        }
+        Ok(project)
+    }
+
+    /// The limits that a run with these capabilities can be given.
+    pub fn limit_names<'a>(&'a self, capabilities: &BTreeSet<CapabilityName>) -> BTreeSet<&'a str> {
+        let known = capabilities.iter().filter_map(|name| self.capabilities.get(name));
+        let amounts = known.flat_map(|capability| capability.amounts.keys().map(Name::as_str));
+        amounts.chain([CALLS_LIMIT]).collect()
+    }
+
+    fn check_capability(&self, capability: &Capability) -> Result<(), Mistake> {
+        find(&self.services, capability.service.as_str(), "service").map_err(at("service"))?;
+        if let Some((key, why)) = capability.http.mistake() {
+            return Err(("http", format!("`{key}`: {why}")));
+        }
+        let properties = capability.arguments.get("properties").and_then(|all| all.as_object());
+        let declared = || properties.into_iter().flatten().map(|(name, _)| name.as_str());
+        for (key, name) in capability.argument_uses() {
+            if !declared().any(|known| known == name) {
+                let mend = suggestion(name, declared());
+                return Err((key, format!("`{name}` is not in `arguments.properties`: {mend}")));
+            }
+        }
+        if capability.amounts.contains_key(CALLS_LIMIT) {
+            return Err(("amounts", format!("`{CALLS_LIMIT}` is built in: choose another name")));
+        }
+        for total in capability.totals.values() {
+            find(&capability.amounts, total.amount.as_str(), "amount").map_err(at("totals"))?;
+            if capability.resources.is_empty() {
+                return Err(("totals", "a total per resource needs `resources`: add it".into()));
+            }
+        }
+        for lookup in capability.facts.values() {
+            let name = lookup.capability.as_str();
+            let reader = find(&self.capabilities, name, "capability").map_err(at("facts"))?;
+            if reader.effect != Effect::Read || !reader.facts.is_empty() {
+                let mend = "use one with `effect = \"read\"` and no facts of its own";
+                return Err(("facts", format!("`{name}` cannot look up a fact: {mend}")));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_purpose(&self, purpose: &Purpose) -> Result<(), Mistake> {
+        for name in &purpose.capabilities {
+            let capability = find(&self.capabilities, name.as_str(), "capability")
+                .map_err(at("capabilities"))?;
+            let mut readers = capability.facts.values().map(|lookup| &lookup.capability);
+            if let Some(reader) = readers.find(|reader| !purpose.capabilities.contains(*reader)) {
+                let why = format!("`{name}` looks up a fact with `{reader}`: list that too");
+                return Err(("capabilities", why));
+            }
+        }
+        let known = self.limit_names(&purpose.capabilities);
+        if let Some(name) = purpose.limits.keys().find(|name| !known.contains(name.as_str())) {
+            let mend = suggestion(name.as_str(), known);
+            return Err(("limits", format!("unknown limit `{name}`: {mend}")));
+        }
+        let covered = |narrow| purpose.resources.iter().any(|wide| wide.covers(narrow));
+        match purpose.default_resources.iter().find(|default| !covered(default)) {
+            Some(wide) => {
+                Err(("default_resources", format!("`{wide}` is outside `resources`: narrow it")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+impl Service {
+    fn check(&self) -> Result<(), &'static str> {
+        let Some(url) = &self.url else { return Ok(()) };
+        if !matches!(url.scheme(), "http" | "https") {
+            Err("this is not an HTTP address: start it with `https://`")
+        } else if !url.username().is_empty() || url.password().is_some() {
+            Err("a user name or password here would end up in the ledger: remove it")
+        } else if url.query().is_some() || url.fragment().is_some() {
+            Err("a service's address ends with its path: move the query to `http.query`")
+        } else if url.scheme() == "http" && !is_loopback(url) && !self.allow_plain_http {
+            Err("credentials would cross the network unencrypted: \
+                 use `https://`, or set `allow_plain_http = true`")
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// The key that is wrong, and why.
+type Mistake = (&'static str, String);
+
+fn at(key: &'static str) -> impl Fn(String) -> Mistake {
+    move |why| (key, why)
+}
+
+/// Looks `name` up, or says which names exist.
+pub fn find<'a, K: Borrow<str> + Ord, V>(
+    known: &'a BTreeMap<K, V>,
+    name: &str,
+    kind: &str,
+) -> Result<&'a V, String> {
+    known.get(name).ok_or_else(|| {
+        let mend = suggestion(name, known.keys().map(Borrow::borrow));
+        format!("unknown {kind} `{name}`: {mend}")
+    })
+}

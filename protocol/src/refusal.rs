@@ -1,0 +1,243 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Why something was not done: a code for programs and a message for people.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{code}: {message}")]
+#[non_exhaustive]
+pub struct Refusal {
+    /// The stable reason.
+    pub code: Code,
+    /// The particulars, and the mend where there is one.
+    pub message: String,
+}
+
+impl Refusal {
+    /// A refusal for `code`.
+    pub fn new(code: Code, message: impl fmt::Display) -> Self {
+        Self { code, message: message.to_string() }
+    }
+}
+
+/// How a refusal travels over HTTP, and how `--json` prints one.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ErrorBody {
+    pub error: Refusal,
+}
+
+/// The start of text that came from outside, for a message.
+pub fn excerpt(text: &str, most_chars: usize) -> String {
+    let mut chars = text.chars();
+    let mut start: String = chars.by_ref().take(most_chars).collect();
+    start.extend(chars.next().map(|_| '…'));
+    start
+}
+
+/// An error with each of its causes, since libraries keep the useful part in the innermost.
+pub fn causes(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
+/// The broad kind of a refusal, which picks its HTTP status and exit code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Unauthenticated,
+    Forbidden,
+    Invalid,
+    NotFound,
+    Conflict,
+    Unavailable,
+}
+
+macro_rules! codes {
+    ($($fault:ident { $($(#[$doc:meta])* $code:ident = $text:literal,)* })*) => {
+        /// A stable reason for a refusal or a failure.
+        #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum Code {
+            $($($(#[$doc])* #[serde(rename = $text)] $code,)*)*
+            /// A code from a newer release.
+            #[serde(untagged)]
+            Other(String),
+        }
+
+        impl Code {
+            /// The code as it is written in JSON.
+            pub fn as_str(&self) -> &str {
+                match self {
+                    $($(Self::$code => $text,)*)*
+                    Self::Other(text) => text,
+                }
+            }
+
+            #[doc(hidden)]
+            pub fn fault(&self) -> Fault {
+                match self {
+                    $($(Self::$code)|* => Fault::$fault,)*
+                    Self::Other(_) => Fault::Forbidden,
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    Unauthenticated {
+        /// The request carries no user token.
+        NotSignedIn = "not_signed_in",
+        /// The user's token is not acceptable.
+        InvalidToken = "invalid_token",
+        /// The token comes from the issuer built into `surety dev`.
+        DevelopmentIssuer = "development_issuer",
+        /// The connection presents no workload identity.
+        NoIdentity = "no_identity",
+        /// The workload's certificate has expired.
+        IdentityExpired = "identity_expired",
+        /// The profile that the workload met has changed since.
+        IdentityStale = "identity_stale",
+    }
+    Forbidden {
+        /// The evidence was made for another TLS connection.
+        WrongConnection = "wrong_connection",
+        /// The broker did not give this nonce on this connection.
+        UnknownNonce = "unknown_nonce",
+        /// The nonce has been used already.
+        NonceReused = "nonce_reused",
+        /// The nonce was used too late.
+        NonceExpired = "nonce_expired",
+        /// The signed report does not cover the stated digests and keys.
+        BindingMismatch = "binding_mismatch",
+        /// A key did not sign the binding.
+        KeyNotProven = "key_not_proven",
+        /// The evidence cannot be read.
+        MalformedEvidence = "malformed_evidence",
+        /// The evidence is of a kind or version that this build cannot check.
+        UnsupportedEvidence = "unsupported_evidence",
+        /// The certificate chain does not end at a pinned root.
+        UntrustedRoot = "untrusted_root",
+        /// A certificate is out of date, or does not match the report.
+        InvalidCertificate = "invalid_certificate",
+        /// A signature does not verify.
+        BadSignature = "bad_signature",
+        /// The guest lets the host read and write its memory.
+        DebugEnabled = "debug_enabled",
+        /// The guest's policy or privilege level is not allowed.
+        GuestPolicy = "guest_policy",
+        /// The firmware is older than the profile allows.
+        TcbTooOld = "tcb_too_old",
+        /// The launch measurement is not in the profile.
+        WrongMeasurement = "wrong_measurement",
+        /// The runtime's configuration digest is not in the profile.
+        WrongConfiguration = "wrong_configuration",
+        /// The machine is not enrolled.
+        NotEnrolled = "not_enrolled",
+        /// The tenant has no platform profile.
+        NoProfile = "no_profile",
+        /// A production broker was offered a simulator's evidence or profile.
+        SimulatedEvidence = "simulated_evidence",
+        /// The definition has not been released.
+        NotReleased = "not_released",
+        /// The workload's identity is not for this agent digest or this call.
+        WrongIdentity = "wrong_identity",
+        /// The user lacks a role that this needs.
+        MissingRole = "missing_role",
+        /// No such capability exists.
+        UnknownCapability = "unknown_capability",
+        /// The agent's manifest does not declare the capability.
+        NotDeclared = "not_declared",
+        /// The purpose does not cover this.
+        OutsidePurpose = "outside_purpose",
+        /// The run's delegation does not cover this.
+        OutsideDelegation = "outside_delegation",
+        /// The run's delegation has ended.
+        DelegationExpired = "delegation_expired",
+        /// The call would pass one of the run's limits.
+        LimitExceeded = "limit_exceeded",
+        /// A policy forbids the call, or none permits it.
+        PolicyDenied = "policy_denied",
+        /// A policy could not be evaluated.
+        PolicyError = "policy_error",
+        /// The call needs a person's approval.
+        ApprovalRequired = "approval_required",
+        /// A fact that the decision needs could not be read.
+        FactUnavailable = "fact_unavailable",
+    }
+    Invalid {
+        /// The request is malformed.
+        InvalidRequest = "invalid_request",
+        /// The call's arguments do not fit its capability.
+        InvalidArguments = "invalid_arguments",
+        /// A project file is wrong.
+        InvalidProject = "invalid_project",
+        /// The request is over a size limit.
+        TooLarge = "too_large",
+    }
+    NotFound {
+        /// No such thing exists that the caller may see.
+        NotFound = "not_found",
+        /// No such run exists that the caller may see.
+        UnknownRun = "unknown_run",
+    }
+    Conflict {
+        /// The runtime's claim on the run has expired.
+        ClaimExpired = "claim_expired",
+        /// The run has ended, or another runtime holds it.
+        ClaimLost = "claim_lost",
+        /// The run or call is not in a state that allows this.
+        WrongState = "wrong_state",
+        /// The call could still be sent, so its outcome cannot be settled yet.
+        CredentialStillValid = "credential_still_valid",
+        /// The agent made another call than its journal holds.
+        ReplayDiverged = "replay_diverged",
+        /// The service answered with an error.
+        ServiceError = "service_error",
+        /// The service answered with a redirect, which is never followed.
+        Redirected = "redirected",
+        /// The service's reply is over its size limit.
+        ReplyTooLarge = "reply_too_large",
+        /// The request never reached the service.
+        Unsent = "unsent",
+        /// The request may or may not have taken effect.
+        OutcomeUnknown = "outcome_unknown",
+        /// The agent returned an error.
+        AgentFailed = "agent_failed",
+        /// The agent is not a component that this runtime can run.
+        InvalidComponent = "invalid_component",
+        /// The agent crashed.
+        Trapped = "trapped",
+        /// The agent asked for more memory than its limit.
+        MemoryLimit = "memory_limit",
+        /// The agent used up its fuel.
+        CpuLimit = "cpu_limit",
+        /// The agent ran for longer than its limit.
+        TimeLimit = "time_limit",
+        /// The agent made more calls than its limit.
+        StepLimit = "step_limit",
+        /// A message to or from the agent is over its size limit.
+        MessageLimit = "message_limit",
+        /// Runtimes lost the run three times with no progress.
+        Crashed = "crashed",
+        /// A person cancelled the run.
+        Cancelled = "cancelled",
+    }
+    Unavailable {
+        /// Something needed is down or busy. Trying again may help.
+        Unavailable = "unavailable",
+        /// The caller has made too many requests this minute.
+        RateLimited = "rate_limited",
+    }
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}

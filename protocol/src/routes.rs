@@ -1,0 +1,30 @@
+//! The broker's routes. Those ending in `{...}` take that one parameter.
+
+pub const JWKS: &str = "/.well-known/jwks.json";
+pub const LOGIN_OPTIONS: &str = "/v1/login-options";
+pub const ACCOUNT: &str = "/v1/account";
+
+pub const RUNS: &str = "/v1/runs";
+pub const RUN: &str = "/v1/runs/{id}";
+pub const RUN_CANCEL: &str = "/v1/runs/{id}/cancel";
+pub const RUN_RESOLVE: &str = "/v1/runs/{id}/resolve";
+pub const INSTALLATIONS: &str = "/v1/installations";
+pub const LEDGER: &str = "/v1/ledger";
+pub const ARTIFACT: &str = "/v1/artifacts/{id}";
+
+pub const CHALLENGE: &str = "/v1/attestation/challenge";
+pub const EVIDENCE: &str = "/v1/attestation/evidence";
+
+pub const WORK: &str = "/v1/runtime/work";
+pub const DEFINITION: &str = "/v1/runtime/definitions/{id}";
+pub const LATEST_RELEASE: &str = "/v1/runtime/releases/{id}";
+pub const CLAIMS: &str = "/v1/runtime/claims";
+pub const RENEWALS: &str = "/v1/runtime/renewals";
+pub const CALLS: &str = "/v1/runtime/calls";
+pub const OUTCOMES: &str = "/v1/runtime/outcomes";
+pub const HANDBACKS: &str = "/v1/runtime/handbacks";
+
+/// `route` for one name, id or digest. Those types hold nothing that needs escaping.
+pub fn with(route: &str, id: &impl std::fmt::Display) -> String {
+    route.replace("{id}", &id.to_string())
+}

@@ -1,0 +1,117 @@
+//! Text with `{argument}` slots, filled from a call's arguments.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Code, InvalidValueError, Refusal};
+
+/// Where a value is in the arguments: `amount`, or `order.id` for a nested one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ArgumentPath(String);
+
+impl ArgumentPath {
+    /// The value, unless it is absent or null.
+    pub fn find<'a>(&self, arguments: &'a Value) -> Option<&'a Value> {
+        let found = self.0.split('.').try_fold(arguments, |value, key| value.get(key));
+        found.filter(|value| !value.is_null())
+    }
+
+    pub fn require<'a>(&self, arguments: &'a Value) -> Result<&'a Value, Refusal> {
+        self.find(arguments).ok_or_else(|| self.refuse("is missing"))
+    }
+
+    /// The name of the top-level argument that the path starts at.
+    pub fn root(&self) -> &str {
+        self.0.split('.').next().unwrap_or_default()
+    }
+
+    pub fn refuse(&self, why: &str) -> Refusal {
+        Refusal::new(Code::InvalidArguments, format!("the argument `{self}` {why}"))
+    }
+}
+
+impl TryFrom<String> for ArgumentPath {
+    type Error = InvalidValueError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        if text.split('.').any(|key| key.is_empty() || key.contains(['{', '}', '/', ' '])) {
+            let mend = "write `amount`, or `order.id` for a nested one";
+            return Err(InvalidValueError::new(&text, "an argument's name", mend));
+        }
+        Ok(Self(text))
+    }
+}
+
+impl fmt::Display for ArgumentPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Template {
+    /// Each slot with the literal text before it.
+    slots: Vec<(String, ArgumentPath)>,
+    tail: String,
+}
+
+impl Template {
+    /// Fills the slots. `encode` turns each value into text for its place, or says why not.
+    pub fn fill(
+        &self,
+        arguments: &Value,
+        encode: impl Fn(&str) -> Result<String, &'static str>,
+    ) -> Result<String, Refusal> {
+        let mut filled = String::new();
+        for (literal, path) in &self.slots {
+            let text = match path.require(arguments)? {
+                Value::String(text) => encode(text),
+                scalar @ (Value::Number(_) | Value::Bool(_)) => encode(&scalar.to_string()),
+                _ => Err("must be a string, a number or a boolean"),
+            };
+            filled.push_str(literal);
+            filled.push_str(&text.map_err(|why| path.refuse(why))?);
+        }
+        filled.push_str(&self.tail);
+        Ok(filled)
+    }
+
+    pub fn arguments(&self) -> impl Iterator<Item = &ArgumentPath> {
+        self.slots.iter().map(|(_, path)| path)
+    }
+
+    /// The text with `x` in every slot, for checking the literal parts.
+    pub fn outline(&self) -> String {
+        let literals = self.slots.iter().map(|(literal, _)| literal.as_str());
+        literals.chain([self.tail.as_str()]).collect::<Vec<_>>().join("x")
+    }
+}
+
+impl TryFrom<String> for Template {
+    type Error = InvalidValueError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let unbalanced =
+            || InvalidValueError::new(&text, "a template", "give each `{` one `}` after it");
+        let mut slots = Vec::new();
+        let mut rest = text.as_str();
+        while let Some((literal, after)) = rest.split_once('{') {
+            let (path, after) = after.split_once('}').ok_or_else(unbalanced)?;
+            slots.push((literal.to_owned(), path.trim().to_owned().try_into()?));
+            rest = after;
+        }
+        let template = Self { slots, tail: rest.to_owned() };
+        if template.outline().contains('}') { Err(unbalanced()) } else { Ok(template) }
+    }
+}
+
+impl From<Template> for String {
+    fn from(template: Template) -> Self {
+        let slots = template.slots.iter().map(|(literal, path)| format!("{literal}{{{path}}}"));
+        slots.chain([template.tail.clone()]).collect()
+    }
+}

@@ -1,0 +1,46 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The kind of hardware that evidence comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Platform {
+    /// AMD SEV-SNP.
+    SevSnp,
+}
+
+impl fmt::Display for Platform {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::SevSnp => "sev-snp",
+        })
+    }
+}
+
+/// What accepted evidence proves, and no more. It travels in identities,
+/// tokens, policy input and the ledger.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Trust {
+    /// The kind of hardware.
+    pub platform: Platform,
+    /// The launch measurement, in hex.
+    pub measurement: String,
+    /// The evidence comes from a simulator, and proves nothing about a machine.
+    pub simulated: bool,
+    /// The host could have changed the runtime unnoticed: no measurement rooted
+    /// at the hardware's vendor reaches the runtime binary.
+    pub host_trusted: bool,
+    /// The guest's memory is encrypted against the host.
+    pub memory_encrypted: bool,
+}
+
+impl Trust {
+    /// The weakest claims, which an appraisal then raises.
+    #[doc(hidden)]
+    pub fn least(platform: Platform, measurement: String) -> Self {
+        Self { platform, measurement, simulated: true, host_trusted: true, memory_encrypted: false }
+    }
+}
