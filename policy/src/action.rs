@@ -1,0 +1,141 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, json};
+use surety_protocol::authority::{CALLS_LIMIT, ResourceId};
+use surety_protocol::canonical::{self, CanonicalJson};
+use surety_protocol::capability::{Capability, TotalScope};
+use surety_protocol::{CapabilityName, Code, Digest, Name, Refusal};
+
+use crate::Rules;
+
+const ACTION_FORMAT: u32 = 1;
+
+/// A call whose arguments have been parsed, once, and fit its capability.
+/// The digest, the policy and the executor all use these same bytes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Action {
+    pub capability: CapabilityName,
+    pub arguments: CanonicalJson,
+    pub digest: Digest,
+    pub resources: BTreeSet<ResourceId>,
+    pub amounts: BTreeMap<Name, u64>,
+    /// What it adds to running totals if it is allowed.
+    pub charges: Vec<Charge>,
+    /// The capability whose decision needs this as a fact.
+    pub lookup_for: Option<CapabilityName>,
+}
+
+/// A running total.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Counter {
+    /// What one run has used of a limit.
+    Run { limit: String },
+    /// What all runs of a tenant have done to one resource.
+    Resource { total: Name, resource: ResourceId },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Charge {
+    pub counter: Counter,
+    pub amount: u64,
+}
+
+impl Rules {
+    /// Reads a call as the agent spelled it.
+    pub fn action(&self, capability: &str, arguments: &str) -> Result<Action, Refusal> {
+        let (name, _) = self.capability(capability)?;
+        self.checked(name, CanonicalJson::parse(arguments).map_err(invalid)?)
+    }
+
+    /// The call that reads `fact` for `action`.
+    pub fn lookup(&self, action: &Action, fact: &Name) -> Result<Action, Refusal> {
+        let (_, capability) = self.capability(action.capability.as_str())?;
+        let lookup = capability.facts.get(fact).ok_or_else(|| {
+            Refusal::new(
+                Code::InvalidRequest,
+                format!("`{}` has no fact `{fact}`", action.capability),
+            )
+        })?;
+        let arguments: Map<_, _> = (lookup.arguments.iter())
+            .filter_map(|(name, path)| {
+                Some((name.clone(), path.find(action.arguments.value())?.clone()))
+            })
+            .collect();
+        let arguments = CanonicalJson::from_serializable(&arguments).map_err(invalid)?;
+        // The agent did not choose to make this call, so it uses none of the run's limits.
+        Ok(Action {
+            charges: Vec::new(),
+            lookup_for: Some(action.capability.clone()),
+            ..self.checked(&lookup.capability, arguments)?
+        })
+    }
+
+    pub fn capability(&self, name: &str) -> Result<(&CapabilityName, &Capability), Refusal> {
+        self.project.capabilities.get_key_value(name).ok_or_else(|| {
+            let name: String = name.chars().take(100).collect();
+            Refusal::new(Code::UnknownCapability, format!("there is no capability {name:?}"))
+        })
+    }
+
+    fn checked(&self, name: &CapabilityName, arguments: CanonicalJson) -> Result<Action, Refusal> {
+        let (_, capability) = self.capability(name.as_str())?;
+        let values = arguments.value();
+        if !values.is_object() {
+            return Err(invalid("they must be a JSON object"));
+        }
+        let schema = self.schemas.get(name).ok_or_else(|| invalid("they have no schema"))?;
+        schema.validate(values).map_err(|error| {
+            // Masked, because the value may be large and the agent already has it.
+            invalid(format!("at `{}`, {}", error.instance_path(), error.masked()))
+        })?;
+        // Refused now, what the executor could not encode costs no credential.
+        capability.http.render(&arguments)?;
+        let resources = (capability.resources.iter())
+            .map(|template| ResourceId::from_template(template, values))
+            .collect::<Result<_, _>>()?;
+        let mut amounts = BTreeMap::new();
+        for (amount, path) in &capability.amounts {
+            let value = path.require(values)?.as_u64();
+            let why = "is an amount, so it must be a whole number and not negative";
+            amounts.insert(amount.clone(), value.ok_or_else(|| path.refuse(why))?);
+        }
+        let hashed = json!({"format": ACTION_FORMAT, "capability": name, "arguments": values});
+        Ok(Action {
+            capability: name.clone(),
+            digest: Digest::of(canonical::to_string(&hashed).map_err(invalid)?),
+            charges: charges(capability, &resources, &amounts),
+            arguments,
+            resources,
+            amounts,
+            lookup_for: None,
+        })
+    }
+}
+
+fn charges(
+    capability: &Capability,
+    resources: &BTreeSet<ResourceId>,
+    amounts: &BTreeMap<Name, u64>,
+) -> Vec<Charge> {
+    let for_run = amounts.iter().map(|(name, amount)| (name.as_str(), *amount));
+    let mut charges: Vec<Charge> = (for_run.chain([(CALLS_LIMIT, 1)]))
+        .map(|(limit, amount)| Charge { counter: Counter::Run { limit: limit.to_owned() }, amount })
+        .collect();
+    for (name, total) in &capability.totals {
+        let Some(&amount) = amounts.get(&total.amount) else { continue };
+        match total.per {
+            TotalScope::Resource => charges.extend(resources.iter().map(|resource| Charge {
+                counter: Counter::Resource { total: name.clone(), resource: resource.clone() },
+                amount,
+            })),
+        }
+    }
+    charges
+}
+
+fn invalid(why: impl std::fmt::Display) -> Refusal {
+    let why: String = why.to_string().chars().take(500).collect();
+    Refusal::new(Code::InvalidArguments, format!("the arguments are wrong: {why}"))
+}

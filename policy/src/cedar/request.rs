@@ -1,0 +1,107 @@
+//! A decision's input in Cedar's terms.
+
+use std::collections::{HashMap, HashSet};
+
+use cedar_policy::{
+    Context, Entities, Entity, EntityId, EntityUid, Request, RestrictedExpression as Expression,
+};
+use serde_json::{Map, Value, json};
+use surety_protocol::capability::Capability;
+use surety_protocol::{Code, Refusal};
+
+use crate::{Counter, DecisionInput};
+
+/// The user, as a member of each of their roles.
+pub(super) fn entities(input: &DecisionInput, subject: &str) -> Result<Entities, Refusal> {
+    let roles = input.user.roles.iter().map(|role| uid("Role", role.as_str()));
+    let issuer = Expression::new_string(input.user.issuer.to_string());
+    let user = Entity::new(
+        uid("User", subject)?,
+        HashMap::from([("issuer".to_owned(), issuer)]),
+        roles.collect::<Result<HashSet<_>, _>>()?,
+    );
+    Entities::from_entities([user.map_err(unusable)?], None).map_err(unusable)
+}
+
+/// One request for each resource, or one for the service when the call names none.
+pub(super) fn requests(
+    input: &DecisionInput,
+    subject: &str,
+    capability: &Capability,
+) -> Result<Vec<Request>, Refusal> {
+    let shared = context(input, capability)?;
+    let request = |kind: &str, id: &str| {
+        let totals: Map<_, _> = (input.totals_after())
+            .filter_map(|(counter, after)| match counter {
+                Counter::Resource { total, resource } if resource.as_str() == id => {
+                    Some((total.to_string(), after.min(i64::MAX.unsigned_abs()).into()))
+                }
+                _ => None,
+            })
+            .collect();
+        let own = fields(&json!({"resource": id, "totals": totals}))?;
+        let context = Context::from_pairs(shared.iter().cloned().chain(own)).map_err(unusable)?;
+        let action = uid("Action", input.action.capability.as_str())?;
+        Request::new(uid("User", subject)?, action, uid(kind, id)?, context, None).map_err(unusable)
+    };
+    if input.action.resources.is_empty() {
+        return Ok(vec![request("Service", capability.service.as_str())?]);
+    }
+    input.action.resources.iter().map(|resource| request("Resource", resource.as_str())).collect()
+}
+
+fn context(
+    input: &DecisionInput,
+    capability: &Capability,
+) -> Result<Vec<(String, Expression)>, Refusal> {
+    let mut facts = Map::new();
+    for (name, reply) in &input.facts {
+        let value = serde_json::from_str(reply).map_err(|error| {
+            Refusal::new(Code::FactUnavailable, format!("the fact `{name}` is not JSON: {error}"))
+        })?;
+        facts.insert(name.to_string(), value);
+    }
+    fields(&json!({
+        "arguments": input.action.arguments.value(),
+        "facts": facts,
+        "agent": {"name": input.agent.name, "digest": input.agent.digest},
+        "purpose": input.delegation.purpose,
+        "environment": input.environment,
+        "attestation": input.workload.trust,
+        "profile": input.workload.profile,
+        "risk": capability.risk,
+        "data_class": capability.data_class,
+        "lookup_for": input.action.lookup_for,
+    }))
+}
+
+/// An object's members, less those that are null.
+fn fields(object: &Value) -> Result<Vec<(String, Expression)>, Refusal> {
+    let members = object.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    members.map(|(name, value)| Ok((name.clone(), expression(value)?))).collect()
+}
+
+/// Built directly: Cedar's own JSON reader would turn an agent's `__entity` key into syntax.
+fn expression(value: &Value) -> Result<Expression, Refusal> {
+    Ok(match value {
+        Value::Bool(flag) => Expression::new_bool(*flag),
+        Value::String(text) => Expression::new_string(text.clone()),
+        Value::Array(items) => {
+            Expression::new_set(items.iter().map(expression).collect::<Result<Vec<_>, _>>()?)
+        }
+        Value::Object(_) => Expression::new_record(fields(value)?).map_err(unusable)?,
+        // Cedar has no fractions. As text, comparing one is an error, and so a denial.
+        Value::Number(_) | Value::Null => match value.as_i64() {
+            Some(whole) => Expression::new_long(whole),
+            None => Expression::new_string(value.to_string()),
+        },
+    })
+}
+
+fn uid(kind: &str, id: &str) -> Result<EntityUid, Refusal> {
+    Ok(EntityUid::from_type_name_and_id(kind.parse().map_err(unusable)?, EntityId::new(id)))
+}
+
+fn unusable(error: impl std::fmt::Display) -> Refusal {
+    Refusal::new(Code::PolicyError, format!("the call cannot be put to the policies: {error}"))
+}
