@@ -1,0 +1,28 @@
+use surety_protocol::Digest;
+use surety_store::Committed;
+
+use crate::CredentialError;
+
+/// A credential that nobody can read until the ledger names it.
+#[must_use]
+pub struct Unrecorded<T> {
+    credential: T,
+    fingerprint: Digest,
+}
+
+impl<T> Unrecorded<T> {
+    pub(crate) fn new(credential: T, fingerprint: Digest) -> Self {
+        Self { credential, fingerprint }
+    }
+
+    pub fn fingerprint(&self) -> Digest {
+        self.fingerprint
+    }
+
+    pub fn release(self, committed: &Committed) -> Result<T, CredentialError> {
+        committed
+            .records(self.fingerprint)
+            .then_some(self.credential)
+            .ok_or(CredentialError::NotRecorded)
+    }
+}

@@ -1,0 +1,125 @@
+//! An identity for each subject of accepted evidence whose digest is released.
+
+use std::time::Duration;
+
+use surety_attestation::ear::Ear;
+use surety_credentials::{Unrecorded, spiffe_id};
+use surety_ledger::{Draft, Event, IdentityRef};
+use surety_protocol::handshake::{IssuedIdentity, Subject, Submission, Verdict, Verdicts};
+use surety_protocol::{Bytes, Code, EntryId, Refusal, TenantId, Timestamp};
+use surety_store::{Change, IdentityRecord};
+
+use super::Accepted;
+use crate::Broker;
+use crate::failure::Result;
+use crate::governance::Governance;
+
+type Pending = std::result::Result<(IdentityRecord, Unrecorded<Bytes>), Refusal>;
+
+impl Broker {
+    pub(super) async fn issue_identities(
+        &self,
+        accepted: &Accepted<'_>,
+        submission: &Submission,
+        governance: &Governance,
+        now: Timestamp,
+    ) -> Result<Verdicts> {
+        let Submission { tenant, binding, .. } = submission;
+        let (id, trust) = (EntryId::generate(), accepted.appraised.trust());
+        let lifetime = Duration::from_secs(self.settings.identity_seconds.get());
+        // A certificate holds whole seconds.
+        let expires = Timestamp::from_unix_seconds((now + lifetime).unix_seconds());
+
+        let mut change = Change::new(tenant);
+        change.require_bundle(governance.version());
+        change.forget_identities_expired_by(now);
+        let mut pending: Vec<Pending> = Vec::new();
+        for subject in &binding.subjects {
+            let spiffe_id = match self.name_subject(tenant, subject).await? {
+                Ok(spiffe_id) => spiffe_id,
+                Err(reason) => {
+                    pending.push(Err(reason));
+                    continue;
+                }
+            };
+            let identity = IdentityRecord {
+                spiffe_id,
+                key: subject.key.clone(),
+                digest: subject.digest,
+                profile: accepted.profile.clone(),
+                profile_digest: accepted.profile_digest,
+                trust: trust.clone(),
+                attestation: id.clone(),
+                attested: now,
+                expires,
+            };
+            let certificate = self.authority.issue(&accepted.appraised, &identity)?;
+            change.add_identity(certificate.fingerprint(), &identity)?;
+            pending.push(Ok((identity, certificate)));
+        }
+        let event = Event::Attestation {
+            evidence: change.keep_evidence(&submission.evidence),
+            binding: binding.clone(),
+            signatures: submission.signatures.clone(),
+            bundle: governance.version(),
+            profile: accepted.profile.clone(),
+            trust: trust.clone(),
+            verdicts: pending.iter().map(reference).collect(),
+        };
+        change.record(Draft { id, ..Draft::new(now, trust.simulated, event) })?;
+        let committed = self.store.commit(change).await?;
+
+        let verdict = |(subject, pending): (&Subject, Pending)| {
+            let (identity, certificate) = match pending {
+                Ok(issued) => issued,
+                Err(reason) => return Ok(Verdict::Refused(reason)),
+            };
+            let ear = self.signer.sign_ear(&Ear {
+                appraised: &accepted.appraised,
+                subject,
+                spiffe_id: &identity.spiffe_id,
+                profile: accepted.profile_digest,
+                nonce: &binding.nonce,
+                issued: now,
+                expires,
+            })?;
+            Ok(Verdict::Issued(IssuedIdentity {
+                spiffe_id: identity.spiffe_id,
+                certificate: certificate.release(&committed)?,
+                lifetime_ms: expires.since(now).as_millis() as u64,
+                ear,
+                trust: identity.trust,
+            }))
+        };
+        Ok(Verdicts {
+            subjects: binding.subjects.iter().zip(pending).map(verdict).collect::<Result<_>>()?,
+        })
+    }
+
+    /// The subject's SPIFFE ID, or why it gets none.
+    async fn name_subject(
+        &self,
+        tenant: &TenantId,
+        subject: &Subject,
+    ) -> Result<std::result::Result<String, Refusal>> {
+        let domain = &self.settings.trust_domain;
+        let Some(digest) = subject.digest else { return Ok(Ok(spiffe_id(domain, tenant, None))) };
+        let release = self.store.release(tenant, digest).await?;
+        let named =
+            release.map(|release| spiffe_id(domain, tenant, Some((&release.agent.name, digest))));
+        Ok(named.ok_or_else(|| {
+            Refusal::new(Code::NotReleased, format!("{digest} has not been released"))
+        }))
+    }
+}
+
+fn reference(pending: &Pending) -> IdentityRef {
+    match pending {
+        Ok((identity, certificate)) => IdentityRef::Issued {
+            spiffe_id: identity.spiffe_id.clone(),
+            certificate: certificate.fingerprint(),
+            expires: identity.expires,
+        },
+        Err(reason) => IdentityRef::Refused(reason.clone()),
+    }
+}

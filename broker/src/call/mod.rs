@@ -1,0 +1,211 @@
+//! The path of a call: the one place where a credential can be asked for.
+
+mod decision;
+mod grant;
+mod outcome;
+mod repeat;
+mod settlement;
+
+use std::sync::Arc;
+
+use surety_credentials::VerifiedWorkload;
+use surety_ledger::{Actor, CallRef};
+use surety_policy::Decision;
+use surety_protocol::call::{CallRequest, Next};
+use surety_protocol::journal::{CallResult, JournalEntry, request_digest};
+use surety_protocol::{CallState, Code, Digest, Name, Refusal, RunStatus};
+use surety_store::{FactSlot, RunChange, StoredCall, StoredRun};
+
+use crate::Broker;
+use crate::failure::{Result, refuse, until_committed};
+use crate::governance::Governance;
+use decision::{Inquiry, approval_required};
+pub(crate) use settlement::needs_a_person;
+
+/// A run's current step, as its holder asks for it.
+struct Step<'a> {
+    broker: &'a Broker,
+    workload: &'a VerifiedWorkload,
+    governance: Arc<Governance>,
+    run: StoredRun,
+    request: &'a CallRequest,
+    /// Of the call as the agent spelled it.
+    digest: Digest,
+    /// What is stored for the step already: its lookups, and perhaps its call.
+    calls: Vec<StoredCall>,
+}
+
+impl Broker {
+    pub(crate) async fn call(
+        &self,
+        workload: &VerifiedWorkload,
+        request: &CallRequest,
+    ) -> Result<Next> {
+        until_committed(|| self.try_call(workload, request)).await
+    }
+
+    async fn try_call(&self, workload: &VerifiedWorkload, request: &CallRequest) -> Result<Next> {
+        let governance = self.governance_over(workload).await?;
+        let run = self.held_run(workload, &request.claim).await?;
+        check_request(workload, &run, request)?;
+        let digest = request_digest(&request.capability, &request.arguments);
+        if request.step < run.state.journal.steps {
+            return self.answer_again(&run, request.step, digest).await;
+        }
+        let calls = self.current_calls(&run).await?;
+        if calls.iter().any(|call| call.request != digest) {
+            return diverged(request.step);
+        }
+        Step { broker: self, workload, governance, run, request, digest, calls }.take().await
+    }
+
+    pub(crate) async fn current_calls(&self, run: &StoredRun) -> Result<Vec<StoredCall>> {
+        let step = run.state.journal.steps;
+        Ok(self.store.calls(run, step, step).await?)
+    }
+
+    /// For a runtime that missed the answer which ended a step.
+    async fn answer_again(&self, run: &StoredRun, step: u32, digest: Digest) -> Result<Next> {
+        match self.store.journal(run, step).await?.into_iter().next() {
+            Some(entry) if entry.request == digest => Ok(Next::Continue(entry)),
+            _ => diverged(step),
+        }
+    }
+}
+
+impl Step<'_> {
+    async fn take(self) -> Result<Next> {
+        if let Some(call) = self.stored(None) {
+            return self.repeat(call.clone()).await;
+        }
+        let action =
+            match self.governance.rules.action(&self.request.capability, &self.request.arguments) {
+                Ok(action) => action,
+                Err(reason) => return self.deny_unreadable(reason).await,
+            };
+        let inquiry = self.inquire(action, None).await?;
+        match self.decide(&inquiry) {
+            Decision::Allow(allowed) => self.grant(&allowed, inquiry).await,
+            Decision::Deny(reason) => self.deny(inquiry, reason).await,
+            Decision::Wait { roles, .. } => self.deny(inquiry, approval_required(&roles)).await,
+            Decision::NeedFact(fact) => self.look_up(inquiry, fact).await,
+        }
+    }
+
+    /// A lookup is a call like any other: decided, granted and recorded by itself.
+    async fn look_up(self, parent: Inquiry, fact: Name) -> Result<Next> {
+        let unavailable = |why: &Refusal| {
+            Refusal::new(
+                Code::FactUnavailable,
+                format!("the fact `{fact}` could not be read: {why}"),
+            )
+        };
+        let slot = FactSlot { name: fact.clone(), claim: self.request.claim.number };
+        if let Some(lookup) = self.stored(Some(&slot)) {
+            return match &lookup.reason {
+                Some(why) if lookup.state != CallState::Granted => {
+                    self.deny(parent, unavailable(why)).await
+                }
+                _ => self.repeat(lookup.clone()).await,
+            };
+        }
+        let inquiry = match self.governance.rules.lookup(&parent.input.action, &fact) {
+            Ok(action) => self.inquire(action, Some(slot)).await?,
+            Err(why) => return self.deny(parent, unavailable(&why)).await,
+        };
+        match self.decide(&inquiry) {
+            Decision::Allow(allowed) => self.grant(&allowed, inquiry).await,
+            Decision::Deny(reason) => self.deny(inquiry, reason).await,
+            Decision::Wait { roles, .. } => self.deny(inquiry, approval_required(&roles)).await,
+            Decision::NeedFact(_) => {
+                self.deny(inquiry, Refusal::new(Code::PolicyError, "a lookup has no facts")).await
+            }
+        }
+    }
+
+    fn stored(&self, fact: Option<&FactSlot>) -> Option<&StoredCall> {
+        self.calls.iter().find(|call| call.fact.as_ref() == fact)
+    }
+
+    fn actor(&self) -> Actor {
+        self.workload.acting_under(self.request.claim.number)
+    }
+
+    /// A change that commits only while the claim, the identity and the bundle all still hold.
+    fn change(&self) -> RunChange {
+        let mut change = RunChange::new(self.run.clone());
+        change.change.require_bundle(self.governance.version());
+        change.change.require_before(self.workload.identity().expires);
+        change.require_live_claim();
+        change
+    }
+
+    /// Stores the call, and tells the runtime what follows from it.
+    async fn conclude(&self, mut change: RunChange, call: StoredCall) -> Result<Next> {
+        let next = advance(&mut change, call)?;
+        self.broker.commit(change).await?;
+        Ok(next)
+    }
+}
+
+/// Stores the current step's call or lookup. If that ends the step, its result joins the journal.
+fn advance(change: &mut RunChange, mut call: StoredCall) -> Result<Next> {
+    let next = if call.fact.is_some() || call.state == CallState::Granted {
+        Next::AskAgain
+    } else if needs_a_person(&call) {
+        Next::Wait
+    } else {
+        let result = match &call.reason {
+            Some(reason) => CallResult::Failure(reason.clone()),
+            None => CallResult::Reply(call.reply.take().unwrap_or_default()),
+        };
+        let entry = JournalEntry { request: call.request, result, at: change.run.now };
+        change.append_journal(&entry)?;
+        Next::Continue(entry)
+    };
+    change.put_call(&call)?;
+    Ok(next)
+}
+
+fn check_request(
+    workload: &VerifiedWorkload,
+    run: &StoredRun,
+    request: &CallRequest,
+) -> Result<()> {
+    let limits = &run.charter.limits;
+    if run.now >= run.claim_expires {
+        refuse(Code::ClaimExpired, "the claim has lapsed: renew it")
+    } else if workload.identity().expires.since(run.now).as_secs() == 0 {
+        refuse(
+            Code::IdentityExpired,
+            "the identity ends too soon to back a credential: attest again",
+        )
+    } else if request.step > run.state.journal.steps {
+        refuse(Code::InvalidRequest, format!("the run is at step {}", run.state.journal.steps))
+    } else if u64::from(request.step) >= limits.steps.get() {
+        refuse(
+            Code::StepLimit,
+            format!("the agent made more calls than its `limits.steps`, {}", limits.steps.get()),
+        )
+    } else if request.capability.len() + request.arguments.len() > limits.message_bytes() {
+        refuse(Code::MessageLimit, "the call is over the agent's `limits.message_kib`")
+    } else {
+        Ok(())
+    }
+}
+
+fn diverged(step: u32) -> Result<Next> {
+    refuse(Code::ReplayDiverged, format!("at step {step} the agent made another call than before"))
+}
+
+pub(crate) fn reference(call: &StoredCall) -> CallRef {
+    CallRef { step: call.step, fact: call.fact.as_ref().map(|fact| fact.name.clone()) }
+}
+
+/// Queues a run that was waiting for a call which is now settled.
+pub(crate) fn resume(run: &mut StoredRun) {
+    if run.state.status == RunStatus::Waiting {
+        run.state.status = RunStatus::Queued;
+        run.state.reason = None;
+    }
+}

@@ -1,0 +1,172 @@
+//! Recording what came of a grant, whether it is reported on time, late or never.
+
+use surety_credentials::VerifiedWorkload;
+use surety_ledger::{Actor, Event, Private};
+use surety_protocol::call::{Next, Outcome, OutcomeReport};
+use surety_protocol::capability::Effect;
+use surety_protocol::{CallState, Code, EntryId};
+use surety_store::{CallGrant, FactSlot, Holder, RunChange, StoredCall};
+
+use super::settlement::{Settlement, unknown};
+use super::{advance, needs_a_person, reference, resume};
+use crate::Broker;
+use crate::failure::{Result, internal, refuse, until_committed};
+use crate::runs::holds;
+
+/// How often a request that is safe to repeat is sent before its outcome counts as unknown.
+const MAX_SENDS: u32 = 3;
+
+impl Broker {
+    pub(crate) async fn report(
+        &self,
+        workload: &VerifiedWorkload,
+        report: &OutcomeReport,
+    ) -> Result<Next> {
+        until_committed(|| self.try_report(workload, report)).await
+    }
+
+    /// Needs no live claim: whoever was given a credential may always say what it did with it.
+    async fn try_report(
+        &self,
+        workload: &VerifiedWorkload,
+        report: &OutcomeReport,
+    ) -> Result<Next> {
+        let run = self.run_of(workload, &report.claim).await?;
+        let claim = report.claim.number;
+        let slot = report.fact.clone().map(|name| FactSlot { name, claim });
+        let is_reporter =
+            |holder: &Holder| holder.claim == claim && holder.workload == workload.id();
+        let calls = self.store.calls(&run, report.step, report.step).await?;
+        let granted = calls
+            .into_iter()
+            .find(|call| call.fact == slot)
+            .and_then(|call| Some((call.grant.clone()?, call)));
+        let Some((mut grant, mut call)) =
+            granted.filter(|(grant, _)| grant.holders.iter().any(is_reporter))
+        else {
+            return refuse(Code::WrongIdentity, "this call was not granted to this claim");
+        };
+        if grant.holders.iter().all(|holder| holder.reported || !is_reporter(holder)) {
+            return Ok(Next::AskAgain);
+        }
+        grant.holders.iter_mut().for_each(|holder| holder.reported |= is_reporter(holder));
+
+        let on_time = holds(workload, &report.claim, &run) && call.state == CallState::Granted;
+        let mut change = RunChange::new(run);
+        let settlement = Settlement::of(&report.outcome, &call, &grant);
+        let superseded = !grant.holders.last().is_some_and(is_reporter);
+        let tells_nothing =
+            call.state != CallState::Granted && matches!(settlement, Settlement::Doubtful(_));
+        if superseded || tells_nothing {
+            call.grant = Some(grant);
+        } else {
+            self.settle(&mut change, &mut call, &mut grant, settlement, on_time).await?;
+        }
+        record(
+            &mut change,
+            &call,
+            Some(workload.acting_under(claim)),
+            Some(report.outcome.clone()),
+            !on_time,
+        )?;
+
+        let next = if on_time {
+            advance(&mut change, call)?
+        } else {
+            if call.fact.is_none()
+                && call.step == change.run.state.journal.steps
+                && !needs_a_person(&call)
+            {
+                resume(&mut change.run);
+            }
+            change.put_call(&call)?;
+            Next::AskAgain
+        };
+        self.commit(change).await?;
+        Ok(next)
+    }
+
+    /// Puts the settlement into the call, and its charge right.
+    pub(super) async fn settle(
+        &self,
+        change: &mut RunChange,
+        call: &mut StoredCall,
+        grant: &mut CallGrant,
+        settlement: Settlement,
+        may_resend: bool,
+    ) -> Result<()> {
+        let charged = !matches!(settlement, Settlement::Rejected(_) | Settlement::Unsent(_));
+        (call.state, call.reply, call.reason) = match settlement {
+            Settlement::Succeeded(reply) => (CallState::Done, Some(reply), None),
+            Settlement::Failed(why) | Settlement::Rejected(why) => {
+                (CallState::Done, None, Some(why))
+            }
+            Settlement::Unsent(why) => (CallState::Unsent, None, Some(why)),
+            Settlement::Doubtful(why) => {
+                grant.doubts += 1;
+                if may_resend && grant.request.effect != Effect::Once && grant.doubts < MAX_SENDS {
+                    (CallState::Granted, None, None)
+                } else {
+                    (CallState::Unknown, None, Some(unknown(call, &why)))
+                }
+            }
+        };
+        if grant.holders.iter().all(|holder| holder.reported) {
+            grant.in_flight_until = None;
+        }
+        self.set_charged(change, grant, charged).await?;
+        call.grant = Some(grant.clone());
+        Ok(())
+    }
+
+    /// Releases the call's amounts, or charges them again when a late outcome shows that it did act.
+    pub(crate) async fn set_charged(
+        &self,
+        change: &mut RunChange,
+        grant: &mut CallGrant,
+        charged: bool,
+    ) -> Result<()> {
+        if std::mem::replace(&mut grant.charged, charged) != charged {
+            let totals = self.store.totals(&change.run, &grant.action().charges).await?;
+            change.set_totals(
+                &totals,
+                if charged { u64::saturating_add } else { u64::saturating_sub },
+            );
+        }
+        Ok(())
+    }
+
+    /// Marks the current step's chosen calls unknown, if they are granted and unreported.
+    pub(crate) async fn give_up_on(
+        &self,
+        change: &mut RunChange,
+        chosen: impl Fn(&StoredCall) -> bool,
+    ) -> Result<()> {
+        for mut call in self.current_calls(&change.run).await? {
+            if call.state == CallState::Granted && chosen(&call) {
+                presume_unknown(change, &mut call)?;
+                change.put_call(&call)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn presume_unknown(change: &mut RunChange, call: &mut StoredCall) -> Result<()> {
+    call.state = CallState::Unknown;
+    call.reason = Some(unknown(call, "the runtime that had its credential has not said"));
+    record(change, call, None, None, false)
+}
+
+pub(super) fn record(
+    change: &mut RunChange,
+    call: &StoredCall,
+    actor: Option<Actor>,
+    outcome: Option<Outcome>,
+    late: bool,
+) -> Result<()> {
+    let grant =
+        call.grant.as_ref().ok_or_else(|| internal("an outcome has no grant"))?.entry.clone();
+    let event = Event::Outcome { call: reference(call), actor, grant, state: call.state, late };
+    Ok(change.record(EntryId::generate(), event, outcome.map(Private::Outcome))?)
+}

@@ -1,0 +1,82 @@
+use std::fmt::Display;
+use std::time::Duration;
+
+use surety_credentials::CredentialError;
+use surety_protocol::{Code, Refusal, random};
+use surety_store::StoreError;
+
+const MAX_ATTEMPTS: u32 = 100;
+
+#[derive(Debug)]
+pub(crate) enum Failure {
+    Refused(Refusal),
+    /// Something that the attempt read has changed, so it must decide again.
+    Conflict,
+}
+
+pub(crate) type Result<T> = std::result::Result<T, Failure>;
+
+pub(crate) fn refuse<T>(code: Code, message: impl Display) -> Result<T> {
+    Err(Refusal::new(code, message).into())
+}
+
+/// The broker's own trouble. Its log gets the cause, and the caller only the fact.
+pub(crate) fn internal(cause: impl Display) -> Failure {
+    tracing::error!("{cause}");
+    Refusal::new(Code::Unavailable, "the broker cannot do this now: its log says why").into()
+}
+
+/// Reads, decides and commits again until nothing changes in between.
+pub(crate) async fn until_committed<T, F: Future<Output = Result<T>>>(
+    attempt: impl Fn() -> F,
+) -> Result<T> {
+    for round in 0..MAX_ATTEMPTS {
+        match attempt().await {
+            Err(Failure::Conflict) => {
+                let [jitter] = random::bytes();
+                tokio::time::sleep(Duration::from_millis((u32::from(jitter) * round / 128).into()))
+                    .await;
+            }
+            done => return done,
+        }
+    }
+    Err(Failure::Conflict)
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<Failure> for Refusal {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Refused(refusal) => refusal,
+            Failure::Conflict => {
+                Self::new(Code::Unavailable, "too many changes at once: try again")
+            }
+        }
+    }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Conflict => Self::Conflict,
+            other => internal(other),
+        }
+    }
+}
+
+impl From<CredentialError> for Failure {
+    fn from(error: CredentialError) -> Self {
+        internal(error)
+    }
+}
+
+impl From<tokio::task::JoinError> for Failure {
+    fn from(error: tokio::task::JoinError) -> Self {
+        internal(error)
+    }
+}

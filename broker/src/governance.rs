@@ -1,0 +1,92 @@
+//! A tenant's bundle, compiled.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use surety_attestation::Profile;
+use surety_credentials::VerifiedWorkload;
+use surety_policy::Rules;
+use surety_protocol::bundle::{Bundle, PROFILE_FOLDER};
+use surety_protocol::settings::SettingsError;
+use surety_protocol::{Code, Digest, Name, TenantId};
+
+use crate::Broker;
+use crate::failure::{Result, internal, refuse};
+
+pub(crate) struct Governance {
+    pub(crate) bundle: Bundle,
+    pub(crate) rules: Rules,
+    pub(crate) profiles: BTreeMap<Name, PlatformProfile>,
+}
+
+pub(crate) struct PlatformProfile {
+    pub(crate) profile: Profile,
+    /// Of its text, so that any edit makes workloads attest again.
+    pub(crate) digest: Digest,
+}
+
+/// Saves compiling. The store says, for every request, which bundle is in force.
+#[derive(Default)]
+pub(crate) struct GovernanceCache(Mutex<HashMap<TenantId, Arc<Governance>>>);
+
+impl Governance {
+    pub(crate) fn compile(bundle: Bundle) -> std::result::Result<Self, SettingsError> {
+        let rules = Rules::compile(&bundle)?;
+        let mut profiles = BTreeMap::new();
+        for (name, source) in bundle.folder(PROFILE_FOLDER) {
+            let name =
+                name.parse().map_err(|why| source.error(&[], format!("rename the file: {why}")))?;
+            let profile = Profile::from_source(&source)?;
+            profiles.insert(name, PlatformProfile { profile, digest: Digest::of(source.text()) });
+        }
+        Ok(Self { bundle, rules, profiles })
+    }
+
+    pub(crate) fn version(&self) -> Digest {
+        self.rules.version()
+    }
+
+    pub(crate) fn trusts_a_simulator(&self) -> bool {
+        self.profiles.values().any(|known| known.profile.is_simulated())
+    }
+}
+
+impl Broker {
+    /// What is in force now. `None` before the tenant's first installation.
+    pub(crate) async fn governance(&self, tenant: &TenantId) -> Result<Option<Arc<Governance>>> {
+        let Some(head) = self.store.tenant(tenant).await? else { return Ok(None) };
+        let cache = || self.governance.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = cache().get(tenant).filter(|known| known.version() == head.bundle) {
+            return Ok(Some(known.clone()));
+        }
+        let bundle = self.store.bundle(tenant, head.bundle).await?;
+        let compiled = tokio::task::spawn_blocking(|| Governance::compile(bundle)).await?;
+        let compiled = Arc::new(compiled.map_err(internal)?);
+        cache().insert(tenant.clone(), compiled.clone());
+        Ok(Some(compiled))
+    }
+
+    /// What is in force for `workload`, provided that it would still accept the workload's evidence.
+    pub(crate) async fn governance_over(
+        &self,
+        workload: &VerifiedWorkload,
+    ) -> Result<Arc<Governance>> {
+        let identity = workload.identity();
+        if identity.trust.simulated && self.is_production() {
+            let message = "this identity rests on a simulator, and this is a production broker";
+            return refuse(Code::SimulatedEvidence, message);
+        }
+        let unchanged = |governance: &Arc<Governance>| {
+            let profile = governance.profiles.get(&identity.profile);
+            profile.is_some_and(|profile| profile.digest == identity.profile_digest)
+        };
+        match self.governance(workload.tenant()).await?.filter(unchanged) {
+            Some(governance) => Ok(governance),
+            None => {
+                let message =
+                    format!("the profile `{}` has changed: attest again", identity.profile);
+                refuse(Code::IdentityStale, message)
+            }
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! Each route, and who may use it. A handler only unpacks the request.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Request, State};
+use axum::routing::{get, post};
+use axum::{Extension, Json, Router};
+use serde::Deserialize;
+use surety_protocol::admin::{Installed, LedgerPage};
+use surety_protocol::call::{CallRequest, Next, OutcomeReport};
+use surety_protocol::canonical::CanonicalJson;
+use surety_protocol::claim::{Claim, ClaimId, ClaimRequest, SignedHandback, Work, WorkQuery};
+use surety_protocol::handshake::{Challenge, Submission, Verdicts};
+use surety_protocol::{
+    AgentName, Code, Digest, Resolution, Run, RunId, RunPage, TenantId, Until, routes,
+};
+
+use super::Connection;
+use super::extract::{Attested, Body, Id, Parameters, malformed, read_body};
+use crate::Broker;
+use crate::failure::{Result, refuse};
+use crate::users::{ADMIN_ROLE, AUDITOR_ROLE, SignedIn};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+/// The largest message that a manifest can allow is 8 MiB, and JSON can make it six times as long.
+const MESSAGE_MIB: usize = 50;
+const INPUT_MIB: usize = 10;
+const INSTALLATION_MIB: usize = 512;
+
+type Shared = State<Arc<Broker>>;
+
+pub(super) fn router(broker: Arc<Broker>) -> Router {
+    Router::new()
+        // Anyone.
+        .route(routes::JWKS, get(async |broker: Shared| Json(broker.signer.jwks())))
+        .route(
+            routes::LOGIN_OPTIONS,
+            get(async |broker: Shared| Json(broker.issuers.login_options())),
+        )
+        .route(routes::CHALLENGE, post(challenge))
+        .route(routes::EVIDENCE, post(evidence))
+        // Users.
+        .route(routes::ACCOUNT, get(async |user: SignedIn| Json(user.account)))
+        .route(routes::RUNS, get(list_runs).post(start_run))
+        .route(routes::RUN, get(show_run))
+        .route(routes::RUN_CANCEL, post(cancel))
+        .route(routes::RUN_RESOLVE, post(resolve))
+        .route(routes::INSTALLATIONS, post(install))
+        .route(routes::LEDGER, get(ledger))
+        .route(routes::ARTIFACT, get(artifact))
+        // Attested workloads.
+        .route(routes::WORK, post(work))
+        .route(routes::DEFINITION, get(definition))
+        .route(routes::LATEST_RELEASE, get(latest_release))
+        .route(routes::CLAIMS, post(claim))
+        .route(routes::RENEWALS, post(renew))
+        .route(routes::CALLS, post(call))
+        .route(routes::OUTCOMES, post(report))
+        .route(routes::HANDBACKS, post(take_back))
+        .fallback(async || refuse::<()>(Code::NotFound, "this broker has no such route"))
+        .method_not_allowed_fallback(async || {
+            refuse::<()>(Code::NotFound, "this route has no such method")
+        })
+        .with_state(broker)
+}
+
+async fn challenge(connection: Extension<Arc<Connection>>) -> Json<Challenge> {
+    Json(connection.session.challenge())
+}
+
+async fn evidence(
+    broker: Shared,
+    connection: Extension<Arc<Connection>>,
+    request: Request,
+) -> Result<Json<Verdicts>> {
+    let submission = Submission::from_cbor(&read_body(request, 1).await?)?;
+    broker.attest(&connection.session, &submission).await.map(Json)
+}
+
+async fn start_run(broker: Shared, user: SignedIn, request: Request) -> Result<Json<Run>> {
+    let body = read_body(request, INPUT_MIB).await?;
+    // Strictly, so that the agent gets the input that the user's own parser saw.
+    let json =
+        CanonicalJson::parse(str::from_utf8(&body).map_err(malformed)?).map_err(malformed)?;
+    broker
+        .start_run(&user, &Deserialize::deserialize(json.value()).map_err(malformed)?)
+        .await
+        .map(Json)
+}
+
+#[derive(Deserialize)]
+struct Listing {
+    before: Option<RunId>,
+}
+
+async fn list_runs(
+    broker: Shared,
+    user: SignedIn,
+    Parameters(listing): Parameters<Listing>,
+) -> Result<Json<RunPage>> {
+    broker.list_runs(&user, listing.before.as_ref()).await.map(Json)
+}
+
+#[derive(Deserialize)]
+struct Waiting {
+    until: Option<Until>,
+    #[serde(default)]
+    wait_ms: u64,
+}
+
+async fn show_run(
+    broker: Shared,
+    user: SignedIn,
+    Id(id): Id<RunId>,
+    Parameters(waiting): Parameters<Waiting>,
+) -> Result<Json<Run>> {
+    let patience = Duration::from_millis(waiting.wait_ms).min(LONGEST_WAIT);
+    broker.show_run(&user, &id, waiting.until.unwrap_or(Until::Settled), patience).await.map(Json)
+}
+
+async fn cancel(broker: Shared, user: SignedIn, Id(id): Id<RunId>) -> Result<Json<Run>> {
+    broker.cancel(&user, &id).await.map(Json)
+}
+
+async fn resolve(
+    broker: Shared,
+    user: SignedIn,
+    Id(id): Id<RunId>,
+    Body(resolution): Body<Resolution, INPUT_MIB>,
+) -> Result<Json<Run>> {
+    broker.resolve(&user, &id, &resolution).await.map(Json)
+}
+
+async fn install(broker: Shared, user: SignedIn, request: Request) -> Result<Json<Installed>> {
+    // Only an admin may make the broker hold this much.
+    let most = if user.has_role(ADMIN_ROLE) { INSTALLATION_MIB } else { INPUT_MIB };
+    let installation =
+        serde_json::from_slice(&read_body(request, most).await?).map_err(malformed)?;
+    broker.install(&user, installation).await.map(Json)
+}
+
+#[derive(Deserialize)]
+struct Cursor {
+    #[serde(default)]
+    after: i64,
+}
+
+async fn ledger(
+    broker: Shared,
+    user: SignedIn,
+    Parameters(cursor): Parameters<Cursor>,
+) -> Result<Json<LedgerPage>> {
+    user.require_role(&[AUDITOR_ROLE, ADMIN_ROLE], "reading the ledger")?;
+    Ok(Json(broker.store.ledger(&user.account.tenant, cursor.after).await?))
+}
+
+async fn artifact(broker: Shared, user: SignedIn, Id(digest): Id<Digest>) -> Result<Vec<u8>> {
+    user.require_role(&[AUDITOR_ROLE, ADMIN_ROLE], "reading the ledger")?;
+    stored_bytes(&broker, &user.account.tenant, digest).await
+}
+
+async fn definition(
+    broker: Shared,
+    Attested(workload): Attested,
+    Id(digest): Id<Digest>,
+) -> Result<Vec<u8>> {
+    if broker.store.release(workload.tenant(), digest).await?.is_none() {
+        return refuse(Code::NotReleased, format!("{digest} has not been released"));
+    }
+    stored_bytes(&broker, workload.tenant(), digest).await
+}
+
+async fn stored_bytes(broker: &Broker, tenant: &TenantId, digest: Digest) -> Result<Vec<u8>> {
+    match broker.store.artifact(tenant, digest).await? {
+        Some(bytes) => Ok(bytes),
+        None => refuse(Code::NotFound, format!("nothing is stored under {digest}")),
+    }
+}
+
+async fn latest_release(
+    broker: Shared,
+    Attested(workload): Attested,
+    Id(name): Id<AgentName>,
+) -> Result<Json<Digest>> {
+    match broker.store.latest_release(workload.tenant(), &name).await? {
+        Some(release) => Ok(Json(release.agent.digest)),
+        None => refuse(Code::NotReleased, format!("the agent `{name}` has no release")),
+    }
+}
+
+async fn work(
+    broker: Shared,
+    Attested(workload): Attested,
+    Body(query): Body<WorkQuery>,
+) -> Result<Json<Work>> {
+    broker.find_work(&workload, &query).await.map(Json)
+}
+
+async fn claim(
+    broker: Shared,
+    Attested(workload): Attested,
+    Body(request): Body<ClaimRequest>,
+) -> Result<Json<Option<Claim>>> {
+    broker.claim(&workload, &request).await.map(Json)
+}
+
+async fn renew(
+    broker: Shared,
+    Attested(workload): Attested,
+    Body(claim): Body<ClaimId>,
+) -> Result<Json<()>> {
+    broker.renew(&workload, &claim).await.map(Json)
+}
+
+async fn call(
+    broker: Shared,
+    Attested(workload): Attested,
+    Body(request): Body<CallRequest, MESSAGE_MIB>,
+) -> Result<Json<Next>> {
+    broker.call(&workload, &request).await.map(Json)
+}
+
+async fn report(
+    broker: Shared,
+    Attested(workload): Attested,
+    Body(report): Body<OutcomeReport, MESSAGE_MIB>,
+) -> Result<Json<Next>> {
+    broker.report(&workload, &report).await.map(Json)
+}
+
+async fn take_back(
+    broker: Shared,
+    Attested(workload): Attested,
+    Body(signed): Body<SignedHandback, MESSAGE_MIB>,
+) -> Result<Json<()>> {
+    broker.take_back(&workload, &signed).await.map(Json)
+}

@@ -1,0 +1,184 @@
+//! Installing a bundle and releasing definitions, as one ledgered change.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use surety_ledger::{Draft, Event};
+use surety_protocol::admin::{Difference, Installation, Installed};
+use surety_protocol::bundle::{Bundle, MAX_BUNDLE_BYTES, PROFILE_FOLDER};
+use surety_protocol::definition::Definition;
+use surety_protocol::project::find;
+use surety_protocol::{Code, EntryId, Refusal, TenantId};
+use surety_store::Change;
+
+use crate::Broker;
+use crate::failure::{Result, refuse, until_committed};
+use crate::governance::Governance;
+use crate::users::{ADMIN_ROLE, SignedIn};
+
+/// An installation whose files have all been read and checked.
+struct Proposal {
+    governance: Option<Arc<Governance>>,
+    definitions: Vec<Definition>,
+    dry_run: bool,
+}
+
+impl Broker {
+    pub(crate) async fn install(
+        &self,
+        user: &SignedIn,
+        installation: Installation,
+    ) -> Result<Installed> {
+        user.require_role(&[ADMIN_ROLE], "installing")?;
+        let production = self.is_production();
+        let proposal =
+            tokio::task::spawn_blocking(move || Proposal::check(installation, production))
+                .await??;
+        until_committed(|| self.try_install(user, &proposal)).await
+    }
+
+    async fn try_install(&self, user: &SignedIn, proposal: &Proposal) -> Result<Installed> {
+        let tenant = &user.account.tenant;
+        // Read first: if another installation lands after this, the commit conflicts.
+        let head = self.store.tenant(tenant).await?;
+        let current = self.governance(tenant).await?;
+        let Some(next) = proposal.governance.as_ref().or(current.as_ref()) else {
+            return refuse(
+                Code::WrongState,
+                "no project is installed yet: run `surety broker apply`",
+            );
+        };
+        let mut changes =
+            file_changes(current.as_ref().map(|current| &current.bundle), &next.bundle);
+        let (id, mut change) = (EntryId::generate(), Change::new(tenant));
+        for definition in &proposal.definitions {
+            let (agent, digest) = (definition.manifest().name.clone(), definition.digest());
+            let latest = self.store.latest_release(tenant, &agent).await?;
+            if latest.is_none_or(|latest| latest.agent.digest != digest) {
+                change.release(definition, &id)?;
+                changes.push(Difference::Released { agent, digest });
+            }
+        }
+        let warnings = self.warnings(tenant, next, &proposal.definitions).await?;
+        let applied = !proposal.dry_run && !changes.is_empty();
+        if applied {
+            change.install(head, &next.bundle)?;
+            self.store.remember(&mut change, &user.person, &user.account.subject)?;
+            let (by, bundle) = (user.person.clone(), next.version());
+            let event = Event::Installation { by, bundle, changes: changes.clone() };
+            let draft = Draft::new(self.store.now().await?, next.trusts_a_simulator(), event);
+            change.record(Draft { id, ..draft })?;
+            self.store.commit(change).await?;
+        }
+        Ok(Installed { policy_version: next.version(), changes, applied, warnings })
+    }
+
+    /// What is allowed, but would keep runs from working.
+    async fn warnings(
+        &self,
+        tenant: &TenantId,
+        next: &Governance,
+        definitions: &[Definition],
+    ) -> Result<Vec<String>> {
+        let project = next.rules.project();
+        let mut warnings = Vec::new();
+        if !next.profiles.values().any(|known| known.profile.serves(tenant)) {
+            warnings.push(format!(
+                "no platform profile lists the tenant `{tenant}`, so no runtime can attest"
+            ));
+        }
+        for manifest in definitions.iter().map(Definition::manifest) {
+            let unknown = (manifest.capabilities.iter())
+                .filter_map(|name| find(&project.capabilities, name.as_str(), "capability").err());
+            warnings.extend(
+                unknown.map(|why| format!("the agent `{}` declares an {why}", manifest.name)),
+            );
+        }
+        let listed: BTreeSet<_> =
+            project.purposes.values().flat_map(|purpose| &purpose.agents).collect();
+        for agent in listed {
+            let included =
+                definitions.iter().any(|definition| definition.manifest().name == *agent);
+            if !included && self.store.latest_release(tenant, agent).await?.is_none() {
+                warnings.push(format!("a purpose lists the agent `{agent}`, which has no release"));
+            }
+        }
+        Ok(warnings)
+    }
+}
+
+impl Proposal {
+    fn check(installation: Installation, production: bool) -> std::result::Result<Self, Refusal> {
+        let governance =
+            installation.bundle.map(|bundle| check_bundle(bundle, production)).transpose()?;
+        let mut definitions: Vec<Definition> = Vec::new();
+        let mut names = BTreeSet::new();
+        for files in installation.definitions {
+            let definition = Definition::from_files(files).map_err(invalid)?;
+            let name = &definition.manifest().name;
+            if !names.insert(name.clone()) {
+                return Err(invalid(format!("two agents are named `{name}`: rename one")));
+            }
+            definitions.push(definition);
+        }
+        Ok(Self {
+            governance: governance.map(Arc::new),
+            definitions,
+            dry_run: installation.dry_run,
+        })
+    }
+}
+
+fn check_bundle(bundle: Bundle, production: bool) -> std::result::Result<Governance, Refusal> {
+    if bundle.files().iter().map(|(path, text)| path.len() + text.len()).sum::<usize>()
+        > MAX_BUNDLE_BYTES
+    {
+        return Err(Refusal::new(
+            Code::TooLarge,
+            "the project's settings and policies are over 16 MiB",
+        ));
+    }
+    let governance = Governance::compile(bundle).map_err(invalid)?;
+    let simulated = governance.profiles.iter().find(|(_, known)| known.profile.is_simulated());
+    if let Some((name, _)) = simulated.filter(|_| production) {
+        let (folder, extension) = PROFILE_FOLDER;
+        let message = format!(
+            "{folder}{name}{extension} trusts a simulator, and this is a production broker"
+        );
+        return Err(Refusal::new(Code::SimulatedEvidence, message));
+    }
+    for (name, service) in &governance.rules.project().services {
+        let wrong = |key, why: String| {
+            invalid(
+                governance.bundle.project_source().error(&["services", name.as_str(), key], why),
+            )
+        };
+        if service.url.is_none() {
+            let mend = format!("set it here, or with `--set services.{name}.url=https://...`");
+            return Err(wrong("url", format!("the service `{name}` has no `url`: {mend}")));
+        }
+        if let Some(path) = &service.ca {
+            let pem = governance.bundle.files().get(path.as_str()).map_or("", String::as_str);
+            surety_client::certificates(pem)
+                .map_err(|why| wrong("ca", format!("`{path}`: {why}")))?;
+        }
+    }
+    Ok(governance)
+}
+
+fn file_changes(current: Option<&Bundle>, next: &Bundle) -> Vec<Difference> {
+    let empty = Bundle::default();
+    let (before, after) = (current.unwrap_or(&empty).files(), next.files());
+    let paths: BTreeSet<_> = before.keys().chain(after.keys()).cloned().collect();
+    let changes =
+        paths.into_iter().filter_map(|file| match (before.get(&file), after.get(&file)) {
+            (None, _) => Some(Difference::Added { file }),
+            (_, None) => Some(Difference::Removed { file }),
+            (old, new) => (old != new).then_some(Difference::Changed { file }),
+        });
+    changes.collect()
+}
+
+fn invalid(why: impl std::fmt::Display) -> Refusal {
+    Refusal::new(Code::InvalidProject, why)
+}

@@ -1,0 +1,109 @@
+//! The broker: it verifies, decides, issues and records.
+//!
+//! The path of a call reads from the top of `call/mod.rs`, and the attestation
+//! handshake from the top of `attestation/mod.rs`.
+//!
+//! This crate is internal to Surety. Its API may change in any release.
+
+mod attestation;
+mod call;
+mod failure;
+mod governance;
+mod http;
+mod install;
+mod runs;
+mod settings;
+mod throttle;
+mod users;
+mod wakeups;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use surety_credentials::{Authority, CredentialError, Signer, TokenTerms};
+use surety_protocol::{Environment, PersonId, RunId, TenantId};
+use surety_store::Store;
+pub use surety_store::{Database, MasterKey, StoreError};
+use tokio::sync::Semaphore;
+use tokio_rustls::TlsAcceptor;
+
+use governance::GovernanceCache;
+pub use settings::{DatabaseSetting, Settings};
+use throttle::Throttle;
+use users::Issuers;
+pub use users::{ADMIN_ROLE, DEVELOPMENT_CLAIM};
+use wakeups::Wakeups;
+
+/// Any genuine machine can cause one of these, so they cannot be unbounded.
+const RECORDED_REFUSALS_PER_MINUTE: u64 = 60;
+/// Evidence comes from peers that have proved nothing yet, and must not take every core.
+const CONCURRENT_VERIFICATIONS: usize = 2;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Credential(#[from] CredentialError),
+    #[error("the issuer `{0}` cannot be used: {1}")]
+    Issuer(surety_protocol::Name, surety_client::ClientError),
+}
+
+pub struct Broker {
+    settings: Settings,
+    store: Store,
+    authority: Authority,
+    signer: Signer,
+    terms: TokenTerms,
+    tls: TlsAcceptor,
+    issuers: Issuers,
+    governance: GovernanceCache,
+    verifications: Arc<Semaphore>,
+    new_runs: Throttle<PersonId>,
+    recorded_refusals: Throttle<TenantId>,
+    work_arrived: Wakeups<TenantId>,
+    run_changed: Wakeups<RunId>,
+}
+
+impl Broker {
+    /// Sets up the database and the broker's keys, keeping any that exist.
+    /// Returns the certificate that clients and runtimes pin.
+    pub async fn initialise(database: &Database, master: &MasterKey) -> Result<String, StartError> {
+        let store = Store::create(database, master).await?;
+        Authority::create(&store).await?;
+        Signer::create(&store).await?;
+        Ok(Authority::load(&store).await?.certificate_pem().to_owned())
+    }
+
+    pub async fn open(
+        settings: Settings,
+        database: &Database,
+        master: &MasterKey,
+    ) -> Result<Self, StartError> {
+        let store = Store::open(database, master).await?;
+        let authority = Authority::load(&store).await?;
+        Ok(Self {
+            signer: Signer::load(&store).await?,
+            terms: TokenTerms {
+                issuer: settings.origin(),
+                environment: settings.environment,
+                lifetime: Duration::from_secs(settings.token_seconds.get()),
+            },
+            tls: Arc::new(authority.server_config(settings.server_names())?).into(),
+            issuers: Issuers::new(&settings)?,
+            governance: GovernanceCache::default(),
+            verifications: Arc::new(Semaphore::new(CONCURRENT_VERIFICATIONS)),
+            new_runs: Throttle::per_minute(settings.runs_per_minute.get()),
+            recorded_refusals: Throttle::per_minute(RECORDED_REFUSALS_PER_MINUTE),
+            work_arrived: Wakeups::new(),
+            run_changed: Wakeups::new(),
+            settings,
+            store,
+            authority,
+        })
+    }
+
+    fn is_production(&self) -> bool {
+        self.settings.environment == Environment::Production
+    }
+}

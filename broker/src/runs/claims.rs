@@ -1,0 +1,132 @@
+//! Runtimes find runs and hold them under claims that lapse and are fenced.
+
+use std::time::Duration;
+
+use surety_credentials::VerifiedWorkload;
+use surety_protocol::claim::{Claim, ClaimId, ClaimRequest, Work, WorkQuery};
+use surety_protocol::{Code, Refusal, RunStatus};
+use surety_store::{RunChange, StoreError, StoredRun};
+
+use super::unknown_run;
+use crate::Broker;
+use crate::failure::{Result, refuse, until_committed};
+
+const WORK_PATIENCE: Duration = Duration::from_secs(15);
+const MAX_CRASHES: u32 = 3;
+
+/// Whether `claim` is the run's latest, and `workload` took it.
+pub(crate) fn holds(workload: &VerifiedWorkload, claim: &ClaimId, run: &StoredRun) -> bool {
+    let state = &run.state;
+    state.status == RunStatus::Running
+        && state.claim == claim.number
+        && state.holder == Some(workload.id())
+}
+
+impl Broker {
+    pub(crate) async fn find_work(
+        &self,
+        workload: &VerifiedWorkload,
+        query: &WorkQuery,
+    ) -> Result<Work> {
+        let tenant = workload.tenant();
+        let read = || async {
+            let mut digests =
+                self.store.digests_with_work(tenant, query.replay_version, &query.holding).await?;
+            digests.retain(|digest| !query.ignoring.contains(digest));
+            Ok(Work { digests })
+        };
+        self.work_arrived.wait(tenant, WORK_PATIENCE, read, |work| !work.digests.is_empty()).await
+    }
+
+    pub(crate) async fn claim(
+        &self,
+        workload: &VerifiedWorkload,
+        request: &ClaimRequest,
+    ) -> Result<Option<Claim>> {
+        until_committed(|| self.try_claim(workload, request)).await
+    }
+
+    async fn try_claim(
+        &self,
+        workload: &VerifiedWorkload,
+        request: &ClaimRequest,
+    ) -> Result<Option<Claim>> {
+        let Some(digest) = workload.identity().digest else {
+            return refuse(
+                Code::WrongIdentity,
+                "a runtime's own identity claims no run: attest the agent's digest",
+            );
+        };
+        let found = self.store.claimable_run(
+            workload.tenant(),
+            digest,
+            request.replay_version,
+            &request.holding,
+        );
+        let Some(run) = found.await? else { return Ok(None) };
+        let mut change = RunChange::new(run);
+        if change.run.state.status == RunStatus::Running {
+            change.run.state.crashes += 1;
+        }
+        if change.run.state.crashes >= MAX_CRASHES {
+            change.require_lapsed_claim();
+            let message = format!("runtimes lost the run {MAX_CRASHES} times at the same step");
+            self.stop(change, None, Refusal::new(Code::Crashed, message)).await?;
+            return Ok(None);
+        }
+        let start = self.store.run_start(&change.run).await?;
+        let journal = self.store.journal(&change.run, 0).await?;
+        // The new claim reads its facts afresh. The step's own call waits for it to ask again.
+        self.give_up_on(&mut change, |call| call.fact.is_some()).await?;
+        change.run.state.simulated |= workload.identity().trust.simulated;
+        change.change.require_before(workload.identity().expires);
+        let lifetime = self.claim_lifetime();
+        let id = change.claim(workload.id(), lifetime);
+        self.commit(change).await?;
+        Ok(Some(Claim { id, lifetime_ms: lifetime.as_millis() as u64, start, journal }))
+    }
+
+    /// A claim that has lapsed can still be renewed, until another runtime takes the run.
+    pub(crate) async fn renew(&self, workload: &VerifiedWorkload, claim: &ClaimId) -> Result<()> {
+        match self
+            .store
+            .renew_claim(workload.tenant(), claim, workload.id(), self.claim_lifetime())
+            .await
+        {
+            Err(StoreError::Conflict) => claim_lost(),
+            other => Ok(other?),
+        }
+    }
+
+    /// The run, if `workload` was attested for its tenant and digest.
+    pub(crate) async fn run_of(
+        &self,
+        workload: &VerifiedWorkload,
+        claim: &ClaimId,
+    ) -> Result<StoredRun> {
+        let Some(run) = self.store.run(workload.tenant(), &claim.run).await? else {
+            return unknown_run(&claim.run);
+        };
+        if !workload.speaks_for(&run) {
+            return refuse(Code::WrongIdentity, "this identity is not for the run's agent digest");
+        }
+        Ok(run)
+    }
+
+    pub(crate) async fn held_run(
+        &self,
+        workload: &VerifiedWorkload,
+        claim: &ClaimId,
+    ) -> Result<StoredRun> {
+        let run = self.run_of(workload, claim).await?;
+        if holds(workload, claim, &run) { Ok(run) } else { claim_lost() }
+    }
+
+    fn claim_lifetime(&self) -> Duration {
+        Duration::from_secs(self.settings.claim_seconds.get())
+    }
+}
+
+fn claim_lost<T>() -> Result<T> {
+    refuse(Code::ClaimLost, "the run has ended, waits, or is held under a later claim")
+}

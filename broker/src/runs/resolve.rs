@@ -1,0 +1,83 @@
+//! A person settles a call whose outcome nobody knows.
+
+use surety_ledger::{Event, Private};
+use surety_protocol::{CallState, Code, EntryId, Refusal, Resolution, Run, RunId};
+use surety_store::{RunChange, StoredCall, StoredRun};
+
+use crate::Broker;
+use crate::call::{needs_a_person, reference, resume};
+use crate::failure::{Result, refuse, until_committed};
+use crate::users::{ADMIN_ROLE, SignedIn};
+
+impl Broker {
+    pub(crate) async fn resolve(
+        &self,
+        user: &SignedIn,
+        id: &RunId,
+        resolution: &Resolution,
+    ) -> Result<Run> {
+        until_committed(|| self.try_resolve(user, id, resolution)).await?;
+        self.describe(&self.visible_run(user, id).await?).await
+    }
+
+    async fn try_resolve(
+        &self,
+        user: &SignedIn,
+        id: &RunId,
+        resolution: &Resolution,
+    ) -> Result<()> {
+        let run = self.visible_run(user, id).await?;
+        // Saying "unsent" frees a budget, so users do not settle their own runs.
+        let resolver = run.charter.user.person != user.person
+            && self.purposes_resolved_by(user).await?.contains(&run.charter.purpose);
+        if !resolver && !user.has_role(ADMIN_ROLE) {
+            let message = "an outcome is settled by an admin, or by someone else \
+                           with one of the purpose's `resolver_roles`";
+            return refuse(Code::MissingRole, message);
+        }
+        let Some(mut call) = self.unknown_call(&run).await? else {
+            return refuse(Code::WrongState, "no call of this run has an unknown outcome");
+        };
+        let Some(grant) = &mut call.grant else {
+            return refuse(Code::WrongState, "the call was never granted");
+        };
+        match resolution {
+            Resolution::Done { reply } => {
+                let reply = reply.to_string();
+                if reply.len() > grant.request.max_reply_bytes {
+                    return refuse(
+                        Code::TooLarge,
+                        "the reply is larger than the service's could have been",
+                    );
+                }
+                (call.state, call.reply, call.reason) = (CallState::Done, Some(reply), None);
+            }
+            Resolution::Unsent => {
+                if let Some(until) = grant.in_flight_until.filter(|until| run.now < *until) {
+                    let message = format!(
+                        "a runtime could still send the call until {until}: look again after that"
+                    );
+                    return refuse(Code::CredentialStillValid, message);
+                }
+                let reason =
+                    Refusal::new(Code::Unsent, "a person found that the call took no effect");
+                (call.state, call.reason) = (CallState::Unsent, Some(reason));
+            }
+            _ => return refuse(Code::InvalidRequest, "this broker does not know that outcome"),
+        }
+        let mut change = RunChange::new(run);
+        self.set_charged(&mut change, grant, call.state == CallState::Done).await?;
+        let (by, grant) = (user.person.clone(), grant.entry.clone());
+        let event = Event::Resolution { call: reference(&call), by, grant, state: call.state };
+        self.store.remember(&mut change.change, &user.person, &user.account.subject)?;
+        change.record(EntryId::generate(), event, Some(Private::Resolution(resolution.clone())))?;
+        change.put_call(&call)?;
+        resume(&mut change.run);
+        self.commit(change).await.map(drop)
+    }
+
+    /// No run goes past an unknown outcome, so only its current step can have one.
+    pub(super) async fn unknown_call(&self, run: &StoredRun) -> Result<Option<StoredCall>> {
+        Ok(self.current_calls(run).await?.into_iter().find(needs_a_person))
+    }
+}

@@ -1,0 +1,117 @@
+//! `broker.toml`.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use surety_protocol::settings::{Bounded, Format, SecretSource, SettingsError, Source};
+use surety_protocol::{Environment, Name, Secret};
+use url::{Host, Url};
+
+use crate::users::IssuerSettings;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    #[serde(default, rename = "format")]
+    _format: Format,
+    #[serde(default)]
+    pub environment: Environment,
+    url: Url,
+    pub listen: SocketAddr,
+    #[serde(default)]
+    other_names: Vec<String>,
+    pub(crate) trust_domain: String,
+    pub database: DatabaseSetting,
+    pub master_key: SecretSource,
+    #[serde(default = "Bounded::of::<600>")]
+    pub(crate) identity_seconds: Bounded<5, 3600>,
+    #[serde(default = "Bounded::of::<30>")]
+    pub(crate) token_seconds: Bounded<2, 60>,
+    #[serde(default = "Bounded::of::<15>")]
+    pub(crate) claim_seconds: Bounded<1, 600>,
+    #[serde(default = "Bounded::of::<6000>")]
+    pub(crate) runs_per_minute: Bounded<1, 100_000_000>,
+    pub(crate) issuers: BTreeMap<Name, IssuerSettings>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub enum DatabaseSetting {
+    Sqlite(PathBuf),
+    Postgres(Secret),
+    /// Where a PostgreSQL URL is kept, for one that holds a password.
+    PostgresAt(SecretSource),
+}
+
+impl TryFrom<String> for DatabaseSetting {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        match text.split_once("://") {
+            Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(Secret::new(text))),
+            None if !text.trim().is_empty() => Ok(SecretSource::try_from(text.clone())
+                .map_or(Self::Sqlite(text.into()), Self::PostgresAt)),
+            _ => Err("this is not a database: write the path of an SQLite file, a `postgres://` \
+                      URL, or `env:NAME` or `file:PATH` for such a URL"),
+        }
+    }
+}
+
+impl Settings {
+    /// `read` gives the text of a file that the settings name.
+    pub fn parse<E: std::fmt::Display>(
+        source: &Source,
+        read: impl Fn(&Path) -> Result<String, E>,
+    ) -> Result<Self, SettingsError> {
+        let mut settings: Self = source.parse()?;
+        if let Some((key, why)) = settings.mistake() {
+            return Err(source.error(&[key], why));
+        }
+        for (name, issuer) in &mut settings.issuers {
+            issuer
+                .complete(settings.environment, &read)
+                .map_err(|(key, why)| source.error(&["issuers", name.as_str(), key], why))?;
+        }
+        Ok(settings)
+    }
+
+    fn mistake(&self) -> Option<(&'static str, &'static str)> {
+        let in_domain = |c: char| matches!(c, 'a'..='z' | '0'..='9' | '.' | '-' | '_');
+        let is_name =
+            |name: &String| rustls::pki_types::ServerName::try_from(name.as_str()).is_ok();
+        if self.url.scheme() != "https" || self.url.as_str() != format!("{}/", self.origin()) {
+            Some((
+                "url",
+                "write the address that clients use, like `https://broker.example.com:8443`",
+            ))
+        } else if !self.other_names.iter().all(is_name) {
+            Some(("other_names", "list host names or IP addresses, with no scheme or port"))
+        } else if !(1..=255).contains(&self.trust_domain.len())
+            || !self.trust_domain.chars().all(in_domain)
+        {
+            Some((
+                "trust_domain",
+                "use lower-case letters, digits, `.`, `-` and `_`, like `example.com`",
+            ))
+        } else if self.issuers.is_empty() {
+            Some(("issuers", "nobody could sign in: add an `[issuers.NAME]` table"))
+        } else {
+            None
+        }
+    }
+
+    /// The broker's address, which is also the `iss` of its tokens.
+    pub fn origin(&self) -> String {
+        self.url.origin().ascii_serialization()
+    }
+
+    pub(crate) fn server_names(&self) -> Vec<String> {
+        let own = self.url.host().map(|host| match host {
+            Host::Ipv6(address) => address.to_string(),
+            other => other.to_string(),
+        });
+        own.into_iter().chain(self.other_names.iter().cloned()).collect()
+    }
+}

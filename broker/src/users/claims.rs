@@ -1,0 +1,68 @@
+//! Mapping a verified token's claims to a tenant and roles.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+use surety_protocol::admin::Account;
+use surety_protocol::{Name, Refusal, TenantId};
+
+use super::{ADMIN_ROLE, IssuerSettings, invalid};
+
+/// OpenID Connect's own limit.
+const MAX_SUBJECT_BYTES: usize = 255;
+
+pub(super) fn account(
+    name: &Name,
+    issuer: &IssuerSettings,
+    claims: &Value,
+) -> Result<Account, Refusal> {
+    let subject = (claims.get("sub").and_then(Value::as_str))
+        .filter(|subject| (1..=MAX_SUBJECT_BYTES).contains(&subject.len()))
+        .ok_or_else(|| invalid("its `sub` is empty or over 255 bytes"))?;
+    let mut roles = roles(issuer, claims)?;
+    if issuer.admins.contains(subject) {
+        roles.extend(ADMIN_ROLE.parse::<Name>());
+    }
+    Ok(Account {
+        subject: subject.to_owned(),
+        issuer: name.clone(),
+        tenant: tenant(issuer, claims)?,
+        roles,
+    })
+}
+
+fn tenant(issuer: &IssuerSettings, claims: &Value) -> Result<TenantId, Refusal> {
+    let claim = issuer.tenant_claim.as_deref().unwrap_or_default();
+    let mapped = || issuer.tenant_map.get(find(claims, claim)?.as_str()?);
+    let tenant = issuer.tenant.as_ref().or_else(mapped).cloned();
+    tenant.ok_or_else(|| invalid(format!("its `{claim}` is missing, or not in `tenant_map`")))
+}
+
+fn roles(issuer: &IssuerSettings, claims: &Value) -> Result<BTreeSet<Name>, Refusal> {
+    let Some(claim) = &issuer.roles_claim else { return Ok(BTreeSet::new()) };
+    // Read as "no groups", Entra's pointer would slip past every `forbid` on a role.
+    let name = claim.trim_start_matches('/');
+    let elsewhere = claims.get("_claim_names").and_then(|names| names.get(name)).is_some();
+    if elsewhere || (name == "groups" && claims.get("hasgroups").is_some()) {
+        let mend = "have the issuer send application roles, or only the groups assigned to Surety";
+        return Err(invalid(format!("it points to `{name}` instead of listing them: {mend}")));
+    }
+    let values = strings(find(claims, claim)).into_iter();
+    Ok(match &issuer.role_map {
+        Some(map) => values.filter_map(|value| map.get(value)).flatten().cloned().collect(),
+        None => values.filter_map(|value| value.parse().ok()).collect(),
+    })
+}
+
+/// A claim by its name, or by a JSON Pointer such as `/realm_access/roles`.
+fn find<'a>(claims: &'a Value, claim: &str) -> Option<&'a Value> {
+    if claim.starts_with('/') { claims.pointer(claim) } else { claims.get(claim) }
+}
+
+/// A claim that is one string or a list of them.
+pub(super) fn strings(claim: Option<&Value>) -> Vec<&str> {
+    match claim {
+        Some(Value::Array(items)) => items.iter().filter_map(Value::as_str).collect(),
+        other => other.and_then(Value::as_str).into_iter().collect(),
+    }
+}

@@ -1,0 +1,159 @@
+//! From an OIDC token to a user.
+
+mod claims;
+mod issuer;
+
+use std::collections::BTreeSet;
+
+use jsonwebtoken::errors::ErrorKind;
+use jsonwebtoken::{Header, Validation};
+use serde_json::Value;
+use surety_client::key_set::{KeySet, KeySource};
+use surety_client::outside;
+use surety_protocol::admin::{Account, LoginOption};
+use surety_protocol::{Code, Environment, Name, PersonId, Refusal, Secret, excerpt};
+
+use crate::failure::{Result, refuse};
+use crate::{Broker, Settings, StartError};
+pub(crate) use issuer::IssuerSettings;
+
+pub const ADMIN_ROLE: &str = "admin";
+pub(crate) const AUDITOR_ROLE: &str = "auditor";
+/// Marks every token of the issuer built into `surety dev`.
+pub const DEVELOPMENT_CLAIM: &str = "surety_development";
+const CLOCK_SKEW_SECONDS: u64 = 30;
+
+/// A user whose token has been checked.
+pub(crate) struct SignedIn {
+    pub(crate) account: Account,
+    pub(crate) person: PersonId,
+}
+
+impl SignedIn {
+    pub(crate) fn has_role(&self, role: &str) -> bool {
+        self.account.roles.contains(role)
+    }
+
+    pub(crate) fn has_any_of(&self, roles: &BTreeSet<Name>) -> bool {
+        !self.account.roles.is_disjoint(roles)
+    }
+
+    pub(crate) fn require_role(&self, roles: &[&str], action: &str) -> Result<()> {
+        if roles.iter().any(|role| self.has_role(role)) {
+            return Ok(());
+        }
+        refuse(Code::MissingRole, format!("{action} needs the role `{}`", roles.join("` or `")))
+    }
+}
+
+pub(crate) struct Issuers(Vec<Issuer>);
+
+struct Issuer {
+    name: Name,
+    settings: IssuerSettings,
+    keys: KeySet,
+}
+
+impl Issuers {
+    pub(crate) fn new(settings: &Settings) -> std::result::Result<Self, StartError> {
+        let issuers = settings.issuers.iter().map(|(name, settings)| {
+            let http = outside::client(&settings.url.parsed, settings.ca_pem.as_deref())
+                .map_err(|error| StartError::Issuer(name.clone(), error))?;
+            let keys = KeySet::new(http, KeySource::Discovery(settings.url.exact.clone()));
+            Ok(Issuer { name: name.clone(), settings: settings.clone(), keys })
+        });
+        issuers.collect::<std::result::Result<_, _>>().map(Self)
+    }
+
+    pub(crate) fn login_options(&self) -> Vec<LoginOption> {
+        self.0.iter().filter_map(|issuer| issuer.settings.login_option(&issuer.name)).collect()
+    }
+
+    /// The issuer that unverified claims point at. One address may be listed once for each audience.
+    fn named_by(&self, claims: &Value) -> Result<&Issuer> {
+        let named = claims.get("iss").and_then(Value::as_str).unwrap_or_default();
+        let audiences = claims::strings(claims.get("aud"));
+        let same_address = self.0.iter().filter(|issuer| issuer.settings.url.exact == named);
+        match same_address
+            .max_by_key(|issuer| audiences.contains(&issuer.settings.audience.as_str()))
+        {
+            Some(issuer) => Ok(issuer),
+            None => Err(invalid(format!(
+                "its issuer {:?} is not in the broker's settings",
+                excerpt(named, 200)
+            ))
+            .into()),
+        }
+    }
+}
+
+impl Issuer {
+    async fn verify(&self, token: &Secret, header: &Header) -> Result<Value> {
+        if !self.settings.algorithms.contains(&header.alg) {
+            return Err(invalid(format!(
+                "{:?} is not among the issuer's `algorithms`",
+                header.alg
+            ))
+            .into());
+        }
+        let mut validation = Validation::new(header.alg);
+        validation.set_issuer(&[&self.settings.url.exact]);
+        validation.set_audience(&[&self.settings.audience]);
+        validation.set_required_spec_claims(&["iss", "sub", "aud", "exp"]);
+        validation.validate_nbf = true;
+        validation.leeway = CLOCK_SKEW_SECONDS;
+        let keys = self.keys.candidates(header.kid.as_deref()).await.map_err(|error| {
+            Refusal::new(
+                Code::Unavailable,
+                format!("the keys of the issuer `{}` cannot be read: {error}", self.name),
+            )
+        })?;
+        for key in keys {
+            let why = match jsonwebtoken::decode(token.expose(), &key, &validation) {
+                Ok(verified) => return Ok(verified.claims),
+                Err(error) => match error.kind() {
+                    ErrorKind::ExpiredSignature => "it has expired: run `surety login`".to_owned(),
+                    ErrorKind::ImmatureSignature => "it is not valid yet".to_owned(),
+                    ErrorKind::InvalidAudience => {
+                        format!("its audience is not `{}`", self.settings.audience)
+                    }
+                    ErrorKind::MissingRequiredClaim(claim)
+                    | ErrorKind::InvalidClaimFormat(claim) => {
+                        format!("it has no usable `{claim}`")
+                    }
+                    _ => continue,
+                },
+            };
+            return Err(invalid(why).into());
+        }
+        Err(invalid("no current key of its issuer signed it").into())
+    }
+}
+
+impl Broker {
+    pub(crate) async fn sign_in(&self, token: &Secret) -> Result<SignedIn> {
+        let unverified = jsonwebtoken::dangerous::insecure_decode::<Value>(token.expose())
+            .map_err(|_| {
+                invalid("it is not a signed JWT; an issuer may need `resource` to give one")
+            })?;
+        let environment = self.settings.environment;
+        if unverified.claims.get(DEVELOPMENT_CLAIM).is_some()
+            && environment != Environment::Development
+        {
+            let message = format!(
+                "the token is from `surety dev`, and this is a {} broker",
+                environment.as_str()
+            );
+            return refuse(Code::DevelopmentIssuer, message);
+        }
+        let issuer = self.issuers.named_by(&unverified.claims)?;
+        let claims = issuer.verify(token, &unverified.header).await?;
+        let account = claims::account(&issuer.name, &issuer.settings, &claims)?;
+        let person = self.store.person(&account.tenant, &account.issuer, &account.subject);
+        Ok(SignedIn { account, person })
+    }
+}
+
+fn invalid(why: impl std::fmt::Display) -> Refusal {
+    Refusal::new(Code::InvalidToken, format!("the token is refused: {why}"))
+}

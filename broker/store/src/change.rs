@@ -1,0 +1,110 @@
+use std::collections::BTreeMap;
+
+use surety_ledger::{Draft, Event, IdentityRef};
+use surety_protocol::{Digest, RunId, TenantId, Timestamp};
+
+use crate::driver::{Statement, sql};
+use crate::sealing::SealingKey;
+use crate::{Store, StoreError};
+
+/// Writes to one tenant that happen together, if all their conditions still hold.
+///
+/// Locks are always taken in the order of these fields, so that commits cannot deadlock.
+#[must_use]
+pub struct Change {
+    pub(crate) tenant: TenantId,
+    pub(crate) tenant_lock: Option<Statement>,
+    pub(crate) run_locks: Vec<Statement>,
+    pub(crate) totals: BTreeMap<String, Statement>,
+    pub(crate) writes: Vec<Statement>,
+    /// Last, so that time spent waiting for a lock counts.
+    pub(crate) deadlines: Vec<Statement>,
+    recorded: Vec<Digest>,
+}
+
+/// Proof that a change is on disk. Only a successful commit makes one.
+#[derive(Debug)]
+pub struct Committed {
+    recorded: Vec<Digest>,
+}
+
+impl Committed {
+    /// Whether a ledger entry of the change names the credential with this fingerprint.
+    pub fn records(&self, fingerprint: Digest) -> bool {
+        self.recorded.contains(&fingerprint)
+    }
+}
+
+impl Change {
+    pub fn new(tenant: &TenantId) -> Self {
+        let (tenant_lock, run_locks, totals, writes, deadlines, recorded) = Default::default();
+        Self { tenant: tenant.clone(), tenant_lock, run_locks, totals, writes, deadlines, recorded }
+    }
+
+    /// Holds the tenant's shared lock, so no installation commits between this check and the end.
+    pub fn require_bundle(&mut self, bundle: Digest) {
+        let text = "SELECT 1 FROM tenants WHERE tenant = $1 AND bundle = $2 {share}";
+        self.tenant_lock = Some(sql!(text, &self.tenant, bundle).required());
+    }
+
+    pub fn require_before(&mut self, deadline: Timestamp) {
+        self.deadlines.push(sql!("SELECT 1 WHERE {now} < $1", deadline).required());
+    }
+
+    /// Adds a ledger entry that belongs to no run, and so has no private part.
+    pub fn record(&mut self, draft: Draft) -> Result<(), StoreError> {
+        self.record_for(None, draft)
+    }
+
+    pub(crate) fn record_for(
+        &mut self,
+        run: Option<(&RunId, &SealingKey)>,
+        draft: Draft,
+    ) -> Result<(), StoreError> {
+        const UNWRITABLE: StoreError = StoreError::Corrupt("a ledger entry");
+        self.recorded.extend(fingerprints(&draft.event));
+        let id = draft.id.clone();
+        let encoded = draft.encode(&self.tenant, run.map(|(id, _)| id)).map_err(|_| UNWRITABLE)?;
+        let sealed = match (encoded.private, run) {
+            (Some(private), Some((_, key))) => key.seal(&["ledger", id.as_str()], &private)?,
+            (Some(_), None) => return Err(UNWRITABLE),
+            (None, _) => Vec::new(),
+        };
+        self.writes.push(sql!(
+            "INSERT INTO ledger (tenant, id, run, entry, sealed_private) VALUES ($1, $2, $3, $4, $5)",
+            &self.tenant,
+            &id,
+            run.map_or("", |(run, _)| run.as_str()),
+            encoded.entry,
+            sealed,
+        ));
+        Ok(())
+    }
+}
+
+fn fingerprints(event: &Event) -> Vec<Digest> {
+    match event {
+        Event::Grant { credential, .. } | Event::Regrant { credential, .. } => {
+            vec![credential.fingerprint]
+        }
+        Event::Attestation { verdicts, .. } => (verdicts.iter())
+            .filter_map(|verdict| match verdict {
+                IdentityRef::Issued { certificate, .. } => Some(*certificate),
+                IdentityRef::Refused(_) => None,
+            })
+            .collect(),
+        _ => Vec::new(),
+    }
+}
+
+impl Store {
+    pub async fn commit(&self, change: Change) -> Result<Committed, StoreError> {
+        let statements = (change.tenant_lock.into_iter())
+            .chain(change.run_locks)
+            .chain(change.totals.into_values())
+            .chain(change.writes)
+            .chain(change.deadlines);
+        self.driver.commit(statements.collect()).await?;
+        Ok(Committed { recorded: change.recorded })
+    }
+}

@@ -1,0 +1,155 @@
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use rusqlite::types::{Assign, ValueRef};
+use rusqlite::{Connection, OpenFlags, ToSql, TransactionBehavior, params_from_iter};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+
+use super::{Row, Statement, Value};
+use crate::StoreError;
+
+const READERS: usize = 4;
+const QUEUE: usize = 1024;
+const DIALECT: [(&str, &str); 8] = [
+    ("$", "?"),
+    ("{now}", "CAST(ROUND(unixepoch('subsec') * 1000) AS INTEGER)"),
+    // The one writer already orders every commit.
+    ("{share}", ""),
+    ("{migration_lock}", "1"),
+    ("{each}", "json_each"),
+    ("{json}", ""),
+    ("{bytes}", "BLOB"),
+    ("{serial}", "INTEGER PRIMARY KEY AUTOINCREMENT"),
+];
+
+struct Job {
+    statements: Vec<Statement>,
+    done: oneshot::Sender<Result<(), StoreError>>,
+}
+
+pub(crate) struct Sqlite {
+    writer: mpsc::Sender<Job>,
+    readers: Arc<Mutex<Vec<Connection>>>,
+    free_readers: Arc<Semaphore>,
+}
+
+impl Sqlite {
+    pub(super) fn open(path: &Path, create: bool) -> Result<Self, StoreError> {
+        if !create && !path.exists() {
+            return Err(StoreError::NotInitialised);
+        }
+        let connection = connect(path)?;
+        let readers = (0..READERS).map(|_| connect(path)).collect::<Result<_, _>>()?;
+        let (writer, jobs) = mpsc::channel(QUEUE);
+        let thread = std::thread::Builder::new().name("sqlite-writer".to_owned());
+        thread
+            .spawn(move || write_until_closed(connection, jobs))
+            .map_err(StoreError::unavailable)?;
+        let free_readers = Arc::new(Semaphore::new(READERS));
+        Ok(Self { writer, readers: Arc::new(Mutex::new(readers)), free_readers })
+    }
+
+    pub(super) async fn rows(&self, statement: Statement) -> Result<Vec<Row>, StoreError> {
+        let turn = self.free_readers.clone().acquire_owned().await;
+        let readers = self.readers.clone();
+        let reading = tokio::task::spawn_blocking(move || {
+            let _turn = turn.map_err(StoreError::unavailable)?;
+            let pool = || readers.lock().unwrap_or_else(PoisonError::into_inner);
+            let connection = pool().pop().ok_or(StoreError::Corrupt("a connection"))?;
+            let rows = read(&connection, &statement);
+            pool().push(connection);
+            Ok(rows?)
+        });
+        reading.await.map_err(StoreError::unavailable)?
+    }
+
+    pub(super) async fn commit(&self, statements: Vec<Statement>) -> Result<(), StoreError> {
+        let (done, result) = oneshot::channel();
+        self.writer.send(Job { statements, done }).await.map_err(StoreError::unavailable)?;
+        result.await.map_err(StoreError::unavailable)?
+    }
+}
+
+fn connect(path: &Path) -> rusqlite::Result<Connection> {
+    let flags = OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_URI);
+    let connection = Connection::open_with_flags(path, flags)?;
+    connection.busy_timeout(Duration::from_secs(10))?;
+    connection.set_prepared_statement_cache_capacity(64);
+    // FULL, because with less a power cut can lose an acknowledged commit.
+    connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")?;
+    Ok(connection)
+}
+
+/// Commits whatever has queued with one sync, and waits for no timer.
+fn write_until_closed(mut connection: Connection, mut jobs: mpsc::Receiver<Job>) {
+    let mut batch = Vec::new();
+    while jobs.blocking_recv_many(&mut batch, QUEUE) > 0 {
+        let results = write_batch(&mut connection, &batch)
+            .unwrap_or_else(|error| vec![Err(error.into()); batch.len()]);
+        for (job, result) in batch.drain(..).zip(results) {
+            // The caller may have gone; its change stands all the same.
+            let _ = job.done.send(result);
+        }
+    }
+}
+
+fn write_batch(
+    connection: &mut Connection,
+    batch: &[Job],
+) -> rusqlite::Result<Vec<Result<(), StoreError>>> {
+    let mut transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let mut results = Vec::new();
+    for job in batch {
+        let savepoint = transaction.savepoint()?;
+        let result = job.statements.iter().try_for_each(|statement| write(&savepoint, statement));
+        match result {
+            Ok(()) => savepoint.commit()?,
+            // Fails if SQLite has undone the whole transaction, as it may on a full disk.
+            Err(_) => savepoint.finish()?,
+        }
+        results.push(result);
+    }
+    transaction.commit()?;
+    Ok(results)
+}
+
+fn write(connection: &Connection, statement: &Statement) -> Result<(), StoreError> {
+    let mut prepared = connection.prepare_cached(&statement.in_dialect(&DIALECT))?;
+    let values = params_from_iter(&statement.values);
+    let touched = match prepared.column_count() {
+        0 => prepared.execute(values)? > 0,
+        _ => prepared.exists(values)?,
+    };
+    if statement.required && !touched { Err(StoreError::Conflict) } else { Ok(()) }
+}
+
+fn read(connection: &Connection, statement: &Statement) -> rusqlite::Result<Vec<Row>> {
+    let mut prepared = connection.prepare_cached(&statement.in_dialect(&DIALECT))?;
+    let columns = prepared.column_count();
+    let rows = prepared.query_map(params_from_iter(&statement.values), |row| {
+        let values = (0..columns).map(|column| match row.get_ref(column)? {
+            ValueRef::Integer(value) => Ok(Value::Integer(value)),
+            ValueRef::Blob(bytes) => Ok(Value::Bytes(bytes.to_vec())),
+            _ => row.get(column).map(Value::Text),
+        });
+        Ok(Row(values.collect::<rusqlite::Result<Vec<_>>>()?.into_iter()))
+    })?;
+    rows.collect()
+}
+
+impl ToSql for Value {
+    fn to_sql(&self, slot: Assign) -> rusqlite::Result<()> {
+        match self {
+            Self::Integer(value) => value.to_sql(slot),
+            Self::Text(value) => value.to_sql(slot),
+            Self::Bytes(value) => value.to_sql(slot),
+        }
+    }
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Unavailable(error.to_string())
+    }
+}

@@ -1,0 +1,22 @@
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("something that the change relied on has changed")]
+    Conflict,
+    /// A commit that fails this way may still have been applied.
+    #[error("the database is unavailable: {0}")]
+    Unavailable(String),
+    #[error("the database holds no Surety installation: run `surety broker init`")]
+    NotInitialised,
+    #[error("the master key is not the one that this database was set up with")]
+    WrongMasterKey,
+    #[error("the database has schema {found}, and this build knows up to {known}: upgrade Surety")]
+    TooNew { found: i64, known: i64 },
+    #[error("{0} cannot be read or written: the database is damaged, or from a newer release")]
+    Corrupt(&'static str),
+}
+
+impl StoreError {
+    pub(crate) fn unavailable(error: impl std::error::Error) -> Self {
+        Self::Unavailable(surety_protocol::causes(&error))
+    }
+}

@@ -1,0 +1,41 @@
+//! Reading the ledger.
+
+use surety_protocol::admin::{LedgerPage, LedgerRow};
+use surety_protocol::{EntryId, RunId, TenantId};
+
+use crate::driver::sql;
+use crate::{Store, StoreError};
+
+const PAGE: u32 = 100;
+const UNREADABLE: StoreError = StoreError::Corrupt("a ledger entry");
+
+impl Store {
+    /// The entries that arrived after position `after`, with their private parts opened.
+    pub async fn ledger(&self, tenant: &TenantId, after: i64) -> Result<LedgerPage, StoreError> {
+        let select = sql!(
+            "SELECT arrival, entry, sealed_private, id, run, COALESCE(sealed_key, sealed_private) \
+             FROM ledger LEFT JOIN runs USING (tenant, run) \
+             WHERE tenant = $1 AND arrival > $2 ORDER BY arrival LIMIT $3",
+            tenant,
+            after,
+            PAGE,
+        );
+        let mut page = LedgerPage { entries: Vec::new(), next: None };
+        for mut row in self.driver.rows(select).await? {
+            page.next = Some(row.integer()?);
+            let entry = String::from_utf8(row.bytes()?).map_err(|_| UNREADABLE)?;
+            let sealed = row.bytes()?;
+            let mut private = None;
+            if !sealed.is_empty() {
+                let (id, run): (EntryId, RunId) = (row.text()?, row.text()?);
+                let key = self.run_key(tenant, &run, &row.bytes()?)?;
+                let opened = key.open(&["ledger", id.as_str()], &sealed)?;
+                private = Some(String::from_utf8(opened.to_vec()).map_err(|_| UNREADABLE)?);
+            }
+            let raw = |json| serde_json::value::RawValue::from_string(json).map_err(|_| UNREADABLE);
+            page.entries
+                .push(LedgerRow { entry: raw(entry)?, private: private.map(raw).transpose()? });
+        }
+        Ok(page)
+    }
+}

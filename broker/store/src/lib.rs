@@ -1,0 +1,88 @@
+//! The broker's durable state, on SQLite or PostgreSQL.
+//!
+//! Callers read, decide in pure code, and then commit a [`Change`] or a
+//! [`RunChange`] that repeats what they read as conditions. If any no longer
+//! holds, nothing is written, the commit fails with [`StoreError::Conflict`],
+//! and the caller decides again. A commit that returns has reached the disk.
+//!
+//! This crate is internal to Surety. Its API may change in any release.
+
+mod call;
+mod change;
+mod driver;
+mod error;
+mod identity;
+mod keys;
+mod ledger;
+mod migration;
+mod person;
+mod record;
+mod run;
+mod run_change;
+mod run_search;
+mod sealing;
+mod tenant;
+#[cfg(test)]
+mod tests;
+mod total;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use surety_protocol::{Secret, Timestamp};
+
+pub use call::{CallGrant, FactSlot, Holder, StoredCall};
+pub use change::{Change, Committed};
+pub use error::StoreError;
+pub use identity::IdentityRecord;
+pub use run::{Charter, RunState, StoredRun};
+pub use run_change::RunChange;
+pub use run_search::Viewer;
+pub use sealing::MasterKey;
+pub use tenant::{Release, TenantHead};
+pub use total::Total;
+
+use driver::{Driver, sql};
+use sealing::Keyring;
+
+/// Where the database is.
+#[derive(Clone, Debug)]
+pub enum Database {
+    Sqlite(PathBuf),
+    /// A URL, which may hold a password.
+    Postgres(Secret),
+}
+
+#[derive(Clone)]
+pub struct Store {
+    driver: Arc<Driver>,
+    keyring: Arc<Keyring>,
+}
+
+impl Store {
+    /// Opens the database, and sets it up if it is new.
+    pub async fn create(database: &Database, master: &MasterKey) -> Result<Self, StoreError> {
+        let driver = Driver::connect(database, true)?;
+        migration::migrate(&driver).await?;
+        keys::create_root(&driver, master).await?;
+        Self::unlock(driver, master).await
+    }
+
+    /// Opens a database that [`Self::create`] set up, so that a wrong path cannot start a second ledger.
+    pub async fn open(database: &Database, master: &MasterKey) -> Result<Self, StoreError> {
+        let driver = Driver::connect(database, false)?;
+        migration::migrate(&driver).await?;
+        Self::unlock(driver, master).await
+    }
+
+    async fn unlock(driver: Driver, master: &MasterKey) -> Result<Self, StoreError> {
+        let keyring = keys::open_root(&driver, master).await?;
+        Ok(Self { driver: Arc::new(driver), keyring: Arc::new(keyring) })
+    }
+
+    /// The database's clock, which decides every expiry.
+    pub async fn now(&self) -> Result<Timestamp, StoreError> {
+        let row = self.driver.row(sql!("SELECT {now}")).await?;
+        row.ok_or(StoreError::Corrupt("the clock"))?.time()
+    }
+}

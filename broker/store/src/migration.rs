@@ -1,0 +1,28 @@
+use crate::StoreError;
+use crate::driver::{Driver, sql};
+
+/// Never edit one that has been released: add the next.
+const MIGRATIONS: [&str; 1] = [include_str!("../migrations/0001.sql")];
+
+pub(crate) async fn migrate(driver: &Driver) -> Result<(), StoreError> {
+    let lock = || sql!("SELECT {migration_lock}");
+    let table = sql!("CREATE TABLE IF NOT EXISTS schema_versions (version BIGINT PRIMARY KEY)");
+    driver.commit(vec![lock(), table]).await?;
+
+    let latest = driver.row(sql!("SELECT COALESCE(MAX(version), 0) FROM schema_versions")).await?;
+    let found = latest.map_or(Ok(0), |mut row| row.integer())?;
+    let known = MIGRATIONS.len() as i64;
+    if found > known {
+        return Err(StoreError::TooNew { found, known });
+    }
+    for (version, script) in (1i64..).zip(MIGRATIONS).filter(|(version, _)| *version > found) {
+        let mark = sql!("INSERT INTO schema_versions VALUES ($1) ON CONFLICT DO NOTHING", version);
+        let steps = script.split(';').filter(|text| !text.trim().is_empty()).map(|text| sql!(text));
+        match driver.commit([lock(), mark.required()].into_iter().chain(steps).collect()).await {
+            // A conflict means that another broker has just applied it.
+            Ok(()) | Err(StoreError::Conflict) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}

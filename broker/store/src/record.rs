@@ -1,0 +1,20 @@
+//! Stored records: JSON after one byte that gives its format.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::StoreError;
+
+const FORMAT: u8 = 1;
+const UNREADABLE: StoreError = StoreError::Corrupt("a record");
+
+pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>, StoreError> {
+    let mut bytes = vec![FORMAT];
+    serde_json::to_writer(&mut bytes, value).map_err(|_| UNREADABLE)?;
+    Ok(bytes)
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StoreError> {
+    let [FORMAT, json @ ..] = bytes else { return Err(UNREADABLE) };
+    serde_json::from_slice(json).map_err(|_| UNREADABLE)
+}

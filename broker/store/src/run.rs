@@ -1,0 +1,154 @@
+//! A run as it is stored, and reading it back.
+
+use serde::{Deserialize, Serialize};
+use surety_policy::{Agent, User};
+use surety_protocol::authority::Delegation;
+use surety_protocol::claim::RunStart;
+use surety_protocol::journal::{JournalEntry, JournalHead};
+use surety_protocol::manifest::Limits;
+use surety_protocol::{
+    Digest, EntryId, PurposeName, Refusal, RunId, RunStatus, TenantId, Timestamp,
+};
+
+use crate::driver::{Row, sql};
+use crate::sealing::SealingKey;
+use crate::{Store, StoreError};
+
+/// What is fixed when a run is asked for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Charter {
+    pub user: User,
+    pub agent: Agent,
+    pub purpose: PurposeName,
+    /// Absent when the run was denied.
+    pub delegation: Option<Delegation>,
+    pub delegation_entry: EntryId,
+    /// The hash of the request, to tell a retry from a reused id.
+    pub request: Digest,
+    pub limits: Limits,
+    pub created: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunState {
+    pub status: RunStatus,
+    /// The number of the latest claim, and the workload that took it.
+    pub claim: u32,
+    pub holder: Option<Digest>,
+    /// Claims that lapsed since the journal last grew.
+    pub crashes: u32,
+    /// Whether a simulated workload has ever held it.
+    pub simulated: bool,
+    pub journal: JournalHead,
+    pub journal_bytes: usize,
+    pub output: Option<String>,
+    pub reason: Option<Refusal>,
+}
+
+impl RunState {
+    pub fn queued(start: &RunStart) -> Self {
+        let (claim, holder, crashes, simulated, journal_bytes, output, reason) = Default::default();
+        let journal = JournalHead::start(&start.seed, &start.input);
+        Self {
+            status: RunStatus::Queued,
+            claim,
+            holder,
+            crashes,
+            simulated,
+            journal,
+            journal_bytes,
+            output,
+            reason,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct StoredRun {
+    pub tenant: TenantId,
+    pub id: RunId,
+    pub charter: Charter,
+    pub state: RunState,
+    /// The user's subject at their issuer.
+    pub subject: String,
+    pub claim_expires: Timestamp,
+    /// The database's clock when the run was read.
+    pub now: Timestamp,
+    pub(crate) version: i64,
+    pub(crate) key: SealingKey,
+}
+
+/// A query for whole runs, ending in the given conditions.
+macro_rules! select_runs {
+    ($conditions:literal) => {
+        concat!(
+            "SELECT run, version, claim_expires, {now}, runs.sealed_key, sealed_charter, \
+             sealed_state, people.sealed_key, sealed_subject \
+             FROM runs JOIN people USING (tenant, person) WHERE tenant = $1 AND ",
+            $conditions
+        )
+    };
+}
+pub(crate) use select_runs;
+
+impl Store {
+    pub async fn run(
+        &self,
+        tenant: &TenantId,
+        id: &RunId,
+    ) -> Result<Option<StoredRun>, StoreError> {
+        let row = self.driver.row(sql!(select_runs!("run = $2"), tenant, id)).await?;
+        row.map(|row| self.read_run(tenant, row)).transpose()
+    }
+
+    pub async fn run_start(&self, run: &StoredRun) -> Result<RunStart, StoreError> {
+        let text = "SELECT sealed_start FROM run_starts WHERE tenant = $1 AND run = $2";
+        let row = self.driver.row(sql!(text, &run.tenant, &run.id)).await?;
+        run.key.open_record(&["start"], &row.ok_or(StoreError::Corrupt("a run"))?.bytes()?)
+    }
+
+    /// The entries from step `first` on, as far as the run had got when it was read.
+    pub async fn journal(
+        &self,
+        run: &StoredRun,
+        first: u32,
+    ) -> Result<Vec<JournalEntry>, StoreError> {
+        let select = sql!(
+            "SELECT step, sealed_entry FROM journal \
+             WHERE tenant = $1 AND run = $2 AND step >= $3 AND step < $4 ORDER BY step",
+            &run.tenant,
+            &run.id,
+            first,
+            run.state.journal.steps,
+        );
+        let open = |mut row: Row| {
+            let step = row.integer()?.to_string();
+            run.key.open_record(&["journal", &step], &row.bytes()?)
+        };
+        self.driver.rows(select).await?.into_iter().map(open).collect()
+    }
+
+    pub(crate) fn read_run(
+        &self,
+        tenant: &TenantId,
+        mut row: Row,
+    ) -> Result<StoredRun, StoreError> {
+        let id: RunId = row.text()?;
+        let (version, claim_expires, now) = (row.integer()?, row.time()?, row.time()?);
+        let key = self.run_key(tenant, &id, &row.bytes()?)?;
+        let charter: Charter = key.open_record(&["charter"], &row.bytes()?)?;
+        let state = key.open_record(&["state"], &row.bytes()?)?;
+        let subject = self.open_subject(tenant, &charter.user.person, &mut row)?;
+        let tenant = tenant.clone();
+        Ok(StoredRun { tenant, id, charter, state, subject, claim_expires, now, version, key })
+    }
+
+    pub(crate) fn run_key(
+        &self,
+        tenant: &TenantId,
+        id: &RunId,
+        sealed: &[u8],
+    ) -> Result<SealingKey, StoreError> {
+        self.keyring.wrapping.unwrap_key(&["run", tenant.as_str(), id.as_str()], sealed)
+    }
+}

@@ -1,0 +1,187 @@
+//! Changing a run. Every change depends on the run being as it was read, which
+//! covers its calls and journal too, since they change only this way.
+
+use std::time::Duration;
+
+use surety_ledger::{Draft, Event, Private};
+use surety_protocol::claim::{ClaimId, RunStart};
+use surety_protocol::journal::JournalEntry;
+use surety_protocol::{Digest, EntryId, RunId, RunStatus, TenantId, Timestamp};
+
+use crate::driver::{Statement, sql};
+use crate::sealing::SealingKey;
+use crate::{
+    Change, Charter, Committed, RunState, Store, StoreError, StoredCall, StoredRun, Total,
+};
+
+#[must_use]
+pub struct RunChange {
+    /// The run as it will be stored. Edit its `state`.
+    pub run: StoredRun,
+    pub change: Change,
+}
+
+impl RunChange {
+    pub fn new(run: StoredRun) -> Self {
+        Self { change: Change::new(&run.tenant), run }
+    }
+
+    /// Adds a ledger entry, with its private part under the run's key.
+    pub fn record(
+        &mut self,
+        id: EntryId,
+        event: Event,
+        private: Option<Private>,
+    ) -> Result<(), StoreError> {
+        let run = &self.run;
+        let draft = Draft { id, at: run.now, simulated: run.state.simulated, event, private };
+        self.change.record_for(Some((&run.id, &run.key)), draft)
+    }
+
+    pub fn put_call(&mut self, call: &StoredCall) -> Result<(), StoreError> {
+        let slot = call.slot();
+        let sealed = self.run.key.seal_record(&["call", &call.step.to_string(), &slot], call)?;
+        self.change.writes.push(sql!(
+            "INSERT INTO calls VALUES ($1, $2, $3, $4, $5) \
+             ON CONFLICT (tenant, run, step, slot) DO UPDATE SET sealed_call = $5",
+            &self.run.tenant,
+            &self.run.id,
+            call.step,
+            slot,
+            sealed,
+        ));
+        Ok(())
+    }
+
+    /// Ends the current step with `entry`.
+    pub fn append_journal(&mut self, entry: &JournalEntry) -> Result<(), StoreError> {
+        let run = &mut self.run;
+        let step = run.state.journal.steps;
+        let sealed = run.key.seal_record(&["journal", &step.to_string()], entry)?;
+        let text = "INSERT INTO journal VALUES ($1, $2, $3, $4)";
+        self.change.writes.push(sql!(text, &run.tenant, &run.id, step, sealed));
+        run.state.journal = run.state.journal.after(entry);
+        run.state.journal_bytes += entry.size();
+        run.state.crashes = 0;
+        Ok(())
+    }
+
+    /// Sets each total to `after(spent, charge)`, if it is still as it was read.
+    pub fn set_totals(&mut self, totals: &[Total], after: impl Fn(u64, u64) -> u64) {
+        for total in totals {
+            let update = total.update(&self.run, after(total.spent, total.charge.amount));
+            self.change.totals.insert(total.key.clone(), update);
+        }
+    }
+
+    pub fn require_live_claim(&mut self) {
+        let text = "SELECT 1 FROM runs WHERE tenant = $1 AND run = $2 AND {now} < claim_expires";
+        self.change.deadlines.push(sql!(text, &self.run.tenant, &self.run.id).required());
+    }
+
+    /// A renewal does not count as a change, so a takeover checks for one itself.
+    pub fn require_lapsed_claim(&mut self) {
+        let text = "SELECT 1 FROM runs WHERE tenant = $1 AND run = $2 AND claim_expires <= {now}";
+        self.change.writes.push(sql!(text, &self.run.tenant, &self.run.id).required());
+    }
+
+    /// Gives the run to `workload` under a new claim.
+    pub fn claim(&mut self, workload: Digest, lifetime: Duration) -> ClaimId {
+        self.require_lapsed_claim();
+        let state = &mut self.run.state;
+        state.status = RunStatus::Running;
+        state.claim = state.claim.saturating_add(1);
+        state.holder = Some(workload);
+        let claim = ClaimId { run: self.run.id.clone(), number: state.claim };
+        self.change.writes.push(renewal(&self.run.tenant, &claim, workload, lifetime));
+        claim
+    }
+}
+
+impl Store {
+    /// A change that stores a new run, and conflicts if its id is taken.
+    pub fn new_run(
+        &self,
+        (tenant, id): (&TenantId, &RunId),
+        charter: Charter,
+        subject: &str,
+        start: &RunStart,
+    ) -> Result<RunChange, StoreError> {
+        let key = SealingKey::generate();
+        let mut change = Change::new(tenant);
+        self.remember(&mut change, &charter.user.person, subject)?;
+        let insert = sql!(
+            "INSERT INTO runs VALUES ($1, $2, $3, $4, $5, $6, $7, 0, '', 0, '', 0, $8, $9, $10) \
+             ON CONFLICT DO NOTHING",
+            tenant,
+            id,
+            &charter.user.person,
+            &charter.purpose,
+            charter.agent.digest,
+            start.replay_version,
+            charter.created,
+            self.keyring.wrapping.wrap(&["run", tenant.as_str(), id.as_str()], &key)?,
+            key.seal_record(&["charter"], &charter)?,
+            Vec::new(),
+        );
+        change.run_locks.push(insert.required());
+        let sealed = key.seal_record(&["start"], start)?;
+        change.writes.push(sql!("INSERT INTO run_starts VALUES ($1, $2, $3)", tenant, id, sealed));
+        let run = StoredRun {
+            tenant: tenant.clone(),
+            id: id.clone(),
+            now: charter.created,
+            charter,
+            state: RunState::queued(start),
+            subject: subject.to_owned(),
+            claim_expires: Timestamp::from_unix_millis(0),
+            version: 0,
+            key,
+        };
+        Ok(RunChange { run, change })
+    }
+
+    pub async fn commit_run(
+        &self,
+        RunChange { run, mut change }: RunChange,
+    ) -> Result<Committed, StoreError> {
+        let update = sql!(
+            "UPDATE runs SET version = version + 1, status = $4, claim = $5, holder = $6, \
+             sealed_state = $7, claim_expires = CASE $4 WHEN 'running' THEN claim_expires ELSE 0 END \
+             WHERE tenant = $1 AND run = $2 AND version = $3",
+            &run.tenant,
+            &run.id,
+            run.version,
+            run.state.status.as_str(),
+            run.state.claim,
+            run.state.holder.map(String::from).unwrap_or_default(),
+            run.key.seal_record(&["state"], &run.state)?,
+        );
+        change.run_locks.push(update.required());
+        self.commit(change).await
+    }
+
+    /// Extends a claim that nobody has taken over. Conflicts otherwise.
+    pub async fn renew_claim(
+        &self,
+        tenant: &TenantId,
+        claim: &ClaimId,
+        workload: Digest,
+        lifetime: Duration,
+    ) -> Result<(), StoreError> {
+        self.driver.commit(vec![renewal(tenant, claim, workload, lifetime)]).await
+    }
+}
+
+fn renewal(tenant: &TenantId, claim: &ClaimId, workload: Digest, lifetime: Duration) -> Statement {
+    let update = sql!(
+        "UPDATE runs SET claim_expires = {now} + $5 \
+         WHERE tenant = $1 AND run = $2 AND claim = $3 AND holder = $4 AND status = 'running'",
+        tenant,
+        &claim.run,
+        claim.number,
+        workload,
+        u32::try_from(lifetime.as_millis()).unwrap_or(u32::MAX),
+    );
+    update.required()
+}

@@ -1,0 +1,125 @@
+//! What admins install: a tenant's bundle and its released definitions.
+
+use serde::{Deserialize, Serialize};
+use surety_policy::Agent;
+use surety_protocol::bundle::Bundle;
+use surety_protocol::definition::Definition;
+use surety_protocol::manifest::Limits;
+use surety_protocol::{AgentName, Digest, EntryId, TenantId};
+
+use crate::driver::{Statement, sql};
+use crate::{Change, Store, StoreError, record};
+
+const UNREADABLE: StoreError = StoreError::Corrupt("a bundle or definition");
+
+/// The bundle in force, and how many installations there have been.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TenantHead {
+    pub bundle: Digest,
+    version: i64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Release {
+    pub agent: Agent,
+    pub limits: Limits,
+    /// The installation that first released it.
+    pub entry: EntryId,
+}
+
+impl Store {
+    pub async fn tenant(&self, tenant: &TenantId) -> Result<Option<TenantHead>, StoreError> {
+        let select = sql!("SELECT bundle, version FROM tenants WHERE tenant = $1", tenant);
+        let Some(mut row) = self.driver.row(select).await? else { return Ok(None) };
+        Ok(Some(TenantHead { bundle: row.text()?, version: row.integer()? }))
+    }
+
+    /// Evidence as CBOR, or a bundle or definition as JSON.
+    pub async fn artifact(
+        &self,
+        tenant: &TenantId,
+        digest: Digest,
+    ) -> Result<Option<Vec<u8>>, StoreError> {
+        let text = "SELECT content FROM artifacts WHERE tenant = $1 AND digest = $2";
+        self.driver.row(sql!(text, tenant, digest)).await?.map(|mut row| row.bytes()).transpose()
+    }
+
+    pub async fn bundle(&self, tenant: &TenantId, digest: Digest) -> Result<Bundle, StoreError> {
+        let json = self.artifact(tenant, digest).await?.ok_or(UNREADABLE)?;
+        serde_json::from_slice(&json).map_err(|_| UNREADABLE)
+    }
+
+    pub async fn release(
+        &self,
+        tenant: &TenantId,
+        digest: Digest,
+    ) -> Result<Option<Release>, StoreError> {
+        let text = "SELECT record FROM releases WHERE tenant = $1 AND digest = $2";
+        self.find_release(sql!(text, tenant, digest)).await
+    }
+
+    /// The release that new runs of the agent use.
+    pub async fn latest_release(
+        &self,
+        tenant: &TenantId,
+        name: &AgentName,
+    ) -> Result<Option<Release>, StoreError> {
+        let text = "SELECT record FROM agents JOIN releases USING (tenant, digest) \
+                    WHERE tenant = $1 AND name = $2";
+        self.find_release(sql!(text, tenant, name)).await
+    }
+
+    async fn find_release(&self, select: Statement) -> Result<Option<Release>, StoreError> {
+        self.driver.row(select).await?.map(|mut row| record::decode(&row.bytes()?)).transpose()
+    }
+}
+
+impl Change {
+    /// Puts `bundle` in force if the tenant is still at `head`. Takes the tenant's lock exclusively.
+    pub fn install(&mut self, head: Option<TenantHead>, bundle: &Bundle) -> Result<(), StoreError> {
+        let upsert = sql!(
+            "INSERT INTO tenants VALUES ($1, $2 + 1, $3) ON CONFLICT (tenant) \
+             DO UPDATE SET version = $2 + 1, bundle = $3 WHERE tenants.version = $2",
+            &self.tenant,
+            head.map_or(0, |head| head.version),
+            bundle.digest(),
+        );
+        self.tenant_lock = Some(upsert.required());
+        self.keep(bundle.digest(), serde_json::to_vec(bundle).map_err(|_| UNREADABLE)?);
+        Ok(())
+    }
+
+    /// Admits the definition, and makes it the one that new runs use.
+    pub fn release(&mut self, definition: &Definition, entry: &EntryId) -> Result<(), StoreError> {
+        let (digest, manifest) = (definition.digest(), definition.manifest());
+        let capabilities = manifest.capabilities.clone();
+        let agent = Agent { name: manifest.name.clone(), digest, capabilities };
+        let release = Release { agent, limits: manifest.limits, entry: entry.clone() };
+        self.keep(digest, serde_json::to_vec(definition.contents()).map_err(|_| UNREADABLE)?);
+        self.writes.push(sql!(
+            "INSERT INTO releases VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
+            &self.tenant,
+            digest,
+            record::encode(&release)?,
+        ));
+        self.writes.push(sql!(
+            "INSERT INTO agents VALUES ($1, $2, $3) ON CONFLICT (tenant, name) DO UPDATE SET digest = $3",
+            &self.tenant,
+            &manifest.name,
+            digest,
+        ));
+        Ok(())
+    }
+
+    /// Keeps evidence as it was received, and returns the digest that finds it.
+    pub fn keep_evidence(&mut self, evidence: &[u8]) -> Digest {
+        let digest = Digest::of(evidence);
+        self.keep(digest, evidence.to_vec());
+        digest
+    }
+
+    fn keep(&mut self, digest: Digest, content: Vec<u8>) {
+        let text = "INSERT INTO artifacts VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
+        self.writes.push(sql!(text, &self.tenant, digest, content));
+    }
+}

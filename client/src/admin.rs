@@ -1,0 +1,27 @@
+//! The requests behind `surety login`, `broker apply` and `audit export`.
+
+use reqwest::Method;
+use surety_protocol::admin::{Account, Installation, Installed, LedgerPage, LoginOption};
+use surety_protocol::routes;
+
+use crate::{BrokerAddress, Client, ClientError};
+
+#[doc(hidden)]
+impl Client {
+    pub async fn login_options(broker: &BrokerAddress) -> Result<Vec<LoginOption>, ClientError> {
+        Self::with(broker, None)?.transport.get(routes::LOGIN_OPTIONS).await
+    }
+
+    pub async fn account(&self) -> Result<Account, ClientError> {
+        self.transport.get(routes::ACCOUNT).await
+    }
+
+    pub async fn install(&self, installation: &Installation) -> Result<Installed, ClientError> {
+        self.transport.post(routes::INSTALLATIONS, installation).await
+    }
+
+    pub async fn ledger(&self, after: i64) -> Result<LedgerPage, ClientError> {
+        let request = self.transport.request(Method::GET, routes::LEDGER);
+        self.transport.json(request.query(&[("after", after)])).await
+    }
+}

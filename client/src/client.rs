@@ -1,0 +1,80 @@
+use std::time::Duration;
+
+use reqwest::Method;
+use surety_protocol::{Resolution, Run, RunId, RunPage, RunRequest, Secret, Until, routes};
+use tokio::time::{Instant, sleep};
+
+use crate::transport::{Caller, Transport};
+use crate::{BrokerAddress, ClientError};
+
+const LONGEST_POLL: Duration = Duration::from_secs(20);
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+
+/// One user's connection to a broker. Clones share their sockets.
+#[derive(Clone, Debug)]
+pub struct Client {
+    pub(crate) transport: Transport,
+}
+
+impl Client {
+    /// A client that signs in with `token`, from the user's OIDC issuer.
+    pub fn new(broker: &BrokerAddress, token: Secret) -> Result<Self, ClientError> {
+        Self::with(broker, Some(token))
+    }
+
+    pub(crate) fn with(broker: &BrokerAddress, token: Option<Secret>) -> Result<Self, ClientError> {
+        let transport = Transport::new(&broker.url, broker.anonymous_tls()?, Caller::User(token))?;
+        Ok(Self { transport })
+    }
+
+    /// Asks for a run. Once this returns, the run survives any crash.
+    ///
+    /// After an error it is safe to send the same request again: its id starts one run at most.
+    pub async fn start_run(&self, request: &RunRequest) -> Result<Run, ClientError> {
+        self.transport.post(routes::RUNS, request).await
+    }
+
+    /// The run as it stands.
+    pub async fn run(&self, id: &RunId) -> Result<Run, ClientError> {
+        self.transport.get(&routes::with(routes::RUN, id)).await
+    }
+
+    /// The run once it reaches `until`, or as it stands after `timeout`.
+    /// The wait carries on through a broker's restart.
+    pub async fn wait(
+        &self,
+        id: &RunId,
+        until: Until,
+        timeout: Duration,
+    ) -> Result<Run, ClientError> {
+        let started = Instant::now();
+        let left = || timeout.saturating_sub(started.elapsed());
+        loop {
+            let request = (self.transport.request(Method::GET, &routes::with(routes::RUN, id)))
+                .query(&[("until", until)])
+                .query(&[("wait_ms", left().min(LONGEST_POLL).as_millis().to_string())]);
+            match self.transport.json::<Run>(request).await {
+                Ok(run) if until.reached(run.status) || left().is_zero() => return Ok(run),
+                Ok(_) => {}
+                Err(error) if error.is_temporary() && !left().is_zero() => sleep(RETRY_PAUSE).await,
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// The runs that the user may see, newest first, a page at a time.
+    pub async fn runs(&self, before: Option<&RunId>) -> Result<RunPage, ClientError> {
+        let request = self.transport.request(Method::GET, routes::RUNS);
+        self.transport.json(request.query(&[("before", before)])).await
+    }
+
+    /// Ends a run. It gets no further credential.
+    pub async fn cancel(&self, id: &RunId) -> Result<Run, ClientError> {
+        self.transport.post(&routes::with(routes::RUN_CANCEL, id), &()).await
+    }
+
+    /// Settles the run's call whose outcome is unknown.
+    pub async fn resolve(&self, id: &RunId, resolution: &Resolution) -> Result<Run, ClientError> {
+        self.transport.post(&routes::with(routes::RUN_RESOLVE, id), resolution).await
+    }
+}

@@ -1,0 +1,119 @@
+//! Signing in from a terminal (RFC 8628).
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use surety_protocol::admin::LoginOption;
+use surety_protocol::{Code, Refusal, Secret};
+use tokio::time::{Instant, sleep};
+use url::Url;
+
+use crate::discovery::Discovery;
+use crate::{ClientError, outside};
+
+const GRANT_TYPE: &str = "urn:ietf:params:oauth:grant-type:device_code";
+/// RFC 8628's default interval, and what `slow_down` adds to it.
+const INTERVAL_SECONDS: u64 = 5;
+
+pub struct DeviceFlow {
+    http: reqwest::Client,
+    option: LoginOption,
+    token_endpoint: Url,
+    pub prompt: Prompt,
+}
+
+/// What the user must do in a browser.
+#[derive(Deserialize)]
+pub struct Prompt {
+    // Google's name for it.
+    #[serde(alias = "verification_url")]
+    pub verification_uri: String,
+    pub verification_uri_complete: Option<String>,
+    pub user_code: String,
+    device_code: Secret,
+    expires_in: u64,
+    interval: Option<u64>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Answer<T> {
+    Refused { error: String, error_description: Option<String> },
+    Given(T),
+}
+
+#[derive(Deserialize)]
+struct Tokens {
+    access_token: Secret,
+    id_token: Option<Secret>,
+}
+
+impl DeviceFlow {
+    pub async fn start(option: LoginOption) -> Result<Self, ClientError> {
+        let issuer = Url::parse(&option.issuer).map_err(ClientError::unusable)?;
+        let http = outside::client(&issuer, option.ca.as_deref())?;
+        let found = Discovery::fetch(&http, &option.issuer).await?;
+        let endpoints = found.device_authorization_endpoint.zip(found.token_endpoint);
+        let (device_endpoint, token_endpoint) = endpoints.ok_or_else(|| {
+            let mend = "enable it there, or put a token from that issuer in SURETY_TOKEN";
+            not_signed_in(format!("{} offers no device flow: {mend}", option.issuer))
+        })?;
+        let scope = option.scopes.join(" ");
+        let request = http.post(device_endpoint).form(&form(&option, &[("scope", &scope)]));
+        match outside::document(request).await?.1 {
+            Answer::Given(prompt) => Ok(Self { http, option, token_endpoint, prompt }),
+            Answer::Refused { error, error_description } => Err(refused(&error, error_description)),
+        }
+    }
+
+    /// Polls until the user has answered, and returns the token that is meant for the broker.
+    pub async fn finish(self) -> Result<Secret, ClientError> {
+        let started = Instant::now();
+        let mut interval = self.prompt.interval.unwrap_or(INTERVAL_SECONDS).clamp(1, 60);
+        let fields =
+            [("grant_type", GRANT_TYPE), ("device_code", self.prompt.device_code.expose())];
+        while started.elapsed().as_secs() < self.prompt.expires_in {
+            sleep(Duration::from_secs(interval)).await;
+            let request =
+                self.http.post(self.token_endpoint.clone()).form(&form(&self.option, &fields));
+            match outside::document(request).await {
+                Ok((_, Answer::Given(tokens))) => return self.for_broker(tokens),
+                Ok((_, Answer::Refused { error, error_description })) => match error.as_str() {
+                    "authorization_pending" => {}
+                    "slow_down" => interval += INTERVAL_SECONDS,
+                    _ => return Err(refused(&error, error_description)),
+                },
+                Err(_) => interval += INTERVAL_SECONDS,
+            }
+        }
+        Err(not_signed_in("the code has expired: run `surety login` again".to_owned()))
+    }
+
+    /// An ID token's audience is always the client, and an access token's is the API.
+    fn for_broker(&self, tokens: Tokens) -> Result<Secret, ClientError> {
+        if self.option.audience != self.option.client_id {
+            return Ok(tokens.access_token);
+        }
+        let mend = "add `openid` to the issuer's `scopes`";
+        tokens.id_token.ok_or_else(|| not_signed_in(format!("the issuer gave no ID token: {mend}")))
+    }
+}
+
+fn form<'a>(option: &'a LoginOption, fields: &[(&'a str, &'a str)]) -> Vec<(&'a str, &'a str)> {
+    let resource = option.resource.as_deref().map(|resource| ("resource", resource));
+    fields
+        .iter()
+        .copied()
+        .chain([("client_id", option.client_id.as_str())])
+        .chain(resource)
+        .collect()
+}
+
+fn refused(error: &str, description: Option<String>) -> ClientError {
+    let description = description.map(|text| format!(" ({text})")).unwrap_or_default();
+    not_signed_in(format!("the issuer answered `{error}`{description}"))
+}
+
+fn not_signed_in(message: String) -> ClientError {
+    ClientError::Refused(Refusal::new(Code::NotSignedIn, message))
+}

@@ -1,0 +1,39 @@
+//! OpenID Connect discovery.
+
+use serde::Deserialize;
+use surety_protocol::http::is_loopback;
+use url::Url;
+
+use crate::{ClientError, outside};
+
+pub const DISCOVERY_PATH: &str = "/.well-known/openid-configuration";
+
+#[derive(Debug, Deserialize)]
+pub struct Discovery {
+    issuer: String,
+    pub jwks_uri: Url,
+    pub token_endpoint: Option<Url>,
+    pub device_authorization_endpoint: Option<Url>,
+}
+
+impl Discovery {
+    pub async fn fetch(http: &reqwest::Client, issuer: &str) -> Result<Self, ClientError> {
+        let url = format!("{}{DISCOVERY_PATH}", issuer.trim_end_matches('/'));
+        let (_, found): (_, Self) = outside::document(http.get(&url)).await?;
+        if found.issuer != issuer {
+            let why =
+                format!("{url} names the issuer {:?}: use exactly that as `url`", found.issuer);
+            return Err(ClientError::Unusable(why));
+        }
+        let endpoints = [&found.token_endpoint, &found.device_authorization_endpoint];
+        let plain_issuer = issuer.starts_with("http:");
+        let safe = |url: &Url| url.scheme() == "https" || (plain_issuer && is_loopback(url));
+        let plain = endpoints.into_iter().flatten().chain([&found.jwks_uri]).find(|url| !safe(url));
+        match plain {
+            Some(plain) => {
+                Err(ClientError::Unusable(format!("{url} lists {plain}, which is not HTTPS")))
+            }
+            None => Ok(found),
+        }
+    }
+}
