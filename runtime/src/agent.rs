@@ -1,0 +1,66 @@
+//! A definition that this runtime has hashed, attested and compiled, in that order.
+
+use std::sync::Arc;
+
+use surety_protocol::definition::Definition;
+use surety_protocol::handshake::IssuedIdentity;
+use surety_protocol::{Code, Digest, Refusal};
+
+use crate::identity::Workload;
+use crate::sandbox::Program;
+use crate::{RuntimeError, Services};
+
+pub(crate) struct Agent {
+    pub(crate) digest: Digest,
+    pub(crate) workload: Arc<Workload>,
+    /// A released definition that does not compile still claims its runs, to fail them with the reason.
+    pub(crate) program: Result<Program, Refusal>,
+}
+
+impl Services {
+    pub(crate) async fn fetch(&self, digest: Digest) -> Result<Definition, RuntimeError> {
+        let files = self
+            .identities
+            .ask(&self.own, |broker| async move { broker.definition(digest).await })
+            .await?;
+        let checked = tokio::task::spawn_blocking(|| Definition::from_files(files)).await;
+        let definition = checked.map_err(RuntimeError::unavailable)?.ok();
+        definition.filter(|definition| definition.digest() == digest).ok_or_else(|| {
+            let message =
+                format!("the definition that the broker holds as {digest} has another digest");
+            RuntimeError::Refused(Refusal::new(Code::NotReleased, message))
+        })
+    }
+
+    /// The digest that is attested comes from the very bytes that are then compiled.
+    pub(crate) async fn admit(
+        &self,
+        definition: Definition,
+    ) -> Result<(Agent, IssuedIdentity), RuntimeError> {
+        let digest = definition.digest();
+        let (workload, identity) = match self.identities.add(Some(digest)).await {
+            Err(error) if error.is(&Code::NotReleased) => {
+                return Err(self.explain(&definition).await.unwrap_or(error));
+            }
+            attested => attested?,
+        };
+        tracing::info!(identity = %identity.spiffe_id, "attested");
+        let program = self.sandbox.compile(Arc::new(definition)).await;
+        Ok((Agent { digest, workload, program }, identity))
+    }
+
+    /// The broker sees only a digest. Naming the file that differs is the runtime's to do.
+    async fn explain(&self, refused: &Definition) -> Option<RuntimeError> {
+        let name = &refused.manifest().name;
+        let latest = self
+            .identities
+            .ask(&self.own, |broker| async move { broker.latest_release(name).await });
+        let released = self.fetch(latest.await.ok()?).await.ok()?;
+        let message = format!(
+            "{} has not been released: it differs from the latest release of `{name}` in `{}`",
+            refused.digest(),
+            refused.differences(&released).join("`, `"),
+        );
+        Some(RuntimeError::Refused(Refusal::new(Code::NotReleased, message)))
+    }
+}

@@ -1,0 +1,19 @@
+use surety_client::BrokerAddress;
+use surety_protocol::{Digest, Secret, TenantId};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub broker: BrokerAddress,
+    pub tenant: TenantId,
+    pub enrolment_secret: Option<Secret>,
+    /// How many runs it holds at once.
+    pub workers: usize,
+}
+
+/// What a profile pins of a runtime's configuration: the certificates that can
+/// speak for its broker, and so give it code and service addresses. The
+/// broker's address and the tenant are left out, so that one image serves many
+/// sites; neither can widen what the runtime is given.
+pub fn configuration_digest(broker: &BrokerAddress) -> Digest {
+    Digest::of_fields(&[b"surety runtime configuration v1", broker.roots_digest().as_bytes()])
+}

@@ -1,0 +1,160 @@
+//! Removing a credential that a service has echoed.
+
+use base64::Engine;
+use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD};
+use surety_protocol::Secret;
+use zeroize::Zeroizing;
+
+const REPLACEMENT: &[u8] = b"[credential removed]";
+/// Shorter text could be there by chance.
+const MIN_NEEDLE_BYTES: usize = 8;
+
+pub(super) struct Scrubber {
+    /// Longest first, so that a whole token goes before its signature does.
+    needles: Vec<Zeroizing<Vec<u8>>>,
+}
+
+impl Scrubber {
+    pub(super) fn new(credential: &Secret) -> Self {
+        let whole = credential.expose();
+        // The rest of a JWT can be rebuilt from its claims, so its signature alone is as good as the whole.
+        let signature = whole.rsplit_once('.').map(|(_, signature)| signature);
+        let mut needles: Vec<_> =
+            [whole].into_iter().chain(signature).flat_map(spellings).collect();
+        needles.retain(|needle| needle.len() >= MIN_NEEDLE_BYTES);
+        needles.sort_by_key(|needle| std::cmp::Reverse(needle.len()));
+        Self { needles }
+    }
+
+    /// Takes the whole reply, so that no echo hides across chunks.
+    pub(super) fn clean(&self, reply: &[u8]) -> String {
+        let mut can_start = [false; 256];
+        for first in self.needles.iter().filter_map(|needle| needle.first()).chain(b"%\\") {
+            can_start.get_mut(usize::from(*first)).into_iter().for_each(|flag| *flag = true);
+        }
+        let mut cleaned = Vec::with_capacity(reply.len());
+        let mut rest = reply;
+        while let [byte, tail @ ..] = rest {
+            let candidates = self
+                .needles
+                .iter()
+                .take_while(|_| can_start.get(usize::from(*byte)) == Some(&true));
+            match candidates.filter_map(|needle| after_echo(rest, needle)).next() {
+                Some(after) => {
+                    cleaned.extend(REPLACEMENT);
+                    rest = after;
+                }
+                None => {
+                    cleaned.push(*byte);
+                    rest = tail;
+                }
+            }
+        }
+        String::from_utf8_lossy(&cleaned).into_owned()
+    }
+}
+
+/// The secret itself, and its base64 in both alphabets at each of the three offsets within longer data.
+fn spellings(secret: &str) -> Vec<Zeroizing<Vec<u8>>> {
+    let mut all = vec![Zeroizing::new(secret.as_bytes().to_vec())];
+    for offset in 0..3 {
+        let shifted = Zeroizing::new([&vec![0; offset], secret.as_bytes()].concat());
+        // The characters at either end also depend on the neighbouring data.
+        let own = (offset * 8).div_ceil(6)..shifted.len() * 8 / 6;
+        for alphabet in [BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD] {
+            let encoded = Zeroizing::new(alphabet.encode(&*shifted));
+            all.extend(
+                encoded.as_bytes().get(own.clone()).map(|part| Zeroizing::new(part.to_vec())),
+            );
+        }
+    }
+    all.dedup();
+    all
+}
+
+/// What follows `needle`, if `text` starts with it in any mix of plain and escaped bytes.
+fn after_echo<'a>(text: &'a [u8], needle: &[u8]) -> Option<&'a [u8]> {
+    let (first, others) = needle.split_first()?;
+    others
+        .iter()
+        .try_fold(after_byte(text, *first)?, |text, byte| after_byte(after_line_break(text), *byte))
+}
+
+fn after_byte(text: &[u8], wanted: u8) -> Option<&[u8]> {
+    let is_wanted = |digits: [&u8; 2]| {
+        let [high, low] = digits.map(|digit| char::from(*digit).to_digit(16));
+        high.zip(low) == Some((u32::from(wanted >> 4), u32::from(wanted & 15)))
+    };
+    match text {
+        [b'%', high, low, rest @ ..] if is_wanted([high, low]) => Some(rest),
+        [b'\\', b'u', b'0', b'0', high, low, rest @ ..] if is_wanted([high, low]) => Some(rest),
+        [b'\\', escaped @ (b'/' | b'"' | b'\\'), rest @ ..] if *escaped == wanted => Some(rest),
+        [plain, rest @ ..] if *plain == wanted => Some(rest),
+        _ => None,
+    }
+}
+
+/// MIME wraps base64 into lines.
+fn after_line_break(text: &[u8]) -> &[u8] {
+    match text {
+        [b'\\', b'r', b'\\', b'n', rest @ ..]
+        | [b'\\', b'n', rest @ ..]
+        | [b'\r', b'\n', rest @ ..]
+        | [b'\n', rest @ ..] => rest,
+        _ => text,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE};
+
+    use super::*;
+
+    const TOKEN: &str = "eyJhbGciOiJFUzI1NiJ9.eyJzdWIiOiJ4In0~???>>>/.c2lnbmF0dXJl-_c2lnbmF0dXJl";
+
+    fn clean(reply: &str) -> String {
+        Scrubber::new(&Secret::new(TOKEN)).clean(reply.as_bytes())
+    }
+
+    #[test]
+    fn escaped_echoes_are_removed() {
+        let each = |spell: fn(u8) -> String| TOKEN.bytes().map(spell).collect::<String>();
+        for echo in [
+            TOKEN.to_owned(),
+            TOKEN.replace('/', "\\/").replace('>', "\\u003E"),
+            TOKEN.replace('.', "%2e").replace('/', "%2F"),
+            each(|byte| format!("%{byte:02X}")),
+            each(|byte| format!("\\u{byte:04x}")),
+            "c2lnbmF0dXJl-_c2lnbmF0dXJl".to_owned(),
+        ] {
+            assert_eq!(
+                clean(&format!("é {echo}, {echo}")),
+                "é [credential removed], [credential removed]"
+            );
+        }
+    }
+
+    #[test]
+    fn base64_echoes_are_removed_at_every_offset() {
+        for prefix in ["", "B", "Be", "Bearer "] {
+            for alphabet in [BASE64_STANDARD, BASE64_URL_SAFE] {
+                let echo = alphabet.encode(format!("{prefix}{TOKEN}!"));
+                let (first, second) = echo.split_at(76);
+                for echo in
+                    [echo.clone(), format!("{first}\\r\\n{second}"), echo.replace('/', "%2F")]
+                {
+                    let cleaned = clean(&echo);
+                    let (before, after) = cleaned.split_once("[credential removed]").unwrap();
+                    assert!(before.len() <= 10 && after.len() <= 6, "{cleaned}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn other_text_is_kept() {
+        let reply = r#"{"note":"100%25 \u0065yJhbGciOi é\n","id":"eyJhbGciOiJFUzI1NiJ9"}"#;
+        assert_eq!(clean(reply), reply);
+    }
+}

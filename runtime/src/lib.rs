@@ -1,0 +1,90 @@
+//! The runtime: it attests, runs agents in a sandbox, and sends their granted calls.
+//!
+//! A run reads from the top of `worker.rs`.
+//!
+//! This crate is internal to Surety. Its API may change in any release.
+
+mod agent;
+mod backoff;
+mod config;
+mod dispatch;
+mod error;
+mod executor;
+mod identity;
+mod sandbox;
+mod worker;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use surety_attestation::Attester;
+use surety_protocol::definition::Definition;
+use surety_protocol::handshake::IssuedIdentity;
+
+use agent::Agent;
+pub use config::{Config, configuration_digest};
+pub use error::RuntimeError;
+use executor::Executor;
+use identity::{Identities, Workload};
+use sandbox::Sandbox;
+
+pub struct Runtime {
+    services: Arc<Services>,
+    /// Definitions from local files, kept for as long as the runtime runs.
+    preloaded: Vec<Arc<Agent>>,
+    identity: IssuedIdentity,
+    workers: usize,
+}
+
+/// What all runs share.
+struct Services {
+    identities: Identities,
+    /// The identity with no digest, which can only find work and fetch definitions.
+    own: Arc<Workload>,
+    sandbox: Sandbox,
+    executor: Executor,
+}
+
+impl Runtime {
+    /// Attests this machine. It holds no identity for any agent yet.
+    pub async fn attest(
+        config: &Config,
+        attester: Arc<dyn Attester>,
+    ) -> Result<Self, RuntimeError> {
+        let identities = Identities::new(config.clone(), attester);
+        let (own, identity) = identities.add(None).await?;
+        let services =
+            Services { identities, own, sandbox: Sandbox::new()?, executor: Executor::default() };
+        Ok(Self {
+            services: Arc::new(services),
+            preloaded: Vec::new(),
+            identity,
+            workers: config.workers,
+        })
+    }
+
+    pub fn identity(&self) -> &IssuedIdentity {
+        &self.identity
+    }
+
+    /// Attests and compiles a definition from local files, ahead of its first run.
+    pub async fn preload(
+        &mut self,
+        definition: Definition,
+    ) -> Result<IssuedIdentity, RuntimeError> {
+        let (agent, identity) = self.services.admit(definition).await?;
+        agent.program.as_ref().map_err(|reason| RuntimeError::Refused(reason.clone()))?;
+        self.preloaded.push(Arc::new(agent));
+        Ok(identity)
+    }
+
+    /// Claims and executes runs, through any outage of the broker.
+    pub async fn serve(self) -> Infallible {
+        let dispatcher =
+            dispatch::Dispatcher::new(self.services.clone(), &self.preloaded, self.workers);
+        tokio::select! {
+            never = self.services.identities.keep_fresh() => never,
+            never = dispatcher.run() => never,
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! WASI for a guest whose every input must be the same when it is replayed.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use rand_chacha::ChaCha20Rng;
+use rand_chacha::rand_core::{Rng, SeedableRng};
+use surety_protocol::{Digest, Timestamp};
+use wasmtime_wasi::{HostMonotonicClock, HostWallClock, WasiCtx};
+
+/// Each reading moves the clock on, so that a guest which waits for it to change does not spin for ever.
+const TICK_NANOS: u64 = 1000;
+const MAX_RANDOM_BYTES: u64 = 64 << 10;
+
+/// No files, sockets, environment or arguments, and output goes nowhere.
+pub(super) fn closed_world(seed: &[u8], clock: &Clock) -> WasiCtx {
+    let generator = |label: &str| {
+        ChaCha20Rng::from_seed(*Digest::of_fields(&[label.as_bytes(), seed]).as_bytes())
+    };
+    let mut hash_seed = [0; 16];
+    generator("hash seed").fill_bytes(&mut hash_seed);
+    WasiCtx::builder()
+        .allow_tcp(false)
+        .allow_udp(false)
+        .allow_ip_name_lookup(false)
+        .secure_random(generator("random"))
+        .insecure_random(generator("insecure random"))
+        .insecure_random_seed(u128::from_le_bytes(hash_seed))
+        .max_random_size(MAX_RANDOM_BYTES)
+        .wall_clock(clock.clone())
+        .monotonic_clock(clock.clone())
+        .build()
+}
+
+/// The broker's time at the run's last journaled step, in nanoseconds since 1970.
+#[derive(Clone)]
+pub(super) struct Clock(Arc<AtomicU64>);
+
+impl Clock {
+    pub(super) fn starting(at: Timestamp) -> Self {
+        let clock = Self(Arc::default());
+        clock.advance_to(at);
+        clock
+    }
+
+    pub(super) fn advance_to(&self, time: Timestamp) {
+        self.0.fetch_max(
+            time.unix_millis().unsigned_abs().saturating_mul(1_000_000),
+            Ordering::Relaxed,
+        );
+    }
+}
+
+impl HostMonotonicClock for Clock {
+    fn resolution(&self) -> u64 {
+        TICK_NANOS
+    }
+
+    fn now(&self) -> u64 {
+        self.0.fetch_add(TICK_NANOS, Ordering::Relaxed)
+    }
+}
+
+impl HostWallClock for Clock {
+    fn resolution(&self) -> Duration {
+        Duration::from_nanos(TICK_NANOS)
+    }
+
+    fn now(&self) -> Duration {
+        Duration::from_nanos(HostMonotonicClock::now(self))
+    }
+}
