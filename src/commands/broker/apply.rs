@@ -1,0 +1,58 @@
+//! `surety broker apply`.
+
+use std::path::PathBuf;
+
+use surety_protocol::admin::{Difference, Installation};
+
+use crate::connection::Connection;
+use crate::failure::{Exit, Result};
+use crate::output::{Output, notice};
+use crate::overrides::Override;
+use crate::project::ProjectFolder;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The folder that holds `surety.toml`
+    dir: PathBuf,
+    /// Check everything and list the changes, but make none
+    #[arg(long)]
+    dry_run: bool,
+    /// A platform profile that is kept outside the project's `profiles` folder
+    #[arg(long = "profile", value_name = "FILE")]
+    profiles: Vec<PathBuf>,
+    /// Change a setting of `surety.toml`, like `services.payments.url=https://...`
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    overrides: Vec<Override>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub(super) async fn execute(args: Args, output: Output) -> Result<Exit> {
+    let mut project = ProjectFolder::load(&args.dir, &args.overrides)?;
+    args.profiles.iter().try_for_each(|path| project.add_profile(path))?;
+    install(&args.connection, &project.installation(args.dry_run), output).await
+}
+
+pub(crate) async fn install(
+    connection: &Connection,
+    installation: &Installation,
+    output: Output,
+) -> Result<Exit> {
+    let installed = connection.client()?.install(installation).await?;
+    installed.warnings.iter().for_each(|warning| notice(&format!("warning: {warning}")));
+    output.result(&installed, || {
+        let changes = installed.changes.iter().map(|change| match change {
+            Difference::Added { file } => format!("add      {file}\n"),
+            Difference::Changed { file } => format!("change   {file}\n"),
+            Difference::Removed { file } => format!("remove   {file}\n"),
+            Difference::Released { agent, digest } => format!("release  {agent} {digest}\n"),
+        });
+        let verdict = match (installed.applied, installed.changes.is_empty()) {
+            (true, _) => "Applied. The policy version is",
+            (false, true) => "Nothing differs. The policy version is",
+            (false, false) => "This was a dry run. The policy version would be",
+        };
+        format!("{}{verdict} {}.", changes.collect::<String>(), installed.policy_version)
+    });
+    Ok(Exit::Done)
+}

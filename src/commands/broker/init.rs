@@ -1,0 +1,143 @@
+//! `surety broker init`.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+use surety_broker::DatabaseSetting;
+use surety_protocol::http::is_loopback;
+use surety_protocol::settings::{SecretSource, Source};
+use surety_protocol::{Environment, TenantId};
+use url::{Host, Url};
+
+use super::{SettingsFile, Setup};
+use crate::failure::{Exit, Failure, Result};
+use crate::files::{as_seen_from, folder_of, write_private, write_public, wrong};
+use crate::output::Output;
+use crate::overrides::{self, Override, quoted};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The address that users and runtimes will use, like `https://broker.example.com:8443`
+    #[arg(long)]
+    url: Url,
+    /// Your OIDC issuer, exactly as the `iss` of its tokens
+    #[arg(long, value_name = "URL")]
+    issuer: String,
+    /// The public client that `surety login` uses at the issuer
+    #[arg(long, value_name = "ID")]
+    client_id: String,
+    /// The `aud` of tokens for the broker [default: the client id, which means ID tokens]
+    #[arg(long)]
+    audience: Option<String>,
+    /// The claim that lists a user's roles: a name, or a pointer like `/realm_access/roles`
+    #[arg(long, default_value = "roles", value_name = "CLAIM")]
+    roles_claim: String,
+    /// Certificates that replace the system's roots for the issuer
+    #[arg(long, value_name = "FILE")]
+    issuer_ca: Option<PathBuf>,
+    /// The first admin: the `sub` of their tokens
+    #[arg(long, value_name = "SUBJECT")]
+    admin: String,
+    /// Where the master key is: `env:NAME`, or `file:PATH`, which is made if it does not exist
+    #[arg(long, value_name = "SOURCE")]
+    master_key: String,
+    /// The tenant of the issuer's users
+    #[arg(long, default_value = "default")]
+    tenant: TenantId,
+    /// `production`, or `staging` to accept simulated hardware and loopback issuers
+    #[arg(long, default_value = "production")]
+    environment: Environment,
+    /// A `postgres://` URL, or `env:NAME` or `file:PATH` for one [default: surety.db, in SQLite]
+    #[arg(long, value_name = "URL")]
+    database: Option<String>,
+    /// Where to listen [default: the port of --url]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+    /// Any other setting of `broker.toml`, like `issuers.main.resource=https://surety.example.com`
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    overrides: Vec<Override>,
+    #[command(flatten)]
+    file: SettingsFile,
+}
+
+pub(super) async fn execute(args: Args, output: Output) -> Result<Exit> {
+    let (config, folder) = (&args.file.config, folder_of(&args.file.config));
+    if config.exists() {
+        return Err(wrong(config)("this broker is set up already: run `surety broker serve`"));
+    }
+    let name = format!("the new {}", config.display());
+    let source =
+        overrides::apply(&name, &Source::new(&name, &args.settings(folder)?), &args.overrides)?;
+    std::fs::create_dir_all(folder).map_err(wrong(folder))?;
+    let setup = Setup::create(&source, folder)?;
+    let ca = folder.join("ca.pem");
+    write_public(&ca, setup.initialise().await?)?;
+    // Last, so that an interrupted command can simply be run again.
+    write_private(config, source.text())?;
+
+    let (url, key) = (setup.settings.origin(), &setup.settings.master_key);
+    output.result(&json!({"config": config.to_string_lossy(), "ca": ca.to_string_lossy(), "url": url}), || {
+        let (config, ca) = (config.display(), ca.display());
+        format!(
+            "Wrote {config} and {ca}, and set up the database.\n\
+             Back up the master key ({key}) apart from the database, which cannot be read without it.\n\
+             Next: `surety broker serve --config {config}`, then `surety login --url {url} --ca {ca}`."
+        )
+    });
+    Ok(Exit::Done)
+}
+
+impl Args {
+    fn settings(&self, folder: &Path) -> Result<String> {
+        let relocated = |source| match source {
+            SecretSource::File(path) => as_seen_from(folder, &path).map(SecretSource::File),
+            other => Ok(other),
+        };
+        let master_key = SecretSource::try_from(self.master_key.clone());
+        let master_key =
+            relocated(master_key.map_err(|why| Failure::usage(why).within("--master-key"))?)?;
+        let database = match self.database.clone().map(DatabaseSetting::try_from) {
+            None => "surety.db".to_owned(),
+            Some(Ok(DatabaseSetting::Sqlite(path))) => {
+                as_seen_from(folder, &path)?.display().to_string()
+            }
+            Some(Ok(DatabaseSetting::Postgres(url))) => url.expose().to_owned(),
+            Some(Ok(DatabaseSetting::PostgresAt(source))) => relocated(source)?.to_string(),
+            Some(Err(why)) => return Err(Failure::usage(why).within("--database")),
+        };
+        let trust_domain = match self.url.host() {
+            Some(Host::Domain(name)) => name,
+            _ => "surety.internal",
+        };
+        let ca = self.issuer_ca.as_ref().map(|path| as_seen_from(folder, path)).transpose()?;
+        let lines = [
+            "format = 1".to_owned(),
+            format!("environment = {}", quoted(self.environment.as_str())),
+            format!("url = {}", quoted(self.url.as_str().trim_end_matches('/'))),
+            format!("listen = {}", quoted(self.listen.unwrap_or_else(|| self.default_listen()))),
+            format!("trust_domain = {}", quoted(trust_domain)),
+            format!("database = {}", quoted(database)),
+            format!("master_key = {}", quoted(master_key)),
+            "\n[issuers.main]".to_owned(),
+            format!("url = {}", quoted(&self.issuer)),
+            format!("client_id = {}", quoted(&self.client_id)),
+            format!("audience = {}", quoted(self.audience.as_ref().unwrap_or(&self.client_id))),
+            format!("tenant = {}", quoted(&self.tenant)),
+            format!("roles_claim = {}", quoted(&self.roles_claim)),
+            format!("admins = [{}]", quoted(&self.admin)),
+        ];
+        let ca = ca.map(|path| format!("ca = {}", quoted(path.display())));
+        Ok(lines.into_iter().chain(ca).map(|line| line + "\n").collect())
+    }
+
+    fn default_listen(&self) -> SocketAddr {
+        let address = match self.url.host() {
+            Some(Host::Ipv6(address)) => address.into(),
+            Some(Host::Ipv4(address)) if address.is_loopback() => address.into(),
+            _ if is_loopback(&self.url) => Ipv4Addr::LOCALHOST.into(),
+            _ => Ipv4Addr::UNSPECIFIED.into(),
+        };
+        SocketAddr::new(address, self.url.port().unwrap_or(443))
+    }
+}

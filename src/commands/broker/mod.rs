@@ -1,0 +1,53 @@
+//! `surety broker`.
+
+mod apply;
+mod init;
+mod setup;
+
+use std::path::PathBuf;
+
+pub(crate) use apply::install;
+use serde_json::json;
+pub(crate) use setup::Setup;
+
+use crate::failure::{Exit, Result};
+use crate::files::{folder_of, read_source};
+use crate::output::Output;
+use crate::serving::{listen, until_stopped};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Write a broker's settings, and set up its database and keys
+    Init(Box<init::Args>),
+    /// Serve until stopped
+    Serve(SettingsFile),
+    /// Install a project and release its agents, as one ledgered change
+    Apply(apply::Args),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct SettingsFile {
+    /// The broker's settings. Paths in them are relative to this file
+    #[arg(long, default_value = "broker.toml", value_name = "FILE")]
+    config: PathBuf,
+}
+
+pub(crate) async fn execute(command: Command, output: Output) -> Result<Exit> {
+    match command {
+        Command::Init(args) => init::execute(*args, output).await,
+        Command::Serve(file) => serve(file, output).await,
+        Command::Apply(args) => apply::execute(args, output).await,
+    }
+}
+
+async fn serve(SettingsFile { config }: SettingsFile, output: Output) -> Result<Exit> {
+    let setup = Setup::read(&read_source(&config)?, folder_of(&config))?;
+    let (url, address, environment) =
+        (setup.settings.origin(), setup.settings.listen, setup.settings.environment);
+    let broker = setup.open().await?;
+    let listener = listen(address).await?;
+    output.result(&json!({"url": url, "listen": address, "environment": environment}), || {
+        format!("The {} broker at {url} is listening on {address}.", environment.as_str())
+    });
+    until_stopped(broker.serve(listener)).await
+}

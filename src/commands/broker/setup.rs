@@ -1,0 +1,63 @@
+use std::path::Path;
+
+use surety_broker::{Broker, Database, DatabaseSetting, MasterKey, Settings};
+use surety_protocol::settings::{SecretSource, Source};
+
+use crate::failure::Result;
+use crate::files::{read_secret, read_text, write_private};
+
+/// A broker's settings, with the database and the master key that they point to.
+pub(crate) struct Setup {
+    pub(crate) settings: Settings,
+    database: Database,
+    master: MasterKey,
+}
+
+impl Setup {
+    pub(crate) fn read(source: &Source, folder: &Path) -> Result<Self> {
+        Self::resolve(parse(source, folder)?, source, folder)
+    }
+
+    /// Like [`Self::read`], but first makes the master key if its file does not exist.
+    pub(crate) fn create(source: &Source, folder: &Path) -> Result<Self> {
+        let settings = parse(source, folder)?;
+        if let SecretSource::File(path) = &settings.master_key
+            && !folder.join(path).exists()
+        {
+            write_private(&folder.join(path), MasterKey::generate().expose())?;
+        }
+        Self::resolve(settings, source, folder)
+    }
+
+    fn resolve(settings: Settings, source: &Source, folder: &Path) -> Result<Self> {
+        let secret =
+            |key, place| read_secret(place, folder).map_err(|why| source.error(&[key], why));
+        let master =
+            MasterKey::parse(&secret("master_key", &settings.master_key)?).ok_or_else(|| {
+                let why = format!(
+                    "`{}` does not hold 64 hex digits, as from `openssl rand -hex 32`",
+                    settings.master_key
+                );
+                source.error(&["master_key"], why)
+            })?;
+        let database = match &settings.database {
+            DatabaseSetting::Sqlite(path) => Database::Sqlite(folder.join(path)),
+            DatabaseSetting::Postgres(url) => Database::Postgres(url.clone()),
+            DatabaseSetting::PostgresAt(place) => Database::Postgres(secret("database", place)?),
+        };
+        Ok(Self { settings, database, master })
+    }
+
+    /// Returns the broker's CA certificate.
+    pub(crate) async fn initialise(&self) -> Result<String> {
+        Ok(Broker::initialise(&self.database, &self.master).await?)
+    }
+
+    pub(crate) async fn open(self) -> Result<Broker> {
+        Ok(Broker::open(self.settings, &self.database, &self.master).await?)
+    }
+}
+
+fn parse(source: &Source, folder: &Path) -> Result<Settings> {
+    Ok(Settings::parse(source, |path| read_text(&folder.join(path)))?)
+}

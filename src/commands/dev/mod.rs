@@ -1,0 +1,76 @@
+//! `surety dev`.
+
+mod issuer;
+mod payments;
+mod stack;
+mod state;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+pub(crate) use stack::Stack;
+pub(crate) use state::{Ready, STATE_FOLDER};
+use surety_protocol::Name;
+
+use super::runtime::Platform;
+use crate::failure::{Exit, Result};
+use crate::output::Output;
+use crate::overrides::Override;
+use crate::serving::until_stopped;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The folder that holds `surety.toml`
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+    /// What the runtime attests with
+    #[arg(long, default_value = "sim-snp")]
+    platform: Platform,
+    /// Where keys, the database and the simulated machine are kept
+    #[arg(long, default_value = STATE_FOLDER, env = "SURETY_STATE", value_name = "DIR")]
+    state: PathBuf,
+    /// A `postgres://` URL [default: surety.db in the state folder]
+    #[arg(long, value_name = "URL")]
+    database: Option<String>,
+    /// Where the broker listens [default: a free loopback port]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+    /// Change a setting of `surety.toml`, or with `broker.` or `runtime.` one of theirs
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    overrides: Vec<Override>,
+}
+
+impl Args {
+    pub(crate) fn new(dir: PathBuf, state: PathBuf) -> Self {
+        Self {
+            dir,
+            state,
+            platform: Platform::SimSnp,
+            database: None,
+            listen: None,
+            overrides: Vec::new(),
+        }
+    }
+}
+
+pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
+    let mut stack = Stack::start(&args).await?;
+    output.result(&stack.ready, || describe(&stack.ready));
+    until_stopped(stack.servers.join_next()).await
+}
+
+fn describe(ready: &Ready) -> String {
+    let users: Vec<&str> = ready.tokens.keys().map(Name::as_str).collect();
+    let samples = ready.samples.iter().map(|(name, url)| format!("  sample   {name} at {url}\n"));
+    format!(
+        "Ready, on simulated hardware. Stop with Ctrl-C.\n  \
+         broker   {}\n  ca       {}\n  jwks     {}\n{}  users    {} (`--as USER`; the default is {})\n\
+         In another terminal: surety run AGENT --purpose PURPOSE --resource RESOURCE --input JSON",
+        ready.url,
+        ready.ca.display(),
+        ready.jwks,
+        samples.collect::<String>(),
+        users.join(", "),
+        ready.default_user,
+    )
+}

@@ -1,0 +1,223 @@
+//! A broker, a runtime, an issuer and sample services in one process. They talk
+//! over loopback through the same routes as in production.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::sync::Arc;
+
+use axum::Router;
+use surety_broker::ADMIN_ROLE;
+use surety_client::{BrokerAddress, Client};
+use surety_protocol::project::{Project, Sample};
+use surety_protocol::settings::Source;
+use surety_protocol::{Name, Secret, TenantId, routes};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use super::Args;
+use super::issuer::{AUDIENCE, Issuer};
+use super::payments::Payments;
+use super::state::{Ready, State};
+use crate::commands::broker::Setup;
+use crate::commands::runtime::{Machine, new_settings};
+use crate::failure::{Failure, Result};
+use crate::files::write_public;
+use crate::output::notice;
+use crate::overrides::{self, Override, quoted};
+use crate::project::ProjectFolder;
+use crate::serving::listen;
+
+const TENANT: &str = "dev";
+/// Who the ledger says installed the project.
+const INSTALLER: &str = "surety-dev";
+
+pub(crate) struct Stack {
+    pub(crate) ready: Ready,
+    pub(crate) broker: BrokerAddress,
+    pub(crate) machine: Machine,
+    pub(crate) payments: Vec<Arc<Payments>>,
+    /// Dropping them stops them.
+    pub(super) servers: JoinSet<()>,
+    _state: State,
+}
+
+/// The part of the stack that is up so far.
+struct Starting<'a> {
+    args: &'a Args,
+    state: State,
+    servers: JoinSet<()>,
+}
+
+impl Stack {
+    pub(crate) async fn start(args: &Args) -> Result<Self> {
+        args.platform.require_supported()?;
+        let is_projects =
+            |change: &&Override| change.under("broker").or(change.under("runtime")).is_none();
+        let mut overrides: Vec<Override> =
+            args.overrides.iter().filter(is_projects).cloned().collect();
+        let settings = ProjectFolder::load(&args.dir, &overrides)?.settings;
+
+        let mut starting =
+            Starting { args, state: State::open(&args.state)?, servers: JoinSet::new() };
+        let issuer = starting.issuer().await?;
+        let (url, ca_pem) = starting.broker(&issuer).await?;
+        let (samples, payments) = starting.samples(&settings, &url, &ca_pem).await?;
+        let machine = starting.machine(&url)?;
+
+        let folder = starting.state.folder.clone();
+        let profile = folder.join("simulated-dev.toml");
+        write_public(&profile, machine.profile()?)?;
+        overrides.extend(
+            samples
+                .iter()
+                .map(|(name, url)| Override::new(&["services", name.as_str(), "url"], url)),
+        );
+        let mut project = ProjectFolder::load(&args.dir, &overrides)?;
+        project.add_profile(&profile)?;
+        let broker = BrokerAddress::new(&url, &ca_pem)?;
+        let installer = issuer.token(&name(INSTALLER)?, &[name(ADMIN_ROLE)?].into())?;
+        let installed = Client::new(&broker, Secret::new(installer))?
+            .install(&project.installation(false))
+            .await?;
+        installed.warnings.iter().for_each(|warning| notice(&format!("warning: {warning}")));
+
+        let runtime = machine.attest().await?;
+        starting.servers.spawn(async { match runtime.serve().await {} });
+
+        let users = users(&settings)?;
+        let tokens =
+            users.iter().map(|(user, roles)| Ok((user.clone(), issuer.token(user, roles)?)));
+        let ready = Ready {
+            ca: folder.join("ca.pem"),
+            jwks: format!("{url}{}", routes::JWKS),
+            url,
+            console: None,
+            mcp: None,
+            tokens: tokens.collect::<Result<_>>()?,
+            default_user: settings
+                .dev
+                .default_user
+                .or(users.into_keys().next())
+                .map_or(name(INSTALLER), Ok)?,
+            samples,
+            state: folder,
+        };
+        starting.state.announce(&ready)?;
+        Ok(Self {
+            ready,
+            broker,
+            machine,
+            payments,
+            servers: starting.servers,
+            _state: starting.state,
+        })
+    }
+}
+
+impl Starting<'_> {
+    async fn issuer(&mut self) -> Result<Issuer> {
+        let listener = self.state.listen("issuer").await?;
+        let issuer = Issuer::open(&self.state.folder, format!("http://{}", address(&listener)?))?;
+        self.serve(listener, issuer.router()?);
+        Ok(issuer)
+    }
+
+    /// Returns the broker's address and its CA certificate.
+    async fn broker(&mut self, issuer: &Issuer) -> Result<(String, String)> {
+        let listener = match self.args.listen {
+            Some(address) => listen(address).await?,
+            None => self.state.listen("broker").await?,
+        };
+        let address = address(&listener)?;
+        let text = format!(
+            r#"environment = "development"
+url = "https://{address}"
+listen = "{address}"
+other_names = ["localhost"]
+trust_domain = "surety.dev.internal"
+database = {}
+master_key = "file:master.key"
+claim_seconds = 3
+[issuers.dev]
+url = "{}"
+audience = "{AUDIENCE}"
+tenant = "{TENANT}"
+roles_claim = "roles"
+"#,
+            quoted(self.args.database.as_deref().unwrap_or("surety.db")),
+            issuer.url,
+        );
+        let setup = Setup::create(&self.overridden("broker", &text)?, &self.state.folder)?;
+        let (url, ca_pem) = (setup.settings.origin(), setup.initialise().await?);
+        write_public(&self.state.folder.join("ca.pem"), &ca_pem)?;
+        let broker = setup.open().await?;
+        self.servers.spawn(async { match broker.serve(listener).await {} });
+        Ok((url, ca_pem))
+    }
+
+    /// Starts the sample of each service that has no address.
+    async fn samples(
+        &mut self,
+        project: &Project,
+        broker: &str,
+        ca_pem: &str,
+    ) -> Result<(BTreeMap<Name, String>, Vec<Arc<Payments>>)> {
+        let (mut addresses, mut started) = (BTreeMap::new(), Vec::new());
+        for (name, service) in &project.services {
+            let (None, Some(Sample::Payments)) = (&service.url, service.sample) else { continue };
+            let listener = self.state.listen(&format!("services.{name}")).await?;
+            let payments = Payments::new(
+                broker,
+                ca_pem,
+                service.audience.as_deref().unwrap_or(name.as_str()),
+            )?;
+            addresses.insert(name.clone(), format!("http://{}", address(&listener)?));
+            self.serve(listener, payments.clone().router());
+            started.push(payments);
+        }
+        Ok((addresses, started))
+    }
+
+    /// Its settings are written out, so that `surety runtime check` can use them too.
+    fn machine(&self, broker: &str) -> Result<Machine> {
+        let tenant: TenantId = TENANT.parse().map_err(Failure::usage)?;
+        let source =
+            self.overridden("runtime", &new_settings(broker, Path::new("ca.pem"), &tenant))?;
+        write_public(&self.state.folder.join("runtime.toml"), source.text())?;
+        Machine::open(&source, &self.state.folder)
+    }
+
+    fn overridden(&self, part: &str, text: &str) -> Result<Source> {
+        let own: Vec<Override> =
+            self.args.overrides.iter().filter_map(|change| change.under(part)).collect();
+        let name = format!("the settings of dev's {part}");
+        overrides::apply(&name, &Source::new(&name, text), &own)
+    }
+
+    fn serve(&mut self, listener: TcpListener, router: Router) {
+        self.servers.spawn(async { drop(axum::serve(listener, router).await) });
+    }
+}
+
+/// The project's users, or else one who has every role that a purpose asks for.
+fn users(project: &Project) -> Result<BTreeMap<Name, BTreeSet<Name>>> {
+    if !project.dev.users.is_empty() {
+        return Ok(project.dev.users.clone());
+    }
+    let roles = project.purposes.values().flat_map(|purpose| purpose.roles.iter().cloned());
+    Ok([(name("developer")?, roles.chain([name(ADMIN_ROLE)?]).collect())].into())
+}
+
+/// Where this machine reaches `listener`.
+fn address(listener: &TcpListener) -> Result<SocketAddr> {
+    let mut address = listener.local_addr().map_err(Failure::unavailable)?;
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    Ok(address)
+}
+
+fn name(text: &str) -> Result<Name> {
+    text.parse().map_err(Failure::usage)
+}

@@ -1,0 +1,85 @@
+//! `surety login`.
+
+use std::path::PathBuf;
+
+use surety_client::device_flow::DeviceFlow;
+use surety_client::{BrokerAddress, Client};
+use surety_protocol::admin::LoginOption;
+use surety_protocol::settings::{Format, suggestion};
+use surety_protocol::{Code, Name};
+
+use super::runs::Timeout;
+use crate::failure::{Exit, Failure, Result};
+use crate::files::read_text;
+use crate::output::{Output, notice, one_line};
+use crate::saved_login::SavedLogin;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The broker's address [default: the last login's]
+    #[arg(long, env = "SURETY_URL", requires = "ca")]
+    url: Option<String>,
+    /// The broker's CA certificate
+    #[arg(long, env = "SURETY_CA", value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// Which of the broker's issuers to use, if it has several
+    #[arg(long, value_name = "NAME")]
+    issuer: Option<Name>,
+    #[command(flatten)]
+    timeout: Timeout,
+}
+
+pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
+    let (url, ca_pem) = match args.url.zip(args.ca) {
+        Some((url, ca)) => (url, read_text(&ca)?),
+        None => SavedLogin::load()?.map(|last| (last.url, last.ca_pem)).ok_or_else(|| {
+            Failure::usage("name the broker: `surety login --url https://... --ca ca.pem`")
+        })?,
+    };
+    let broker = BrokerAddress::new(&url, &ca_pem)?;
+    let flow =
+        DeviceFlow::start(choose(Client::login_options(&broker).await?, args.issuer)?).await?;
+    let page =
+        flow.prompt.verification_uri_complete.as_ref().unwrap_or(&flow.prompt.verification_uri);
+    notice(&one_line(&format!("Open {page} and confirm the code {}", flow.prompt.user_code)));
+    let Ok(token) = tokio::time::timeout(args.timeout.timeout, flow.finish()).await else {
+        let unanswered = Failure::new(Code::NotSignedIn, "nobody confirmed the code in time");
+        return Err(Failure { exit: Exit::Waiting, ..unanswered });
+    };
+    let token = token?;
+    let account = Client::new(&broker, token.clone())?.account().await?;
+    let path = SavedLogin { format: Format, url: broker.origin(), ca_pem, token }.save()?;
+    output.result(&account, || {
+        let roles: Vec<&str> = account.roles.iter().map(Name::as_str).collect();
+        let roles = if roles.is_empty() { "none".to_owned() } else { roles.join(", ") };
+        let who = one_line(&account.subject);
+        format!(
+            "Signed in as {who}, tenant {}, roles: {roles}.\nThe token is in {}.",
+            account.tenant,
+            path.display()
+        )
+    });
+    Ok(Exit::Done)
+}
+
+fn choose(mut options: Vec<LoginOption>, wanted: Option<Name>) -> Result<LoginOption> {
+    let position = match &wanted {
+        Some(wanted) => options.iter().position(|option| option.name == *wanted),
+        None => (options.len() == 1).then_some(0),
+    };
+    match position {
+        Some(position) => Ok(options.swap_remove(position)),
+        None if options.is_empty() => {
+            let mend = "set one in `broker.toml`, or put a token in SURETY_TOKEN";
+            Err(Failure::new(
+                Code::NotSignedIn,
+                format!("no issuer of this broker has a `client_id`: {mend}"),
+            ))
+        }
+        None => {
+            let names = options.iter().map(|option| option.name.as_str());
+            Err(Failure::usage(suggestion(wanted.as_ref().map_or("", Name::as_str), names))
+                .within("--issuer"))
+        }
+    }
+}

@@ -1,0 +1,9 @@
+pub(crate) mod agent;
+pub(crate) mod audit;
+pub(crate) mod broker;
+pub(crate) mod demo;
+pub(crate) mod dev;
+pub(crate) mod login;
+pub(crate) mod run;
+pub(crate) mod runs;
+pub(crate) mod runtime;

@@ -1,0 +1,163 @@
+//! `surety runtime`.
+
+mod settings;
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+pub(crate) use settings::{Machine, Platform, new_settings};
+use surety_protocol::TenantId;
+use surety_protocol::handshake::IssuedIdentity;
+use surety_runtime::Runtime;
+
+use super::runs::Timeout;
+use crate::connection::broker_address;
+use crate::failure::{Exit, Result};
+use crate::files::{as_seen_from, folder_of, read_source, write_public, wrong};
+use crate::output::Output;
+use crate::project::load_definition;
+use crate::serving::until_stopped;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Write a runtime's settings
+    Init(InitArgs),
+    /// Print the platform profile that accepts this simulated machine
+    Profile {
+        /// Write it to this file instead
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+        #[command(flatten)]
+        file: SettingsFile,
+    },
+    /// Attest once, and print the identities or the reason for refusal
+    Check(AttestArgs),
+    /// Attest, then execute runs until stopped
+    Serve(ServeArgs),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct SettingsFile {
+    /// The runtime's settings. Paths in them are relative to this file
+    #[arg(long, default_value = "runtime.toml", value_name = "FILE")]
+    config: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct InitArgs {
+    /// The broker's address
+    #[arg(long, env = "SURETY_URL")]
+    url: String,
+    /// The broker's CA certificate
+    #[arg(long, env = "SURETY_CA", value_name = "FILE")]
+    ca: PathBuf,
+    /// The tenant whose runs it executes
+    #[arg(long, default_value = "default")]
+    tenant: TenantId,
+    /// What it attests with
+    #[arg(long)]
+    platform: Platform,
+    #[command(flatten)]
+    file: SettingsFile,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct AttestArgs {
+    /// Also attest this local definition. Others are fetched from the broker when a run needs them
+    #[arg(long = "agent", value_name = "DIR")]
+    agents: Vec<PathBuf>,
+    #[command(flatten)]
+    file: SettingsFile,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ServeArgs {
+    #[command(flatten)]
+    attest: AttestArgs,
+    #[command(flatten)]
+    timeout: Timeout,
+}
+
+pub(crate) async fn execute(command: Command, output: Output) -> Result<Exit> {
+    match command {
+        Command::Init(args) => init(&args, output)?,
+        Command::Profile { out, file } => {
+            let profile = file.machine()?.profile()?;
+            out.iter().try_for_each(|path| write_public(path, &profile))?;
+            output.result(&json!({"profile": profile}), || match &out {
+                Some(path) => format!(
+                    "Wrote {0}. Install it with `surety broker apply DIR --profile {0}`.",
+                    path.display()
+                ),
+                None => profile.clone(),
+            });
+        }
+        Command::Check(args) => drop(attest(&args, Duration::ZERO, output).await?),
+        Command::Serve(args) => {
+            return until_stopped(
+                attest(&args.attest, args.timeout.timeout, output).await?.serve(),
+            )
+            .await;
+        }
+    }
+    Ok(Exit::Done)
+}
+
+impl SettingsFile {
+    fn machine(&self) -> Result<Machine> {
+        Machine::open(&read_source(&self.config)?, folder_of(&self.config))
+    }
+}
+
+fn init(args: &InitArgs, output: Output) -> Result<()> {
+    let config = &args.file.config;
+    args.platform.require_supported()?;
+    if config.exists() {
+        return Err(wrong(config)("this runtime is set up already: edit the file, or delete it"));
+    }
+    let broker = broker_address(&args.url, &args.ca)?;
+    write_public(
+        config,
+        new_settings(&broker.origin(), &as_seen_from(folder_of(config), &args.ca)?, &args.tenant),
+    )?;
+    output.result(&json!({"config": config.to_string_lossy()}), || {
+        format!(
+            "Wrote {0}.\nNext: `surety runtime profile --config {0} --out FILE`.",
+            config.display()
+        )
+    });
+    Ok(())
+}
+
+/// Waits up to `patience` for a broker that is not up yet. A refusal is final.
+async fn attest(args: &AttestArgs, patience: Duration, output: Output) -> Result<Runtime> {
+    let definitions =
+        args.agents.iter().map(|folder| load_definition(folder)).collect::<Result<Vec<_>>>()?;
+    let machine = args.file.machine()?;
+    let started = Instant::now();
+    let mut runtime = loop {
+        match machine.attest().await {
+            Err(failure) if failure.exit == Exit::Unavailable && started.elapsed() < patience => {
+                tracing::warn!("waiting to attest: {failure}");
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+            attested => break attested?,
+        }
+    };
+    let mut identities = vec![runtime.identity().clone()];
+    for definition in definitions {
+        identities.push(runtime.preload(definition).await?);
+    }
+    output.result(&json!({"identities": identities}), || identities.iter().map(describe).collect());
+    Ok(runtime)
+}
+
+fn describe(identity: &IssuedIdentity) -> String {
+    let IssuedIdentity { spiffe_id, trust, .. } = identity;
+    format!(
+        "Attested on {}{}: {spiffe_id}\n",
+        if trust.simulated { "simulated " } else { "" },
+        trust.platform
+    )
+}

@@ -1,0 +1,111 @@
+//! Which broker a command talks to, and as whom.
+
+use std::path::{Path, PathBuf};
+
+use surety_client::{BrokerAddress, Client};
+use surety_protocol::{Code, Secret};
+
+use crate::commands::dev::{Ready, STATE_FOLDER};
+use crate::failure::{Failure, Result};
+use crate::files::{read_text, wrong};
+use crate::saved_login::SavedLogin;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub(crate) struct Connection {
+    /// The broker's address [default: a running `surety dev`, or else the last login's]
+    #[arg(long, global = true, env = "SURETY_URL")]
+    url: Option<String>,
+    /// The broker's CA certificate
+    #[arg(long, global = true, env = "SURETY_CA", value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// A token from your identity provider
+    #[arg(long, global = true, env = "SURETY_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// The state folder of `surety dev` [default: the nearest `.surety`]
+    #[arg(long, global = true, env = "SURETY_STATE", value_name = "DIR")]
+    state: Option<PathBuf>,
+    /// Act as this user of `surety dev`
+    #[arg(long = "as", global = true, value_name = "USER")]
+    user: Option<String>,
+}
+
+/// A broker that this machine already has a token for.
+enum Known {
+    Dev(Ready),
+    Login(SavedLogin),
+}
+
+impl Connection {
+    pub(crate) fn client(&self) -> Result<Client> {
+        let url = self.url.as_deref().filter(|url| !url.is_empty());
+        let ca = self.ca.as_deref().filter(|path| !path.as_os_str().is_empty());
+        let token = self
+            .token
+            .as_deref()
+            .map(str::trim)
+            .filter(|token| !token.is_empty() && self.user.is_none());
+        if let (Some(url), Some(ca), Some(token)) = (url, ca, token) {
+            return Ok(Client::new(&broker_address(url, ca)?, Secret::new(token))?);
+        }
+        let Some(known) = self.known(url)? else {
+            return Err(match (url, ca) {
+                _ if self.user.is_some() => {
+                    Failure::usage("`--as` picks a user of `surety dev`, and none is running here")
+                }
+                (None, _) => Failure::unavailable(
+                    "no broker is known: start `surety dev`, run `surety login`, or set SURETY_URL",
+                ),
+                (_, None) => Failure::usage(
+                    "the broker's certificate is not known: set SURETY_CA or `--ca` to its `ca.pem`",
+                ),
+                _ => Failure::new(Code::NotSignedIn, "run `surety login`, or set SURETY_TOKEN"),
+            });
+        };
+        let (broker, own_token) = match known {
+            Known::Dev(dev) => {
+                (broker_address(&dev.url, ca.unwrap_or(&dev.ca))?, dev.token(self.user.as_deref())?)
+            }
+            Known::Login(login) => match ca {
+                Some(ca) => (broker_address(&login.url, ca)?, login.token),
+                None => (BrokerAddress::new(&login.url, &login.ca_pem)?, login.token),
+            },
+        };
+        Ok(Client::new(&broker, token.map_or(own_token, Secret::new))?)
+    }
+
+    /// A stored token only ever goes to the address that it was stored for.
+    fn known(&self, url: Option<&str>) -> Result<Option<Known>> {
+        let wanted = |known: &str| {
+            url.is_none_or(|url| url.trim_end_matches('/').eq_ignore_ascii_case(known))
+        };
+        if let Some(state) = self.state.clone().or_else(nearest_state) {
+            match Ready::find(&state)? {
+                Some(dev) if wanted(&dev.url) => return Ok(Some(Known::Dev(dev))),
+                // Going on to a login would send a command that was meant for `dev` to a real broker.
+                None if url.is_none() => {
+                    let mend = "start it, or name another broker with `--url`";
+                    return Err(Failure::unavailable(format!(
+                        "`surety dev` is not running in {}: {mend}",
+                        state.display()
+                    )));
+                }
+                _ => {}
+            }
+        }
+        Ok(SavedLogin::load()?
+            .filter(|login| wanted(&login.url) && self.user.is_none())
+            .map(Known::Login))
+    }
+}
+
+fn nearest_state() -> Option<PathBuf> {
+    let here = std::env::current_dir().ok()?;
+    here.ancestors().map(|folder| folder.join(STATE_FOLDER)).find(|state| state.is_dir())
+}
+
+pub(crate) fn broker_address(url: &str, ca: &Path) -> Result<BrokerAddress> {
+    let pem = read_text(ca)?;
+    surety_client::certificates(&pem).map_err(wrong(ca))?;
+    Ok(BrokerAddress::new(url, &pem)?)
+}

@@ -1,0 +1,95 @@
+use std::fmt::{self, Display};
+
+use surety_broker::{StartError, StoreError};
+use surety_client::ClientError;
+use surety_hw_sim::SimulatorError;
+use surety_protocol::settings::SettingsError;
+use surety_protocol::{Code, Fault, Refusal};
+use surety_runtime::RuntimeError;
+
+pub(crate) type Result<T> = std::result::Result<T, Failure>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Done = 0,
+    Refused = 1,
+    Usage = 2,
+    Waiting = 3,
+    Unavailable = 4,
+}
+
+#[derive(Debug)]
+pub(crate) struct Failure {
+    pub(crate) reason: Refusal,
+    pub(crate) exit: Exit,
+}
+
+impl Failure {
+    pub(crate) fn new(code: Code, message: impl Display) -> Self {
+        Refusal::new(code, message).into()
+    }
+
+    pub(crate) fn usage(message: impl Display) -> Self {
+        Self::new(Code::InvalidRequest, message)
+    }
+
+    pub(crate) fn unavailable(message: impl Display) -> Self {
+        Self::new(Code::Unavailable, message)
+    }
+
+    /// Says where the failure comes from, such as a file or a flag.
+    pub(crate) fn within(mut self, place: impl Display) -> Self {
+        self.reason.message = format!("{place}: {}", self.reason.message);
+        self
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.reason.message)
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(reason: Refusal) -> Self {
+        let exit = match reason.code.fault() {
+            Fault::Invalid => Exit::Usage,
+            Fault::Unavailable => Exit::Unavailable,
+            _ => Exit::Refused,
+        };
+        Self { reason, exit }
+    }
+}
+
+impl From<ClientError> for Failure {
+    fn from(error: ClientError) -> Self {
+        Refusal::from(error).into()
+    }
+}
+
+impl From<RuntimeError> for Failure {
+    fn from(error: RuntimeError) -> Self {
+        Refusal::from(error).into()
+    }
+}
+
+impl From<SettingsError> for Failure {
+    fn from(error: SettingsError) -> Self {
+        Self::new(Code::InvalidProject, error)
+    }
+}
+
+impl From<SimulatorError> for Failure {
+    fn from(error: SimulatorError) -> Self {
+        Self::unavailable(error)
+    }
+}
+
+impl From<StartError> for Failure {
+    fn from(error: StartError) -> Self {
+        match error {
+            StartError::Store(StoreError::Unavailable(_)) => Self::unavailable(error),
+            _ => Self::usage(error),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! The `surety` command. Each subcommand is a module of `commands`.
+
+mod commands;
+mod connection;
+mod failure;
+mod files;
+mod output;
+mod overrides;
+mod project;
+mod saved_login;
+mod serving;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use commands::{agent, audit, broker, demo, dev, login, run, runs, runtime};
+use failure::{Exit, Failure, Result};
+use output::Output;
+use tracing::Level;
+
+/// Runs AI agents as attested WebAssembly, and releases credentials only on proof.
+///
+/// Exit codes: 0 done, 1 refused, failed or unsupported, 2 wrong usage or
+/// unreadable input, 3 waiting for a person, 4 something needed is unavailable.
+#[derive(Parser)]
+#[command(name = "surety", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print one JSON document on stdout
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Watch an agent be attested, act and be refused
+    Demo,
+    /// Serve a project on this machine, with simulated hardware
+    Dev(dev::Args),
+    /// Delegate to an agent, and wait for its output
+    Run(run::Args),
+    /// List, follow, cancel and settle runs
+    Runs(runs::Args),
+    /// Sign in to a broker through your identity provider
+    Login(login::Args),
+    /// Work with an agent's definition
+    #[command(subcommand)]
+    Agent(agent::Command),
+    /// Set up and serve a broker, and install a project at it
+    #[command(subcommand)]
+    Broker(broker::Command),
+    /// Set up and serve a runtime
+    #[command(subcommand)]
+    Runtime(runtime::Command),
+    /// Read the ledger
+    #[command(subcommand)]
+    Audit(audit::Command),
+}
+
+impl Command {
+    async fn execute(self, output: Output) -> Result<Exit> {
+        match self {
+            Self::Demo => demo::execute(output).await,
+            Self::Dev(args) => dev::execute(args, output).await,
+            Self::Run(args) => run::execute(args, output).await,
+            Self::Runs(args) => runs::execute(args, output).await,
+            Self::Login(args) => login::execute(args, output).await,
+            Self::Agent(command) => agent::execute(command, output).await,
+            Self::Broker(command) => broker::execute(command, output).await,
+            Self::Runtime(command) => runtime::execute(command, output).await,
+            Self::Audit(command) => audit::execute(command, output).await,
+        }
+    }
+
+    fn log_level(&self) -> Level {
+        let serves = matches!(
+            self,
+            Self::Dev(_)
+                | Self::Broker(broker::Command::Serve(_))
+                | Self::Runtime(runtime::Command::Serve(_))
+        );
+        let asked = std::env::var("SURETY_LOG").ok().and_then(|level| level.parse().ok());
+        // At `trace`, libraries would log what agents and services send.
+        asked.unwrap_or(if serves { Level::INFO } else { Level::ERROR }).min(Level::DEBUG)
+    }
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::try_parse().unwrap_or_else(|error| {
+        if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") {
+            Output::Json.failure_document(&Failure::usage(error.to_string().trim()));
+        }
+        error.exit()
+    });
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+    log.with_max_level(cli.command.log_level()).log_internal_errors(false).init();
+
+    let output = if cli.json { Output::Json } else { Output::Text };
+    let result = tokio::runtime::Runtime::new().map_err(Failure::unavailable).and_then(|threads| {
+        let result = threads.block_on(cli.command.execute(output));
+        threads.shutdown_background();
+        result
+    });
+    let exit = result.unwrap_or_else(|failure| {
+        output.failure(&failure);
+        failure.exit
+    });
+    ExitCode::from(exit as u8)
+}
