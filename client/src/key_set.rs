@@ -116,3 +116,74 @@ fn usable(key: Value) -> Option<(Option<String>, Arc<DecodingKey>)> {
     let decoding = DecodingKey::from_jwk(&key).ok().filter(|_| signs && public)?;
     Some((key.common.key_id, Arc::new(decoding)))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Server {
+        fetches: AtomicUsize,
+        down: AtomicBool,
+    }
+
+    async fn key_set() -> (KeySet, Arc<Server>) {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url: Url = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
+        let server = Arc::new(Server::default());
+        let shared = server.clone();
+        tokio::spawn(async move {
+            while let Ok((mut socket, _)) = listener.accept().await {
+                assert!(socket.read(&mut [0; 4096]).await.unwrap() > 0);
+                shared.fetches.fetch_add(1, SeqCst);
+                let keys = r#"{"keys": [{"kty": "RSA", "kid": "a", "n": "AQAB", "e": "AQAB"},
+                                        {"kty": "oct", "kid": "shared", "k": "AQABAQABAQAB"}]}"#;
+                let body = if shared.down.load(SeqCst) { "down" } else { keys };
+                socket
+                    .write_all(format!("HTTP/1.0 200 OK\r\n\r\n{body}").as_bytes())
+                    .await
+                    .unwrap();
+            }
+        });
+        (KeySet::new(outside::client(&url, None).unwrap(), KeySource::Jwks(url)), server)
+    }
+
+    impl KeySet {
+        async fn age(&self, by: Duration) {
+            self.attempt.lock().await.as_mut().unwrap().ended -= by;
+            self.known.lock().unwrap().as_mut().unwrap().fetched -= by;
+        }
+
+        async fn has(&self, id: &str) -> bool {
+            !self.candidates(Some(id)).await.unwrap().is_empty()
+        }
+    }
+
+    #[tokio::test]
+    async fn unknown_ids_share_one_fetch_an_interval() {
+        let (keys, server) = key_set().await;
+        assert!(keys.has("a").await);
+        keys.attempt.lock().await.as_mut().unwrap().ended += DISCARD_AFTER;
+        assert!(!keys.has("b").await && !keys.has("shared").await);
+        assert_eq!(server.fetches.load(SeqCst), 1);
+        keys.attempt.lock().await.as_mut().unwrap().ended -= DISCARD_AFTER + FETCH_INTERVAL;
+        assert!(!keys.has("b").await);
+        assert_eq!(server.fetches.load(SeqCst), 2);
+    }
+
+    #[tokio::test]
+    async fn known_keys_are_refreshed_and_outlast_a_short_outage_only() {
+        let (keys, server) = key_set().await;
+        assert!(keys.has("a").await);
+        server.down.store(true, SeqCst);
+        keys.age(REFRESH_AFTER).await;
+        assert!(keys.has("a").await);
+        assert_eq!(server.fetches.load(SeqCst), 2);
+        keys.age(DISCARD_AFTER).await;
+        assert!(keys.candidates(Some("a")).await.is_err_and(|error| error.is_temporary()));
+    }
+}

@@ -18,6 +18,8 @@ use crate::output::Output;
 use crate::overrides::Override;
 use crate::serving::until_stopped;
 
+const TENANT: &str = "dev";
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The folder that holds `surety.toml`

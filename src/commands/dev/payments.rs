@@ -15,6 +15,7 @@ use surety_client::outside;
 use surety_protocol::{Digest, routes};
 use url::Url;
 
+use super::TENANT;
 use crate::failure::{Failure, Result};
 
 type Answer<T = Json<Value>> = std::result::Result<T, (StatusCode, Json<Value>)>;
@@ -79,7 +80,8 @@ impl Payments {
         let seen = seen
             .ok_or_else(|| error(StatusCode::UNAUTHORIZED, "the token is missing or not valid"))?;
         let granted = |name: &str| seen.claims.pointer(&format!("/authorization_details/0/{name}"));
-        if granted("actions") != Some(&json!([action]))
+        if seen.claims.get("tenant") != Some(&TENANT.into())
+            || granted("actions") != Some(&json!([action]))
             || granted("resources") != Some(&json!([format!("payment/{payment}")]))
         {
             return Err(error(StatusCode::FORBIDDEN, "the token is for another call"));

@@ -15,10 +15,10 @@ use surety_protocol::{Name, Secret, TenantId, routes};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use super::Args;
 use super::issuer::{AUDIENCE, Issuer};
 use super::payments::Payments;
 use super::state::{Ready, State};
+use super::{Args, TENANT};
 use crate::commands::broker::Setup;
 use crate::commands::runtime::{Machine, new_settings};
 use crate::failure::{Failure, Result};
@@ -28,7 +28,6 @@ use crate::overrides::{self, Override, quoted};
 use crate::project::ProjectFolder;
 use crate::serving::listen;
 
-const TENANT: &str = "dev";
 /// Who the ledger says installed the project.
 const INSTALLER: &str = "surety-dev";
 

@@ -1,0 +1,219 @@
+//! How calls reach services, and what comes back.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Redirect};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::json;
+
+use crate::harness::{Dev, Folder, Guest, Tool, free_port, private_ca, text};
+
+#[test]
+fn arguments_are_text_in_paths_queries_and_headers() {
+    let folder = Folder::new();
+    folder.append(
+        "project/surety.toml",
+        r#"[capabilities.search]
+           service = "payments"
+           effect = "read"
+           risk = "R0"
+           http = { method = "GET", path = "/shelves/{shelf}/items", query = { q = "{q}", page = "{page}" }, headers = { X-Note = "re {note}" } }
+           arguments = { type = "object", properties = { shelf = {}, q = {}, page = {}, note = {} } }"#,
+    );
+    folder.append(
+        "project/policies/refunds.cedar",
+        r#"permit (principal, action == Action::"search", resource);"#,
+    );
+    for file in ["project/surety.toml", "project/agents/refund/agent.toml"] {
+        folder.replace(file, r#"["payments.get", "#, r#"["search", "payments.get", "#);
+    }
+    folder.write(
+        "project/agents/refund/refund.wasm",
+        Guest::default().call_with_input("search").build(),
+    );
+    let mut tool = Tool::start();
+    tool.url += "/v2/";
+    let dev = Dev::with_tool(folder, tool, "");
+    let search = |input| dev.run("--resource payment/1", &input);
+
+    search(json!({"shelf": "../../admin?all=1#%2e", "q": "a&page=9 é+", "note": "x; y=\"z\""}))
+        .succeeds();
+    let [request] = dev.tool.requests().try_into().unwrap();
+    assert_eq!(
+        request.target,
+        "/v2/shelves/..%2F..%2Fadmin%3Fall%3D1%23%252e/items?q=a%26page%3D9%20%C3%A9%2B"
+    );
+    assert_eq!(request.header("x-note"), "re x; y=\"z\"");
+    for input in [
+        json!({"shelf": ".."}),
+        json!({"shelf": ""}),
+        json!({"shelf": ["a"]}),
+        json!({"shelf": "a", "note": "x\r\nAuthorization: mine"}),
+        json!({"shelf": "a".repeat(9000)}),
+    ] {
+        search(input).ends("failed", "agent_failed").strip_prefix("invalid_arguments").unwrap();
+    }
+    assert_eq!(dev.tool.requests().len(), 1);
+}
+
+#[test]
+fn a_private_ca_is_trusted_only_where_it_is_named() {
+    let (folder, mut tool) = (Folder::new(), Tool::start());
+    let (url, ca) = private_ca(|_| tool.url.clone());
+    tool.url = url;
+    folder.write("project/right.pem", ca.replace('\n', "\r\n"));
+    folder.write("project/wrong.pem", private_ca(|_| String::new()).1);
+    let dev = Dev::with_tool(folder, tool, "");
+    assert!(dev.refund("pay_1", 5, "").fails_its_call("fact_unavailable").contains("not sent"));
+    dev.apply("--set services.payments.ca=wrong.pem");
+    assert!(dev.refund("pay_1", 5, "").fails_its_call("fact_unavailable").contains("certificate"));
+    assert!(dev.tool.requests().is_empty());
+    dev.apply("--set services.payments.ca=right.pem");
+    dev.refund("pay_1", 5, "").succeeds();
+}
+
+#[test]
+fn no_credential_follows_a_redirect_or_a_proxy_setting() {
+    let (mut folder, elsewhere) = (Folder::new(), Tool::start());
+    folder.variables =
+        ["HTTP_PROXY", "http_proxy", "ALL_PROXY"].map(|name| (name, elsewhere.url.clone())).into();
+    let dev = Dev::with(folder, "");
+    let target = format!("{}/refunds", elsewhere.url);
+    dev.tool.answer_refunds(move |_| Redirect::temporary(&target));
+    dev.refund("pay_1", 5, "").fails_its_call("redirected");
+    assert_eq!((dev.tool.refunds("pay_1").len(), elsewhere.requests().len()), (1, 0));
+}
+
+#[test]
+fn replies_are_bounded_in_size_and_time() {
+    let dev = Dev::with(Folder::new(), "--set services.payments.max_reply_kib=1");
+    dev.tool.answer_refunds(|_| "x".repeat(1024));
+    dev.refund("pay_1", 5, "").succeeds();
+    dev.tool.answer_refunds(|_| "x".repeat(1025));
+    dev.refund("pay_1", 5, "").fails_its_call("reply_too_large");
+    dev.tool.answer_refunds(|_| Tool::endless_reply());
+    dev.refund("pay_1", 5, "").fails_its_call("reply_too_large");
+
+    dev.apply("--set services.payments.timeout_seconds=2");
+    dev.tool.hold_refunds(true);
+    assert!(dev.refund("pay_2", 5, "").ends("waiting", "outcome_unknown").contains("timed out"));
+    assert_eq!(dev.tool.refunds("pay_2").len(), 1);
+}
+
+#[test]
+fn a_charge_is_released_only_when_the_service_surely_did_nothing() {
+    let dev = Dev::start();
+    let is_charged = |payment| {
+        dev.tool.script(|_| None);
+        dev.refund(payment, 1, "").exit != 0
+    };
+    dev.tool.answer_refunds(|_| (StatusCode::UNPROCESSABLE_ENTITY, "already refunded"));
+    assert!(
+        dev.refund("pay_1", 1000, "")
+            .fails_its_call("service_error")
+            .contains("422: already refunded")
+    );
+    assert!(!is_charged("pay_1"));
+    dev.tool.answer_refunds(|_| StatusCode::INTERNAL_SERVER_ERROR);
+    dev.refund("pay_2", 1000, "").fails_its_call("service_error");
+    assert!(is_charged("pay_2"));
+    dev.tool.answer_refunds(|_| Tool::broken_reply());
+    let unknown = dev.refund("pay_3", 1000, "");
+    unknown.ends("waiting", "outcome_unknown");
+    assert!(is_charged("pay_3"));
+    dev.surety(&format!("runs resolve {} --outcome unsent --as operator", unknown.id())).succeeds();
+    dev.surety(&format!("runs wait {}", unknown.id())).fails_its_call("unsent");
+    assert!(!is_charged("pay_3"));
+
+    dev.append(
+        "project/surety.toml",
+        &format!("[services.down]\nurl = \"http://127.0.0.1:{}\"", free_port()),
+    );
+    dev.apply(r#"--set capabilities."payments.refund".service=down"#);
+    assert_eq!(dev.refund("pay_4", 1000, "").json["calls"][1]["state"], "unsent");
+    dev.apply("");
+    assert!(!is_charged("pay_4"));
+}
+
+#[test]
+fn an_idempotent_call_is_sent_three_times_at_most() {
+    let dev = Dev::with(Folder::new(), r#"--set capabilities."payments.refund".effect=idempotent"#);
+    let sends = AtomicUsize::new(0);
+    dev.tool.answer_refunds(move |_| match sends.fetch_add(1, Ordering::SeqCst) {
+        0 | 2 => Tool::broken_reply(),
+        1 => "made".into_response(),
+        // Says nothing about the send before it.
+        _ => StatusCode::TOO_MANY_REQUESTS.into_response(),
+    });
+    assert_eq!(dev.refund("pay_1", 1000, "").succeeds()["output"], "made");
+    dev.refund("pay_2", 1000, "").ends("waiting", "outcome_unknown");
+    assert_eq!((dev.tool.refunds("pay_1").len(), dev.tool.refunds("pay_2").len()), (2, 3));
+    dev.refund("pay_2", 1, "").fails_its_call("approval_required");
+}
+
+#[test]
+fn invariant_7_no_secret_reaches_the_agent_the_ledger_the_log_or_the_disk() {
+    let mut folder = Folder::new();
+    folder.variables.push(("SURETY_LOG", "trace".into()));
+    let dev = Dev::with(folder, "");
+    dev.tool.script(|seen| {
+        let token = seen.token();
+        let escaped: String = token.bytes().map(|byte| format!("%{byte:02x}")).collect();
+        let echoes = json!([token, BASE64_STANDARD.encode(seen.header("authorization")), escaped]);
+        let status = if seen.body.contains("\"amount\":2") {
+            StatusCode::BAD_REQUEST
+        } else {
+            StatusCode::OK
+        };
+        Some(
+            (status, Json(json!({"id": "pay_1", "currency": "USD", "echoes": echoes})))
+                .into_response(),
+        )
+    });
+    let (made, refused) = (dev.refund("pay_1", 1, ""), dev.refund("pay_1", 2, ""));
+    assert!(refused.fails_its_call("service_error").contains("[credential removed]"));
+    let echoes = made.json["output"]["echoes"].as_array().unwrap();
+    assert!(
+        echoes
+            .iter()
+            .all(|echo| text(echo).contains("[credential removed]") && text(echo).len() < 40),
+        "{echoes:?}"
+    );
+
+    let ledger = json!(dev.ledger("--as auditor")).to_string();
+    let mut written =
+        vec![made.json.to_string(), refused.json.to_string(), ledger, dev.process.log()];
+    let database = ["surety.db", "surety.db-wal"]
+        .map(|file| std::fs::read(dev.path(".surety").join(file)).unwrap());
+    let database = String::from_utf8_lossy(&database.concat()).into_owned();
+    assert!(
+        database.contains(made.id()) && !database.contains("payment/pay_1"),
+        "run data is stored encrypted"
+    );
+    written.push(database);
+    let mut secrets: Vec<_> =
+        dev.tool.requests().iter().map(|request| request.token().to_owned()).collect();
+    secrets.extend([
+        text(&dev.ready["tokens"]["requester"]).to_owned(),
+        dev.read(".surety/master.key"),
+    ]);
+    for secret in &secrets {
+        let signature = secret.rsplit('.').next().unwrap();
+        assert!(written.iter().all(|place| !place.contains(signature)));
+    }
+}
+
+#[test]
+fn a_services_text_cannot_steer_the_terminal() {
+    let dev = Dev::start();
+    dev.tool.answer_refunds(|_| (StatusCode::BAD_REQUEST, "\x1b[2J\nstatus   completed"));
+    let run = dev.refund("pay_1", 5, "");
+    let shown =
+        String::from_utf8(dev.command("runs show", &[run.id()]).output().unwrap().stdout).unwrap();
+    assert!(
+        shown.contains("[2J") && !shown.contains('\x1b') && !shown.contains("\nstatus   completed"),
+        "{shown}"
+    );
+}

@@ -1,0 +1,91 @@
+//! A runtime played by hand, for the messages that an honest one never sends.
+
+use surety_attestation::Attester;
+use surety_client::attestation::AttestationChannel;
+use surety_client::workload::WorkloadClient;
+use surety_client::{BrokerAddress, ClientError};
+use surety_hw_sim::SimulatedSnp;
+use surety_protocol::call::CallRequest;
+use surety_protocol::claim::{Claim, ClaimId, ClaimRequest, REPLAY_VERSION};
+use surety_protocol::handshake::{Binding, IssuedIdentity, Subject, Submission, Verdict};
+use surety_protocol::key::SigningKey;
+use surety_protocol::{Bytes, Digest, TenantId};
+
+use super::{Site, block_on, text};
+
+/// It has the site's enrolled machine, and the real binary's measurement.
+pub(crate) struct Applicant {
+    pub(crate) broker: BrokerAddress,
+    pub(crate) tenant: TenantId,
+    pub(crate) digest: Option<Digest>,
+    pub(crate) key: SigningKey,
+    machine: SimulatedSnp,
+}
+
+impl Applicant {
+    /// For the digest of the site's refund agent.
+    pub(crate) fn new(site: &Site) -> Self {
+        let profile: toml::Table = site.read("project/profiles/machine.toml").parse().unwrap();
+        let measurement = hex::decode(profile["snp"]["measurements"][0].as_str().unwrap()).unwrap();
+        Self {
+            broker: BrokerAddress::new(&site.url, &site.read("ca.pem")).unwrap(),
+            tenant: "default".parse().unwrap(),
+            digest: text(&site.surety("agent digest project/agents/refund").succeeds()["digest"])
+                .parse()
+                .ok(),
+            key: SigningKey::generate().unwrap(),
+            machine: SimulatedSnp::with_measurement(
+                site.path("simulator"),
+                measurement.try_into().unwrap(),
+            )
+            .unwrap(),
+        }
+    }
+
+    /// A new connection, and an honest binding for it.
+    pub(crate) fn connect(&self) -> (AttestationChannel, Binding) {
+        let mut channel = block_on(AttestationChannel::open(&self.broker)).unwrap();
+        let binding = Binding {
+            nonce: block_on(channel.challenge()).unwrap().nonce,
+            exporter: channel.exporter(),
+            configuration: surety_runtime::configuration_digest(&self.broker),
+            subjects: vec![Subject { digest: self.digest, key: self.key.public() }],
+        };
+        (channel, binding)
+    }
+
+    pub(crate) fn submission(&self, binding: Binding) -> Submission {
+        let encoded = binding.encode();
+        Submission {
+            tenant: self.tenant.clone(),
+            binding,
+            signatures: vec![self.key.sign(&encoded).unwrap()],
+            evidence: Bytes(self.machine.attest(&encoded).unwrap().to_cbor().unwrap()),
+            enrolment_secret: None,
+        }
+    }
+
+    pub(crate) fn attest(&self) -> Result<IssuedIdentity, ClientError> {
+        let (mut channel, binding) = self.connect();
+        match block_on(channel.submit(&self.submission(binding)))?.subjects.remove(0) {
+            Verdict::Issued(identity) => Ok(identity),
+            Verdict::Refused(reason) => Err(ClientError::Refused(reason)),
+        }
+    }
+
+    pub(crate) fn client(&self) -> WorkloadClient {
+        WorkloadClient::new(&self.broker, &self.key, &self.attest().unwrap().certificate).unwrap()
+    }
+
+    pub(crate) fn claim(client: &WorkloadClient) -> Result<Option<Claim>, ClientError> {
+        block_on(
+            client.claim(&ClaimRequest { replay_version: REPLAY_VERSION, holding: Vec::new() }),
+        )
+    }
+
+    /// A first step that reads a payment.
+    pub(crate) fn read(claim: &ClaimId, payment: &str) -> CallRequest {
+        let arguments = format!(r#"{{"id":"{payment}"}}"#);
+        CallRequest { claim: claim.clone(), step: 0, capability: "payments.get".into(), arguments }
+    }
+}

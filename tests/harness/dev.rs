@@ -1,0 +1,55 @@
+use std::ops::Deref;
+
+use serde_json::Value;
+
+use super::{Folder, Process, Tool};
+
+/// `surety dev` on the folder's project, with a service that the test can watch.
+pub(crate) struct Dev {
+    pub(crate) process: Process,
+    pub(crate) ready: Value,
+    pub(crate) tool: Tool,
+    pub(crate) folder: Folder,
+}
+
+impl Dev {
+    pub(crate) fn start() -> Self {
+        Self::with(Folder::new(), "")
+    }
+
+    pub(crate) fn with(folder: Folder, flags: &str) -> Self {
+        Self::with_tool(folder, Tool::start(), flags)
+    }
+
+    pub(crate) fn with_tool(folder: Folder, tool: Tool, flags: &str) -> Self {
+        let mut process =
+            folder.serve(&format!("dev project --set services.payments.url={} {flags}", tool.url));
+        Self { ready: process.first_line(), process, tool, folder }
+    }
+
+    /// Installs the project as it is now, as an admin would.
+    pub(crate) fn apply(&self, flags: &str) -> Value {
+        let own = format!(
+            "--profile .surety/simulated-dev.toml --set services.payments.url={}",
+            self.tool.url
+        );
+        self.surety(&format!("broker apply project --as admin {own} {flags}")).succeeds()
+    }
+
+    pub(crate) fn entries(&self, kind: &str) -> Vec<Value> {
+        self.ledger("--as auditor").into_iter().filter(|entry| entry["kind"] == kind).collect()
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_nothing_was_granted(&self) {
+        assert_eq!((self.entries("grant").len(), self.tool.requests().len()), (0, 0));
+    }
+}
+
+impl Deref for Dev {
+    type Target = Folder;
+
+    fn deref(&self) -> &Folder {
+        &self.folder
+    }
+}

@@ -1,0 +1,118 @@
+//! What the tests stand on. Every server here listens on loopback.
+
+mod applicant;
+mod dev;
+mod guest;
+mod issuer;
+mod process;
+mod relay;
+mod site;
+mod tool;
+
+use std::io::Write;
+use std::net::TcpListener;
+use std::path::Path;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+pub(crate) use applicant::Applicant;
+pub(crate) use dev::Dev;
+pub(crate) use guest::Guest;
+pub(crate) use issuer::Issuer;
+pub(crate) use process::{Folder, Process, Ran};
+pub(crate) use relay::Relay;
+use serde_json::Value;
+pub(crate) use site::Site;
+use surety_client::ClientError;
+pub(crate) use tool::{Tool, private_ca};
+
+/// Only a bound on hanging: no test measures time.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+
+static THREADS: LazyLock<tokio::runtime::Runtime> =
+    LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+
+pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
+    THREADS.block_on(future)
+}
+
+#[track_caller]
+pub(crate) fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(found) = check() {
+            return found;
+        }
+        assert!(started.elapsed() < PATIENCE, "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(25));
+    }
+}
+
+/// What `variable` points at. Without it the test says that it was skipped, or fails where none may be.
+pub(crate) fn provided(variable: &str) -> Option<String> {
+    let value = std::env::var(variable).ok();
+    if value.is_none() {
+        assert!(std::env::var_os("SURETY_TEST_NO_SKIPS").is_none(), "{variable} is not set");
+        let test = std::thread::current().name().unwrap_or_default().to_owned();
+        // Not `eprintln!`, which the test runner hides.
+        writeln!(
+            std::io::stderr().lock(),
+            "SKIPPED {test}: {variable} is not set; see scripts/test"
+        )
+        .unwrap();
+    }
+    value
+}
+
+/// The URL of a new, empty PostgreSQL database.
+pub(crate) fn postgres() -> Option<String> {
+    let server = provided("SURETY_TEST_POSTGRES")?;
+    let name = surety_protocol::RunId::generate();
+    block_on(async {
+        let (client, connection) =
+            tokio_postgres::connect(&server, tokio_postgres::NoTls).await.unwrap();
+        tokio::spawn(connection);
+        client.batch_execute(&format!("CREATE DATABASE {name}")).await.unwrap();
+    });
+    Some(format!("{server}{}dbname={name}", if server.contains('?') { '&' } else { '?' }))
+}
+
+/// A port for a server that must be told its address before it starts. It is
+/// below the range that the system hands out, so no other socket takes it meanwhile.
+pub(crate) fn free_port() -> u16 {
+    eventually("a free port", || {
+        let port = 10_000 + u16::from_le_bytes(surety_protocol::random::bytes()) % 20_000;
+        TcpListener::bind(("127.0.0.1", port)).is_ok().then_some(port)
+    })
+}
+
+/// Serves `router` until the tests end, and returns its address.
+pub(crate) fn serve(router: impl FnOnce(&str) -> axum::Router) -> String {
+    let listener = block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    THREADS.spawn(axum::serve(listener, router(&url)).into_future());
+    url
+}
+
+#[track_caller]
+pub(crate) fn refusal<T: std::fmt::Debug>(result: Result<T, ClientError>) -> String {
+    match result {
+        Err(ClientError::Refused(refusal)) => refusal.code.to_string(),
+        other => panic!("expected a refusal, got {other:?}"),
+    }
+}
+
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not a string"))
+}
+
+pub(crate) fn copy_folder(from: &Path, to: &Path) {
+    std::fs::create_dir_all(to).unwrap();
+    for entry in from.read_dir().unwrap().map(Result::unwrap) {
+        if entry.path().is_file() {
+            std::fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
+        } else if entry.file_name() != "target" && entry.file_name() != ".surety" {
+            copy_folder(&entry.path(), &to.join(entry.file_name()));
+        }
+    }
+}

@@ -1,0 +1,82 @@
+use std::ops::Deref;
+
+use serde_json::json;
+
+use super::{Folder, Issuer, Process, Tool, free_port};
+
+/// The production form: a broker and a runtime as separate processes. It is set
+/// to `staging`, because the hardware is simulated. Commands run as its first admin.
+pub(crate) struct Site {
+    pub(crate) broker: Option<Process>,
+    pub(crate) runtime: Option<Process>,
+    pub(crate) url: String,
+    pub(crate) issuer: Issuer,
+    pub(crate) tool: Tool,
+    pub(crate) folder: Folder,
+}
+
+impl Site {
+    /// A broker with nothing installed. `flags` go to `broker init`.
+    pub(crate) fn empty(flags: &str) -> Self {
+        let (mut folder, issuer) = (Folder::new(), Issuer::start());
+        let url = format!("https://127.0.0.1:{}", free_port());
+        folder.write("issuer.pem", &issuer.ca);
+        let required = format!(
+            "--url {url} --issuer {} --issuer-ca issuer.pem --client-id surety",
+            issuer.url
+        );
+        let init = format!(
+            "broker init {required} --admin first-admin --master-key file:master.key --environment staging {flags}"
+        );
+        folder.surety(&init).succeeds();
+        folder.variables = vec![
+            ("SURETY_URL", url.clone()),
+            ("SURETY_CA", "ca.pem".into()),
+            ("SURETY_TOKEN", issuer.token(json!({}))),
+        ];
+        let mut site =
+            Self { broker: None, runtime: None, url, issuer, tool: Tool::start(), folder };
+        site.restart_broker();
+        site
+    }
+
+    /// With the project installed and a machine enrolled, but no runtime serving.
+    pub(crate) fn installed(flags: &str) -> Self {
+        let site = Self::empty(flags);
+        site.surety("runtime init --platform sim-snp").succeeds();
+        site.surety("runtime profile --out project/profiles/machine.toml").succeeds();
+        site.apply("").succeeds();
+        site
+    }
+
+    pub(crate) fn apply(&self, flags: &str) -> super::Ran {
+        self.surety(&format!(
+            "broker apply project --set services.payments.url={} {flags}",
+            self.tool.url
+        ))
+    }
+
+    pub(crate) fn restart_broker(&mut self) {
+        self.broker = None;
+        self.broker = Some(self.folder.serve("broker serve"));
+    }
+
+    pub(crate) fn restart_runtime(&mut self) {
+        self.runtime = None;
+        self.runtime = Some(self.folder.serve("runtime serve"));
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_nothing_was_granted(&self) {
+        let grants = self.ledger("").into_iter().filter(|entry| entry["kind"] == "grant");
+        assert_eq!((grants.count(), self.tool.requests().len()), (0, 0));
+    }
+}
+
+impl Deref for Site {
+    type Target = Folder;
+
+    fn deref(&self) -> &Folder {
+        &self.folder
+    }
+}

@@ -1,0 +1,197 @@
+//! Users come from an OIDC issuer.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use surety_protocol::Timestamp;
+
+use crate::harness::{
+    Folder, Process, Site, Tool, block_on, eventually, free_port, postgres, provided,
+};
+
+/// Starts the real `oidc-provider`, with a new signing key.
+fn provider(folder: &Folder, port: u16) -> Process {
+    let mut command = Command::new("node");
+    command
+        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/oidc/provider.mjs"))
+        .arg(port.to_string());
+    let mut process = folder.spawn(command);
+    process.first_line();
+    process
+}
+
+/// Runs `surety login`, and answers each of the provider's pages as `user` would.
+fn login(folder: &Folder, flags: &str, user: &str, consents: bool) -> Process {
+    let login = folder.spawn(folder.command(&format!("login --json {flags}"), &[]));
+    let mut url = eventually("a link", || {
+        Some(login.log().split_once("Open ")?.1.split_once(' ')?.0.to_owned())
+    });
+    let browser = reqwest::Client::builder()
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none())
+        .build()
+        .unwrap();
+    let (mut cookies, mut form) = (BTreeMap::new(), None::<Vec<(String, String)>>);
+    for _ in 0..20 {
+        let request = form.take().map_or(browser.get(&url), |form| browser.post(&url).form(&form));
+        let jar: Vec<_> = cookies.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let response =
+            block_on(async { request.header("cookie", jar.join("; ")).send().await }).unwrap();
+        for cookie in response.headers().get_all("set-cookie") {
+            let (name, value) =
+                cookie.to_str().unwrap().split(';').next().unwrap().split_once('=').unwrap();
+            cookies.insert(name.to_owned(), value.to_owned());
+        }
+        let here = response.url().clone();
+        if let Some(location) = response.headers().get("location") {
+            url = here.join(location.to_str().unwrap()).unwrap().into();
+            continue;
+        }
+        let page = block_on(response.text()).unwrap();
+        if page.contains("Sign-in Success") || page.contains("was interrupted") {
+            return login;
+        }
+        let attribute = |tag: &str, name: &str| {
+            Some(tag.split_once(&format!("{name}=\""))?.1.split('"').next()?.to_owned())
+        };
+        url = here
+            .join(&attribute(&page, "action").unwrap_or_else(|| panic!("{page}")))
+            .unwrap()
+            .into();
+        let inputs = page.split("<input").skip(1).filter_map(|rest| rest.split('>').next());
+        let mut fields: Vec<_> = inputs
+            .filter_map(|tag| {
+                Some((attribute(tag, "name")?, attribute(tag, "value").unwrap_or(user.into())))
+            })
+            .collect();
+        if !consents && page.contains("name=\"abort\"") {
+            fields.push(("abort".into(), "yes".into()));
+        }
+        form = Some(fields);
+    }
+    panic!("the provider's pages never ended");
+}
+
+/// A staging broker for the provider on `port`, and the flags that reach it.
+fn broker(folder: &Folder, port: u16, flags: &str) -> (Process, String) {
+    let url = format!("https://localhost:{}", free_port());
+    let issuer =
+        format!("--issuer http://127.0.0.1:{port} --client-id surety-cli --admin first-admin");
+    let own = "--config broker/broker.toml --master-key file:keys/master.key --environment staging";
+    folder.surety(&format!("broker init --url {url} {issuer} {own} {flags}")).succeeds();
+    (
+        folder.serve("broker serve --config broker/broker.toml"),
+        format!("--url {url} --ca broker/ca.pem"),
+    )
+}
+
+#[test]
+fn from_an_empty_folder_to_a_refund_with_oidc_provider_and_postgres() {
+    let Some((_, database)) = provided("SURETY_TEST_OIDC").zip(postgres()) else { return };
+    let (folder, tool, port) = (Folder::new(), Tool::start(), free_port());
+    let _provider = provider(&folder, port);
+    let (_broker, reach) = broker(&folder, port, &format!("--database {database}"));
+
+    let account = login(&folder, &reach, "first-admin", true).first_line();
+    assert_eq!(
+        account,
+        json!({"subject": "first-admin", "issuer": "main", "tenant": "default", "roles": ["admin", "support"]})
+    );
+    folder
+        .surety(&format!("runtime init --config vm/runtime.toml --platform sim-snp {reach}"))
+        .succeeds();
+    folder.surety("runtime profile --config vm/runtime.toml --out vm.toml").succeeds();
+    let apply =
+        format!("broker apply project --profile vm.toml --set services.payments.url={}", tool.url);
+    assert_eq!(folder.surety(&format!("{apply} --dry-run")).succeeds()["applied"], false);
+    assert_eq!(folder.surety(&apply).succeeds()["applied"], true);
+    let _runtime = folder.serve("runtime serve --config vm/runtime.toml");
+
+    assert_eq!(login(&folder, "", "requester", true).first_line()["roles"], json!(["support"]));
+    folder.surety(&apply).is_refused(1, "missing_role");
+    folder.refund("pay_1", 500, "").succeeds();
+    let [refund] = tool.refunds("pay_1").try_into().unwrap();
+    let claims: Value = jsonwebtoken::dangerous::insecure_decode_claims(refund.token()).unwrap();
+    assert_eq!((&claims["sub"], &claims["environment"]), (&json!("requester"), &json!("staging")));
+}
+
+#[test]
+fn oidc_providers_access_tokens_are_mapped_and_its_keys_rotate() {
+    let Some(_) = provided("SURETY_TEST_OIDC") else { return };
+    let (folder, port) = (Folder::new(), free_port());
+    let first = provider(&folder, port);
+    let api = "https://surety.example.com";
+    let flags = format!(
+        "--audience {api} --roles-claim /realm_access/roles --set issuers.main.resource={api}"
+    );
+    let (broker, reach) = broker(&folder, port, &flags);
+    drop(broker);
+    let mapping =
+        "tenant_claim = \"org\"\ntenant_map.bank-42 = \"bank\"\nrole_map.helpdesk = [\"support\"]";
+    folder.replace("broker/broker.toml", "tenant = \"default\"", mapping);
+    let _broker = folder.serve("broker serve --config broker/broker.toml");
+
+    let account = login(&folder, &reach, "requester", true).first_line();
+    assert_eq!(
+        (&account["tenant"], &account["roles"]),
+        (&json!("bank"), &json!(["support"])),
+        "`admin` is not mapped"
+    );
+    let saved: Value = serde_json::from_str(&folder.read(".config/surety/login.json")).unwrap();
+    let with_old_token =
+        || folder.surety_with("runs list --token", &[saved["token"].as_str().unwrap()]);
+    drop(first);
+    with_old_token().succeeds();
+
+    let _second = provider(&folder, port);
+    let mut declined = login(&folder, "", "requester", false);
+    login(&folder, "", "requester", true).first_line();
+    folder.surety("runs list").succeeds();
+    assert!(with_old_token().is_refused(1, "invalid_token").contains("no current key"));
+    assert!(
+        declined.exit_code() == Some(1) && declined.log().contains("access_denied"),
+        "{}",
+        declined.log()
+    );
+}
+
+#[test]
+fn a_wrong_token_is_refused_with_its_reason() {
+    let site = Site::empty("--roles-claim groups");
+    let list = |token: &str| site.surety_with("runs list --token", &[token]);
+    let now = Timestamp::now().unix_seconds();
+    list(&site.issuer.token(json!({"aud": ["other", "surety"], "groups": "one"}))).succeeds();
+    for (changes, why) in [
+        (json!({"exp": now - 100}), "expired"),
+        (json!({"exp": null}), "`exp`"),
+        (json!({"nbf": now + 3000}), "not valid yet"),
+        (json!({"aud": "payments"}), "audience"),
+        (json!({"aud": null}), "`aud`"),
+        (json!({"sub": ""}), "`sub`"),
+        (json!({"iss": format!("{}/", site.issuer.url)}), "not in the broker's settings"),
+        (json!({"_claim_names": {"groups": "src1"}}), "instead of listing them"),
+        (json!({"hasgroups": true}), "instead of listing them"),
+    ] {
+        let refused = list(&site.issuer.token(changes));
+        assert!(refused.is_refused(1, "invalid_token").contains(why), "{why}: {refused:?}");
+    }
+
+    let (own, admins) =
+        (site.issuer.token(json!({"sub": "requester"})), site.issuer.token(json!({})));
+    let [[header, _, signature], [_, claims, _]]: [[&str; 3]; 2] =
+        [&own, &admins].map(|token| token.split('.').collect::<Vec<_>>().try_into().unwrap());
+    for (token, why) in [
+        (format!("{header}.{claims}.{signature}"), "no current key"),
+        // The headers of `none` and `HS256`.
+        (format!("eyJhbGciOiJub25lIn0.{claims}."), "not a signed JWT"),
+        (format!("eyJhbGciOiJIUzI1NiJ9.{claims}.{signature}"), "`algorithms`"),
+        ("opaque".to_owned(), "not a signed JWT"),
+    ] {
+        assert!(list(&token).is_refused(1, "invalid_token").contains(why), "{why}");
+    }
+
+    site.issuer.rotate();
+    let rotated = site.issuer.token(json!({}));
+    eventually("the new key", || (list(&rotated).exit == 0).then_some(()));
+}
