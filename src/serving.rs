@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use surety_runtime::Runtime;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -13,12 +14,40 @@ pub(crate) async fn listen(address: SocketAddr) -> Result<TcpListener> {
         .map_err(|error| Failure::unavailable(format!("cannot listen on {address}: {error}")))
 }
 
-/// Serves until Ctrl-C or SIGTERM. Nothing needs saving: all that was acknowledged is on disk.
+/// Ends at the next Ctrl-C or SIGTERM.
+pub(crate) fn stop_signal() -> Result<impl Future<Output = ()> + use<>> {
+    let [interrupt, terminate] = [SignalKind::interrupt(), SignalKind::terminate()].map(signal);
+    let (mut interrupt, mut terminate) =
+        (interrupt.map_err(Failure::unavailable)?, terminate.map_err(Failure::unavailable)?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+/// For a server with nothing to finish: all that it has acknowledged is on disk.
 pub(crate) async fn until_stopped<T>(serving: impl Future<Output = T>) -> Result<Exit> {
-    let mut terminate = signal(SignalKind::terminate()).map_err(Failure::unavailable)?;
+    let stop = stop_signal()?;
     tokio::select! {
         _ = serving => Err(Failure::unavailable("a server stopped unexpectedly")),
-        _ = tokio::signal::ctrl_c() => Ok(Exit::Done),
-        _ = terminate.recv() => Ok(Exit::Done),
+        () = stop => Ok(Exit::Done),
+    }
+}
+
+/// The first signal lets the runtime finish its calls, and a second stops it at once.
+pub(crate) async fn serve_runs(runtime: Runtime, ready: impl FnOnce()) -> Result<Exit> {
+    let (first, also_first) = (stop_signal()?, stop_signal()?);
+    ready();
+    let second = async {
+        also_first.await;
+        tracing::info!("stopping once the calls under way have ended");
+        stop_signal()?.await;
+        Ok(Exit::Done)
+    };
+    tokio::select! {
+        () = runtime.serve(first) => Ok(Exit::Done),
+        stopped = second => stopped,
     }
 }

@@ -247,3 +247,80 @@ fn a_resumed_agent_sees_the_same_replies_clock_and_random_numbers() {
         .collect();
     assert_eq!((targets.len(), draws.len()), (8, 5), "{targets:?}");
 }
+
+#[test]
+fn a_late_success_outweighs_a_failed_resend_and_a_persons_word() {
+    let mut site = Site::installed("--set claim_seconds=1 --set token_seconds=4");
+    site.apply(&format!("{IDEMPOTENT} --set services.payments.timeout_seconds=600")).succeeds();
+    let frozen = site.serve("runtime serve");
+    site.tool.hold_refunds(true);
+    let run = site.refund("pay_1", 1000, "--detach");
+    site.tool.await_refund("pay_1");
+    frozen.signal("STOP");
+    let first = site.tool.refunds("pay_1")[0].token().to_owned();
+    site.tool.answer_refunds(move |seen| {
+        if seen.token() == first { StatusCode::OK } else { StatusCode::CONFLICT }
+    });
+    site.tool.hold_refunds(false);
+    site.restart_runtime();
+    settled(&site, run.id()).ends("waiting", "outcome_unknown");
+    resolve(&site, run.id(), "--outcome unsent").succeeds();
+    frozen.signal("CONT");
+    eventually("the late success", || {
+        (show(&site, run.id()).json["calls"].as_array()?.last()?["state"] == "done").then_some(())
+    });
+    site.refund("pay_1", 1, "").fails_its_call("approval_required");
+}
+
+#[test]
+fn a_runtime_that_is_told_to_stop_finishes_its_call() {
+    let mut site = Site::installed("--set claim_seconds=1");
+    let mut stopping = site.serve("runtime serve");
+    site.tool.hold_refunds(true);
+    let run = site.refund("pay_1", 5, "--detach");
+    site.tool.await_refund("pay_1");
+    stopping.signal("TERM");
+    eventually("the notice", || stopping.log().contains("stopping").then_some(()));
+    site.tool.hold_refunds(false);
+    assert_eq!(stopping.exit_code(), Some(0));
+    site.restart_runtime();
+    settled(&site, run.id()).succeeds();
+}
+
+#[test]
+fn an_outcome_outlasts_a_refused_attestation() {
+    let mut site = Site::installed("--set claim_seconds=1");
+    site.restart_runtime();
+    site.tool.hold_refunds(true);
+    let run = site.refund("pay_1", 5, "--detach");
+    site.tool.await_refund("pay_1");
+    site.replace("project/profiles/machine.toml", "snp = 24", "snp = 25");
+    site.apply("").succeeds();
+    site.tool.hold_refunds(false);
+    eventually("the refusal", || {
+        site.runtime.as_ref()?.log().contains("tcb_too_old").then_some(())
+    });
+    site.replace("project/profiles/machine.toml", "snp = 25", "snp = 24");
+    site.apply("").succeeds();
+    site.surety(&format!("runs wait {}", run.id())).succeeds();
+}
+
+#[test]
+fn a_repeated_resolve_cannot_settle_a_later_call() {
+    let folder = Folder::new();
+    let twice =
+        Guest::default().call_with_input("payments.refund").call_with_input("payments.refund");
+    folder.write("project/agents/refund/refund.wasm", twice.build());
+    let dev = Dev::with(folder, "");
+    dev.tool.answer_refunds(|_| StatusCode::BAD_GATEWAY);
+    let run = dev.refund("pay_1", 5, "");
+    resolve(&dev, run.id(), "--outcome unsent --as admin").succeeds();
+    settled(&dev, run.id()).ends("waiting", "outcome_unknown");
+    assert!(
+        resolve(&dev, run.id(), "--outcome unsent --as admin")
+            .is_refused(1, "wrong_state")
+            .contains("--step 1")
+    );
+    resolve(&dev, run.id(), "--step 0 --outcome unsent --as admin").is_refused(1, "wrong_state");
+    resolve(&dev, run.id(), "--step 1 --outcome done --as admin").succeeds();
+}

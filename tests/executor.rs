@@ -117,8 +117,12 @@ fn a_charge_is_released_only_when_the_service_surely_did_nothing() {
     );
     assert!(!is_charged("pay_1"));
     dev.tool.answer_refunds(|_| StatusCode::INTERNAL_SERVER_ERROR);
-    dev.refund("pay_2", 1000, "").fails_its_call("service_error");
+    let failed = dev.refund("pay_2", 1000, "");
+    failed.fails_its_call("service_error");
     assert!(is_charged("pay_2"));
+    dev.surety(&format!("runs resolve {} --step 0 --outcome unsent --as operator", failed.id()))
+        .succeeds();
+    assert!(!is_charged("pay_2"));
     dev.tool.answer_refunds(|_| Tool::broken_reply());
     let unknown = dev.refund("pay_3", 1000, "");
     unknown.ends("waiting", "outcome_unknown");

@@ -63,6 +63,16 @@ fn in_a_project() {
         ),
         ("@id(\"same-currency\")", "@id(\"same-currency\") @approval(\"x\")", "no approval lifts"),
         ("@id(\"large-refund\")", "@id(\"small-refund\")", "rename one"),
+        (
+            "@id(\"read-payments\")\npermit (principal",
+            "@id(\"x\") permit (principal in Role::\"Contractor Team\"",
+            "`role_map`",
+        ),
+        (
+            "@id(\"read-payments\")\npermit (principal",
+            "@id(\"x\") permit (principal in role::\"x\"",
+            "did you mean `Role`?",
+        ),
         ("<= 1000 };", "<= };", "expected"),
     ] {
         assert_explained(&folder, "dev project", "project/policies/refunds.cedar", mistake);

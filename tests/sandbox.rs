@@ -89,7 +89,13 @@ fn each_limit_ends_its_run_for_its_own_reason() {
 fn spinning_guests_starve_no_other_run_and_can_be_cancelled() {
     let dev = Dev::with(Folder::new(), "--set runtime.workers=5");
     let honest = std::fs::read(dev.path(COMPONENT)).unwrap();
-    let mut spinners = vec![run(&dev, doing(SPIN), "fuel = 1000000000000000", "--detach")];
+    // Host calls cost almost no fuel.
+    let mut spinners = vec![run(
+        &dev,
+        doing("(loop $again (drop (call $random)) (br $again))"),
+        "fuel = 1000000000000000",
+        "--detach",
+    )];
     spinners.extend((0..3).map(|_| dev.refund("pay_1", 5, "--detach")));
     let is_running =
         |run: &Ran| dev.surety(&format!("runs show {}", run.id())).json["status"] == "running";

@@ -18,7 +18,7 @@ mod users;
 mod wakeups;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use surety_credentials::{Authority, CredentialError, Signer, TokenTerms};
 use surety_protocol::{Environment, PersonId, RunId, TenantId};
@@ -38,6 +38,8 @@ use wakeups::Wakeups;
 const RECORDED_REFUSALS_PER_MINUTE: u64 = 60;
 /// Evidence comes from peers that have proved nothing yet, and must not take every core.
 const CONCURRENT_VERIFICATIONS: usize = 2;
+/// Nor all the memory: only this many may be sending more than a report and its certificates.
+const LARGE_SUBMISSIONS: usize = 128;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -51,6 +53,7 @@ pub enum StartError {
 
 pub struct Broker {
     settings: Settings,
+    started: Instant,
     store: Store,
     authority: Authority,
     signer: Signer,
@@ -59,6 +62,7 @@ pub struct Broker {
     issuers: Issuers,
     governance: GovernanceCache,
     verifications: Arc<Semaphore>,
+    large_submissions: Semaphore,
     new_runs: Throttle<PersonId>,
     recorded_refusals: Throttle<TenantId>,
     work_arrived: Wakeups<TenantId>,
@@ -97,6 +101,8 @@ impl Broker {
             recorded_refusals: Throttle::per_minute(RECORDED_REFUSALS_PER_MINUTE),
             work_arrived: Wakeups::new(),
             run_changed: Wakeups::new(),
+            started: Instant::now(),
+            large_submissions: Semaphore::new(LARGE_SUBMISSIONS),
             settings,
             store,
             authority,

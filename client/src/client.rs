@@ -73,8 +73,14 @@ impl Client {
         self.transport.post(&routes::with(routes::RUN_CANCEL, id), &()).await
     }
 
-    /// Settles the run's call whose outcome is unknown.
-    pub async fn resolve(&self, id: &RunId, resolution: &Resolution) -> Result<Run, ClientError> {
-        self.transport.post(&routes::with(routes::RUN_RESOLVE, id), resolution).await
+    /// Settles the call at `step`. Without one, it is the run's first call with an unknown outcome.
+    pub async fn resolve(
+        &self,
+        id: &RunId,
+        step: Option<u32>,
+        resolution: &Resolution,
+    ) -> Result<Run, ClientError> {
+        let request = self.transport.request(Method::POST, &routes::with(routes::RUN_RESOLVE, id));
+        self.transport.json(request.query(&[("step", step)]).json(resolution)).await
     }
 }

@@ -76,7 +76,8 @@ impl KeySet {
         named.map(|(_, key)| key.clone()).collect()
     }
 
-    async fn refresh(&self) -> Result<(), ClientError> {
+    /// Fetches the keys, unless that has just been tried.
+    pub async fn refresh(&self) -> Result<(), ClientError> {
         let mut attempt = self.attempt.lock().await;
         if let Some(last) = attempt.as_ref().filter(|last| last.ended.elapsed() < FETCH_INTERVAL) {
             return last.result.clone();

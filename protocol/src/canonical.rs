@@ -26,9 +26,7 @@ pub struct CanonicalJson {
 impl CanonicalJson {
     /// Refuses duplicate keys, deep nesting and numbers that would lose digits.
     pub fn parse(text: &str) -> Result<Self, JsonError> {
-        let mut deserializer = serde_json::Deserializer::from_str(text);
-        let value = Unambiguous { depth: 0 }.deserialize(&mut deserializer)?;
-        deserializer.end()?;
+        let value = Unambiguous { depth: 0, largest: MAX_SAFE_INTEGER }.read(text)?;
         Ok(Self { text: to_string(&value)?, value })
     }
 
@@ -43,6 +41,11 @@ impl CanonicalJson {
     pub fn value(&self) -> &Value {
         &self.value
     }
+}
+
+/// A reply that is read but never hashed: like [`CanonicalJson::parse`], but 64-bit ids are fine.
+pub fn parse_reply(text: &str) -> Result<Value, JsonError> {
+    Unambiguous { depth: 0, largest: u64::MAX }.read(text)
 }
 
 /// The RFC 8785 form of a value that Surety made itself.
@@ -67,14 +70,22 @@ impl From<CanonicalJson> for String {
 #[derive(Clone, Copy)]
 struct Unambiguous {
     depth: usize,
+    largest: u64,
 }
 
 impl Unambiguous {
+    fn read(self, text: &str) -> Result<Value, JsonError> {
+        let mut deserializer = serde_json::Deserializer::from_str(text);
+        let value = self.deserialize(&mut deserializer)?;
+        deserializer.end()?;
+        Ok(value)
+    }
+
     fn deeper<E: de::Error>(self) -> Result<Self, E> {
         if self.depth >= MAX_DEPTH {
             return Err(E::custom(format!("nested more than {MAX_DEPTH} levels deep")));
         }
-        Ok(Self { depth: self.depth + 1 })
+        Ok(Self { depth: self.depth + 1, ..self })
     }
 }
 
@@ -110,11 +121,11 @@ impl<'de> Visitor<'de> for Unambiguous {
     }
 
     fn visit_u64<E: de::Error>(self, value: u64) -> Result<Value, E> {
-        (value <= MAX_SAFE_INTEGER).then(|| value.into()).ok_or_else(too_large)
+        (value <= self.largest).then(|| value.into()).ok_or_else(too_large)
     }
 
     fn visit_i64<E: de::Error>(self, value: i64) -> Result<Value, E> {
-        (value.unsigned_abs() <= MAX_SAFE_INTEGER).then(|| value.into()).ok_or_else(too_large)
+        (value.unsigned_abs() <= self.largest).then(|| value.into()).ok_or_else(too_large)
     }
 
     fn visit_f64<E: de::Error>(self, value: f64) -> Result<Value, E> {

@@ -24,9 +24,9 @@ pub struct Source {
     text: String,
 }
 
-/// Removes what editors add without asking: a byte-order mark and CR before LF.
+/// Removes what editors add without asking: a byte-order mark, and CR in line ends.
 pub fn normalise(text: &str) -> String {
-    text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
 }
 
 impl Source {
@@ -74,7 +74,7 @@ impl Source {
 fn with_mend(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
     let Some(name) = quoted.next() else {
-        return message.to_owned();
+        return message.replace("expected i64", "expected a whole number with no quotes");
     };
     if message.starts_with("unknown field") {
         format!("unknown setting `{name}`: {}", suggestion(name, quoted))

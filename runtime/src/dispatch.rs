@@ -36,7 +36,7 @@ impl Dispatcher {
         Self { services, workers, agents, tasks, running, preparing }
     }
 
-    pub(crate) async fn run(mut self) -> Infallible {
+    pub(crate) async fn run(&mut self) -> Infallible {
         let mut backoff = Backoff::default();
         loop {
             match self.turn().await {

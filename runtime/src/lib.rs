@@ -14,12 +14,14 @@ mod identity;
 mod sandbox;
 mod worker;
 
-use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use surety_attestation::Attester;
 use surety_protocol::definition::Definition;
 use surety_protocol::handshake::IssuedIdentity;
+use tokio::sync::RwLock;
+use tokio::time::timeout;
 
 use agent::Agent;
 pub use config::{Config, configuration_digest};
@@ -27,6 +29,8 @@ pub use error::RuntimeError;
 use executor::Executor;
 use identity::{Identities, Workload};
 use sandbox::Sandbox;
+
+const STOP_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Runtime {
     services: Arc<Services>,
@@ -43,6 +47,8 @@ struct Services {
     own: Arc<Workload>,
     sandbox: Sandbox,
     executor: Executor,
+    /// Each step under way holds this for reading.
+    steps: RwLock<()>,
 }
 
 impl Runtime {
@@ -53,8 +59,13 @@ impl Runtime {
     ) -> Result<Self, RuntimeError> {
         let identities = Identities::new(config.clone(), attester);
         let (own, identity) = identities.add(None).await?;
-        let services =
-            Services { identities, own, sandbox: Sandbox::new()?, executor: Executor::default() };
+        let services = Services {
+            identities,
+            own,
+            sandbox: Sandbox::new()?,
+            executor: Executor::default(),
+            steps: RwLock::default(),
+        };
         Ok(Self {
             services: Arc::new(services),
             preloaded: Vec::new(),
@@ -78,13 +89,22 @@ impl Runtime {
         Ok(identity)
     }
 
-    /// Claims and executes runs, through any outage of the broker.
-    pub async fn serve(self) -> Infallible {
-        let dispatcher =
+    /// Claims and executes runs, through any outage of the broker. After `stop` it sees the
+    /// calls under way through, so that none is left unknown. Other runtimes resume their runs.
+    pub async fn serve(self, stop: impl Future<Output = ()>) {
+        let mut dispatcher =
             dispatch::Dispatcher::new(self.services.clone(), &self.preloaded, self.workers);
+        let serving = async {
+            tokio::select! {
+                never = dispatcher.run() => match never {},
+                () = stop => {}
+            }
+            // Never given back, so that no further step starts.
+            std::mem::forget(timeout(STOP_PATIENCE, self.services.steps.write()).await);
+        };
         tokio::select! {
-            never = self.services.identities.keep_fresh() => never,
-            never = dispatcher.run() => never,
+            never = self.services.identities.keep_fresh() => match never {},
+            () = serving => {}
         }
     }
 }

@@ -18,6 +18,7 @@ use crate::sandbox::{Event, GuestCall};
 use crate::{RuntimeError, Services};
 
 const RESEND_PAUSE: Duration = Duration::from_millis(500);
+const REPORT_PATIENCE: Duration = Duration::from_secs(600);
 
 struct Worker<'a> {
     services: &'a Services,
@@ -102,6 +103,7 @@ impl Worker<'_> {
 
     /// Does as the broker says until it has journaled the call's result.
     async fn step(&self, step: u32, call: &GuestCall) -> Result<JournalEntry, Interruption> {
+        let _in_step = self.services.steps.read().await;
         let (capability, arguments) = (call.capability.clone(), call.arguments.clone());
         let request = &CallRequest { claim: self.claim.clone(), step, capability, arguments };
         let (mut next, mut asked) = (Next::AskAgain, Instant::now());
@@ -126,8 +128,7 @@ impl Worker<'_> {
                         outcome,
                     };
                     drop(grant);
-                    let next =
-                        self.insist(|broker| async move { broker.report(report).await }).await?;
+                    let next = self.report(report).await?;
                     if matches!(next, Next::AskAgain) && report.fact.is_none() {
                         sleep(RESEND_PAUSE).await;
                     }
@@ -136,6 +137,17 @@ impl Worker<'_> {
                 Next::Continue(entry) => return Ok(entry),
                 Next::Wait => return Err(Interruption::End(Ending::Suspended)),
             };
+        }
+    }
+
+    /// Only this runtime knows the outcome, so it outwaits a refused attestation, which an admin may be mending.
+    async fn report(&self, report: &OutcomeReport) -> Result<Next, RuntimeError> {
+        let (started, mut backoff) = (Instant::now(), Backoff::default());
+        loop {
+            match self.insist(|broker| async move { broker.report(report).await }).await {
+                Err(_) if started.elapsed() < REPORT_PATIENCE => backoff.pause().await,
+                answer => return answer,
+            }
         }
     }
 

@@ -43,8 +43,9 @@ pub(crate) async fn execute(output: Output) -> Result<Exit> {
     EXAMPLE.iter().try_for_each(|(path, bytes)| write_public(&project.join(path), bytes))?;
     output.narrate("Starting a broker, a runtime and a payments service on this machine.");
     output.narrate("The SEV-SNP processor is simulated: its reports pass the real verifier, and prove nothing about hardware.");
-    let stack =
+    let (stack, runtime) =
         Stack::start(&dev::Args::new(project.clone(), scratch.path().join("state"))).await?;
+    tokio::spawn(runtime.serve(std::future::pending()));
     let demo = Demo { stack, project, output };
 
     let acts = json!({

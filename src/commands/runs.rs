@@ -41,6 +41,9 @@ enum Command {
     /// Say what came of a call whose outcome is unknown, after checking at the service
     Resolve {
         run: RunId,
+        /// The call's step [default: the run's first unknown outcome]
+        #[arg(long)]
+        step: Option<u32>,
         #[arg(long, ignore_case = true)]
         outcome: Finding,
         /// With `done`: what the agent gets as the service's reply, or `@FILE` [default: {}]
@@ -88,7 +91,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
             return follow(&client, &run, Until::Ended, timeout, output).await;
         }
         Command::Cancel { run } => drop(report(&client.cancel(&run).await?, output)),
-        Command::Resolve { run, outcome, reply } => {
+        Command::Resolve { run, step, outcome, reply } => {
             let resolution = match (outcome, reply) {
                 (Finding::Done, reply) => Resolution::Done {
                     reply: parse_json("--reply", reply.as_deref().unwrap_or("{}"))?,
@@ -98,7 +101,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
                     return Err(Failure::usage("an unsent call has no reply: drop `--reply`"));
                 }
             };
-            report(&client.resolve(&run, &resolution).await?, output);
+            report(&client.resolve(&run, step, &resolution).await?, output);
         }
     }
     Ok(Exit::Done)
@@ -154,9 +157,12 @@ fn describe(run: &Run) -> String {
     lines.extend(run.output.iter().map(|output| format!("output   {output}")));
     let unknown =
         run.calls.last().filter(|call| call.state == CallState::Unknown && call.fact.is_none());
-    if let Some(key) = unknown.and_then(|call| call.idempotency_key.as_ref()) {
+    if let Some(CallSummary { idempotency_key: Some(key), step, .. }) = unknown {
         lines.push(format!("next     look for the Idempotency-Key {key} at the service, then run"));
-        lines.push(format!("         surety runs resolve {} --outcome done|unsent", run.run));
+        lines.push(format!(
+            "         surety runs resolve {} --step {step} --outcome done|unsent",
+            run.run
+        ));
     }
     lines.iter().map(|line| one_line(line) + "\n").collect()
 }

@@ -12,7 +12,7 @@ use surety_credentials::VerifiedWorkload;
 use surety_ledger::{Actor, CallRef};
 use surety_policy::Decision;
 use surety_protocol::call::{CallRequest, Next};
-use surety_protocol::journal::{CallResult, JournalEntry, request_digest};
+use surety_protocol::journal::{CallResult, JournalEntry, MAX_JOURNAL_BYTES, request_digest};
 use surety_protocol::{CallState, Code, Digest, Name, Refusal, RunStatus};
 use surety_store::{FactSlot, RunChange, StoredCall, StoredRun};
 
@@ -161,6 +161,8 @@ fn advance(change: &mut RunChange, mut call: StoredCall) -> Result<Next> {
         };
         let entry = JournalEntry { request: call.request, result, at: change.run.now };
         change.append_journal(&entry)?;
+        change.run.state.journal_bytes +=
+            call.arguments.as_ref().map_or(0, |json| json.text().len());
         Next::Continue(entry)
     };
     change.put_call(&call)?;
@@ -189,6 +191,10 @@ fn check_request(
         )
     } else if request.capability.len() + request.arguments.len() > limits.message_bytes() {
         refuse(Code::MessageLimit, "the call is over the agent's `limits.message_kib`")
+    } else if request.step == run.state.journal.steps
+        && run.state.journal_bytes + request.arguments.len() > MAX_JOURNAL_BYTES
+    {
+        refuse(Code::MessageLimit, "the run's calls and replies together are over 64 MiB")
     } else {
         Ok(())
     }

@@ -54,10 +54,15 @@ impl Broker {
         let on_time = holds(workload, &report.claim, &run) && call.state == CallState::Granted;
         let mut change = RunChange::new(run);
         let settlement = Settlement::of(&report.outcome, &call, &grant);
-        let superseded = !grant.holders.last().is_some_and(is_reporter);
-        let tells_nothing =
-            call.state != CallState::Granted && matches!(settlement, Settlement::Doubtful(_));
-        if superseded || tells_nothing {
+        let is_latest = grant.holders.last().is_some_and(is_reporter);
+        // A success is final, whichever send it answers. Anything else speaks only for its own send.
+        let is_news = match settlement {
+            _ if grant.succeeded => false,
+            Settlement::Succeeded(_) => true,
+            Settlement::Doubtful(_) => is_latest && call.state == CallState::Granted,
+            _ => is_latest,
+        };
+        if !is_news {
             call.grant = Some(grant);
         } else {
             self.settle(&mut change, &mut call, &mut grant, settlement, on_time).await?;
@@ -96,6 +101,7 @@ impl Broker {
         may_resend: bool,
     ) -> Result<()> {
         let charged = !matches!(settlement, Settlement::Rejected(_) | Settlement::Unsent(_));
+        grant.succeeded = matches!(settlement, Settlement::Succeeded(_));
         (call.state, call.reply, call.reason) = match settlement {
             Settlement::Succeeded(reply) => (CallState::Done, Some(reply), None),
             Settlement::Failed(why) | Settlement::Rejected(why) => {

@@ -38,6 +38,7 @@ impl Settlement {
             {
                 Self::Doubtful(format!("a gateway answered {status}"))
             }
+            Outcome::Oversized { status: status @ 300.. } => Self::error(*status, ""),
             Outcome::Oversized { status } => too_large(status),
             Outcome::Replied { status, body } if body.len() > grant.request.max_reply_bytes => {
                 too_large(status)

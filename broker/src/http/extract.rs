@@ -1,4 +1,4 @@
-//! Who is asking, and what they sent. A body is read only after its sender is known.
+//! Who is asking, and what they sent. Except for evidence, a body is read only after its sender is known.
 
 use std::str::FromStr;
 use std::sync::Arc;

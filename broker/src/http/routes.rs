@@ -25,6 +25,7 @@ use crate::users::{ADMIN_ROLE, AUDITOR_ROLE, SignedIn};
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// The largest message that a manifest can allow is 8 MiB, and JSON can make it six times as long.
 const MESSAGE_MIB: usize = 50;
+const SMALL_SUBMISSION_BYTES: u64 = 32 << 10;
 const INPUT_MIB: usize = 10;
 const INSTALLATION_MIB: usize = 512;
 
@@ -74,6 +75,11 @@ async fn evidence(
     connection: Extension<Arc<Connection>>,
     request: Request,
 ) -> Result<Json<Verdicts>> {
+    let length = hyper::body::Body::size_hint(request.body()).exact();
+    let large = length.is_none_or(|length| length > SMALL_SUBMISSION_BYTES);
+    let Ok(_place) = broker.large_submissions.try_acquire_many(large.into()) else {
+        return refuse(Code::Unavailable, "too much evidence is arriving at once: try again");
+    };
     let submission = Submission::from_cbor(&read_body(request, 1).await?)?;
     broker.attest(&connection.session, &submission).await.map(Json)
 }
@@ -123,13 +129,19 @@ async fn cancel(broker: Shared, user: SignedIn, Id(id): Id<RunId>) -> Result<Jso
     broker.cancel(&user, &id).await.map(Json)
 }
 
+#[derive(Deserialize)]
+struct StepChoice {
+    step: Option<u32>,
+}
+
 async fn resolve(
     broker: Shared,
     user: SignedIn,
     Id(id): Id<RunId>,
+    Parameters(choice): Parameters<StepChoice>,
     Body(resolution): Body<Resolution, INPUT_MIB>,
 ) -> Result<Json<Run>> {
-    broker.resolve(&user, &id, &resolution).await.map(Json)
+    broker.resolve(&user, &id, choice.step, &resolution).await.map(Json)
 }
 
 async fn install(broker: Shared, user: SignedIn, request: Request) -> Result<Json<Installed>> {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use surety_credentials::VerifiedWorkload;
 use surety_protocol::claim::{Claim, ClaimId, ClaimRequest, Work, WorkQuery};
-use surety_protocol::{Code, Refusal, RunStatus};
-use surety_store::{RunChange, StoreError, StoredRun};
+use surety_protocol::{Code, Refusal, RunId, RunStatus};
+use surety_store::{Claimable, RunChange, StoreError, StoredRun};
 
 use super::unknown_run;
 use crate::Broker;
@@ -30,8 +30,10 @@ impl Broker {
     ) -> Result<Work> {
         let tenant = workload.tenant();
         let read = || async {
-            let mut digests =
-                self.store.digests_with_work(tenant, query.replay_version, &query.holding).await?;
+            let mut digests = self
+                .store
+                .digests_with_work(tenant, self.claimable(query.replay_version, &query.holding))
+                .await?;
             digests.retain(|digest| !query.ignoring.contains(digest));
             Ok(Work { digests })
         };
@@ -60,8 +62,7 @@ impl Broker {
         let found = self.store.claimable_run(
             workload.tenant(),
             digest,
-            request.replay_version,
-            &request.holding,
+            self.claimable(request.replay_version, &request.holding),
         );
         let Some(run) = found.await? else { return Ok(None) };
         let mut change = RunChange::new(run);
@@ -120,6 +121,15 @@ impl Broker {
     ) -> Result<StoredRun> {
         let run = self.run_of(workload, claim).await?;
         if holds(workload, claim, &run) { Ok(run) } else { claim_lost() }
+    }
+
+    fn claimable<'a>(&self, replay_version: u32, held: &'a [RunId]) -> Claimable<'a> {
+        // No claim could be renewed while the broker was down, so their holders get a turn first.
+        Claimable {
+            replay_version,
+            held,
+            takeovers: self.started.elapsed() >= self.claim_lifetime(),
+        }
     }
 
     fn claim_lifetime(&self) -> Duration {

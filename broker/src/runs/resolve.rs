@@ -14,9 +14,10 @@ impl Broker {
         &self,
         user: &SignedIn,
         id: &RunId,
+        step: Option<u32>,
         resolution: &Resolution,
     ) -> Result<Run> {
-        until_committed(|| self.try_resolve(user, id, resolution)).await?;
+        until_committed(|| self.try_resolve(user, id, step, resolution)).await?;
         self.describe(&self.visible_run(user, id).await?).await
     }
 
@@ -24,6 +25,7 @@ impl Broker {
         &self,
         user: &SignedIn,
         id: &RunId,
+        step: Option<u32>,
         resolution: &Resolution,
     ) -> Result<()> {
         let run = self.visible_run(user, id).await?;
@@ -35,9 +37,8 @@ impl Broker {
                            with one of the purpose's `resolver_roles`";
             return refuse(Code::MissingRole, message);
         }
-        let Some(mut call) = self.unknown_call(&run).await? else {
-            return refuse(Code::WrongState, "no call of this run has an unknown outcome");
-        };
+        let mut call = self.call_to_settle(&run, step, resolution).await?;
+        let run_waits_for_it = needs_a_person(&call);
         let Some(grant) = &mut call.grant else {
             return refuse(Code::WrongState, "the call was never granted");
         };
@@ -72,8 +73,42 @@ impl Broker {
         self.store.remember(&mut change.change, &user.person, &user.account.subject)?;
         change.record(EntryId::generate(), event, Some(Private::Resolution(resolution.clone())))?;
         change.put_call(&call)?;
-        resume(&mut change.run);
+        change.run.state.resolved = true;
+        if run_waits_for_it {
+            resume(&mut change.run);
+        }
         self.commit(change).await.map(drop)
+    }
+
+    async fn call_to_settle(
+        &self,
+        run: &StoredRun,
+        step: Option<u32>,
+        resolution: &Resolution,
+    ) -> Result<StoredCall> {
+        // A service that answered with an error may have acted, so only a person frees that charge.
+        let is_charged_failure = |call: &StoredCall| {
+            call.reason.is_some()
+                && call.fact.is_none()
+                && call.grant.as_ref().is_some_and(|grant| grant.charged)
+        };
+        let frees_a_charge = step.is_some() && matches!(resolution, Resolution::Unsent);
+        let chosen = step.unwrap_or(run.state.journal.steps);
+        let calls = self.store.calls(run, chosen, chosen).await?;
+        match calls
+            .into_iter()
+            .find(|call| needs_a_person(call) || (frees_a_charge && is_charged_failure(call)))
+        {
+            None => {
+                refuse(Code::WrongState, "there is no such call to settle: see `surety runs show`")
+            }
+            // Otherwise a repeated command could settle a later call than the one that was checked.
+            Some(_) if step.is_none() && run.state.resolved => refuse(
+                Code::WrongState,
+                format!("another call was settled before: name this one with `--step {chosen}`"),
+            ),
+            Some(call) => Ok(call),
+        }
     }
 
     /// No run goes past an unknown outcome, so only its current step can have one.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use surety_protocol::canonical::CanonicalJson;
+use surety_protocol::canonical::parse_reply;
 use surety_protocol::{CallSummary, PurposeName, Run, RunId, RunPage, Until};
 use surety_store::{StoredCall, StoredRun, Viewer};
 
@@ -70,10 +70,11 @@ impl Broker {
     /// The run with its output and calls.
     pub(super) async fn describe(&self, stored: &StoredRun) -> Result<Run> {
         let mut run = outline(stored);
-        run.output = stored.state.output.as_deref().map(|text| match CanonicalJson::parse(text) {
-            Ok(json) => json.value().clone(),
-            Err(_) => text.into(),
-        });
+        run.output = stored
+            .state
+            .output
+            .as_deref()
+            .map(|text| parse_reply(text).unwrap_or_else(|_| text.into()));
         run.calls = self.store.calls(stored, 0, u32::MAX).await?.into_iter().map(summary).collect();
         Ok(run)
     }

@@ -89,6 +89,15 @@ impl Issuers {
 
 impl Issuer {
     async fn verify(&self, token: &Secret, header: &Header) -> Result<Value> {
+        let mut claims = self.try_known_keys(token, header).await?;
+        // With no key id, a failure is the only sign that the issuer has a new key.
+        if claims.is_none() && header.kid.is_none() && self.keys.refresh().await.is_ok() {
+            claims = self.try_known_keys(token, header).await?;
+        }
+        claims.ok_or_else(|| invalid("no current key of its issuer signed it").into())
+    }
+
+    async fn try_known_keys(&self, token: &Secret, header: &Header) -> Result<Option<Value>> {
         if !self.settings.algorithms.contains(&header.alg) {
             return Err(invalid(format!(
                 "{:?} is not among the issuer's `algorithms`",
@@ -110,7 +119,7 @@ impl Issuer {
         })?;
         for key in keys {
             let why = match jsonwebtoken::decode(token.expose(), &key, &validation) {
-                Ok(verified) => return Ok(verified.claims),
+                Ok(verified) => return Ok(Some(verified.claims)),
                 Err(error) => match error.kind() {
                     ErrorKind::ExpiredSignature => "it has expired: run `surety login`".to_owned(),
                     ErrorKind::ImmatureSignature => "it is not valid yet".to_owned(),
@@ -126,7 +135,7 @@ impl Issuer {
             };
             return Err(invalid(why).into());
         }
-        Err(invalid("no current key of its issuer signed it").into())
+        Ok(None)
     }
 }
 

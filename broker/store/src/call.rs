@@ -55,6 +55,8 @@ pub struct CallGrant {
     pub in_flight_until: Option<Timestamp>,
     /// How many of its sends have an unknown outcome.
     pub doubts: u32,
+    /// Whether the service has answered any send with success.
+    pub succeeded: bool,
     /// Whether its amounts count in the totals.
     pub charged: bool,
 }
@@ -70,6 +72,7 @@ impl CallGrant {
             holders: Vec::new(),
             in_flight_until: None,
             doubts: 0,
+            succeeded: false,
             charged: true,
         }
     }

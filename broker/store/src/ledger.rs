@@ -7,6 +7,7 @@ use crate::driver::sql;
 use crate::{Store, StoreError};
 
 const PAGE: u32 = 100;
+const PAGE_BYTES: i64 = 4 << 20;
 const UNREADABLE: StoreError = StoreError::Corrupt("a ledger entry");
 
 impl Store {
@@ -15,10 +16,10 @@ impl Store {
         let select = sql!(
             "SELECT arrival, entry, sealed_private, id, run, COALESCE(sealed_key, sealed_private) \
              FROM ledger LEFT JOIN runs USING (tenant, run) \
-             WHERE tenant = $1 AND arrival > $2 ORDER BY arrival LIMIT $3",
+             WHERE tenant = $1 AND arrival > $2 AND arrival <= $3 ORDER BY arrival",
             tenant,
             after,
-            PAGE,
+            self.end_of_page(tenant, after).await?,
         );
         let mut page = LedgerPage { entries: Vec::new(), next: None };
         for mut row in self.driver.rows(select).await? {
@@ -37,5 +38,20 @@ impl Store {
                 .push(LedgerRow { entry: raw(entry)?, private: private.map(raw).transpose()? });
         }
         Ok(page)
+    }
+
+    /// A page ends after the entry that fills it, since one entry can hold a whole reply.
+    async fn end_of_page(&self, tenant: &TenantId, after: i64) -> Result<i64, StoreError> {
+        let text = "SELECT arrival, CAST(LENGTH(entry) + LENGTH(sealed_private) AS BIGINT) FROM ledger \
+                    WHERE tenant = $1 AND arrival > $2 ORDER BY arrival LIMIT $3";
+        let (mut end, mut bytes) = (after, 0);
+        for mut row in self.driver.rows(sql!(text, tenant, after, PAGE)).await? {
+            end = row.integer()?;
+            bytes += row.integer()?;
+            if bytes >= PAGE_BYTES {
+                break;
+            }
+        }
+        Ok(end)
     }
 }

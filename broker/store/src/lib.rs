@@ -37,7 +37,7 @@ pub use error::StoreError;
 pub use identity::IdentityRecord;
 pub use run::{Charter, RunState, StoredRun};
 pub use run_change::RunChange;
-pub use run_search::Viewer;
+pub use run_search::{Claimable, Viewer};
 pub use sealing::MasterKey;
 pub use tenant::{Release, TenantHead};
 pub use total::Total;

@@ -39,7 +39,10 @@ pub struct RunState {
     pub crashes: u32,
     /// Whether a simulated workload has ever held it.
     pub simulated: bool,
+    /// Whether a person has settled any of its calls.
+    pub resolved: bool,
     pub journal: JournalHead,
+    /// The size of its calls and their results so far.
     pub journal_bytes: usize,
     pub output: Option<String>,
     pub reason: Option<Refusal>,
@@ -51,6 +54,7 @@ impl RunState {
         let journal = JournalHead::start(&start.seed, &start.input);
         Self {
             status: RunStatus::Queued,
+            resolved: false,
             claim,
             holder,
             crashes,

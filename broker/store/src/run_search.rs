@@ -13,39 +13,50 @@ pub enum Viewer<'a> {
     Person(&'a PersonId, Vec<&'a PurposeName>),
 }
 
+/// Which runs a runtime may be given.
+#[derive(Clone, Copy)]
+pub struct Claimable<'a> {
+    pub replay_version: u32,
+    /// Runs that it holds already.
+    pub held: &'a [RunId],
+    /// Whether runs with a lapsed claim count, besides queued ones.
+    pub takeovers: bool,
+}
+
 impl Store {
-    /// The digests that have a run to claim, other than those in `held`.
+    /// The digests that have a run to claim.
     pub async fn digests_with_work(
         &self,
         tenant: &TenantId,
-        replay_version: u32,
-        held: &[RunId],
+        wanted: Claimable<'_>,
     ) -> Result<Vec<Digest>, StoreError> {
         let select = sql!(
             "SELECT digest FROM runs WHERE tenant = $1 AND status IN ('queued', 'running') \
-             AND claim_expires <= {now} AND replay_version = $2 AND run NOT IN (SELECT value FROM {each}($3{json})) \
-             GROUP BY digest ORDER BY MIN(created)",
+             AND claim_expires <= {now} AND (status = 'queued' OR $2 = 1) AND replay_version = $3 \
+             AND run NOT IN (SELECT value FROM {each}($4{json})) GROUP BY digest ORDER BY MIN(created)",
             tenant,
-            replay_version,
-            list(held)?,
+            u32::from(wanted.takeovers),
+            wanted.replay_version,
+            list(wanted.held)?,
         );
         self.driver.rows(select).await?.iter_mut().map(|row| row.text()).collect()
     }
 
-    /// The oldest run of `digest` that is queued or whose claim has lapsed.
+    /// The oldest run of `digest` to claim.
     pub async fn claimable_run(
         &self,
         tenant: &TenantId,
         digest: Digest,
-        replay_version: u32,
-        held: &[RunId],
+        wanted: Claimable<'_>,
     ) -> Result<Option<StoredRun>, StoreError> {
         let text = select_runs!(
-            "status IN ('queued', 'running') AND claim_expires <= {now} AND replay_version = $2 \
-             AND run NOT IN (SELECT value FROM {each}($3{json})) AND digest = $4 ORDER BY created LIMIT 1"
+            "status IN ('queued', 'running') AND claim_expires <= {now} \
+             AND (status = 'queued' OR $2 = 1) AND replay_version = $3 \
+             AND run NOT IN (SELECT value FROM {each}($4{json})) AND digest = $5 ORDER BY created LIMIT 1"
         );
-        let row = self.driver.row(sql!(text, tenant, replay_version, list(held)?, digest)).await?;
-        row.map(|row| self.read_run(tenant, row)).transpose()
+        let Claimable { takeovers, replay_version, held } = wanted;
+        let select = sql!(text, tenant, u32::from(takeovers), replay_version, list(held)?, digest);
+        self.driver.row(select).await?.map(|row| self.read_run(tenant, row)).transpose()
     }
 
     /// Up to `limit` runs older than `before`, newest first.

@@ -258,9 +258,10 @@ async fn claims_lapse_and_are_fenced(it: Fixture) {
     let (store, tenant) = (&it.store, &it.tenant);
     let (first, second) = (Digest::of("first"), Digest::of("second"));
     let claimable = async |version, held: &[RunId]| {
-        let run = store.claimable_run(tenant, digest(), version, held).await.unwrap();
+        let wanted = Claimable { replay_version: version, held, takeovers: true };
+        let run = store.claimable_run(tenant, digest(), wanted).await.unwrap();
         assert_eq!(
-            store.digests_with_work(tenant, version, held).await.unwrap().len(),
+            store.digests_with_work(tenant, wanted).await.unwrap().len(),
             usize::from(run.is_some())
         );
         run
@@ -273,6 +274,10 @@ async fn claims_lapse_and_are_fenced(it: Fixture) {
     too_late.require_live_claim();
     assert!(conflicts(store.commit_run(too_late).await));
     assert!(claimable(1, std::slice::from_ref(&id)).await.is_none());
+
+    let queued_only = Claimable { replay_version: 1, held: &[], takeovers: false };
+    assert!(store.claimable_run(tenant, digest(), queued_only).await.unwrap().is_none());
+    assert!(store.digests_with_work(tenant, queued_only).await.unwrap().is_empty());
 
     // A renewal that lands between a takeover's read and its commit wins.
     let mut takeover = RunChange::new(claimable(1, &[]).await.unwrap());
@@ -305,7 +310,8 @@ async fn tenants_share_nothing(it: Fixture) {
     assert!(store.tenant(other).await.unwrap().is_none());
     assert!(store.artifact(other, bundle).await.unwrap().is_none());
     assert!(store.run(other, &run.id).await.unwrap().is_none());
-    assert!(store.claimable_run(other, digest(), 1, &[]).await.unwrap().is_none());
+    let wanted = Claimable { replay_version: 1, held: &[], takeovers: true };
+    assert!(store.claimable_run(other, digest(), wanted).await.unwrap().is_none());
     assert!(store.runs(other, Viewer::Everyone, None, 10).await.unwrap().is_empty());
     assert!(store.ledger(other, 0).await.unwrap().entries.is_empty());
     assert_ne!(store.person(other, &run.charter.user.issuer, "requester"), run.charter.user.person);

@@ -4,7 +4,7 @@ mod request;
 
 use std::collections::BTreeSet;
 
-use cedar_policy::{ActionConstraint, Authorizer, Effect, Policy, PolicyId, PolicySet};
+use cedar_policy::{Authorizer, Effect, Policy, PolicyId, PolicySet};
 use miette::Diagnostic;
 use surety_protocol::bundle::{Bundle, POLICY_FOLDER};
 use surety_protocol::capability::Capability;
@@ -16,6 +16,8 @@ use crate::DecisionInput;
 use crate::delegation::quoted;
 
 const ANNOTATIONS: [&str; 3] = ["id", "approval", "reason"];
+
+const ENTITY_TYPES: [&str; 5] = ["User", "Role", "Action", "Resource", "Service"];
 
 pub(crate) struct Policies(PolicySet);
 
@@ -88,7 +90,7 @@ fn parse_file(source: &Source) -> Result<PolicySet, SettingsError> {
     Ok(set)
 }
 
-/// A misspelt annotation or action would silently drop an approval or a `forbid`.
+/// A misspelt annotation, action, role or type would silently drop an approval or a `forbid`.
 fn check(policy: &Policy, project: &Project) -> Result<(), String> {
     if let Some((name, _)) = policy.annotations().find(|(name, _)| !ANNOTATIONS.contains(name)) {
         return Err(format!("unknown annotation `{name}`: {}", suggestion(name, ANNOTATIONS)));
@@ -99,13 +101,18 @@ fn check(policy: &Policy, project: &Project) -> Result<(), String> {
             return Err("no approval lifts a `forbid`: put `@approval` on a `permit`".to_owned());
         }
     }
-    let actions = match policy.action_constraint() {
-        ActionConstraint::Any => Vec::new(),
-        ActionConstraint::Eq(action) => vec![action],
-        ActionConstraint::In(actions) => actions,
-    };
-    for action in actions {
-        find(&project.capabilities, action.id().unescaped(), "capability")?;
+    for entity in policy.entity_literals() {
+        let (kind, id) = (entity.type_name().to_string(), entity.id().unescaped());
+        match kind.as_str() {
+            "Action" => drop(find(&project.capabilities, id, "capability")?),
+            "Role" => drop(id.parse::<Name>().map_err(|error| {
+                format!(
+                    "no user can have this role, as {error}; an issuer's `role_map` renames roles"
+                )
+            })?),
+            known if ENTITY_TYPES.contains(&known) => {}
+            _ => return Err(format!("unknown type `{kind}`: {}", suggestion(&kind, ENTITY_TYPES))),
+        }
     }
     Ok(())
 }

@@ -6,6 +6,7 @@ use cedar_policy::{
     Context, Entities, Entity, EntityId, EntityUid, Request, RestrictedExpression as Expression,
 };
 use serde_json::{Map, Value, json};
+use surety_protocol::canonical::parse_reply;
 use surety_protocol::capability::Capability;
 use surety_protocol::{Code, Refusal};
 
@@ -56,8 +57,11 @@ fn context(
 ) -> Result<Vec<(String, Expression)>, Refusal> {
     let mut facts = Map::new();
     for (name, reply) in &input.facts {
-        let value = serde_json::from_str(reply).map_err(|error| {
-            Refusal::new(Code::FactUnavailable, format!("the fact `{name}` is not JSON: {error}"))
+        let value = parse_reply(reply).map_err(|error| {
+            Refusal::new(
+                Code::FactUnavailable,
+                format!("the fact `{name}` is not usable JSON: {error}"),
+            )
         })?;
         facts.insert(name.to_string(), value);
     }

@@ -33,7 +33,7 @@ impl Scrubber {
             can_start.get_mut(usize::from(*first)).into_iter().for_each(|flag| *flag = true);
         }
         let mut cleaned = Vec::with_capacity(reply.len());
-        let mut rest = reply;
+        let mut rest = reply.strip_prefix("\u{feff}".as_bytes()).unwrap_or(reply);
         while let [byte, tail @ ..] = rest {
             let candidates = self
                 .needles

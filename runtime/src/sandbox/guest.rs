@@ -26,8 +26,6 @@ mod bindings {
     });
 }
 
-/// About a millisecond, after which other guests get the thread and a stopped one ends.
-const FUEL_PER_TURN: u64 = 1_000_000;
 const MAX_WASI_HANDLES: usize = 10_000;
 /// What one host call may copy out of the guest. Above any message limit, so that those get their own reason.
 const MAX_COPIED_BYTES: usize = 32 << 20;
@@ -79,9 +77,10 @@ pub(super) async fn run(
     let mut store = Store::new(program.linked.engine(), guest);
     store.limiter(|guest| &mut guest.memory);
     store.set_hostcall_fuel(MAX_COPIED_BYTES);
+    store.epoch_deadline_async_yield_and_update(1);
     let returned = async {
         store.set_fuel(limits.fuel.get())?;
-        store.fuel_async_yield_interval(Some(FUEL_PER_TURN))?;
+
         let agent = program.linked.instantiate_async(&mut store).await?;
         agent.call_run(&mut store, &start.input).await
     };
@@ -120,13 +119,10 @@ impl Host for Guest {
     }
 
     async fn prompt(&mut self) -> wasmtime::Result<Option<String>> {
-        // Copying costs the guest no fuel, so a loop of these would never give up its thread.
-        tokio::task::yield_now().await;
         Ok(self.definition.prompt().map(str::to_owned))
     }
 
     async fn file(&mut self, path: String) -> wasmtime::Result<Option<Vec<u8>>> {
-        tokio::task::yield_now().await;
         Ok(path.try_into().ok().and_then(|path| self.definition.file(&path)).map(<[u8]>::to_vec))
     }
 }

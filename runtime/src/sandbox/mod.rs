@@ -21,6 +21,8 @@ use crate::RuntimeError;
 pub(crate) use guest::GuestCall;
 use guest::{Agent, AgentPre, Guest};
 
+const TURN: Duration = Duration::from_millis(5);
+
 pub(crate) struct Sandbox {
     linker: Arc<Linker<Guest>>,
     /// Guests and compilation get threads of their own, so they cannot starve renewals or outcomes.
@@ -52,6 +54,7 @@ impl Sandbox {
         let mut config = Config::new();
         // Fuel, unlike time, runs out at the same instruction in every replay.
         config
+            .epoch_interruption(true)
             .consume_fuel(true)
             .cranelift_nan_canonicalization(true)
             .relaxed_simd_deterministic(true);
@@ -59,6 +62,8 @@ impl Sandbox {
         wasmtime_wasi::p2::add_to_linker_async(&mut linker).map_err(RuntimeError::unavailable)?;
         Agent::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)
             .map_err(RuntimeError::unavailable)?;
+
+        take_turns(linker.engine()).map_err(RuntimeError::unavailable)?;
 
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         let threads = tokio::runtime::Builder::new_multi_thread()
@@ -99,6 +104,19 @@ impl Sandbox {
         task.spawn_on(guest::run(program.clone(), start, sender), &self.pool);
         Execution { task, calls, time_left, seconds }
     }
+}
+
+/// Makes each guest give up its thread after a turn, so that others run and a stopped one ends.
+/// This goes by time, because a loop of host calls uses almost no fuel.
+fn take_turns(engine: &Engine) -> std::io::Result<()> {
+    let engine = engine.weak();
+    let ticker = std::thread::Builder::new().name("guest-turns".to_owned()).spawn(move || {
+        while let Some(engine) = engine.upgrade() {
+            engine.increment_epoch();
+            std::thread::sleep(TURN);
+        }
+    });
+    ticker.map(drop)
 }
 
 impl Drop for Sandbox {

@@ -16,7 +16,7 @@ use super::runtime::Platform;
 use crate::failure::{Exit, Result};
 use crate::output::Output;
 use crate::overrides::Override;
-use crate::serving::until_stopped;
+use crate::serving::serve_runs;
 
 const TENANT: &str = "dev";
 
@@ -56,9 +56,8 @@ impl Args {
 }
 
 pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
-    let mut stack = Stack::start(&args).await?;
-    output.result(&stack.ready, || describe(&stack.ready));
-    until_stopped(stack.servers.join_next()).await
+    let (stack, runtime) = Stack::start(&args).await?;
+    serve_runs(runtime, || output.result(&stack.ready, || describe(&stack.ready))).await
 }
 
 fn describe(ready: &Ready) -> String {

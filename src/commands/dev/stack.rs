@@ -12,6 +12,7 @@ use surety_client::{BrokerAddress, Client};
 use surety_protocol::project::{Project, Sample};
 use surety_protocol::settings::Source;
 use surety_protocol::{Name, Secret, TenantId, routes};
+use surety_runtime::Runtime;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
@@ -37,7 +38,7 @@ pub(crate) struct Stack {
     pub(crate) machine: Machine,
     pub(crate) payments: Vec<Arc<Payments>>,
     /// Dropping them stops them.
-    pub(super) servers: JoinSet<()>,
+    _servers: JoinSet<()>,
     _state: State,
 }
 
@@ -49,7 +50,8 @@ struct Starting<'a> {
 }
 
 impl Stack {
-    pub(crate) async fn start(args: &Args) -> Result<Self> {
+    /// The runtime is attested, and the caller serves it.
+    pub(crate) async fn start(args: &Args) -> Result<(Self, Runtime)> {
         args.platform.require_supported()?;
         let is_projects =
             |change: &&Override| change.under("broker").or(change.under("runtime")).is_none();
@@ -82,7 +84,6 @@ impl Stack {
         installed.warnings.iter().for_each(|warning| notice(&format!("warning: {warning}")));
 
         let runtime = machine.attest().await?;
-        starting.servers.spawn(async { match runtime.serve().await {} });
 
         let users = users(&settings)?;
         let tokens =
@@ -103,14 +104,8 @@ impl Stack {
             state: folder,
         };
         starting.state.announce(&ready)?;
-        Ok(Self {
-            ready,
-            broker,
-            machine,
-            payments,
-            servers: starting.servers,
-            _state: starting.state,
-        })
+        let Starting { servers: _servers, state: _state, .. } = starting;
+        Ok((Self { ready, broker, machine, payments, _servers, _state }, runtime))
     }
 }
 

@@ -17,7 +17,7 @@ use crate::failure::{Exit, Result};
 use crate::files::{as_seen_from, folder_of, read_source, write_public, wrong};
 use crate::output::Output;
 use crate::project::load_definition;
-use crate::serving::until_stopped;
+use crate::serving::serve_runs;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -93,12 +93,10 @@ pub(crate) async fn execute(command: Command, output: Output) -> Result<Exit> {
                 None => profile.clone(),
             });
         }
-        Command::Check(args) => drop(attest(&args, Duration::ZERO, output).await?),
+        Command::Check(args) => announce(&attest(&args, Duration::ZERO).await?.1, output),
         Command::Serve(args) => {
-            return until_stopped(
-                attest(&args.attest, args.timeout.timeout, output).await?.serve(),
-            )
-            .await;
+            let (runtime, identities) = attest(&args.attest, args.timeout.timeout).await?;
+            return serve_runs(runtime, || announce(&identities, output)).await;
         }
     }
     Ok(Exit::Done)
@@ -131,7 +129,7 @@ fn init(args: &InitArgs, output: Output) -> Result<()> {
 }
 
 /// Waits up to `patience` for a broker that is not up yet. A refusal is final.
-async fn attest(args: &AttestArgs, patience: Duration, output: Output) -> Result<Runtime> {
+async fn attest(args: &AttestArgs, patience: Duration) -> Result<(Runtime, Vec<IssuedIdentity>)> {
     let definitions =
         args.agents.iter().map(|folder| load_definition(folder)).collect::<Result<Vec<_>>>()?;
     let machine = args.file.machine()?;
@@ -149,8 +147,11 @@ async fn attest(args: &AttestArgs, patience: Duration, output: Output) -> Result
     for definition in definitions {
         identities.push(runtime.preload(definition).await?);
     }
+    Ok((runtime, identities))
+}
+
+fn announce(identities: &[IssuedIdentity], output: Output) {
     output.result(&json!({"identities": identities}), || identities.iter().map(describe).collect());
-    Ok(runtime)
 }
 
 fn describe(identity: &IssuedIdentity) -> String {
