@@ -11,11 +11,26 @@ pub(crate) type Result<T> = std::result::Result<T, Failure>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Exit {
-    Done = 0,
-    Refused = 1,
-    Usage = 2,
-    Waiting = 3,
-    Unavailable = 4,
+    Done,
+    Refused,
+    Usage,
+    Waiting,
+    Unavailable,
+    /// The status of a command that was run for the user.
+    Passed(u8),
+}
+
+impl Exit {
+    pub(crate) fn code(self) -> u8 {
+        match self {
+            Self::Done => 0,
+            Self::Refused => 1,
+            Self::Usage => 2,
+            Self::Waiting => 3,
+            Self::Unavailable => 4,
+            Self::Passed(status) => status,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -81,7 +96,10 @@ impl From<SettingsError> for Failure {
 
 impl From<SimulatorError> for Failure {
     fn from(error: SimulatorError) -> Self {
-        Self::unavailable(error)
+        match error {
+            SimulatorError::InapplicableFault(..) => Self::usage(error),
+            _ => Self::unavailable(error),
+        }
     }
 }
 

@@ -112,3 +112,9 @@ pub(crate) fn write_public(path: &Path, contents: impl AsRef<[u8]>) -> Result<()
         .and_then(|()| std::fs::write(path, contents))
         .map_err(wrong(path))
 }
+
+/// This user's folder for Surety under an XDG variable, or else under `fallback` in their home.
+pub(crate) fn user_folder(variable: &str, fallback: &str) -> Option<PathBuf> {
+    let chosen = std::env::var_os(variable).filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    Some(chosen.or_else(|| Some(std::env::home_dir()?.join(fallback)))?.join("surety"))
+}

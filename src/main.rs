@@ -4,6 +4,7 @@ mod commands;
 mod connection;
 mod failure;
 mod files;
+mod hardware;
 mod output;
 mod overrides;
 mod project;
@@ -13,7 +14,9 @@ mod serving;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{agent, audit, broker, demo, dev, login, run, runs, runtime};
+use commands::{
+    agent, attest, audit, broker, demo, dev, doctor, login, run, runs, runtime, sim, verify,
+};
 use failure::{Exit, Failure, Result};
 use output::Output;
 use tracing::Level;
@@ -56,6 +59,14 @@ enum Command {
     /// Read the ledger
     #[command(subcommand)]
     Audit(audit::Command),
+    /// Check attestation evidence: SEV-SNP, TPM or Azure
+    Verify(Box<verify::Args>),
+    /// Write this machine's evidence for a verifier's nonce
+    Attest(attest::Args),
+    /// Run a command with a simulated TPM, SEV-SNP processor or Azure VM
+    Sim(sim::Args),
+    /// Say what this machine can attest with, and what is missing
+    Doctor(doctor::Args),
 }
 
 impl Command {
@@ -70,6 +81,10 @@ impl Command {
             Self::Broker(command) => broker::execute(command, output).await,
             Self::Runtime(command) => runtime::execute(command, output).await,
             Self::Audit(command) => audit::execute(command, output).await,
+            Self::Verify(args) => verify::execute(*args, output).await,
+            Self::Attest(args) => attest::execute(&args, output),
+            Self::Sim(args) => sim::execute(args, output).await,
+            Self::Doctor(args) => Ok(doctor::execute(&args, output)),
         }
     }
 
@@ -106,5 +121,5 @@ fn main() -> ExitCode {
         output.failure(&failure);
         failure.exit
     });
-    ExitCode::from(exit as u8)
+    ExitCode::from(exit.code())
 }

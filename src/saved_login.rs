@@ -7,7 +7,7 @@ use surety_protocol::Secret;
 use surety_protocol::settings::Format;
 
 use crate::failure::{Failure, Result};
-use crate::files::{read_json, write_json};
+use crate::files::{read_json, user_folder, write_json};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SavedLogin {
@@ -32,8 +32,5 @@ impl SavedLogin {
 }
 
 fn path() -> Option<PathBuf> {
-    let chosen = std::env::var_os("XDG_CONFIG_HOME").filter(|folder| !folder.is_empty());
-    let folder =
-        chosen.map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".config")))?;
-    Some(folder.join("surety").join("login.json"))
+    Some(user_folder("XDG_CONFIG_HOME", ".config")?.join("login.json"))
 }

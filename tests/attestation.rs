@@ -158,9 +158,9 @@ fn invariant_1_a_machine_must_meet_the_profile() {
 fn invariant_1_a_machine_must_be_enrolled() {
     let mut site = site_with_work();
     let profile = site.read(PROFILE);
-    let chips = profile.lines().find(|line| line.starts_with("chips")).unwrap();
+    let chips = profile.lines().find(|line| line.starts_with("enrolment.chips")).unwrap();
     let enrolment = format!(
-        "chips = [\"{}\"]\nsecrets = [\"{}\"]",
+        "enrolment.chips = [\"{}\"]\nenrolment.secrets = [\"{}\"]",
         "ab".repeat(64),
         Digest::of("from the operator")
     );

@@ -1,158 +1,435 @@
-//! The verifier on reports from real AMD processors, and canonical JSON on RFC 8785's examples.
+//! `surety verify` on evidence from real machines, and standard vectors.
 
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
-use surety_attestation::{
-    Applicant, Code, Digest, Evidence, Genuine, Profile, Refusal, Roots, Timestamp, verify,
-};
+use serde_json::{Value, json};
+use surety_attestation::{Evidence, Roots, Timestamp, TpmEvidence, der_items, verify};
 
-use crate::harness::{provided, text};
+use crate::harness::{Folder, Ran, provided, text};
 
-struct Capture {
-    name: String,
-    report: Vec<u8>,
-    /// The chip's certificate, AMD's signing key and AMD's root.
-    certificates: Vec<Vec<u8>>,
+struct Case {
+    folder: PathBuf,
     expected: Value,
 }
 
-fn cases(kind: &str) -> Vec<PathBuf> {
+fn cases(kind: &str) -> Vec<Case> {
     let Some(vectors) = provided("SURETY_VECTORS") else { return Vec::new() };
+    let load = |folder: PathBuf| {
+        let mut case: Value =
+            serde_json::from_slice(&std::fs::read(folder.join("case.json")).unwrap()).unwrap();
+        Case { folder: folder.canonicalize().unwrap(), expected: case["expected"].take() }
+    };
     let cases: Vec<_> = Path::new(&vectors)
         .join(kind)
         .read_dir()
         .unwrap()
-        .map(|entry| entry.unwrap().path())
+        .map(|entry| load(entry.unwrap().path()))
         .collect();
     assert!(!cases.is_empty());
     cases
 }
 
-fn captures() -> Vec<Capture> {
-    let load = |folder: PathBuf| {
-        let read = |name: &str| std::fs::read(folder.join(name)).unwrap();
-        let expected =
-            serde_json::from_slice::<Value>(&read("case.json")).unwrap()["expected"].take();
-        let der = |name| x509_parser::pem::parse_x509_pem(&read(name)).unwrap().1.contents;
-        let certificates = vec![
-            read(&format!("{}.der", text(&expected["signing_key"]))),
-            der("ask.pem"),
-            der("ark.pem"),
-        ];
-        Capture {
-            name: folder.display().to_string(),
-            report: read("report.bin"),
-            certificates,
-            expected,
-        }
-    };
-    cases("snp").into_iter().map(load).collect()
-}
-
-impl Capture {
-    fn verify(
-        &self,
-        report: &[u8],
-        certificates: &[Vec<u8>],
-        seconds_later: i64,
-    ) -> Result<Genuine, Refusal> {
-        let at = Timestamp::from_unix_seconds(
-            self.expected["verify_at_unix"].as_i64().unwrap() + seconds_later,
-        );
-        verify(&Evidence::snp(report.to_vec(), certificates.to_vec()), &Roots::amd(), at)
+impl Case {
+    fn read(&self, name: &str) -> Vec<u8> {
+        std::fs::read(self.folder.join(name)).unwrap()
     }
 
-    fn is_vcek(&self) -> bool {
-        self.expected["signing_key"] == "vcek"
+    fn json(&self, name: &str) -> Value {
+        serde_json::from_slice(&self.read(name)).unwrap()
+    }
+
+    /// `verify --offline`, with each flag of `files` whose file this case has. An empty flag is positional.
+    fn verify(&self, folder: &Folder, line: &str, files: &[(&str, &str)]) -> Ran {
+        println!("{}: {line}", self.folder.display());
+        let present = files
+            .iter()
+            .map(|(flag, name)| (flag, self.folder.join(name)))
+            .filter(|(_, path)| path.exists());
+        let arguments: Vec<String> = present
+            .flat_map(|(flag, path)| [flag.to_string(), path.display().to_string()])
+            .filter(|it| !it.is_empty())
+            .collect();
+        folder.surety_with(
+            &format!("verify {line} --offline"),
+            &arguments.iter().map(String::as_str).collect::<Vec<_>>(),
+        )
+    }
+
+    /// Verifies with a profile drafted from the same evidence.
+    fn meets_its_own_draft(&self, folder: &Folder, line: &str, files: &[(&str, &str)]) {
+        let drafted = self.verify(folder, &format!("{line} --emit-profile"), files).succeeds();
+        folder.write("draft.toml", text(&drafted["profile"]));
+        let appraised =
+            self.verify(folder, &format!("{line} --profile draft.toml"), files).succeeds();
+        assert_eq!((&drafted["appraised"], &appraised["appraised"]), (&json!(false), &json!(true)));
+        assert_eq!(
+            (&appraised["trust"]["simulated"], &appraised["trust"]["host_trusted"]),
+            (&json!(false), &json!(true))
+        );
+    }
+}
+
+const CHAIN: [(&str, &str); 4] =
+    [("--cert", "ark.pem"), ("--cert", "vcek.der"), ("--cert", "vlek.der"), ("--cert", "ask.pem")];
+const QUOTE: [(&str, &str); 4] = [
+    ("--quote", "quote.bin"),
+    ("--signature", "signature.bin"),
+    ("--pcrs", "pcrs.json"),
+    ("--event-log", "eventlog.bin"),
+];
+
+fn assert_snp_claims(claims: &Value, expected: &Value) {
+    for name in [
+        "product",
+        "version",
+        "measurement",
+        "report_data",
+        "host_data",
+        "policy",
+        "vmpl",
+        "signing_key",
+        "reported_tcb",
+        "committed_tcb",
+        "launch_tcb",
+    ] {
+        assert_eq!(claims[name], expected[name], "{name}");
     }
 }
 
 #[test]
-fn real_reports_verify_to_amds_roots_and_meet_a_matching_profile() {
-    for capture in captures() {
-        let Capture { name, expected, .. } = &capture;
-        let verified = capture.verify(&capture.report, &capture.certificates, 0);
-        if !capture.is_vcek() {
-            assert_eq!(verified.unwrap_err().code, Code::UnsupportedEvidence, "{name}");
+fn snp_reports() {
+    let folder = Folder::new();
+    for case in cases("snp") {
+        let expected = &case.expected;
+        let (at, data) =
+            (text(&expected["verify_at"]), text(&expected["report_data"]).to_uppercase());
+        let line = format!(
+            "snp --at {at} --report-data {data} --measurement {}",
+            text(&expected["measurement"])
+        );
+        let files = [&[("--report", "report.bin")], CHAIN.as_slice()].concat();
+        let verdict = case.verify(&folder, &line, &files);
+        assert_snp_claims(&verdict.json["claims"], expected);
+        if expected["policy_debug"] == true {
+            assert_eq!(verdict.finds("rejected", &["snp.debug"]), "debug_enabled");
             continue;
         }
-        let genuine = verified.unwrap_or_else(|refusal| panic!("{name}: {refusal}"));
-        let report = genuine.snp_report().unwrap();
-        assert_eq!(report.product().to_string(), text(&expected["product"]), "{name}");
-        assert_eq!(hex::encode(report.report_data()), text(&expected["report_data"]), "{name}");
-        let tcb = report.reported_tcb();
-        for (part, level) in [
-            ("bootloader", tcb.bootloader),
-            ("tee", tcb.tee),
-            ("snp", tcb.snp),
-            ("microcode", tcb.microcode),
-        ] {
-            assert_eq!(expected["reported_tcb"][part], level, "{name}");
-        }
+        assert_eq!(verdict.succeeds()["fresh"], true);
+        case.meets_its_own_draft(&folder, &line, &files);
+        case.verify(&folder, "snp --at 2070-01-01T00:00:00Z", &files)
+            .finds("rejected", &["snp.validity"]);
+        case.verify(&folder, &line, &[("--report", "report.bin"), ("--cert", ".")]).succeeds();
+        case.verify(&folder, &line, &[("--report", "report.bin")]).finds("unavailable", &[]);
 
-        let (tenant, configuration) = ("bank".parse().unwrap(), Digest::of("a configuration"));
+        // AMD's signing keys for VCEKs are built in, and those for VLEKs are not.
+        let leaf_alone = case.verify(
+            &folder,
+            &line,
+            &[("--report", "report.bin"), ("--cert", "vcek.der"), ("--cert", "vlek.der")],
+        );
+        leaf_alone
+            .finds(if expected["signing_key"] == "vcek" { "accepted" } else { "unavailable" }, &[]);
+        if let Some(provider) = expected["csp_id"].as_str() {
+            folder.replace("draft.toml", provider, "CN=another.example");
+            case.verify(&folder, &format!("{line} --profile draft.toml"), &files)
+                .finds("rejected", &["snp.cloud_provider"]);
+        }
+    }
+}
+
+#[test]
+fn azure_reports_and_quotes() {
+    let folder = Folder::new();
+    for case in cases("azure-snp-vtpm") {
+        let nonce = case.expected["quote"]["nonce"].as_str();
+        let line = format!(
+            "azure --at {} {}",
+            case.expected["snp"]["verify_at_unix"],
+            nonce.map(|nonce| format!("--nonce {nonce}")).unwrap_or_default()
+        );
+        let files = [&[("--hcl-report", "hcl-report.bin")], CHAIN.as_slice(), &QUOTE].concat();
+        let verdict = case.verify(&folder, &line, &files).succeeds();
+        assert_snp_claims(&verdict["claims"], &case.expected["snp"]);
+        assert_eq!(verdict["claims"]["vm_configuration"], case.expected["hcl"]["vm_configuration"]);
+        assert_eq!(verdict["fresh"], nonce.is_some());
+        assert!(nonce.is_none() || verdict["claims"]["pcrs"] == case.json("pcrs.json"));
+        case.meets_its_own_draft(&folder, &line, &files);
+    }
+}
+
+#[test]
+fn tpm_quotes() {
+    let folder = Folder::new();
+    for case in cases("tpm-quote") {
+        let (expected, certified) = (&case.expected, case.expected["ak_chain"].is_object());
+        let at = expected["ak_chain"]["verify_at"].as_str().unwrap_or("2026-01-01T00:00:00Z");
+        let line = format!("tpm --at {at} --nonce={}", text(&expected["nonce"]));
+        for key in ["ak.pub", "ak.tpmt"].into_iter().filter(|key| case.folder.join(key).exists()) {
+            let certificates =
+                [("--ak", key), ("--cert", "intermediate.pem"), ("--ak-cert", "ak-cert.der")];
+            let files = [QUOTE.as_slice(), &certificates, &[("--root", "root.pem")]].concat();
+            let verdict = case.verify(&folder, &line, &files);
+            assert_eq!(verdict.json["claims"]["pcr_digest"], expected["pcr_digest"]);
+            if expected["signature_hash"] == "sha1" {
+                assert_eq!(verdict.finds("rejected", &["tpm.signature_hash"]), "weak_algorithm");
+                continue;
+            }
+            verdict.finds("accepted", &[]);
+            assert_eq!(verdict.check("tpm.key_origin") == "passed", certified);
+            assert_eq!(verdict.json["unproven"].to_string().contains("key's origin"), !certified);
+            assert_eq!(
+                verdict.check("tpm.event_log") == "passed",
+                expected["eventlog"].is_object()
+            );
+            let (bank, indices) = (
+                text(&expected["selection"][0][0]),
+                expected["selection"][0][1].as_array().unwrap(),
+            );
+            assert_eq!(
+                verdict.json["claims"]["pcrs"][bank].as_object().unwrap().len(),
+                indices.len()
+            );
+            case.meets_its_own_draft(&folder, &line, &files);
+            if certified {
+                let untrusted =
+                    [QUOTE.as_slice(), &certificates, &[("--cert", "root.pem")]].concat();
+                assert_eq!(
+                    case.verify(&folder, &line, &untrusted).json["reason"]["code"],
+                    "untrusted_root"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn event_logs() {
+    let folder = Folder::new();
+    for case in cases("eventlog") {
+        let replayed = case
+            .verify(&folder, "event-log", &[("", "eventlog.bin"), ("--pcrs", "pcrs.json")])
+            .succeeds()["claims"]["pcrs"]
+            .take();
+        for (bank, indices) in case.expected["matched"].as_object().unwrap() {
+            for index in indices.as_array().unwrap().iter().map(Value::to_string) {
+                assert_eq!(text(&replayed[bank][&index]), case.json("pcrs.json")[bank][&index]);
+            }
+        }
+        for filler in [0, 0xFF] {
+            folder.write("padded", [case.read("eventlog.bin"), vec![filler; 1000]].concat());
+            assert_eq!(
+                folder.surety("verify event-log padded").succeeds()["claims"]["pcrs"],
+                replayed
+            );
+        }
+    }
+}
+
+#[test]
+fn endorsement_certificates() {
+    let folder = Folder::new();
+    for case in cases("ek") {
+        let line = format!("certificate --at {}", case.expected["verify_at_unix"]);
+        let files = |root_flag| {
+            [
+                ("", "ek.der"),
+                ("--cert", "intermediate2.pem"),
+                ("--cert", "intermediate1.pem"),
+                (root_flag, "root.pem"),
+            ]
+        };
+        let verdict = case.verify(&folder, &line, &files("--root")).succeeds();
+        // The vector hashes the key as the certificate spells it, which for some is as RSAES-OAEP.
+        let is_same =
+            text(&verdict["claims"]["key"]).ends_with(text(&case.expected["spki_sha256"]));
+        assert!(
+            is_same
+                || case
+                    .read("ek.der")
+                    .windows(9)
+                    .any(|oid| oid == b"\x2a\x86\x48\x86\xf7\x0d\x01\x01\x07")
+        );
+        case.verify(&folder, &line, &files("--cert")).finds("rejected", &["chain"]);
+
+        let der = case.read("ek.der");
+        folder.write(
+            "wrapped",
+            [
+                [0x10, 0x01, 0x00].as_slice(),
+                &(der.len() as u16 + 2).to_be_bytes(),
+                &[0x10, 0x02],
+                &der,
+            ]
+            .concat(),
+        );
+        assert_eq!(
+            case.verify(&folder, &format!("{line} wrapped"), &files("--root")[1..]).succeeds()["claims"],
+            verdict["claims"]
+        );
+    }
+}
+
+#[test]
+fn amds_revocation_lists() {
+    let folder = Folder::new();
+    for case in cases("amd-crl") {
+        let line = format!("certificate --at {}", case.expected["verify_at_unix"]);
+        assert_eq!(
+            case.verify(&folder, &line, &[("", "ask.pem"), ("--crl", "crl.der")])
+                .check("revocation"),
+            "passed"
+        );
+        case.verify(
+            &folder,
+            "certificate --at 2040-01-01T00:00:00Z --strict",
+            &[("", "ask.pem"), ("--crl", "crl.der")],
+        )
+        .finds("unavailable", &[]);
+        if case.expected["ask_revoked"].is_object() {
+            for list in ["crl.der", "no list"] {
+                let verdict =
+                    case.verify(&folder, &line, &[("", "ask-revoked.pem"), ("--crl", list)]);
+                assert_eq!(verdict.finds("rejected", &["revocation"]), "revoked");
+            }
+        }
+        let mut forged = case.read("crl.der");
+        *forged.last_mut().unwrap() ^= 1;
+        folder.write("forged.crl", forged);
+        case.verify(&folder, &format!("{line} --crl forged.crl"), &[("", "ask.pem")])
+            .finds("rejected", &["revocation"]);
+    }
+}
+
+/// Flips a bit in every `stride`th byte of one part, from `first` on.
+fn assert_flips_are_refused(
+    good: &Evidence,
+    at: &Value,
+    (first, stride): (usize, usize),
+    part: fn(&mut Evidence) -> &mut [u8],
+) {
+    let (roots, at) = (Roots::amd(), Timestamp::from_unix_seconds(at.as_i64().unwrap_or_default()));
+    verify(good, &roots, at).unwrap();
+    for offset in (first % stride..part(&mut good.clone()).len()).step_by(stride) {
+        let mut changed = good.clone();
+        part(&mut changed)[offset] ^= 1 << (offset % 8);
+        assert!(verify(&changed, &roots, at).is_err(), "byte {offset:#x}");
+    }
+}
+
+#[test]
+fn flipping_any_signed_byte_is_refused() {
+    let quote_of = |case: &Case| {
+        let mut tpm = TpmEvidence::default();
+        (tpm.quote, tpm.signature, tpm.key) =
+            (case.read("quote.bin"), case.read("signature.bin"), Some(case.read("ak.pub")));
+        tpm
+    };
+    let certificates_of = |case: &Case| {
+        ["vcek.der", "vlek.der", "ask.pem"]
+            .into_iter()
+            .filter(|name| case.folder.join(name).exists())
+            .flat_map(|name| der_items(&case.read(name)).unwrap().concat())
+            .collect()
+    };
+    // The reports share the offsets between them.
+    let reports = cases("snp");
+    for (index, case) in reports.iter().enumerate() {
+        let (mut evidence, at) = (Evidence::default(), &case.expected["verify_at_unix"]);
+        (evidence.snp_report, evidence.certificates) =
+            (Some(case.read("report.bin")), certificates_of(case));
+        assert_flips_are_refused(&evidence, at, (index, reports.len()), |it| {
+            it.snp_report.as_mut().unwrap()
+        });
+        assert_flips_are_refused(&evidence, at, (index, reports.len()), |it| &mut it.certificates);
+    }
+    for case in cases("tpm-quote") {
+        let mut evidence = Evidence::default();
+        evidence.tpm = Some(quote_of(&case));
+        assert_flips_are_refused(&evidence, &Value::Null, (0, 1), |it| {
+            &mut it.tpm.as_mut().unwrap().quote
+        });
+        assert_flips_are_refused(&evidence, &Value::Null, (0, 1), |it| {
+            &mut it.tpm.as_mut().unwrap().signature
+        });
+    }
+    let azure = cases("azure-snp-vtpm");
+    for (index, case) in azure.iter().enumerate() {
+        let mut evidence = Evidence::default();
+        let unpadded = 32 + 1184 + 20 + case.read("runtime-data.json").len();
+        (evidence.hcl_report, evidence.certificates) =
+            (Some(case.read("hcl-report.bin")[..unpadded].to_vec()), certificates_of(case));
+        let at = &case.expected["snp"]["verify_at_unix"];
+        assert_flips_are_refused(&evidence, at, (index, azure.len()), |it| {
+            &mut it.hcl_report.as_mut().unwrap()[32 + 1184 + 20..]
+        });
+    }
+}
+
+#[test]
+fn real_certificates_come_from_the_key_service_by_amds_urls() {
+    let (folder, kds) = (Folder::new(), surety_hw_sim::FakeKds::start().unwrap());
+    for case in cases("snp").iter().filter(|case| case.expected["signing_key"] == "vcek") {
+        let Case { expected, .. } = case;
+        let level = |name: &str, part: &str| {
+            expected["reported_tcb"][part].as_u64().map(|level| format!("{name}SPL={level:02}"))
+        };
+        let levels = [
+            level("fmc", "fmc"),
+            level("bl", "bootloader"),
+            level("tee", "tee"),
+            level("snp", "snp"),
+            level("ucode", "microcode"),
+        ];
         let chip: String = text(&expected["chip_id"])
             .chars()
             .take(2 * expected["cert_hwid_len"].as_u64().unwrap() as usize)
             .collect();
-        let profile = format!(
-            "tenants = ['bank']\nconfigurations = ['{configuration}']\nenrolment.chips = ['{chip}']\n[snp]\n\
-             measurements = [{}]\nvmpl = {}\nminimum_tcb = {{ bootloader = 0, tee = 0, snp = 0, microcode = 0 }}",
-            expected["measurement"], expected["vmpl"],
+        let query = levels.into_iter().flatten().collect::<Vec<_>>().join("&");
+        kds.publish(
+            &format!("/vcek/v1/{}/{chip}?{query}", text(&expected["product"])),
+            case.read("vcek.der"),
         );
-        match Profile::parse(name, &profile)
-            .unwrap()
-            .appraise(&genuine, Applicant::new(&tenant, configuration))
-        {
-            Ok(appraised) => {
-                let trust = appraised.trust();
-                assert!(
-                    expected["policy_debug"] == false && !trust.simulated && trust.host_trusted,
-                    "{name}"
-                );
-            }
-            Err(refusal) => assert!(
-                expected["policy_debug"] == true && refusal.code == Code::DebugEnabled,
-                "{name}: {refusal}"
-            ),
-        }
+        let line = format!(
+            "verify snp --at {} --kds-url {} --report",
+            expected["verify_at_unix"],
+            kds.url()
+        );
+        assert_eq!(
+            folder
+                .surety_with(&line, &[case.folder.join("report.bin").to_str().unwrap()])
+                .check("snp.chain"),
+            "passed"
+        );
     }
 }
 
 #[test]
-fn real_reports_fail_when_anything_is_spoiled() {
-    let captures: Vec<_> = captures().into_iter().filter(Capture::is_vcek).collect();
-    for (index, capture) in captures.iter().enumerate() {
-        let Capture { name, report, certificates, .. } = capture;
-        // Each capture takes a different share of the signed bytes and the signature.
-        for offset in (index..0x2A0 + 2 * 72).step_by(captures.len()) {
-            let mut changed = report.clone();
-            changed[offset] ^= 1;
-            assert!(capture.verify(&changed, certificates, 0).is_err(), "{name}: byte {offset:#x}");
-        }
-        let code = |certificates: &[Vec<u8>], later| {
-            capture.verify(report, certificates, later).unwrap_err().code
-        };
-        assert_eq!(code(certificates, 30 * 365 * 86_400), Code::InvalidCertificate, "{name}");
-        let other_chip = captures
-            .iter()
-            .find(|other| other.expected["chip_id"] != capture.expected["chip_id"])
-            .unwrap();
-        let at = other_chip.verify(report, &other_chip.certificates, 0);
-        assert_eq!(at.unwrap_err().code, Code::BadSignature, "{name}");
-        let mut forged = certificates.clone();
-        *forged[1].last_mut().unwrap() ^= 1;
-        assert_eq!(code(&forged, 0), Code::UntrustedRoot, "{name}");
+fn cose_signatures() {
+    for case in cases("cose") {
+        let key = hex::decode(format!(
+            "04{}{}",
+            text(&case.json("key.json")["x"]),
+            text(&case.json("key.json")["y"])
+        ))
+        .unwrap();
+        let external = hex::decode(text(&case.expected["external_aad"])).unwrap();
+        let payload =
+            surety_attestation::ear::verify_signature(&case.read("message.cbor"), &key, &external)
+                .ok()
+                .map(hex::encode);
+        assert_eq!(
+            payload.as_deref(),
+            case.expected["payload"].as_str().filter(|_| case.expected["result"] == "accept"),
+            "{:?}",
+            case.folder
+        );
     }
 }
 
 #[test]
-fn canonical_json_matches_rfc_8785() {
+fn canonical_json() {
     for case in cases("jcs") {
-        let [input, output] = ["input.json", "output.json"]
-            .map(|name| std::fs::read_to_string(case.join(name)).unwrap());
-        let value: Value = serde_json::from_str(&input).unwrap();
-        assert_eq!(surety_protocol::canonical::to_string(&value).unwrap(), output, "{case:?}");
+        let canonical = surety_protocol::canonical::to_string(&case.json("input.json")).unwrap();
+        assert_eq!(canonical.as_bytes(), case.read("output.json"), "{:?}", case.folder);
     }
 }

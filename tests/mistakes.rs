@@ -107,7 +107,12 @@ fn on_the_command_line() {
             "{refused:#?}"
         );
     }
-    folder.surety("dev project --platform swtpm").is_refused(1, "unsupported_evidence");
+    assert!(
+        folder
+            .surety("dev project --fault wrong-pcr")
+            .is_refused(2, "invalid_request")
+            .contains("does not apply")
+    );
     std::fs::remove_dir_all(folder.path(".surety")).unwrap();
     assert!(folder.surety("runs list").is_refused(4, "unavailable").contains("surety login"));
 }

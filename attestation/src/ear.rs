@@ -1,12 +1,13 @@
 //! The attestation result: an EAR (draft-ietf-rats-ear-03) as COSE_Sign1.
 
 use coset::cbor::Value;
-use coset::{CoseSign1Builder, HeaderBuilder, TaggedCborSerializable, iana};
-use surety_protocol::handshake::Subject;
-use surety_protocol::key::SigningKey;
-use surety_protocol::{Digest, Timestamp};
+use coset::{
+    CborSerializable, CoseSign1, CoseSign1Builder, HeaderBuilder, TaggedCborSerializable, iana,
+};
+use surety_protocol::key::{PublicKey, SigningKey};
+use surety_protocol::{Bytes, Code, Digest, Refusal, Timestamp, Trust};
 
-use crate::Appraised;
+use crate::check::malformed;
 
 const PROFILE: &str = "tag:ietf.org,2026:rats/ear#03";
 
@@ -24,16 +25,18 @@ const SURETY_CLAIMS: i64 = -70_100;
 const AFFIRMING: i64 = 2;
 const WARNING: i64 = 32;
 
+#[doc(hidden)]
 #[derive(Debug, thiserror::Error)]
 #[error("the attestation result could not be encoded or signed")]
 pub struct EarError;
 
+#[doc(hidden)]
 pub struct Ear<'a> {
-    pub appraised: &'a Appraised,
-    pub subject: &'a Subject,
-    pub spiffe_id: &'a str,
+    pub trust: &'a Trust,
+    /// The SPIFFE ID and key that the evidence earned.
+    pub identity: Option<(&'a str, Digest)>,
     /// The digest of the profile that was met.
-    pub profile: Digest,
+    pub profile: Option<Digest>,
     pub nonce: &'a [u8],
     pub issued: Timestamp,
     pub expires: Timestamp,
@@ -53,19 +56,24 @@ impl Ear<'_> {
     }
 
     fn claims(&self) -> Result<Value, EarError> {
-        let trust = self.appraised.trust();
-        let surety = Value::Map(vec![
-            ("spiffe_id".into(), self.spiffe_id.into()),
-            ("workload".into(), self.subject.key.id().to_string().into()),
-            ("trust".into(), Value::serialized(trust).map_err(|_| EarError)?),
-        ]);
-        // A reader that knows nothing of Surety's claims must not take a simulator for hardware.
-        let status = if trust.simulated { WARNING } else { AFFIRMING };
-        let appraisal = map([
-            (STATUS, status.into()),
-            (POLICY_IDS, Value::Array(vec![self.profile.to_string().into()])),
-            (SURETY_CLAIMS, surety),
-        ]);
+        let trust = self.trust;
+        let mut surety = vec![("trust".into(), Value::serialized(trust).map_err(|_| EarError)?)];
+        if let Some((spiffe_id, workload)) = self.identity {
+            surety.extend([
+                ("spiffe_id".into(), spiffe_id.into()),
+                ("workload".into(), workload.to_string().into()),
+            ]);
+        }
+        // A reader that knows nothing of Surety's claims must not take a simulator
+        // for hardware, or mere authenticity for an appraisal.
+        let status = if trust.simulated || self.profile.is_none() { WARNING } else { AFFIRMING };
+        let mut appraisal =
+            vec![(STATUS.into(), status.into()), (SURETY_CLAIMS.into(), Value::Map(surety))];
+        appraisal
+            .extend(self.profile.map(|profile| {
+                (POLICY_IDS.into(), Value::Array(vec![profile.to_string().into()]))
+            }));
+        let appraisal = Value::Map(appraisal);
         let build = concat!("surety ", env!("CARGO_PKG_VERSION"));
         Ok(map([
             (EXPIRES, self.expires.unix_seconds().into()),
@@ -80,4 +88,33 @@ impl Ear<'_> {
 
 fn map<const N: usize>(entries: [(i64, Value); N]) -> Value {
     Value::Map(entries.into_iter().map(|(label, value)| (label.into(), value)).collect())
+}
+
+/// The payload of an ES256 COSE_Sign1 message, such as an attestation result, if `key` signed it.
+///
+/// `key` is an uncompressed P-256 point: 4, and then the `x` and `y` of its JWK.
+pub fn verify_signature(
+    message: &[u8],
+    key: &[u8],
+    external_data: &[u8],
+) -> Result<Vec<u8>, Refusal> {
+    let key = PublicKey::try_from(Bytes(key.to_vec())).map_err(malformed)?;
+    let parsed = CoseSign1::from_tagged_slice(message).or_else(|_| CoseSign1::from_slice(message));
+    let mut signed =
+        parsed.map_err(|error| malformed(format!("this is not a COSE_Sign1 message: {error}")))?;
+    let algorithm = signed.protected.header.alg.as_ref().or(signed.unprotected.alg.as_ref());
+    if algorithm != Some(&coset::Algorithm::Assigned(iana::Algorithm::ES256))
+        || !signed.protected.header.crit.is_empty()
+    {
+        return Err(Refusal::new(Code::UnsupportedEvidence, "the message is not plain ES256"));
+    }
+    // RFC 9052 signs an empty header as no bytes, however it was written.
+    if signed.protected.is_empty() {
+        signed.protected.original_data = None;
+    }
+    let wrong = || Refusal::new(Code::BadSignature, "this key did not sign the message");
+    signed.verify_signature(external_data, |signature, data| {
+        key.verifies(data, signature).then_some(()).ok_or_else(wrong)
+    })?;
+    signed.payload.ok_or_else(|| malformed("the message has no payload"))
 }

@@ -1,81 +1,134 @@
 use serde::{Deserialize, Serialize};
-use surety_protocol::{Bytes, Code, Refusal};
+use surety_protocol::{Platform, Refusal};
 
-use crate::roots::is_simulators;
+use crate::azure::HclReport;
+use crate::check::{malformed, unsupported, within_limit};
+use crate::foreign;
+use crate::roots::names_simulator;
+use crate::snp::RawReport;
+use crate::x509::der_items;
 
 const FORMAT: u32 = 1;
-const MAX_EVIDENCE_BYTES: usize = 256 << 10;
-const MAX_CERTIFICATES: usize = 8;
+const MAX_EVIDENCE_KIB: usize = 5 << 10;
 
 /// What a machine says about itself, as received. Nothing in it is checked yet.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Evidence {
     format: u32,
-    pub(crate) snp_report: Bytes,
-    pub(crate) certificates: Vec<Bytes>,
+    /// An SEV-SNP `ATTESTATION_REPORT`.
+    #[serde(default, with = "serde_bytes")]
+    pub snp_report: Option<Vec<u8>>,
+    /// Azure's HCL report, which holds an SEV-SNP report.
+    #[serde(default, with = "serde_bytes")]
+    pub hcl_report: Option<Vec<u8>>,
+    /// The report's certificates in any order, as concatenated DER or a PEM bundle.
+    #[serde(default, with = "serde_bytes")]
+    pub certificates: Vec<u8>,
+    /// Revocation lists for any of the evidence's chains, likewise.
+    #[serde(default, with = "serde_bytes")]
+    pub revocation_lists: Vec<u8>,
+    /// A TPM's quote.
+    pub tpm: Option<TpmEvidence>,
+}
+
+/// A quote, and what helps to judge it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct TpmEvidence {
+    /// `TPMS_ATTEST`.
+    #[serde(with = "serde_bytes")]
+    pub quote: Vec<u8>,
+    /// `TPMT_SIGNATURE`, or the bare signature.
+    #[serde(with = "serde_bytes")]
+    pub signature: Vec<u8>,
+    /// The attestation key (AK): `TPMT_PUBLIC`, `TPM2B_PUBLIC`, PEM or DER. An HCL report has its own.
+    #[serde(with = "serde_bytes")]
+    pub key: Option<Vec<u8>>,
+    /// The quoted PCRs: JSON, either of `tpm2_quote`'s files, or the values alone in the quote's order.
+    #[serde(with = "serde_bytes")]
+    pub pcrs: Option<Vec<u8>>,
+    /// The firmware's binary event log.
+    #[serde(with = "serde_bytes")]
+    pub event_log: Option<Vec<u8>>,
+    /// The endorsement key (EK), as `TPMT_PUBLIC`.
+    #[serde(with = "serde_bytes")]
+    pub endorsement_key: Option<Vec<u8>>,
+    /// The AK's or the EK's certificate with its intermediates, in any order.
+    #[serde(with = "serde_bytes")]
+    pub certificates: Vec<u8>,
+}
+
+impl Default for Evidence {
+    fn default() -> Self {
+        let (snp_report, hcl_report, certificates, revocation_lists, tpm) = Default::default();
+        Self { format: FORMAT, snp_report, hcl_report, certificates, revocation_lists, tpm }
+    }
 }
 
 impl Evidence {
-    /// An SEV-SNP report with its DER certificates, in any order.
-    pub fn snp(report: Vec<u8>, certificates: Vec<Vec<u8>>) -> Self {
-        let certificates = certificates.into_iter().map(Bytes).collect();
-        Self { format: FORMAT, snp_report: Bytes(report), certificates }
+    /// The platform that its parts make up.
+    pub fn platform(&self) -> Result<Platform, Refusal> {
+        match (&self.snp_report, &self.hcl_report, &self.tpm) {
+            (Some(_), None, None) => Ok(Platform::SevSnp),
+            (Some(_), None, Some(_)) => Ok(Platform::SevSnpTpm),
+            (None, Some(_), _) => Ok(Platform::Azure),
+            (None, None, Some(_)) => Ok(Platform::Tpm),
+            _ => Err(malformed(
+                "evidence has a quote, an SEV-SNP report or an HCL report, and not both reports",
+            )),
+        }
     }
 
     /// The form in which evidence travels and is stored.
     pub fn to_cbor(&self) -> Result<Vec<u8>, Refusal> {
-        serde_cbor::to_vec(self).map_err(malformed)
+        serde_cbor::to_vec(self).map_err(not_ours)
     }
 
-    /// Reads what [`Self::to_cbor`] wrote, up to 256 KiB.
+    /// Reads what [`Self::to_cbor`] wrote, up to 5 MiB.
     pub fn from_cbor(bytes: &[u8]) -> Result<Self, Refusal> {
         #[derive(Deserialize)]
         struct Header {
             format: u32,
         }
-        if bytes.len() > MAX_EVIDENCE_BYTES {
-            return Err(Refusal::new(Code::TooLarge, "the evidence is over 256 KiB"));
-        }
-        let Header { format } = serde_cbor::from_slice(bytes).map_err(malformed)?;
+        within_limit("the evidence", bytes, MAX_EVIDENCE_KIB)?;
+        foreign::refuse(bytes)?;
+        let Header { format } = serde_cbor::from_slice(bytes).map_err(not_ours)?;
         if format != FORMAT {
-            let message = format!("this build reads evidence format {FORMAT}, not {format}");
-            return Err(Refusal::new(Code::UnsupportedEvidence, message));
+            return Err(unsupported(format!(
+                "this build reads evidence format {FORMAT}, not {format}"
+            )));
         }
-        let evidence: Self = serde_cbor::from_slice(bytes).map_err(malformed)?;
-        if evidence.certificates.len() > MAX_CERTIFICATES {
-            let message = format!("the evidence has more than {MAX_CERTIFICATES} certificates");
-            return Err(Refusal::new(Code::TooLarge, message));
-        }
-        Ok(evidence)
+        serde_cbor::from_slice(bytes).map_err(not_ours)
     }
 
-    /// Whether a certificate carries the name of Surety's simulator. This only
-    /// picks a clearer refusal: trust never rests on it.
+    /// The SEV-SNP report, alone or inside the HCL report, if it has the right length.
+    pub(crate) fn raw_report(&self) -> Option<RawReport<'_>> {
+        let inside = || Some(HclReport::parse(self.hcl_report.as_ref()?).ok()?.snp_report);
+        RawReport::new(self.snp_report.as_deref().or_else(inside)?).ok()
+    }
+
+    /// Whether a certificate carries the name of Surety's simulators. This only ever lowers trust.
     #[doc(hidden)]
     pub fn names_simulator(&self) -> bool {
-        self.certificates.iter().any(|der| is_simulators(der))
+        let bundles =
+            [&self.certificates].into_iter().chain(self.tpm.iter().map(|tpm| &tpm.certificates));
+        bundles
+            .flat_map(|bundle| der_items(bundle).unwrap_or_default())
+            .any(|der| names_simulator(&der))
     }
 }
 
-fn malformed(error: serde_cbor::Error) -> Refusal {
-    Refusal::new(Code::MalformedEvidence, format!("the evidence is not Surety's CBOR: {error}"))
+/// The binding of `surety attest --nonce`. Its label is not the handshake's, so it can never obtain an identity.
+pub fn nonce_binding(nonce: &[u8]) -> Vec<u8> {
+    surety_protocol::handshake::join_fields(&[b"surety evidence binding v1", nonce])
 }
 
-/// A source of evidence: a device, or a simulator.
-pub trait Attester: Send + Sync {
-    /// Fresh evidence that covers the hash of `binding`. It may block.
-    fn attest(&self, binding: &[u8]) -> Result<Evidence, AttesterError>;
-}
-
-/// The device could not make evidence.
-#[derive(Debug, thiserror::Error)]
-#[error("no evidence could be made: {0}")]
-pub struct AttesterError(#[source] Box<dyn std::error::Error + Send + Sync>);
-
-impl AttesterError {
-    /// Wraps the device's own error.
-    pub fn new(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
-        Self(cause.into())
-    }
+fn not_ours(error: serde_cbor::Error) -> Refusal {
+    malformed(format!(
+        "the evidence is not Surety's CBOR: {}",
+        surety_protocol::excerpt(&error.to_string(), 200)
+    ))
 }

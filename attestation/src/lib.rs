@@ -2,26 +2,52 @@
 //!
 //! The two questions are separate steps. [`verify`] checks signatures and
 //! certificates at a given time and returns [`Genuine`]. [`Profile::appraise`]
-//! compares that with reference values and returns [`Appraised`]. Neither reads
-//! a clock, a file or the network.
+//! compares that with reference values and returns [`Appraised`]. [`Verifier`]
+//! takes both steps and lists every check. None of them reads a clock, a file
+//! or the network.
+//!
+//! [`device`] collects evidence; TPMs need the feature `tpm`. With the feature
+//! `kds`, `Kds` fetches AMD's certificates.
 
 mod appraisal;
-#[doc(hidden)]
+mod azure;
+mod check;
+mod claims;
+pub mod device;
 pub mod ear;
 mod evidence;
+mod foreign;
+#[cfg(feature = "kds")]
+mod kds;
+mod key;
 mod profile;
+mod reader;
 mod roots;
 pub mod snp;
+pub mod tpm;
+mod verdict;
 mod verify;
+mod x509;
 
 pub use appraisal::{Applicant, Appraised};
-pub use evidence::{Attester, AttesterError, Evidence};
+pub use check::{Check, Outcome};
+pub use claims::Claims;
+pub use device::{Attester, AttesterError};
+pub use evidence::{Evidence, TpmEvidence, nonce_binding};
+#[cfg(feature = "kds")]
+pub use kds::Kds;
 pub use profile::{Profile, ProfileError};
 pub use roots::Roots;
 #[doc(hidden)]
 pub use roots::SIMULATOR_ORGANISATION;
 pub use surety_protocol::{Code, Digest, Platform, Refusal, Secret, TenantId, Timestamp, Trust};
+pub use verdict::{Expected, Status, Verdict, Verifier};
 pub use verify::{Genuine, verify};
+#[doc(hidden)]
+pub use {
+    profile::from_hex,
+    x509::{der_items, to_pem},
+};
 
 /// What an SEV-SNP report's `REPORT_DATA` holds for `binding`: its SHA-512.
 pub use surety_protocol::handshake::report_data;

@@ -1,54 +1,121 @@
 use std::sync::LazyLock;
 
 use sev::certs::snp::builtin::{genoa, milan, turin};
-use x509_parser::pem::parse_x509_pem;
+use surety_protocol::Refusal;
 
 use crate::Profile;
+use crate::check::malformed;
+use crate::x509::{self, common_name, der_items};
 
-/// The organisation in the name of every certificate that the simulator makes.
+/// The organisation in the name of every certificate that the simulators make.
 pub const SIMULATOR_ORGANISATION: &str = "Surety simulator (not hardware)";
 
 static AMD_ROOTS: LazyLock<Vec<Root>> = LazyLock::new(|| {
-    let roots = [milan::ARK, genoa::ARK, turin::ARK].into_iter().filter_map(der_from_pem);
-    roots.map(|der| Root { der, simulated: false }).collect()
+    built_in([milan::ARK, genoa::ARK, turin::ARK])
+        .into_iter()
+        .map(|der| Root { der, vendor: Vendor::Amd })
+        .collect()
 });
+/// They vouch for nothing by themselves, and only save a user from giving them.
+pub(crate) static AMD_SIGNERS: LazyLock<Vec<Vec<u8>>> =
+    LazyLock::new(|| built_in([milan::ASK, genoa::ASK, turin::ASK]));
 
 /// The certificates at which a chain may end. Evidence never adds to them.
 #[derive(Clone, Debug)]
-pub struct Roots(Vec<Root>);
+pub struct Roots {
+    roots: Vec<Root>,
+    pub(crate) extra_versions: Vec<u32>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Root {
     pub(crate) der: Vec<u8>,
-    pub(crate) simulated: bool,
+    vendor: Vendor,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Vendor {
+    Amd,
+    /// Named like one of AMD's roots, and not one of them.
+    SnpSimulator,
+    Tpm,
 }
 
 impl Roots {
-    /// AMD's root keys for Milan, Genoa and Turin.
+    /// AMD's root keys for Milan, Genoa and Turin. No TPM vendor's root is built in.
     pub fn amd() -> Self {
-        Self(AMD_ROOTS.clone())
+        Self { roots: AMD_ROOTS.clone(), extra_versions: Vec::new() }
     }
 
-    /// Also trusts the simulator that `profile` names, if it names one.
+    /// Also trusts each certificate in `bundle`, which is PEM or DER.
+    pub fn with(mut self, bundle: &[u8]) -> Result<Self, Refusal> {
+        self.roots.extend(Root::read(bundle)?);
+        Ok(self)
+    }
+
+    /// Also trusts the roots, and reads the report versions, that `profile` names.
     #[must_use]
     pub fn with_profile(mut self, profile: &Profile) -> Self {
-        self.0.extend(profile.simulator_root());
+        self.roots.extend(profile.roots().cloned());
+        self.extra_versions.extend(profile.0.snp.iter().flat_map(|snp| &snp.extra_versions));
         self
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &Root> {
-        self.0.iter()
+    /// Also reads SEV-SNP reports of a version newer than this build, as if they were version 5.
+    #[must_use]
+    pub fn with_report_version(mut self, version: u32) -> Self {
+        self.extra_versions.push(version);
+        self
+    }
+
+    /// Whether any root could vouch for a TPM.
+    pub fn has_tpm_roots(&self) -> bool {
+        self.for_tpm().next().is_some()
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Root> {
+        self.roots.iter()
+    }
+
+    pub(crate) fn for_snp(&self) -> impl Iterator<Item = &Root> {
+        self.all().filter(|root| root.vendor != Vendor::Tpm)
+    }
+
+    pub(crate) fn for_tpm(&self) -> impl Iterator<Item = &Root> {
+        self.all().filter(|root| root.vendor == Vendor::Tpm)
     }
 }
 
-pub(crate) fn der_from_pem(pem: &[u8]) -> Option<Vec<u8>> {
-    let (_, block) = parse_x509_pem(pem).ok()?;
-    block.parse_x509().ok()?;
-    Some(block.contents)
+impl Root {
+    pub(crate) fn read(bundle: &[u8]) -> Result<Vec<Self>, Refusal> {
+        let read = |der: Vec<u8>| {
+            let vendor = match common_name(x509::parse(&der)?.subject()).starts_with("ARK-") {
+                true if AMD_ROOTS.iter().any(|root| root.der == der) => Vendor::Amd,
+                true => Vendor::SnpSimulator,
+                false => Vendor::Tpm,
+            };
+            Ok(Self { der, vendor })
+        };
+        let roots: Vec<_> =
+            der_items(bundle)?.into_iter().map(read).collect::<Result<_, Refusal>>()?;
+        if roots.is_empty() { Err(malformed("there is no certificate in it")) } else { Ok(roots) }
+    }
+
+    pub(crate) fn is_amds(&self) -> bool {
+        self.vendor == Vendor::Amd
+    }
+
+    pub(crate) fn is_simulators(&self) -> bool {
+        self.vendor == Vendor::SnpSimulator || names_simulator(&self.der)
+    }
 }
 
-pub(crate) fn is_simulators(der: &[u8]) -> bool {
-    x509_parser::parse_x509_certificate(der).is_ok_and(|(_, certificate)| {
+fn built_in(pems: [&[u8]; 3]) -> Vec<Vec<u8>> {
+    pems.into_iter().flat_map(|pem| der_items(pem).unwrap_or_default()).collect()
+}
+
+pub(crate) fn names_simulator(der: &[u8]) -> bool {
+    x509::parse(der).is_ok_and(|certificate| {
         let mut organisations = certificate.issuer().iter_organization();
         organisations.any(|name| name.as_str() == Ok(SIMULATOR_ORGANISATION))
     })

@@ -1,40 +1,125 @@
-use surety_protocol::{Refusal, Timestamp};
+//! Is the evidence genuine?
 
+use surety_protocol::{Digest, Platform, Refusal, Timestamp};
+
+use crate::azure::{HclReport, RuntimeData};
+use crate::check::{Checks, Outcome, malformed};
 use crate::roots::Root;
-use crate::snp::{Report, chain};
+use crate::snp::{self, Report};
+use crate::tpm::{self, Activated, Quote};
 use crate::{Evidence, Roots};
 
-/// Evidence that a chip under a pinned root really signed. Only [`verify`] makes one.
+/// Evidence whose signatures and certificates all hold. Only verifying makes one.
 ///
-/// It says nothing of whether the machine is acceptable, or the evidence fresh.
+/// It says nothing of whether the machine is acceptable or the evidence fresh.
+/// For a quote alone it does not even say that the key is a TPM's: a profile decides that.
 #[derive(Clone, Debug)]
 pub struct Genuine {
-    pub(crate) report: Report,
-    pub(crate) root: Root,
+    pub(crate) platform: Platform,
+    pub(crate) snp: Option<(Report, Root)>,
+    pub(crate) azure: Option<RuntimeData>,
+    pub(crate) quote: Option<Quote>,
+    pub(crate) activated: bool,
+    pub(crate) at: Timestamp,
+    pub(crate) snp_revocation_checked: bool,
+    pub(crate) tpm_revocation_checked: bool,
+    names_simulator: bool,
 }
 
 impl Genuine {
+    /// The kind of machine.
+    pub fn platform(&self) -> Platform {
+        self.platform
+    }
+
     /// The signed SEV-SNP report, when the evidence has one.
     pub fn snp_report(&self) -> Option<&Report> {
-        Some(&self.report)
+        self.snp.as_ref().map(|(report, _)| report)
     }
 
-    /// Whether the signed evidence covers `binding`.
+    /// The signed quote, when the evidence has one.
+    pub fn quote(&self) -> Option<&Quote> {
+        self.quote.as_ref()
+    }
+
+    /// Whether every part that the machine signs afresh covers `binding`.
     pub fn covers(&self, binding: &[u8]) -> bool {
-        *self.report.report_data() == crate::report_data(binding)
+        let in_report = self
+            .snp_report()
+            .is_some_and(|report| *report.report_data() == crate::report_data(binding));
+        let in_quote =
+            self.quote().is_some_and(|quote| quote.nonce() == Digest::of(binding).as_bytes());
+        match self.platform {
+            Platform::SevSnp => in_report,
+            Platform::Tpm | Platform::Azure => in_quote,
+            _ => in_report && in_quote,
+        }
     }
 
-    /// Whether the chain ends at a simulator's root.
+    /// Adds the proof that the quote's key is in the endorsement key's TPM. A proof for other keys adds nothing.
+    #[must_use]
+    pub fn with_activation(mut self, activated: &Activated) -> Self {
+        self.activated |= self.quote().is_some_and(|quote| activated.is_for(quote));
+        self
+    }
+
+    /// Whether a chain ends at a simulator's root, or names one.
     pub fn is_simulated(&self) -> bool {
-        self.root.simulated
+        self.names_simulator || self.snp.as_ref().is_some_and(|(_, root)| !root.is_amds())
     }
 }
 
-/// Checks that `evidence` is signed by a chip that one of `roots` vouches for at time `at`.
+/// Checks the evidence's signatures, and its certificates against `roots` at time `at`.
 ///
-/// Revocation lists are not consulted.
+/// The evidence's revocation lists are consulted, and none is required. The
+/// code is `Unavailable` when a certificate is missing, which proves nothing either way.
 pub fn verify(evidence: &Evidence, roots: &Roots, at: Timestamp) -> Result<Genuine, Refusal> {
-    let vcek = chain::verify(&evidence.certificates, roots, at)?;
-    let report = Report::verify(&evidence.snp_report, &vcek)?;
-    Ok(Genuine { report, root: vcek.root })
+    let mut checks = Checks::default();
+    let genuine = examine(evidence, roots, at, &mut checks);
+    genuine
+        .ok_or_else(|| checks.refusal().unwrap_or_else(|| malformed("the evidence is incomplete")))
+}
+
+pub(crate) fn examine(
+    evidence: &Evidence,
+    roots: &Roots,
+    at: Timestamp,
+    checks: &mut Checks,
+) -> Option<Genuine> {
+    let platform = evidence.platform().map(|platform| (platform, platform.to_string()));
+    let platform = checks.attempt("format", "evidence of one platform", platform)?;
+    let hcl = match &evidence.hcl_report {
+        Some(bytes) => {
+            let parsed = HclReport::parse(bytes)
+                .map(|hcl| (hcl, "a report and its runtime data".to_owned()));
+            Some(checks.attempt("azure.format", "an HCL report", parsed)?)
+        }
+        None => None,
+    };
+    let report = hcl.as_ref().map(|hcl| hcl.snp_report).or(evidence.snp_report.as_deref());
+    let lists = &evidence.revocation_lists;
+    let snp = report
+        .map(|report| snp::examine(report, (&evidence.certificates, lists), roots, at, checks));
+    let azure = match &hcl {
+        Some(hcl) => Some(hcl.examine(&snp.as_ref()?.as_ref()?.0, checks)?),
+        None => None,
+    };
+    let vouched = azure.as_ref().map(|data| &data.key);
+    let quote =
+        evidence.tpm.as_ref().map(|tpm| tpm::examine(tpm, vouched, lists, (roots, at), checks));
+    if checks.refusal().is_some() {
+        return None;
+    }
+    let passed = |name| checks.outcome(name) == Some(Outcome::Passed);
+    Some(Genuine {
+        platform,
+        snp: snp.map_or(Some(None), |found| found.map(Some))?,
+        quote: quote.map_or(Some(None), |found| found.map(Some))?,
+        azure,
+        activated: false,
+        at,
+        snp_revocation_checked: passed("snp.revocation"),
+        tpm_revocation_checked: passed("tpm.revocation"),
+        names_simulator: evidence.names_simulator(),
+    })
 }

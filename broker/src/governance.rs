@@ -36,7 +36,7 @@ impl Governance {
         for (name, source) in bundle.folder(PROFILE_FOLDER) {
             let name =
                 name.parse().map_err(|why| source.error(&[], format!("rename the file: {why}")))?;
-            let profile = Profile::from_source(&source)?;
+            let profile = Profile::for_broker(&source)?;
             profiles.insert(name, PlatformProfile { profile, digest: Digest::of(source.text()) });
         }
         Ok(Self { bundle, rules, profiles })

@@ -47,6 +47,8 @@ pub enum StartError {
     Store(#[from] StoreError),
     #[error(transparent)]
     Credential(#[from] CredentialError),
+    #[error(transparent)]
+    Kds(#[from] surety_protocol::Refusal),
     #[error("the issuer `{0}` cannot be used: {1}")]
     Issuer(surety_protocol::Name, surety_client::ClientError),
 }
@@ -60,6 +62,7 @@ pub struct Broker {
     terms: TokenTerms,
     tls: TlsAcceptor,
     issuers: Issuers,
+    kds: surety_attestation::Kds,
     governance: GovernanceCache,
     verifications: Arc<Semaphore>,
     large_submissions: Semaphore,
@@ -95,6 +98,7 @@ impl Broker {
             },
             tls: Arc::new(authority.server_config(settings.server_names())?).into(),
             issuers: Issuers::new(&settings)?,
+            kds: settings.kds()?,
             governance: GovernanceCache::default(),
             verifications: Arc::new(Semaphore::new(CONCURRENT_VERIFICATIONS)),
             new_runs: Throttle::per_minute(settings.runs_per_minute.get()),

@@ -5,11 +5,16 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use std::time::Duration;
+use surety_attestation::Kds;
 use surety_protocol::settings::{Bounded, Format, SecretSource, SettingsError, Source};
-use surety_protocol::{Environment, Name, Secret};
+use surety_protocol::{Environment, Name, Refusal, Secret};
 use url::{Host, Url};
 
 use crate::users::IssuerSettings;
+
+/// Well within the time that a runtime waits for an answer.
+const KDS_PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -34,6 +39,17 @@ pub struct Settings {
     #[serde(default = "Bounded::of::<6000>")]
     pub(crate) runs_per_minute: Bounded<1, 100_000_000>,
     pub(crate) issuers: BTreeMap<Name, IssuerSettings>,
+    #[serde(default)]
+    pub kds: KdsSettings,
+}
+
+/// Where AMD's certificates come from when a report has none with it.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct KdsSettings {
+    pub(crate) url: Option<Url>,
+    pub cache: Option<PathBuf>,
+    pub(crate) offline: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -95,11 +111,21 @@ impl Settings {
                 "trust_domain",
                 "use lower-case letters, digits, `.`, `-` and `_`, like `example.com`",
             ))
+        } else if self.kds.url.as_ref().is_some_and(|url| !matches!(url.scheme(), "http" | "https"))
+        {
+            Some(("kds", "`url` is not an HTTP address: start it with `https://`"))
         } else if self.issuers.is_empty() {
             Some(("issuers", "nobody could sign in: add an `[issuers.NAME]` table"))
         } else {
             None
         }
+    }
+
+    pub(crate) fn kds(&self) -> Result<Kds, Refusal> {
+        let KdsSettings { url, cache, offline } = &self.kds;
+        let kds = url.iter().try_fold(Kds::default(), |kds, url| kds.with_mirror(url.as_str()))?;
+        let kds = cache.iter().fold(kds.with_patience(KDS_PATIENCE), Kds::with_cache);
+        Ok(if *offline { kds.offline() } else { kds })
     }
 
     /// The broker's address, which is also the `iss` of its tokens.

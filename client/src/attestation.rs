@@ -61,6 +61,14 @@ impl AttestationChannel {
         self.post(routes::CHALLENGE, Vec::new()).await
     }
 
+    /// A credential activation for the two keys in `evidence`.
+    pub async fn activation<T: DeserializeOwned>(
+        &mut self,
+        evidence: Vec<u8>,
+    ) -> Result<T, ClientError> {
+        self.post(routes::ACTIVATION, evidence).await
+    }
+
     pub async fn submit(&mut self, submission: &Submission) -> Result<Verdicts, ClientError> {
         self.post(routes::EVIDENCE, submission.to_cbor().map_err(ClientError::Refused)?).await
     }

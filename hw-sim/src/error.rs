@@ -1,6 +1,12 @@
 use std::io;
 use std::path::PathBuf;
 
+use surety_attestation::Platform;
+
+use crate::Fault;
+
+pub(crate) type Failure = Box<dyn std::error::Error + Send + Sync>;
+
 /// Why a simulator could not start or make evidence.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -13,20 +19,25 @@ pub enum SimulatorError {
         /// What went wrong.
         source: io::Error,
     },
-    /// The state folder holds something that this build did not write.
-    #[error("{} is damaged or too new: delete it to make a new simulated machine", .0.display())]
-    State(PathBuf),
-    /// A key or certificate could not be made or used.
-    #[error("the simulator could not make or use a key: {0}")]
-    Key(String),
+    /// The platform has no part that this fault could be in.
+    #[error("the fault `{0}` does not apply to the platform `{1}`")]
+    InapplicableFault(Fault, Platform),
+    /// `swtpm` is missing, or did not start.
+    #[error("swtpm did not start ({0}): install it, as with `apt-get install swtpm`")]
+    Swtpm(String),
+    /// A key, a certificate or a TPM command failed.
+    #[error("the simulator failed: {0}")]
+    Failed(String),
 }
 
 impl SimulatorError {
     pub(crate) fn file(path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
         |source| Self::File { path: path.into(), source }
     }
+}
 
-    pub(crate) fn key(error: impl std::fmt::Display) -> Self {
-        Self::Key(error.to_string())
+impl From<Failure> for SimulatorError {
+    fn from(failure: Failure) -> Self {
+        failure.downcast().map_or_else(|other| Self::Failed(other.to_string()), |own| *own)
     }
 }

@@ -1,20 +1,22 @@
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::Path;
-use std::str::FromStr;
+//! A Milan processor that signs version 3 reports, and its vendor.
 
-use aws_lc_rs::digest::{Context, SHA384};
-use aws_lc_rs::encoding::AsDer;
+use aws_lc_rs::agreement::{ECDH_P384, PrivateKey};
+use aws_lc_rs::encoding::{AsDer, PublicKeyX509Der};
 use aws_lc_rs::rand::SystemRandom;
-use aws_lc_rs::signature::{ECDSA_P384_SHA384_FIXED_SIGNING, EcdsaKeyPair, KeyPair};
-use surety_attestation::{Attester, AttesterError, Digest, Evidence, TenantId, report_data};
+use aws_lc_rs::signature::{ECDSA_P384_SHA384_FIXED_SIGNING, EcdsaKeyPair};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use surety_attestation::Digest;
+use x509_cert::der::Encode;
+use x509_cert::der::asn1::Ia5StringRef;
+use x509_cert::ext::Extension;
 
-use crate::SimulatorError;
-use crate::authority::Authority;
-use crate::certificate::Failure;
+use crate::Fault;
+use crate::certificate::{Authority, Draft, extension};
+use crate::error::Failure;
+use crate::keys::Keys;
 
 /// Milan's layout. The microcode level is over 127, so it takes two bytes in DER.
-const CURRENT_TCB: [u8; 8] = [4, 0, 0, 0, 0, 0, 24, 219];
+pub(crate) const CURRENT_TCB: [u8; 8] = [4, 0, 0, 0, 0, 0, 24, 219];
 const OLD_TCB: [u8; 8] = [4, 0, 0, 0, 0, 0, 8, 219];
 /// Bit 17 is always set, and bit 16 allows SMT.
 const POLICY: u64 = 0x3_0000;
@@ -22,121 +24,119 @@ const POLICY_DEBUG: u64 = 1 << 19;
 const SIGNED_LENGTH: usize = 0x2A0;
 const REPORT_LENGTH: usize = 0x4A0;
 
-/// Something to get wrong on purpose, to see a verifier refuse it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Fault {
-    /// The guest was launched with debugging allowed.
-    Debug,
-    /// The SNP firmware is older than the profile's minimum.
-    OldTcb,
-}
-
-impl FromStr for Fault {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        match name {
-            "debug" => Ok(Self::Debug),
-            "old-tcb" => Ok(Self::OldTcb),
-            _ => Err(format!("unknown fault `{name}`: use `debug` or `old-tcb`")),
-        }
-    }
-}
-
-/// A simulated Milan processor that signs version 3 reports.
-pub struct SimulatedSnp {
-    authority: Authority,
-    key: EcdsaKeyPair,
+pub(crate) struct Processor {
+    pub(crate) root: Vec<u8>,
+    pub(crate) signer: Vec<u8>,
+    pub(crate) vcek: Vec<u8>,
+    pub(crate) revocation_list: Vec<u8>,
+    pub(crate) chip_id: [u8; 64],
+    pub(crate) tcb: [u8; 8],
+    policy: u64,
     measurement: [u8; 48],
-    fault: Option<Fault>,
+    key: EcdsaKeyPair,
 }
 
-impl SimulatedSnp {
-    /// The machine kept in `state`, which is made on first use. Its launch
-    /// measurement is the SHA-384 of the running executable.
-    pub fn open(state: impl AsRef<Path>) -> Result<Self, SimulatorError> {
-        let executable = std::env::current_exe().map_err(SimulatorError::file("this program"))?;
-        let measurement = measure(&executable).map_err(SimulatorError::file(executable))?;
-        Self::with_measurement(state, measurement)
-    }
-
-    /// The machine kept in `state`, as if launched with `measurement`.
-    pub fn with_measurement(
-        state: impl AsRef<Path>,
+impl Processor {
+    pub(crate) fn new(
+        keys: &Keys,
         measurement: [u8; 48],
-    ) -> Result<Self, SimulatorError> {
-        let authority = Authority::open(state.as_ref())?;
-        let key = EcdsaKeyPair::generate(&ECDSA_P384_SHA384_FIXED_SIGNING);
-        Ok(Self { authority, key: key.map_err(SimulatorError::key)?, measurement, fault: None })
+        fault: Option<Fault>,
+    ) -> Result<Self, Failure> {
+        let root = Authority::new(keys, "ARK-Milan", None)?;
+        let signer = Authority::new(keys, "SEV-Milan", Some(&root))?;
+        let (chip_id, scalar) = (keys.bytes("chip id"), keys.bytes::<48>("VCEK"));
+        let tcb = if fault == Some(Fault::OldTcb) { OLD_TCB } else { CURRENT_TCB };
+        let public = PrivateKey::from_private_key(&ECDH_P384, &scalar)?.compute_public_key()?;
+        let vcek = signer.issue(Draft {
+            serial: 0,
+            subject: "SEV-VCEK",
+            key: AsDer::<PublicKeyX509Der>::as_der(&public)?.as_ref(),
+            extensions: vcek_extensions(&chip_id, tcb)?,
+            expired: fault == Some(Fault::ExpiredChain),
+        })?;
+        Ok(Self {
+            revocation_list: root.revocation_list(fault == Some(Fault::RevokedChain))?,
+            root: root.certificate,
+            signer: signer.certificate,
+            vcek,
+            chip_id,
+            tcb,
+            policy: if fault == Some(Fault::Debug) { POLICY | POLICY_DEBUG } else { POLICY },
+            measurement,
+            key: EcdsaKeyPair::from_private_key_and_public_key(
+                &ECDSA_P384_SHA384_FIXED_SIGNING,
+                &scalar,
+                public.as_ref(),
+            )?,
+        })
     }
 
-    /// The same machine, with `fault` in all its evidence.
-    #[must_use]
-    pub fn with_fault(self, fault: Fault) -> Self {
-        Self { fault: Some(fault), ..self }
+    pub(crate) fn report(&self, report_data: &[u8; 64]) -> Result<Vec<u8>, Failure> {
+        self.sign(&self.signed_fields(report_data))
     }
 
-    /// The TOML of a profile that enrols this machine and accepts it when it has no fault.
-    pub fn profile(
-        &self,
-        tenant: &TenantId,
-        configuration: Digest,
-    ) -> Result<String, SimulatorError> {
-        let root = self.authority.root_pem().map_err(SimulatorError::key)?;
-        let chip = hex::encode(self.authority.chip_id);
-        let measurement = hex::encode(self.measurement);
-        let [bootloader, tee, .., snp, microcode] = CURRENT_TCB;
-        Ok(format!(
-            r#"# Trusts one simulated SEV-SNP machine. A production broker refuses it.
-simulated = true
-tenants = ["{tenant}"]
-configurations = ["{configuration}"]
-
-[enrolment]
-chips = ["{chip}"]
-
-[snp]
-measurements = ["{measurement}"]
-minimum_tcb = {{ bootloader = {bootloader}, tee = {tee}, snp = {snp}, microcode = {microcode} }}
-root = """
-{root}"""
-"#
-        ))
-    }
-
-    fn evidence(&self, binding: &[u8]) -> Result<Evidence, Failure> {
-        let tcb = if self.fault == Some(Fault::OldTcb) { OLD_TCB } else { CURRENT_TCB };
-        let mut report = self.signed_fields(&report_data(binding), tcb);
+    pub(crate) fn sign(&self, fields: &[u8]) -> Result<Vec<u8>, Failure> {
+        let mut report = fields.to_vec();
+        report.resize(SIGNED_LENGTH, 0);
         let signature = self.key.sign(&SystemRandom::new(), &report)?;
         for half in signature.as_ref().chunks(48) {
             report.extend(half.iter().rev().chain(&[0; 24]));
         }
         report.resize(REPORT_LENGTH, 0);
-        let vcek = self.authority.endorse(self.key.public_key().as_der()?.as_ref(), tcb)?;
-        let Authority { signer, root, .. } = &self.authority;
-        Ok(Evidence::snp(report, vec![vcek, signer.clone(), root.clone()]))
+        Ok(report)
     }
 
-    fn signed_fields(&self, report_data: &[u8; 64], tcb: [u8; 8]) -> Vec<u8> {
-        let debug = if self.fault == Some(Fault::Debug) { POLICY_DEBUG } else { 0 };
+    /// What Azure's paravisor keeps in the vTPM, for an RSA attestation key.
+    pub(crate) fn hcl_report(&self, modulus: &[u8]) -> Result<Vec<u8>, Failure> {
+        let key = format!(
+            r#"{{"kid":"HCLAkPub","key_ops":["sign"],"kty":"RSA","e":"AQAB","n":"{}"}}"#,
+            BASE64_URL_SAFE_NO_PAD.encode(modulus)
+        );
+        let json = format!(
+            r#"{{"keys":[{key}],"vm-configuration":{{"tpm-enabled":true}},"user-data":"{}"}}"#,
+            "0".repeat(128)
+        );
+        let mut report_data = [0; 64];
+        report_data
+            .iter_mut()
+            .zip(Digest::of(&json).as_bytes())
+            .for_each(|(byte, hashed)| *byte = *hashed);
+        let words = |words: &[usize]| {
+            words.iter().flat_map(|word| (*word as u32).to_le_bytes()).collect::<Vec<_>>()
+        };
+        let header = words(&[2, 32 + REPORT_LENGTH + 20 + json.len(), 2, 0, 0, 0, 0]);
+        // The data's size and version, an SEV-SNP report, SHA-256, and the JSON's length.
+        let data = words(&[20 + json.len(), 1, 2, 1, json.len()]);
+        Ok([
+            b"HCLA".as_slice(),
+            &header,
+            &self.report(&report_data)?,
+            &data,
+            json.as_bytes(),
+            &[0; 64],
+        ]
+        .concat())
+    }
+
+    fn signed_fields(&self, report_data: &[u8; 64]) -> Vec<u8> {
+        let tcb = self.tcb;
         let firmware = [29, 55, 1];
         let fields: [(usize, &[u8]); 15] = [
-            (0x000, &3u32.to_le_bytes()),             // VERSION
-            (0x008, &(POLICY | debug).to_le_bytes()), // POLICY
-            (0x034, &1u32.to_le_bytes()),             // SIGNATURE_ALGO
-            (0x038, &tcb),                            // CURRENT_TCB
-            (0x040, &1u64.to_le_bytes()),             // PLATFORM_INFO: SMT is on
-            (0x050, report_data),                     // REPORT_DATA
-            (0x090, &self.measurement),               // MEASUREMENT
-            (0x160, &[0xFF; 32]),                     // REPORT_ID_MA: no migration agent
-            (0x180, &tcb),                            // REPORTED_TCB
-            (0x188, &[0x19, 0x01, 0x01]),             // CPUID family, model, stepping
-            (0x1A0, &self.authority.chip_id),         // CHIP_ID
-            (0x1E0, &tcb),                            // COMMITTED_TCB
-            (0x1E8, &firmware),                       // CURRENT_BUILD, MINOR, MAJOR
-            (0x1EC, &firmware),                       // COMMITTED_BUILD, MINOR, MAJOR
-            (0x1F0, &tcb),                            // LAUNCH_TCB
+            (0x000, &3u32.to_le_bytes()),        // VERSION
+            (0x008, &self.policy.to_le_bytes()), // POLICY
+            (0x034, &1u32.to_le_bytes()),        // SIGNATURE_ALGO
+            (0x038, &tcb),                       // CURRENT_TCB
+            (0x040, &1u64.to_le_bytes()),        // PLATFORM_INFO: SMT is on
+            (0x050, report_data),                // REPORT_DATA
+            (0x090, &self.measurement),          // MEASUREMENT
+            (0x160, &[0xFF; 32]),                // REPORT_ID_MA: no migration agent
+            (0x180, &tcb),                       // REPORTED_TCB
+            (0x188, &[0x19, 0x01, 0x01]),        // CPUID family, model, stepping
+            (0x1A0, &self.chip_id),              // CHIP_ID
+            (0x1E0, &tcb),                       // COMMITTED_TCB
+            (0x1E8, &firmware),                  // CURRENT_BUILD, MINOR, MAJOR
+            (0x1EC, &firmware),                  // COMMITTED_BUILD, MINOR, MAJOR
+            (0x1F0, &tcb),                       // LAUNCH_TCB
         ];
         let mut report = Vec::with_capacity(REPORT_LENGTH);
         for (offset, bytes) in fields {
@@ -148,18 +148,17 @@ root = """
     }
 }
 
-impl Attester for SimulatedSnp {
-    fn attest(&self, binding: &[u8]) -> Result<Evidence, AttesterError> {
-        self.evidence(binding).map_err(AttesterError::new)
-    }
-}
-
-fn measure(executable: &Path) -> io::Result<[u8; 48]> {
-    let mut file = File::open(executable)?;
-    let mut hash = Context::new(&SHA384);
-    let mut buffer = vec![0; 1 << 20];
-    while let length @ 1.. = file.read(&mut buffer)? {
-        hash.update(buffer.get(..length).unwrap_or_default());
-    }
-    hash.finish().as_ref().try_into().map_err(io::Error::other)
+fn vcek_extensions(chip_id: &[u8], tcb: [u8; 8]) -> Result<Vec<Extension>, Failure> {
+    let [bootloader, tee, .., snp, microcode] = tcb;
+    let values = [
+        ("1", 0u8.to_der()?),
+        ("2", Ia5StringRef::new("Milan-B0")?.to_der()?),
+        ("3.1", bootloader.to_der()?),
+        ("3.2", tee.to_der()?),
+        ("3.3", snp.to_der()?),
+        ("3.8", microcode.to_der()?),
+        ("4", chip_id.to_vec()),
+    ];
+    let amd = |(arc, value)| extension(format!("1.3.6.1.4.1.3704.1.{arc}").parse()?, false, value);
+    values.into_iter().map(amd).collect()
 }

@@ -18,6 +18,8 @@ pub enum Event {
         evidence: Digest,
         binding: Binding,
         signatures: Vec<Bytes>,
+        /// Whether the TPM answered a credential activation, which the evidence cannot show.
+        activated: bool,
         bundle: Digest,
         profile: Name,
         trust: Trust,

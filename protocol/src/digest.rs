@@ -37,7 +37,7 @@ impl Digest {
 }
 
 /// Each field, preceded by its length as eight big-endian bytes.
-pub(crate) fn join_fields(fields: &[&[u8]]) -> Vec<u8> {
+pub fn join_fields(fields: &[&[u8]]) -> Vec<u8> {
     let mut joined = Vec::new();
     for field in fields {
         joined.extend((field.len() as u64).to_be_bytes());

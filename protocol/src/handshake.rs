@@ -3,7 +3,7 @@
 use aws_lc_rs::digest::{SHA512, digest};
 use serde::{Deserialize, Serialize};
 
-use crate::digest::join_fields;
+pub use crate::digest::join_fields;
 use crate::key::PublicKey;
 use crate::{Bytes, Code, Digest, Refusal, Secret, TenantId, Trust};
 
@@ -61,6 +61,8 @@ pub struct Submission {
     /// Each subject's signature over the encoded binding, in order.
     pub signatures: Vec<Bytes>,
     pub evidence: Bytes,
+    /// What the TPM recovered from this connection's activation challenge.
+    pub activation: Option<Bytes>,
     #[serde(serialize_with = "Secret::reveal_optional")]
     pub enrolment_secret: Option<Secret>,
 }

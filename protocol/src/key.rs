@@ -5,7 +5,9 @@ use aws_lc_rs::signature::{
     ECDSA_P256_SHA256_FIXED, ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair,
     UnparsedPublicKey,
 };
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64URL, Engine};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
 use crate::{Bytes, Digest};
@@ -52,14 +54,31 @@ impl PublicKey {
         &self.0
     }
 
-    /// The x and y coordinates, 32 bytes each.
-    pub fn coordinates(&self) -> (&[u8], &[u8]) {
-        self.0.get(1..).and_then(|point| point.split_at_checked(32)).unwrap_or_default()
+    fn coordinates(&self) -> (String, String) {
+        let (x, y) =
+            self.0.get(1..).and_then(|point| point.split_at_checked(32)).unwrap_or_default();
+        (BASE64URL.encode(x), BASE64URL.encode(y))
     }
 
     /// The hash that names the key, and so the workload that holds it.
     pub fn id(&self) -> Digest {
         Digest::of(self.as_bytes())
+    }
+
+    /// RFC 7638's thumbprint, which fixes this spelling.
+    pub fn thumbprint(&self) -> String {
+        let (x, y) = self.coordinates();
+        let members = format!(r#"{{"crv":"P-256","kty":"EC","x":"{x}","y":"{y}"}}"#);
+        BASE64URL.encode(Digest::of(members).as_bytes())
+    }
+
+    /// A JWKS that holds this key, under its thumbprint.
+    pub fn jwks(&self) -> Value {
+        let (x, y) = self.coordinates();
+        let key = json!({
+            "kty": "EC", "crv": "P-256", "x": x, "y": y, "kid": self.thumbprint(), "alg": "ES256", "use": "sig",
+        });
+        json!({"keys": [key]})
     }
 
     pub fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {

@@ -135,6 +135,28 @@ codes! {
         TcbTooOld = "tcb_too_old",
         /// The launch measurement is not in the profile.
         WrongMeasurement = "wrong_measurement",
+        /// The host's data is not in the profile.
+        WrongHostData = "wrong_host_data",
+        /// The evidence is from another kind of machine than the profile's.
+        WrongPlatform = "wrong_platform",
+        /// The evidence does not cover the nonce that the verifier expects.
+        WrongNonce = "wrong_nonce",
+        /// A certificate of the chain has been revoked.
+        Revoked = "revoked",
+        /// The quoted PCRs are not in the profile.
+        WrongPcr = "wrong_pcr",
+        /// The given PCR values are not the ones that were quoted.
+        PcrMismatch = "pcr_mismatch",
+        /// The event log does not replay to the quoted PCRs.
+        EventLogMismatch = "event_log_mismatch",
+        /// The attestation key could sign a forged quote, or leave its TPM.
+        UnrestrictedKey = "unrestricted_key",
+        /// Nothing shows that the attestation key is a TPM's.
+        UnprovenKey = "unproven_key",
+        /// The quote is signed with SHA-1.
+        WeakAlgorithm = "weak_algorithm",
+        /// A strict verifier was given no profile.
+        NotAppraised = "not_appraised",
         /// The runtime's configuration digest is not in the profile.
         WrongConfiguration = "wrong_configuration",
         /// The machine is not enrolled.

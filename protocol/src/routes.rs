@@ -13,6 +13,7 @@ pub const LEDGER: &str = "/v1/ledger";
 pub const ARTIFACT: &str = "/v1/artifacts/{id}";
 
 pub const CHALLENGE: &str = "/v1/attestation/challenge";
+pub const ACTIVATION: &str = "/v1/attestation/activation";
 pub const EVIDENCE: &str = "/v1/attestation/evidence";
 
 pub const WORK: &str = "/v1/runtime/work";

@@ -9,12 +9,21 @@ use serde::{Deserialize, Serialize};
 pub enum Platform {
     /// AMD SEV-SNP.
     SevSnp,
+    /// A TPM 2.0 alone.
+    Tpm,
+    /// Azure's SEV-SNP paravisor with its vTPM.
+    Azure,
+    /// An SEV-SNP report and a hypervisor's vTPM over one binding, as on GCP and AWS.
+    SevSnpTpm,
 }
 
 impl fmt::Display for Platform {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::SevSnp => "sev-snp",
+            Self::Tpm => "tpm",
+            Self::Azure => "azure",
+            Self::SevSnpTpm => "sev-snp-tpm",
         })
     }
 }
@@ -26,7 +35,7 @@ impl fmt::Display for Platform {
 pub struct Trust {
     /// The kind of hardware.
     pub platform: Platform,
-    /// The launch measurement, in hex.
+    /// The launch measurement, or for a TPM alone the digest of the quoted PCRs, in hex.
     pub measurement: String,
     /// The evidence comes from a simulator, and proves nothing about a machine.
     pub simulated: bool,

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
-use surety_attestation::Attester;
+use surety_attestation::{Attester, AttesterError};
 use surety_client::ClientError;
 use surety_client::attestation::AttestationChannel;
 use surety_client::workload::WorkloadClient;
@@ -154,15 +154,20 @@ impl Identities {
         let encoded = binding.encode();
         let signatures =
             workloads.iter().map(|it| it.key.sign(&encoded)).collect::<Result<_, _>>()?;
-        let attester = self.attester.clone();
-        let evidence = tokio::task::spawn_blocking(move || attester.attest(&encoded)).await;
-        let evidence =
-            evidence.map_err(RuntimeError::unavailable)?.map_err(RuntimeError::unavailable)?;
+        let evidence = self.ask_device(move |device| device.attest(&encoded)).await?;
+        let cbor = evidence.to_cbor().map_err(RuntimeError::Refused)?;
+        let mut activation = None;
+        if evidence.tpm.is_some_and(|tpm| tpm.endorsement_key.is_some()) {
+            let challenge = channel.activation(cbor.clone()).await?;
+            activation =
+                Some(Bytes(self.ask_device(move |device| device.activate(&challenge)).await?));
+        }
         let submission = Submission {
             tenant: self.config.tenant.clone(),
             binding,
             signatures,
-            evidence: Bytes(evidence.to_cbor().map_err(RuntimeError::Refused)?),
+            evidence: Bytes(cbor),
+            activation,
             enrolment_secret: self.config.enrolment_secret.clone(),
         };
         // Before the broker's clock starts on the lifetime, so that ours ends first.
@@ -173,6 +178,15 @@ impl Identities {
             Verdict::Refused(reason) => Err(RuntimeError::Refused(reason)),
         };
         Ok(workloads.iter().zip(verdicts).map(adopt).collect())
+    }
+
+    async fn ask_device<T: Send + 'static>(
+        &self,
+        request: impl FnOnce(&dyn Attester) -> Result<T, AttesterError> + Send + 'static,
+    ) -> Result<T, RuntimeError> {
+        let attester = self.attester.clone();
+        let answer = tokio::task::spawn_blocking(move || request(&*attester)).await;
+        answer.map_err(RuntimeError::unavailable)?.map_err(RuntimeError::unavailable)
     }
 
     fn adopt(

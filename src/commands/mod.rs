@@ -1,9 +1,13 @@
 pub(crate) mod agent;
+pub(crate) mod attest;
 pub(crate) mod audit;
 pub(crate) mod broker;
 pub(crate) mod demo;
 pub(crate) mod dev;
+pub(crate) mod doctor;
 pub(crate) mod login;
 pub(crate) mod run;
 pub(crate) mod runs;
 pub(crate) mod runtime;
+pub(crate) mod sim;
+pub(crate) mod verify;

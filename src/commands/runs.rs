@@ -67,7 +67,7 @@ pub(crate) struct Timeout {
     pub(crate) timeout: Duration,
 }
 
-fn parse_duration(text: &str) -> std::result::Result<Duration, &'static str> {
+pub(crate) fn parse_duration(text: &str) -> std::result::Result<Duration, &'static str> {
     let duration = match text.trim().parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => text

@@ -1,10 +1,12 @@
 //! A runtime played by hand, for the messages that an honest one never sends.
 
-use surety_attestation::Attester;
+use std::sync::LazyLock;
+
+use surety_attestation::{Attester, Platform};
 use surety_client::attestation::AttestationChannel;
 use surety_client::workload::WorkloadClient;
 use surety_client::{BrokerAddress, ClientError};
-use surety_hw_sim::SimulatedSnp;
+use surety_hw_sim::Simulator;
 use surety_protocol::call::CallRequest;
 use surety_protocol::claim::{Claim, ClaimId, ClaimRequest, REPLAY_VERSION};
 use surety_protocol::handshake::{Binding, IssuedIdentity, Subject, Submission, Verdict};
@@ -13,20 +15,27 @@ use surety_protocol::{Bytes, Digest, TenantId};
 
 use super::{Site, block_on, text};
 
+static MEASUREMENT: LazyLock<[u8; 48]> = LazyLock::new(|| {
+    let binary = std::fs::read(env!("CARGO_BIN_EXE_surety")).unwrap();
+    aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA384, &binary).as_ref().try_into().unwrap()
+});
+
 /// It has the site's enrolled machine, and the real binary's measurement.
 pub(crate) struct Applicant {
     pub(crate) broker: BrokerAddress,
     pub(crate) tenant: TenantId,
     pub(crate) digest: Option<Digest>,
     pub(crate) key: SigningKey,
-    machine: SimulatedSnp,
+    pub(crate) machine: Simulator,
 }
 
 impl Applicant {
     /// For the digest of the site's refund agent.
     pub(crate) fn new(site: &Site) -> Self {
-        let profile: toml::Table = site.read("project/profiles/machine.toml").parse().unwrap();
-        let measurement = hex::decode(profile["snp"]["measurements"][0].as_str().unwrap()).unwrap();
+        Self::on(site, Platform::SevSnp)
+    }
+
+    pub(crate) fn on(site: &Site, platform: Platform) -> Self {
         Self {
             broker: BrokerAddress::new(&site.url, &site.read("ca.pem")).unwrap(),
             tenant: "default".parse().unwrap(),
@@ -34,11 +43,11 @@ impl Applicant {
                 .parse()
                 .ok(),
             key: SigningKey::generate().unwrap(),
-            machine: SimulatedSnp::with_measurement(
-                site.path("simulator"),
-                measurement.try_into().unwrap(),
-            )
-            .unwrap(),
+            machine: Simulator::builder(platform)
+                .state(site.path("simulator"))
+                .measurement(*MEASUREMENT)
+                .start()
+                .unwrap(),
         }
     }
 
@@ -61,6 +70,7 @@ impl Applicant {
             binding,
             signatures: vec![self.key.sign(&encoded).unwrap()],
             evidence: Bytes(self.machine.attest(&encoded).unwrap().to_cbor().unwrap()),
+            activation: None,
             enrolment_secret: None,
         }
     }

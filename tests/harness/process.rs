@@ -71,7 +71,13 @@ impl Folder {
             .args(more)
             .current_dir(self.root.path())
             .stdin(Stdio::null());
-        command.env_clear().env("HOME", self.root.path()).envs(self.variables.iter().cloned());
+        command
+            .env_clear()
+            .env("HOME", self.root.path())
+            .env("PATH", std::env::var_os("PATH").unwrap())
+            // A closed loopback port, so that no test can reach AMD by default.
+            .env("SURETY_KDS_URL", "http://127.0.0.1:1")
+            .envs(self.variables.iter().cloned());
         command
     }
 
@@ -151,6 +157,41 @@ impl Ran {
         let found = (self.exit, self.json["status"].as_str(), self.json["reason"]["code"].as_str());
         assert_eq!(found, (exit, Some(status), Some(code)), "{self:#?}");
         text(&self.json["reason"]["message"])
+    }
+
+    /// Asserts a verifier's status, and that only these checks failed. Returns the reason's code.
+    #[track_caller]
+    pub(crate) fn finds(&self, status: &str, failed: &[&str]) -> &str {
+        let exit = match status {
+            "accepted" => 0,
+            "unavailable" => 4,
+            _ => 1,
+        };
+        let checks = self.json["checks"].as_array().into_iter().flatten();
+        let found: Vec<_> = checks
+            .filter(|check| check["result"] == "failed")
+            .map(|check| text(&check["name"]))
+            .collect();
+        assert_eq!(
+            (self.exit, self.json["status"].as_str(), found.as_slice()),
+            (exit, Some(status), failed),
+            "{}",
+            self.json.get("reason").unwrap_or(&self.json)
+        );
+        self.json["reason"]["code"].as_str().unwrap_or_default()
+    }
+
+    /// The result of one of a verifier's checks.
+    #[track_caller]
+    pub(crate) fn check(&self, name: &str) -> &str {
+        text(
+            &self.json["checks"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .find(|check| check["name"] == name)
+                .unwrap()["result"],
+        )
     }
 
     /// Asserts that the agent failed because its last call did, and returns the message.

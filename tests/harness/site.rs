@@ -26,7 +26,7 @@ impl Site {
             issuer.url
         );
         let init = format!(
-            "broker init {required} --admin first-admin --master-key file:master.key --environment staging {flags}"
+            "broker init {required} --admin first-admin --master-key file:master.key --environment staging --set kds.url=http://127.0.0.1:1 {flags}"
         );
         folder.surety(&init).succeeds();
         folder.variables = vec![
@@ -42,8 +42,12 @@ impl Site {
 
     /// With the project installed and a machine enrolled, but no runtime serving.
     pub(crate) fn installed(flags: &str) -> Self {
+        Self::with_machine("sim-snp", flags)
+    }
+
+    pub(crate) fn with_machine(platform: &str, flags: &str) -> Self {
         let site = Self::empty(flags);
-        site.surety("runtime init --platform sim-snp").succeeds();
+        site.surety(&format!("runtime init --platform {platform}")).succeeds();
         site.surety("runtime profile --out project/profiles/machine.toml").succeeds();
         site.apply("").succeeds();
         site

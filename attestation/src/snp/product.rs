@@ -1,7 +1,7 @@
 use std::fmt;
 
 /// A generation of EPYC processor. Each has its own root key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub enum Product {
     /// Third generation.
@@ -13,14 +13,10 @@ pub enum Product {
 }
 
 impl Product {
-    /// From a root's common name, such as `ARK-Milan`.
-    pub(crate) fn from_root_name(name: &str) -> Option<Self> {
-        match name {
-            "ARK-Milan" => Some(Self::Milan),
-            "ARK-Genoa" => Some(Self::Genoa),
-            "ARK-Turin" => Some(Self::Turin),
-            _ => None,
-        }
+    pub(crate) const ALL: [Self; 3] = [Self::Milan, Self::Genoa, Self::Turin];
+
+    pub(crate) fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|product| product.to_string() == name)
     }
 
     pub(crate) fn from_cpuid(family: u8, model: u8) -> Option<Self> {

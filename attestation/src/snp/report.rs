@@ -1,15 +1,16 @@
 //! `ATTESTATION_REPORT` of AMD's SEV-SNP firmware ABI.
 
-use std::ops::RangeInclusive;
+use std::fmt;
 
-use aws_lc_rs::signature::{ECDSA_P384_SHA384_FIXED, UnparsedPublicKey};
-use surety_protocol::{Code, Refusal};
+use surety_protocol::Refusal;
 
-use super::vcek::Vcek;
-use super::{Product, Tcb};
+use super::{Endorsement, Product, Tcb};
+use crate::check::{malformed, unsupported};
+use crate::foreign;
+use crate::key::{PublicKey, Scheme, ecdsa_signature};
+use crate::tpm::Hash;
 
-const LENGTH: usize = 0x4A0;
-const KNOWN_VERSIONS: RangeInclusive<u32> = 2..=5;
+pub(crate) const LENGTH: usize = 0x4A0;
 const ECDSA_P384_WITH_SHA384: u32 = 1;
 
 const VERSION: usize = 0x00;
@@ -19,6 +20,7 @@ const SIGNATURE_ALGORITHM: usize = 0x34;
 const KEY_INFO: usize = 0x48;
 const REPORT_DATA: usize = 0x50;
 const MEASUREMENT: usize = 0x90;
+const HOST_DATA: usize = 0xC0;
 const REPORTED_TCB: usize = 0x180;
 const CPUID: usize = 0x188;
 const CHIP_ID: usize = 0x1A0;
@@ -26,8 +28,8 @@ const COMMITTED_TCB: usize = 0x1E0;
 const LAUNCH_TCB: usize = 0x1F0;
 const SIGNATURE_R: usize = 0x2A0;
 const SIGNATURE_S: usize = 0x2E8;
+const SIGNATURE_END: usize = 0x330;
 
-const POLICY_MIGRATION_AGENT: u64 = 1 << 18;
 const POLICY_DEBUG: u64 = 1 << 19;
 
 /// A report whose signature has been checked.
@@ -39,7 +41,9 @@ pub struct Report {
     vmpl: u32,
     report_data: [u8; 64],
     measurement: [u8; 48],
-    chip_id: Vec<u8>,
+    host_data: [u8; 32],
+    chip_id: Option<Vec<u8>>,
+    cloud_provider: Option<String>,
     reported_tcb: Tcb,
     committed_tcb: Tcb,
     launch_tcb: Tcb,
@@ -61,9 +65,19 @@ impl Report {
         self.policy & POLICY_DEBUG != 0
     }
 
-    /// Whether another guest may export this one's memory.
-    pub fn allows_migration_agent(&self) -> bool {
-        self.policy & POLICY_MIGRATION_AGENT != 0
+    /// The guest policy's bits, as AMD's firmware ABI numbers them.
+    pub fn policy(&self) -> u64 {
+        self.policy
+    }
+
+    /// What the host stated at launch.
+    pub fn host_data(&self) -> &[u8; 32] {
+        &self.host_data
+    }
+
+    /// Whose VLEK signed it. `None` for a VCEK.
+    pub fn cloud_provider(&self) -> Option<&str> {
+        self.cloud_provider.as_deref()
     }
 
     /// The privilege level that asked for the report; 0 is the highest.
@@ -81,9 +95,9 @@ impl Report {
         &self.measurement
     }
 
-    /// The chip's id: 64 bytes, or 8 on Turin.
-    pub fn chip_id(&self) -> &[u8] {
-        &self.chip_id
+    /// The chip's id: 64 bytes, or 8 on Turin. `None` for a VLEK, which names no chip.
+    pub fn chip_id(&self) -> Option<&[u8]> {
+        self.chip_id.as_deref()
     }
 
     /// The patch level that the signing key is derived from.
@@ -100,50 +114,37 @@ impl Report {
     pub fn launch_tcb(&self) -> Tcb {
         self.launch_tcb
     }
+}
 
-    pub(crate) fn verify(bytes: &[u8], vcek: &Vcek) -> Result<Self, Refusal> {
-        let raw = Raw(bytes.try_into().map_err(|_| {
-            let message = format!("an SEV-SNP report has {LENGTH} bytes, not {}", bytes.len());
-            Refusal::new(Code::MalformedEvidence, message)
-        })?);
-        raw.check_supported()?;
-        raw.check_signature(&vcek.key)?;
-        let tcb = |bytes| Tcb::from_bytes(vcek.product, bytes);
-        let chip_id = raw.field::<CHIP_ID, 64>().into_iter().take(vcek.product.chip_id_length());
-        let report = Self {
-            product: vcek.product,
-            version: raw.number::<VERSION>(),
-            policy: u64::from_le_bytes(raw.field::<POLICY, 8>()),
-            vmpl: raw.number::<VMPL>(),
-            report_data: raw.field::<REPORT_DATA, 64>(),
-            measurement: raw.field::<MEASUREMENT, 48>(),
-            chip_id: chip_id.collect(),
-            reported_tcb: tcb(raw.field::<REPORTED_TCB, 8>()),
-            committed_tcb: tcb(raw.field::<COMMITTED_TCB, 8>()),
-            launch_tcb: tcb(raw.field::<LAUNCH_TCB, 8>()),
-        };
-        report.check_matches(vcek, raw.field::<CPUID, 2>())?;
-        Ok(report)
-    }
+/// The kind of key that signs a report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Signer {
+    Vcek,
+    Vlek,
+}
 
-    /// An old key that has leaked must not be able to claim a newer patch level.
-    fn check_matches(&self, vcek: &Vcek, [family, model]: [u8; 2]) -> Result<(), Refusal> {
-        let message = if self.reported_tcb != vcek.tcb {
-            format!("the report states TCB {}, its certificate {}", self.reported_tcb, vcek.tcb)
-        } else if self.chip_id != vcek.chip_id {
-            "the report and its certificate name different chips".to_owned()
-        } else if self.version >= 3 && Product::from_cpuid(family, model) != Some(self.product) {
-            format!("family {family:#x} model {model:#x} is not a {}", self.product)
-        } else {
-            return Ok(());
-        };
-        Err(Refusal::new(Code::InvalidCertificate, message))
+impl fmt::Display for Signer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Vcek => "VCEK",
+            Self::Vlek => "VLEK",
+        })
     }
 }
 
-struct Raw<'a>(&'a [u8; LENGTH]);
+/// A report's bytes, of which only the length is checked.
+pub(crate) struct RawReport<'a>(&'a [u8; LENGTH]);
 
-impl Raw<'_> {
+impl<'a> RawReport<'a> {
+    pub(crate) fn new(bytes: &'a [u8]) -> Result<Self, Refusal> {
+        foreign::refuse(bytes)?;
+        let size = if bytes.len() < LENGTH { "truncated" } else { "too long" };
+        bytes
+            .try_into()
+            .map(Self)
+            .map_err(|_| malformed(format!("it is {size}: {} bytes, not {LENGTH}", bytes.len())))
+    }
+
     fn field<const AT: usize, const N: usize>(&self) -> [u8; N] {
         const { assert!(AT + N <= LENGTH) };
         #[expect(clippy::indexing_slicing, reason = "the bound is checked when compiling")]
@@ -154,36 +155,65 @@ impl Raw<'_> {
         u32::from_le_bytes(self.field::<AT, 4>())
     }
 
-    fn check_supported(&self) -> Result<(), Refusal> {
-        let version = self.number::<VERSION>();
-        let algorithm = self.number::<SIGNATURE_ALGORITHM>();
-        let signer = (self.number::<KEY_INFO>() >> 2) & 0b111;
-        let message = if !KNOWN_VERSIONS.contains(&version) {
-            format!("report version {version} is not one of 2 to 5")
-        } else if algorithm != ECDSA_P384_WITH_SHA384 {
-            format!("signature algorithm {algorithm} is not ECDSA P-384")
-        } else if signer != 0 {
-            format!("the report's signing key is of kind {signer}, not a VCEK")
-        } else {
-            return Ok(());
-        };
-        Err(Refusal::new(Code::UnsupportedEvidence, message))
+    pub(crate) fn version(&self) -> u32 {
+        self.number::<VERSION>()
+    }
+
+    pub(crate) fn signer(&self) -> Result<Signer, Refusal> {
+        match (self.number::<SIGNATURE_ALGORITHM>(), (self.number::<KEY_INFO>() >> 2) & 0b111) {
+            (ECDSA_P384_WITH_SHA384, 0) => Ok(Signer::Vcek),
+            (ECDSA_P384_WITH_SHA384, 1) => Ok(Signer::Vlek),
+            (ECDSA_P384_WITH_SHA384, _) | (0, _) => {
+                Err(malformed("the report says that no VCEK or VLEK signed it"))
+            }
+            (other, _) => Err(unsupported(format!("signature algorithm {other}"))),
+        }
+    }
+
+    /// The family and model.
+    pub(crate) fn cpuid(&self) -> Option<(u8, u8)> {
+        (self.version() >= 3).then(|| self.field::<CPUID, 2>().into())
+    }
+
+    pub(crate) fn reported_tcb(&self, product: Product) -> Tcb {
+        Tcb::from_bytes(product, self.field::<REPORTED_TCB, 8>())
+    }
+
+    /// `None` if the host has masked it.
+    pub(crate) fn chip_id(&self, product: Product) -> Option<Vec<u8>> {
+        let id = self.field::<CHIP_ID, 64>();
+        (id != [0; 64]).then(|| id.into_iter().take(product.chip_id_length()).collect())
     }
 
     /// Over the bytes as received, so that reserved ones cannot change unnoticed.
-    fn check_signature(&self, key: &[u8]) -> Result<(), Refusal> {
-        let mut signature = Vec::new();
-        let mut padded_with_zeros = true;
-        // Each half is a 72-byte little-endian number, of which P-384 uses 48.
-        for half in [self.field::<SIGNATURE_R, 72>(), self.field::<SIGNATURE_S, 72>()] {
-            let (number, padding) = half.split_at(48);
-            signature.extend(number.iter().rev());
-            padded_with_zeros &= padding.iter().all(|byte| *byte == 0);
+    pub(crate) fn is_signed_by(&self, key: &PublicKey) -> bool {
+        let [mut r, mut s] = [self.field::<SIGNATURE_R, 72>(), self.field::<SIGNATURE_S, 72>()];
+        r.reverse();
+        s.reverse();
+        self.field::<SIGNATURE_END, { LENGTH - SIGNATURE_END }>().iter().all(|byte| *byte == 0)
+            && key.verifies(
+                Scheme::Ecdsa,
+                Hash::Sha384,
+                &self.field::<0, SIGNATURE_R>(),
+                &ecdsa_signature(&r, &s),
+            )
+    }
+
+    pub(crate) fn into_report(self, endorsement: &Endorsement) -> Report {
+        let product = endorsement.product;
+        Report {
+            product,
+            version: self.version(),
+            policy: u64::from_le_bytes(self.field::<POLICY, 8>()),
+            vmpl: self.number::<VMPL>(),
+            report_data: self.field::<REPORT_DATA, 64>(),
+            measurement: self.field::<MEASUREMENT, 48>(),
+            host_data: self.field::<HOST_DATA, 32>(),
+            chip_id: endorsement.chip_id.clone(),
+            cloud_provider: endorsement.cloud_provider.clone(),
+            reported_tcb: self.reported_tcb(product),
+            committed_tcb: Tcb::from_bytes(product, self.field::<COMMITTED_TCB, 8>()),
+            launch_tcb: Tcb::from_bytes(product, self.field::<LAUNCH_TCB, 8>()),
         }
-        let key = UnparsedPublicKey::new(&ECDSA_P384_SHA384_FIXED, key);
-        if padded_with_zeros && key.verify(&self.field::<0, SIGNATURE_R>(), &signature).is_ok() {
-            return Ok(());
-        }
-        Err(Refusal::new(Code::BadSignature, "the chip's key did not sign this report"))
     }
 }

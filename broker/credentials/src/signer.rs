@@ -2,7 +2,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64URL, Engine};
 use serde_json::{Value, json};
 use surety_attestation::ear::Ear;
 use surety_protocol::key::SigningKey;
-use surety_protocol::{Bytes, Digest, Secret};
+use surety_protocol::{Bytes, Secret};
 use surety_store::Store;
 
 use crate::CredentialError;
@@ -22,22 +22,12 @@ impl Signer {
     }
 
     pub async fn load(store: &Store) -> Result<Self, CredentialError> {
-        Ok(Self::new(SigningKey::from_pkcs8(&store.key(KEY).await?)?))
-    }
-
-    fn new(key: SigningKey) -> Self {
-        let (x, y) = coordinates(&key);
-        // RFC 7638's thumbprint, which fixes this spelling.
-        let members = format!(r#"{{"crv":"P-256","kty":"EC","x":"{x}","y":"{y}"}}"#);
-        Self { key, id: BASE64URL.encode(Digest::of(members).as_bytes()) }
+        let key = SigningKey::from_pkcs8(&store.key(KEY).await?)?;
+        Ok(Self { id: key.public().thumbprint(), key })
     }
 
     pub fn jwks(&self) -> Value {
-        let (x, y) = coordinates(&self.key);
-        let key = json!({
-            "kty": "EC", "crv": "P-256", "x": x, "y": y, "kid": self.id, "alg": "ES256", "use": "sig",
-        });
-        json!({"keys": [key]})
+        self.key.public().jwks()
     }
 
     pub fn sign_ear(&self, ear: &Ear) -> Result<Bytes, CredentialError> {
@@ -52,10 +42,4 @@ impl Signer {
         let signature = BASE64URL.encode(self.key.sign(signed.as_bytes())?.0);
         Ok(Secret::new(format!("{signed}.{signature}")))
     }
-}
-
-fn coordinates(key: &SigningKey) -> (String, String) {
-    let public = key.public();
-    let (x, y) = public.coordinates();
-    (BASE64URL.encode(x), BASE64URL.encode(y))
 }

@@ -58,9 +58,10 @@ impl Broker {
             pending.push(Ok((identity, certificate)));
         }
         let event = Event::Attestation {
-            evidence: change.keep_evidence(&submission.evidence),
+            evidence: change.keep_evidence(&accepted.evidence.to_cbor()?),
             binding: binding.clone(),
             signatures: submission.signatures.clone(),
+            activated: accepted.activated,
             bundle: governance.version(),
             profile: accepted.profile.clone(),
             trust: trust.clone(),
@@ -75,10 +76,9 @@ impl Broker {
                 Err(reason) => return Ok(Verdict::Refused(reason)),
             };
             let ear = self.signer.sign_ear(&Ear {
-                appraised: &accepted.appraised,
-                subject,
-                spiffe_id: &identity.spiffe_id,
-                profile: accepted.profile_digest,
+                trust,
+                identity: Some((&identity.spiffe_id, subject.key.id())),
+                profile: Some(accepted.profile_digest),
                 nonce: &binding.nonce,
                 issued: now,
                 expires,

@@ -3,7 +3,8 @@
 mod identities;
 mod session;
 
-use surety_attestation::{Applicant, Appraised, Evidence, Genuine, Roots};
+use surety_attestation::tpm::Activated;
+use surety_attestation::{Applicant, Appraised, Evidence, Genuine, Profile, Roots};
 use surety_ledger::{Draft, Event};
 use surety_protocol::handshake::{MAX_SUBJECTS, Submission, Verdicts};
 use surety_protocol::{Code, Digest, Name, Refusal, Timestamp};
@@ -14,11 +15,30 @@ use crate::failure::{Failure, Result, internal, refuse, until_committed};
 use crate::governance::Governance;
 pub(crate) use session::Session;
 
+const MAX_RECORDED_REFUSAL_BYTES: usize = 256 << 10;
+
+/// One submission, as each profile is asked about it.
+struct Application<'a> {
+    submission: &'a Submission,
+    evidence: Evidence,
+    activated: Option<&'a Activated>,
+    now: Timestamp,
+}
+
 /// Evidence that is fresh, covers its binding, and meets this profile.
 struct Accepted<'a> {
     appraised: Appraised,
+    /// With whatever was fetched for it, so that it can be verified again.
+    evidence: Evidence,
+    activated: bool,
     profile: &'a Name,
     profile_digest: Digest,
+}
+
+/// Why one profile said no, and whether to a machine that is known to exist.
+struct Rejection {
+    reason: Refusal,
+    genuine: Option<Genuine>,
 }
 
 impl Broker {
@@ -29,7 +49,8 @@ impl Broker {
     ) -> Result<Verdicts> {
         let verdicts = async {
             session.redeem(&submission.binding)?;
-            until_committed(|| self.judge(submission)).await
+            let activated = session.finish_activation(submission.activation.as_ref())?;
+            until_committed(|| self.judge(submission, activated.as_ref())).await
         };
         verdicts.await.inspect_err(|failure| {
             if let Failure::Refused(reason) = failure {
@@ -38,7 +59,11 @@ impl Broker {
         })
     }
 
-    async fn judge(&self, submission: &Submission) -> Result<Verdicts> {
+    async fn judge(
+        &self,
+        submission: &Submission,
+        activated: Option<&Activated>,
+    ) -> Result<Verdicts> {
         if !(1..=MAX_SUBJECTS).contains(&submission.binding.subjects.len()) {
             return refuse(
                 Code::InvalidRequest,
@@ -49,79 +74,132 @@ impl Broker {
         if self.is_production() && evidence.names_simulator() {
             return Err(simulator_in_production().into());
         }
-        let governance = self.governance(&submission.tenant).await?;
-        let Some(governance) = governance.filter(|governance| !governance.profiles.is_empty())
-        else {
+        let no_profile = || {
             let mend = "install one with `surety broker apply`";
-            return refuse(
+            refuse(
                 Code::NoProfile,
                 format!("the tenant `{}` has no platform profile: {mend}", submission.tenant),
-            );
+            )
         };
-        let now = self.store.now().await?;
-        let genuine = self.verify(evidence, &governance, now).await?;
-        match self.accept(&genuine, submission, &governance) {
-            Ok(accepted) => self.issue_identities(&accepted, submission, &governance, now).await,
-            Err(reason) => {
-                self.record_refusal(&genuine, submission, &governance, now, &reason).await?;
-                Err(reason.into())
+        let Some(governance) = self.governance(&submission.tenant).await? else {
+            return no_profile();
+        };
+        let application =
+            Application { submission, evidence, activated, now: self.store.now().await? };
+
+        let mut rejections = Vec::new();
+        for (name, known) in &governance.profiles {
+            match self.meet(&known.profile, &application).await? {
+                Ok((appraised, evidence)) => {
+                    let accepted = Accepted {
+                        appraised,
+                        evidence,
+                        activated: activated.is_some(),
+                        profile: name,
+                        profile_digest: known.digest,
+                    };
+                    return self
+                        .issue_identities(&accepted, submission, &governance, application.now)
+                        .await;
+                }
+                Err(mut rejection) => {
+                    rejection.reason.message =
+                        format!("profile `{name}`: {}", rejection.reason.message);
+                    rejections.push(rejection);
+                }
             }
         }
+        // The profile that got furthest is most likely the one that was meant.
+        let Some(furthest) =
+            rejections.into_iter().max_by_key(|rejection| progress(&rejection.reason.code))
+        else {
+            return no_profile();
+        };
+        self.record_refusal(&furthest, &application, &governance).await?;
+        Err(furthest.reason.into())
     }
 
-    async fn verify(
+    /// Verifies under the profile's own roots, so that no profile lends its trust to another.
+    async fn meet(
         &self,
-        evidence: Evidence,
-        governance: &Governance,
-        now: Timestamp,
-    ) -> Result<Genuine> {
-        let profiles = governance.profiles.values();
-        let roots = profiles.fold(Roots::amd(), |roots, known| roots.with_profile(&known.profile));
+        profile: &Profile,
+        application: &Application<'_>,
+    ) -> Result<std::result::Result<(Appraised, Evidence), Box<Rejection>>> {
+        let Application { submission, activated, now, .. } = *application;
+        let unverified = |reason| Ok(Err(Box::new(Rejection { reason, genuine: None })));
+        let (mut evidence, roots) =
+            (application.evidence.clone(), Roots::amd().with_profile(profile));
+        let platform = evidence.platform()?;
+        if platform != profile.platform() {
+            return unverified(Refusal::new(
+                Code::WrongPlatform,
+                format!("it is for `{}`, not `{platform}`", profile.platform()),
+            ));
+        }
+        // Otherwise anyone could spend the broker's turns at AMD's service.
+        let claims_enrolment = profile.may_enrol(&evidence, submission.enrolment_secret.as_ref());
+        if claims_enrolment
+            && let Err(reason) = self
+                .kds
+                .complete(&mut evidence, &roots, now, profile.requires_amd_revocation_list())
+                .await
+        {
+            return unverified(reason);
+        }
+
         let turn = self.verifications.clone().acquire_owned().await.map_err(internal)?;
         let verifying = tokio::task::spawn_blocking(move || {
             let _turn = turn;
-            surety_attestation::verify(&evidence, &roots, now)
+            (surety_attestation::verify(&evidence, &roots, now), evidence)
         });
-        Ok(verifying.await??)
+        let (genuine, evidence) = match verifying.await? {
+            (Ok(genuine), evidence) => {
+                (activated.into_iter().fold(genuine, Genuine::with_activation), evidence)
+            }
+            (Err(reason), _) if reason.code == Code::Unavailable && !claims_enrolment => {
+                return unverified(Refusal::new(
+                    Code::NotEnrolled,
+                    "the machine is not enrolled, so its certificate was not fetched",
+                ));
+            }
+            (Err(reason), _) => return unverified(reason),
+        };
+        Ok(match self.appraise(profile, &genuine, submission) {
+            Ok(appraised) => Ok((appraised, evidence)),
+            // Anyone can make a key and sign a quote with it.
+            Err(reason) => Err(Box::new(Rejection {
+                reason,
+                genuine: (claims_enrolment || genuine.snp_report().is_some()).then_some(genuine),
+            })),
+        })
     }
 
-    fn accept<'a>(
+    fn appraise(
         &self,
+        profile: &Profile,
         genuine: &Genuine,
         submission: &Submission,
-        governance: &'a Governance,
-    ) -> std::result::Result<Accepted<'a>, Refusal> {
-        if self.is_production() && genuine.is_simulated() {
+    ) -> std::result::Result<Appraised, Refusal> {
+        if self.is_production() && (genuine.is_simulated() || profile.is_simulated()) {
             return Err(simulator_in_production());
         }
         check_binding(genuine, submission)?;
         let mut applicant = Applicant::new(&submission.tenant, submission.binding.configuration);
         applicant.enrolment_secret = submission.enrolment_secret.as_ref();
-        let mut refusals = Vec::new();
-        for (name, known) in &governance.profiles {
-            match known.profile.appraise(genuine, applicant) {
-                Ok(appraised) => {
-                    return Ok(Accepted { appraised, profile: name, profile_digest: known.digest });
-                }
-                Err(why) => refusals
-                    .push(Refusal::new(why.code, format!("profile `{name}`: {}", why.message))),
-            }
-        }
-        // The profile that got furthest is most likely the one that was meant.
-        let furthest = refusals.into_iter().max_by_key(|refusal| progress(&refusal.code));
-        Err(furthest
-            .unwrap_or_else(|| Refusal::new(Code::NoProfile, "the tenant has no platform profile")))
+        profile.appraise(genuine, applicant)
     }
 
     async fn record_refusal(
         &self,
-        genuine: &Genuine,
-        submission: &Submission,
+        rejection: &Rejection,
+        application: &Application<'_>,
         governance: &Governance,
-        now: Timestamp,
-        reason: &Refusal,
     ) -> Result<()> {
-        if !self.recorded_refusals.admits(&submission.tenant) {
+        let submission = application.submission;
+        let Some(genuine) = &rejection.genuine else { return Ok(()) };
+        if submission.evidence.len() > MAX_RECORDED_REFUSAL_BYTES
+            || !self.recorded_refusals.admits(&submission.tenant)
+        {
             return Ok(());
         }
         let mut change = Change::new(&submission.tenant);
@@ -129,9 +207,9 @@ impl Broker {
             evidence: change.keep_evidence(&submission.evidence),
             binding: submission.binding.clone(),
             bundle: governance.version(),
-            reason: reason.clone(),
+            reason: rejection.reason.clone(),
         };
-        change.record(Draft::new(now, genuine.is_simulated(), event))?;
+        change.record(Draft::new(application.now, genuine.is_simulated(), event))?;
         self.store.commit(change).await?;
         Ok(())
     }
@@ -142,7 +220,7 @@ fn check_binding(genuine: &Genuine, submission: &Submission) -> std::result::Res
     let encoded = binding.encode();
     if !genuine.covers(&encoded) {
         let message =
-            "the signed report does not cover this nonce, configuration, digests and keys";
+            "the signed evidence does not cover this nonce, configuration, digests and keys";
         return Err(Refusal::new(Code::BindingMismatch, message));
     }
     let mut proofs = binding.subjects.iter().zip(signatures);
@@ -154,14 +232,16 @@ fn check_binding(genuine: &Genuine, submission: &Submission) -> std::result::Res
     Ok(())
 }
 
-/// How far an appraisal got before it refused with `code`.
+/// How far a profile got before it refused with `code`. One that could not tell may yet accept.
 fn progress(code: &Code) -> u8 {
     match code {
-        Code::UntrustedRoot => 0,
-        Code::WrongMeasurement => 2,
-        Code::WrongConfiguration => 3,
-        Code::NotEnrolled => 4,
-        _ => 1,
+        Code::WrongPlatform => 0,
+        Code::UntrustedRoot => 1,
+        Code::WrongMeasurement | Code::WrongPcr => 3,
+        Code::WrongConfiguration => 4,
+        Code::NotEnrolled => 5,
+        Code::Unavailable => 6,
+        _ => 2,
     }
 }
 

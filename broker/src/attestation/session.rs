@@ -3,6 +3,8 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use surety_attestation::Evidence;
+use surety_attestation::tpm::{self, Activated, Activation};
 use surety_protocol::handshake::{Binding, Challenge, EXPORTER_LABEL};
 use surety_protocol::{Bytes, Code, random};
 
@@ -15,6 +17,7 @@ const NONCE_LIFETIME: Duration = Duration::from_secs(120);
 pub(crate) struct Session {
     exporter: Vec<u8>,
     nonce: Mutex<Option<Nonce>>,
+    activation: Mutex<Option<Activation>>,
 }
 
 struct Nonce {
@@ -26,7 +29,7 @@ struct Nonce {
 impl Session {
     pub(crate) fn of(tls: &rustls::ServerConnection) -> std::result::Result<Self, rustls::Error> {
         let exporter = tls.export_keying_material(vec![0; 32], EXPORTER_LABEL, Some(&[]))?;
-        Ok(Self { exporter, nonce: Mutex::default() })
+        Ok(Self { exporter, nonce: Mutex::default(), activation: Mutex::default() })
     }
 
     /// A new nonce, which replaces the last.
@@ -35,6 +38,22 @@ impl Session {
         let nonce = Nonce { value: value.clone(), given: Instant::now(), used: false };
         *self.nonce.lock().unwrap_or_else(PoisonError::into_inner) = Some(nonce);
         Challenge { nonce: value }
+    }
+
+    /// A credential that only a TPM with both of the evidence's keys can open. It replaces the last.
+    pub(crate) fn begin_activation(&self, evidence: &[u8]) -> Result<tpm::Challenge> {
+        let (activation, challenge) = Activation::begin(&Evidence::from_cbor(evidence)?)?;
+        *self.activation.lock().unwrap_or_else(PoisonError::into_inner) = Some(activation);
+        Ok(challenge)
+    }
+
+    /// One answer uses up the challenge, right or wrong.
+    pub(super) fn finish_activation(&self, answer: Option<&Bytes>) -> Result<Option<Activated>> {
+        let activation = self.activation.lock().unwrap_or_else(PoisonError::into_inner).take();
+        Ok(activation
+            .zip(answer)
+            .map(|(activation, answer)| activation.finish(answer))
+            .transpose()?)
     }
 
     /// Uses up the nonce, whatever then comes of the evidence.

@@ -7,6 +7,7 @@ use axum::extract::{Request, State};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
 use serde::Deserialize;
+use surety_attestation::tpm;
 use surety_protocol::admin::{Installed, LedgerPage};
 use surety_protocol::call::{CallRequest, Next, OutcomeReport};
 use surety_protocol::canonical::CanonicalJson;
@@ -40,6 +41,7 @@ pub(super) fn router(broker: Arc<Broker>) -> Router {
             get(async |broker: Shared| Json(broker.issuers.login_options())),
         )
         .route(routes::CHALLENGE, post(challenge))
+        .route(routes::ACTIVATION, post(activation))
         .route(routes::EVIDENCE, post(evidence))
         // Users.
         .route(routes::ACCOUNT, get(async |user: SignedIn| Json(user.account)))
@@ -75,13 +77,25 @@ async fn evidence(
     connection: Extension<Arc<Connection>>,
     request: Request,
 ) -> Result<Json<Verdicts>> {
+    let submission = Submission::from_cbor(&read_anonymous(&broker, request).await?)?;
+    broker.attest(&connection.session, &submission).await.map(Json)
+}
+
+async fn activation(
+    broker: Shared,
+    connection: Extension<Arc<Connection>>,
+    request: Request,
+) -> Result<Json<tpm::Challenge>> {
+    connection.session.begin_activation(&read_anonymous(&broker, request).await?).map(Json)
+}
+
+async fn read_anonymous(broker: &Broker, request: Request) -> Result<axum::body::Bytes> {
     let length = hyper::body::Body::size_hint(request.body()).exact();
     let large = length.is_none_or(|length| length > SMALL_SUBMISSION_BYTES);
     let Ok(_place) = broker.large_submissions.try_acquire_many(large.into()) else {
         return refuse(Code::Unavailable, "too much evidence is arriving at once: try again");
     };
-    let submission = Submission::from_cbor(&read_body(request, 1).await?)?;
-    broker.attest(&connection.session, &submission).await.map(Json)
+    read_body(request, 1).await
 }
 
 async fn start_run(broker: Shared, user: SignedIn, request: Request) -> Result<Json<Run>> {

@@ -59,5 +59,7 @@ impl Setup {
 }
 
 fn parse(source: &Source, folder: &Path) -> Result<Settings> {
-    Ok(Settings::parse(source, |path| read_text(&folder.join(path)))?)
+    let mut settings = Settings::parse(source, |path| read_text(&folder.join(path)))?;
+    settings.kds.cache = settings.kds.cache.map(|cache| folder.join(cache));
+    Ok(settings)
 }

@@ -12,8 +12,10 @@ pub(crate) use stack::Stack;
 pub(crate) use state::{Ready, STATE_FOLDER};
 use surety_protocol::Name;
 
-use super::runtime::Platform;
+use surety_hw_sim::Fault;
+
 use crate::failure::{Exit, Result};
+use crate::hardware::Hardware;
 use crate::output::Output;
 use crate::overrides::Override;
 use crate::serving::serve_runs;
@@ -25,9 +27,12 @@ pub(crate) struct Args {
     /// The folder that holds `surety.toml`
     #[arg(default_value = ".")]
     dir: PathBuf,
-    /// What the runtime attests with
-    #[arg(long, default_value = "sim-snp")]
-    platform: Platform,
+    /// The simulated hardware that the runtime attests with
+    #[arg(long, default_value = "sim-snp", ignore_case = true, value_parser = Hardware::simulated_parser())]
+    platform: Hardware,
+    /// Put a fault in its evidence, to see the broker refuse it
+    #[arg(long, value_name = "NAME", long_help = crate::hardware::FAULT_HELP)]
+    fault: Option<Fault>,
     /// Where keys, the database and the simulated machine are kept
     #[arg(long, default_value = STATE_FOLDER, env = "SURETY_STATE", value_name = "DIR")]
     state: PathBuf,
@@ -47,7 +52,8 @@ impl Args {
         Self {
             dir,
             state,
-            platform: Platform::SimSnp,
+            platform: Hardware::SimSnp,
+            fault: None,
             database: None,
             listen: None,
             overrides: Vec::new(),

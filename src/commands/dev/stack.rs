@@ -52,7 +52,6 @@ struct Starting<'a> {
 impl Stack {
     /// The runtime is attested, and the caller serves it.
     pub(crate) async fn start(args: &Args) -> Result<(Self, Runtime)> {
-        args.platform.require_supported()?;
         let is_projects =
             |change: &&Override| change.under("broker").or(change.under("runtime")).is_none();
         let mut overrides: Vec<Override> =
@@ -68,7 +67,7 @@ impl Stack {
 
         let folder = starting.state.folder.clone();
         let profile = folder.join("simulated-dev.toml");
-        write_public(&profile, machine.profile()?)?;
+        write_public(&profile, machine.simulators_profile().unwrap_or_default())?;
         overrides.extend(
             samples
                 .iter()
@@ -176,8 +175,9 @@ roles_claim = "roles"
     /// Its settings are written out, so that `surety runtime check` can use them too.
     fn machine(&self, broker: &str) -> Result<Machine> {
         let tenant: TenantId = TENANT.parse().map_err(Failure::usage)?;
-        let source =
-            self.overridden("runtime", &new_settings(broker, Path::new("ca.pem"), &tenant))?;
+        let mut text = new_settings(broker, Path::new("ca.pem"), &tenant, self.args.platform);
+        text.extend(self.args.fault.map(|fault| format!("simulator.fault = \"{fault}\"\n")));
+        let source = self.overridden("runtime", &text)?;
         write_public(&self.state.folder.join("runtime.toml"), source.text())?;
         Machine::open(&source, &self.state.folder)
     }

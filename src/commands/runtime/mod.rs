@@ -6,15 +6,17 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-pub(crate) use settings::{Machine, Platform, new_settings};
+pub(crate) use settings::{Machine, new_settings};
 use surety_protocol::TenantId;
 use surety_protocol::handshake::IssuedIdentity;
 use surety_runtime::Runtime;
 
 use super::runs::Timeout;
+use super::verify::Trust;
 use crate::connection::broker_address;
 use crate::failure::{Exit, Result};
 use crate::files::{as_seen_from, folder_of, read_source, write_public, wrong};
+use crate::hardware::Hardware;
 use crate::output::Output;
 use crate::project::load_definition;
 use crate::serving::serve_runs;
@@ -23,11 +25,13 @@ use crate::serving::serve_runs;
 pub(crate) enum Command {
     /// Write a runtime's settings
     Init(InitArgs),
-    /// Print the platform profile that accepts this simulated machine
+    /// Print a platform profile that accepts this machine as it is now
     Profile {
         /// Write it to this file instead
         #[arg(long, value_name = "FILE")]
         out: Option<PathBuf>,
+        #[command(flatten)]
+        trust: Trust,
         #[command(flatten)]
         file: SettingsFile,
     },
@@ -56,8 +60,8 @@ pub(crate) struct InitArgs {
     #[arg(long, default_value = "default")]
     tenant: TenantId,
     /// What it attests with
-    #[arg(long)]
-    platform: Platform,
+    #[arg(long, default_value = "auto", ignore_case = true)]
+    platform: Hardware,
     #[command(flatten)]
     file: SettingsFile,
 }
@@ -82,8 +86,8 @@ pub(crate) struct ServeArgs {
 pub(crate) async fn execute(command: Command, output: Output) -> Result<Exit> {
     match command {
         Command::Init(args) => init(&args, output)?,
-        Command::Profile { out, file } => {
-            let profile = file.machine()?.profile()?;
+        Command::Profile { out, trust, file } => {
+            let profile = file.machine()?.profile(&trust).await?;
             out.iter().try_for_each(|path| write_public(path, &profile))?;
             output.result(&json!({"profile": profile}), || match &out {
                 Some(path) => format!(
@@ -110,14 +114,19 @@ impl SettingsFile {
 
 fn init(args: &InitArgs, output: Output) -> Result<()> {
     let config = &args.file.config;
-    args.platform.require_supported()?;
+
     if config.exists() {
         return Err(wrong(config)("this runtime is set up already: edit the file, or delete it"));
     }
     let broker = broker_address(&args.url, &args.ca)?;
     write_public(
         config,
-        new_settings(&broker.origin(), &as_seen_from(folder_of(config), &args.ca)?, &args.tenant),
+        new_settings(
+            &broker.origin(),
+            &as_seen_from(folder_of(config), &args.ca)?,
+            &args.tenant,
+            args.platform,
+        ),
     )?;
     output.result(&json!({"config": config.to_string_lossy()}), || {
         format!(

@@ -1,41 +1,20 @@
 //! `runtime.toml`.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use serde::Deserialize;
-use surety_hw_sim::{Fault, SimulatedSnp};
+use surety_attestation::{Expected, Profile, Timestamp};
+use surety_hw_sim::{Builder, Fault};
+use surety_protocol::TenantId;
 use surety_protocol::settings::{Bounded, Format, SecretSource, Source};
-use surety_protocol::{Code, TenantId};
 use surety_runtime::{Config, Runtime, configuration_digest};
 
+use crate::commands::verify::Trust;
 use crate::connection::broker_address;
 use crate::failure::{Failure, Result};
 use crate::files::{read_secret, read_text};
+use crate::hardware::{Hardware, Opened};
 use crate::overrides::quoted;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Platform {
-    /// A simulated AMD SEV-SNP processor
-    SimSnp,
-    #[value(hide = true)]
-    SimTpm,
-    #[value(hide = true)]
-    Swtpm,
-}
-
-impl Platform {
-    pub(crate) fn require_supported(self) -> Result<()> {
-        match self {
-            Self::SimSnp => Ok(()),
-            _ => Err(Failure::new(
-                Code::UnsupportedEvidence,
-                "this release has no TPM support: use `sim-snp`",
-            )),
-        }
-    }
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -45,7 +24,8 @@ struct Settings {
     broker: String,
     ca: PathBuf,
     tenant: TenantId,
-    platform: Platform,
+    platform: Hardware,
+    tcti: Option<String>,
     enrolment_secret: Option<SecretSource>,
     #[serde(default = "Bounded::of::<32>")]
     workers: Bounded<1, 4096>,
@@ -58,23 +38,32 @@ struct Settings {
 struct Simulator {
     state: Option<PathBuf>,
     fault: Option<String>,
+    #[serde(default)]
+    without_certificates: bool,
 }
 
 /// A runtime's configuration, and the machine that it attests with.
 pub(crate) struct Machine {
     config: Config,
-    processor: Arc<SimulatedSnp>,
+    hardware: Opened,
 }
 
-pub(crate) fn new_settings(broker: &str, ca: &Path, tenant: &TenantId) -> String {
+pub(crate) fn new_settings(
+    broker: &str,
+    ca: &Path,
+    tenant: &TenantId,
+    platform: Hardware,
+) -> String {
     let (broker, ca, tenant) = (quoted(broker), quoted(ca.display()), quoted(tenant));
-    format!("format = 1\nbroker = {broker}\nca = {ca}\ntenant = {tenant}\nplatform = \"sim-snp\"\n")
+    format!(
+        "format = 1\nbroker = {broker}\nca = {ca}\ntenant = {tenant}\nplatform = \"{platform}\"\n"
+    )
 }
 
 impl Machine {
     pub(crate) fn open(source: &Source, folder: &Path) -> Result<Self> {
         let settings: Settings = source.parse()?;
-        settings.platform.require_supported()?;
+
         let ca = folder.join(&settings.ca);
         let pem = read_text(&ca).map_err(|why| source.error(&["ca"], why))?;
         surety_client::certificates(&pem).map_err(|why| source.error(&["ca"], why))?;
@@ -88,23 +77,46 @@ impl Machine {
         };
         let fault = settings.simulator.fault.map(|name| name.parse::<Fault>()).transpose();
         let fault = fault.map_err(|why| source.error(&["simulator", "fault"], why))?;
-        let processor = SimulatedSnp::open(
-            folder.join(settings.simulator.state.unwrap_or("simulator".into())),
-        )?;
-        Ok(Self {
-            config,
-            processor: Arc::new(fault.into_iter().fold(processor, SimulatedSnp::with_fault)),
-        })
+        let Simulator { state, without_certificates, .. } = settings.simulator;
+        let hardware = settings.platform.open(settings.tcti.as_deref(), |simulator| {
+            let simulator = simulator.state(folder.join(state.unwrap_or("simulator".into())));
+            let simulator = fault.into_iter().fold(simulator, Builder::fault);
+            if without_certificates { simulator.without_certificates() } else { simulator }
+        })?;
+        Ok(Self { config, hardware })
     }
 
-    /// The platform profile that accepts this machine, with this binary and this configuration.
-    pub(crate) fn profile(&self) -> Result<String> {
-        Ok(self
-            .processor
-            .profile(&self.config.tenant, configuration_digest(&self.config.broker))?)
+    /// The platform profile that accepts this simulator, with this binary and this configuration.
+    pub(crate) fn simulators_profile(&self) -> Option<String> {
+        let Opened::Simulated(simulator) = &self.hardware else { return None };
+        Some(
+            simulator
+                .broker_profile(&self.config.tenant, configuration_digest(&self.config.broker)),
+        )
+    }
+
+    /// For a real machine, a draft from its evidence as it is now.
+    pub(crate) async fn profile(&self, trust: &Trust) -> Result<String> {
+        if let Some(profile) = self.simulators_profile() {
+            return Ok(profile);
+        }
+        let binding = surety_attestation::nonce_binding(b"a draft profile");
+        let evidence = self.hardware.attester().attest(&binding).map_err(Failure::unavailable)?;
+        let verdict =
+            trust.judge()?.judge(evidence, &Expected::binding(&binding), Timestamp::now()).await;
+        let genuine = verdict
+            .reason
+            .map_or(Ok(verdict.genuine), Err)?
+            .ok_or_else(|| Failure::unavailable("no evidence"))?;
+        let (tenant, configuration) =
+            (&self.config.tenant, configuration_digest(&self.config.broker));
+        Ok(format!(
+            "tenants = [\"{tenant}\"]\nconfigurations = [\"{configuration}\"]\n\n{}",
+            Profile::draft(&genuine)
+        ))
     }
 
     pub(crate) async fn attest(&self) -> Result<Runtime> {
-        Ok(Runtime::attest(&self.config, self.processor.clone()).await?)
+        Ok(Runtime::attest(&self.config, self.hardware.attester()).await?)
     }
 }

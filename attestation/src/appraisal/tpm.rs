@@ -1,0 +1,159 @@
+use surety_protocol::Code;
+
+use super::{SKIPPED, among};
+use crate::Genuine;
+use crate::check::Checks;
+use crate::profile::{Dated, Enrolment, Expect, TpmReference};
+use crate::roots::Root;
+use crate::tpm::{Certified, Hash, Pcr, Pcrs, Quote};
+
+const ORIGIN: &str = "tpm.key_origin";
+const PROVEN_ORIGIN: &str = "proof that the key is a TPM's";
+/// The running system extends the others, and the firmware's log cannot know of that.
+const FIRMWARE_PCRS: [u8; 11] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 14];
+
+pub(super) fn check_defaults(quote: &Quote, genuine: &Genuine, checks: &mut Checks) {
+    check_hash(quote, false, checks);
+    match origin(quote, genuine, |_| true, None) {
+        Some(proof) => drop(checks.require(ORIGIN, true, Code::UnprovenKey, PROVEN_ORIGIN, proof)),
+        None => checks.skip(ORIGIN, "nothing ties the key to a TPM"),
+    }
+    check_event_log(quote, |_| true, checks);
+}
+
+impl TpmReference {
+    pub(super) fn check(
+        &self,
+        enrolment: Option<&Enrolment>,
+        genuine: &Genuine,
+        checks: &mut Checks,
+    ) {
+        let sets = self.pcrs.values();
+        let Some(quote) = genuine.quote() else {
+            if sets.is_some() {
+                checks.require(
+                    "tpm.pcrs",
+                    false,
+                    Code::WrongPcr,
+                    "a listed set of PCRs",
+                    "no quote",
+                );
+            }
+            return;
+        };
+        if quote.certified.is_some()
+            && matches!(self.revocation, Some(Expect::Only(_)))
+            && !genuine.tpm_revocation_checked
+        {
+            checks.lack(
+                "tpm.revocation",
+                "the profile requires current revocation lists, and they are not at hand",
+            );
+        }
+        check_hash(quote, self.allow_sha1, checks);
+        if matches!(self.key_origin, Some(Expect::Any)) {
+            checks.skip(ORIGIN, SKIPPED);
+        } else {
+            let proof = origin(quote, genuine, |root| self.roots.0.contains(root), enrolment);
+            let lack = "no AK certificate under the profile's roots, no activated EK, and no enrolled attestation key";
+            checks.require(
+                ORIGIN,
+                proof.is_some(),
+                Code::UnprovenKey,
+                PROVEN_ORIGIN,
+                proof.unwrap_or(lack),
+            );
+        }
+        match sets {
+            None => checks.skip("tpm.pcrs", SKIPPED),
+            Some(sets) => check_sets(sets, quote, genuine, checks),
+        }
+        check_event_log(
+            quote,
+            |pcr| sets.into_iter().flatten().any(|set| set.value.0.contains_key(pcr)),
+            checks,
+        );
+    }
+}
+
+fn check_hash(quote: &Quote, allow_sha1: bool, checks: &mut Checks) {
+    if allow_sha1 {
+        return checks.skip("tpm.signature_hash", "the profile allows SHA-1");
+    }
+    let hash = quote.signature_hash();
+    checks.require(
+        "tpm.signature_hash",
+        hash != Hash::Sha1,
+        Code::WeakAlgorithm,
+        "SHA-256 or stronger",
+        hash,
+    );
+}
+
+/// What shows that the attestation key lives in a TPM. Without that, anyone could have made the quote.
+fn origin(
+    quote: &Quote,
+    genuine: &Genuine,
+    trusted: impl Fn(&Root) -> bool,
+    enrolment: Option<&Enrolment>,
+) -> Option<&'static str> {
+    let certified = quote.certified.as_ref().filter(|(_, root)| trusted(root)).map(|(key, _)| *key);
+    let pinned_ek = enrolment
+        .zip(quote.endorsement_key)
+        .is_some_and(|(it, key)| it.endorsement_keys.contains(&key));
+    if genuine.azure.is_some() {
+        Some("the HCL report names it")
+    } else if certified == Some(Certified::AttestationKey) {
+        Some("its certificate")
+    } else if genuine.activated && (certified.is_some() || pinned_ek) {
+        Some("credential activation with a certified or enrolled EK")
+    } else {
+        enrolment
+            .is_some_and(|it| it.attestation_keys.contains(&quote.key_id))
+            .then_some("the profile enrols it")
+    }
+}
+
+fn check_sets(sets: &[Dated<Pcrs>], quote: &Quote, genuine: &Genuine, checks: &mut Checks) {
+    let quoted = |pcr: &Pcr| quote.pcrs().and_then(|pcrs| pcrs.0.get(pcr));
+    let differences =
+        |set: &Pcrs| set.0.iter().filter(|(pcr, value)| quoted(pcr) != Some(value)).count();
+    let (holds, ended) = among(sets, genuine, |set| differences(set) == 0);
+    let closest = sets.iter().map(|set| &set.value).min_by_key(|set| differences(set));
+    let (expected, actual) = match closest
+        .and_then(|set| set.0.iter().find(|(pcr, value)| quoted(pcr) != Some(value)))
+    {
+        Some((pcr @ (bank, index), value)) => (
+            format!("{bank} PCR {index} = {}", hex::encode(value)),
+            quoted(pcr).map_or("no quoted value for it".to_owned(), hex::encode),
+        ),
+        None => ("a listed set of PCRs".to_owned(), format!("a listed set{ended}")),
+    };
+    checks.require("tpm.pcrs", holds, Code::WrongPcr, expected, actual);
+}
+
+fn check_event_log(quote: &Quote, named: impl Fn(&Pcr) -> bool, checks: &mut Checks) {
+    const NAME: &str = "tpm.event_log";
+    let Some((logged, quoted)) = quote.logged.as_ref().zip(quote.pcrs()) else {
+        return checks.skip(NAME, "no events came with the quote");
+    };
+    let judged = logged.0.iter().filter(|(pcr, _)| FIRMWARE_PCRS.contains(&pcr.1) && named(pcr));
+    let pairs: Vec<_> =
+        judged.filter_map(|(pcr, replayed)| Some((pcr, replayed, quoted.0.get(pcr)?))).collect();
+    match pairs.iter().find(|(_, replayed, quoted)| replayed != quoted) {
+        None if pairs.is_empty() => {
+            checks.skip(NAME, "the log extends none of the PCRs that are judged")
+        }
+        None => drop(checks.require(
+            NAME,
+            true,
+            Code::EventLogMismatch,
+            "a replay that gives the quoted PCRs",
+            format!("{} of them", pairs.len()),
+        )),
+        Some(((bank, index), replayed, quoted)) => {
+            let expected = format!("{bank} PCR {index} = {}", hex::encode(quoted));
+            checks.require(NAME, false, Code::EventLogMismatch, expected, hex::encode(replayed));
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Collecting evidence from this machine's own devices. Nothing here ever falls back to a simulator.
+
+mod snp;
+#[cfg(feature = "tpm")]
+mod tpm;
+#[cfg(not(feature = "tpm"))]
+#[path = "no_tpm.rs"]
+mod tpm;
+
+use std::path::Path;
+
+use serde::Serialize;
+use surety_protocol::{Code, Digest, Platform, Refusal};
+
+use crate::Evidence;
+use crate::tpm::Challenge;
+use snp::SnpDevice;
+use tpm::Tpm;
+
+const TPM_DEVICE: &str = "/dev/tpmrm0";
+
+/// A source of evidence: a device, or a simulator.
+pub trait Attester: Send + Sync {
+    /// Fresh evidence that covers the hash of `binding`. It may block.
+    fn attest(&self, binding: &[u8]) -> Result<Evidence, AttesterError>;
+
+    /// The secret in `challenge`, for evidence that carries an endorsement key. It may block.
+    fn activate(&self, _challenge: &Challenge) -> Result<Vec<u8>, AttesterError> {
+        Err(AttesterError::new("this machine has no endorsement key"))
+    }
+}
+
+/// The device could not make evidence.
+#[derive(Debug, thiserror::Error)]
+#[error("no evidence could be made: {0}")]
+pub struct AttesterError(#[source] Box<dyn std::error::Error + Send + Sync>);
+
+impl AttesterError {
+    /// Wraps the device's own error.
+    pub fn new(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self(cause.into())
+    }
+}
+
+/// This machine's attestation hardware.
+pub struct Device {
+    platform: Platform,
+    snp: Option<SnpDevice>,
+    tpm: Option<Tpm>,
+}
+
+/// One thing that a machine may offer.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// What was looked for.
+    pub name: &'static str,
+    /// Whether it can be used.
+    pub present: bool,
+    /// What was found, or what is missing and the mend.
+    pub detail: String,
+}
+
+impl Finding {
+    #[doc(hidden)]
+    pub fn new(name: &'static str, found: Result<String, String>) -> Self {
+        Self { name, present: found.is_ok(), detail: found.unwrap_or_else(|missing| missing) }
+    }
+}
+
+impl Device {
+    /// The devices of `platform`, or without one the most that this machine offers.
+    ///
+    /// `tcti` is `device:PATH`, `swtpm:…`, `mssim:…` or `tabrmd:…`; by default `/dev/tpmrm0`.
+    /// The code is `UnsupportedEvidence` if a TPM is needed and this build lacks the feature `tpm`.
+    pub fn open(platform: Option<Platform>, tcti: Option<&str>) -> Result<Self, Refusal> {
+        let (snp, offers_tpm) =
+            (SnpDevice::find(), tcti.is_some() || Path::new(TPM_DEVICE).exists());
+        let tpm = match platform {
+            Some(Platform::SevSnp) => None,
+            None if !offers_tpm => None,
+            _ => Some(Tpm::open(tcti, platform)?),
+        };
+        let platform = platform.unwrap_or(match (&snp, &tpm) {
+            (_, Some(tpm)) if tpm.is_azures() => Platform::Azure,
+            (Ok(_), Some(_)) => Platform::SevSnpTpm,
+            (Err(_), Some(_)) => Platform::Tpm,
+            (_, None) => Platform::SevSnp,
+        });
+        let missing = |why| {
+            Refusal::new(
+                Code::Unavailable,
+                format!("{why}; `surety doctor` says what this machine offers"),
+            )
+        };
+        let snp = matches!(platform, Platform::SevSnp | Platform::SevSnpTpm)
+            .then_some(snp)
+            .transpose()
+            .map_err(missing)?;
+        Ok(Self { platform, snp, tpm })
+    }
+
+    /// The kind of evidence that it makes.
+    pub fn platform(&self) -> Platform {
+        self.platform
+    }
+
+    /// What this machine offers and what is missing. It asks no device for evidence.
+    pub fn survey(tcti: Option<&str>) -> Vec<Finding> {
+        let tpm = Tpm::open(tcti, None).map_err(|why| why.message);
+        let mut findings = vec![
+            Finding::new("sev-snp", SnpDevice::find().map(|device| device.to_string())),
+            Finding::new("tpm", tpm.as_ref().map(Tpm::to_string).map_err(Clone::clone)),
+        ];
+        let azure =
+            tpm.is_ok_and(|tpm| tpm.is_azures()).then(|| "the vTPM holds an HCL report".to_owned());
+        findings.push(Finding::new(
+            "azure",
+            azure.ok_or("no vTPM with an HCL report at NV index 0x01400001".to_owned()),
+        ));
+        findings
+    }
+}
+
+impl Attester for Device {
+    fn attest(&self, binding: &[u8]) -> Result<Evidence, AttesterError> {
+        let mut evidence = Evidence::default();
+        if let Some(snp) = &self.snp {
+            let (report, certificates) =
+                snp.report(crate::report_data(binding)).map_err(AttesterError::new)?;
+            (evidence.snp_report, evidence.certificates) = (Some(report), certificates);
+        }
+        if let Some(tpm) = &self.tpm {
+            tpm.quote_into(&mut evidence, Digest::of(binding).as_bytes())?;
+        }
+        Ok(evidence)
+    }
+
+    fn activate(&self, challenge: &Challenge) -> Result<Vec<u8>, AttesterError> {
+        self.tpm
+            .as_ref()
+            .ok_or_else(|| AttesterError::new("this machine has no TPM"))?
+            .activate(challenge)
+    }
+}

@@ -1,0 +1,127 @@
+//! Reports from Linux: through configfs-tsm, or else `/dev/sev-guest`.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+use std::{fmt, fs, io};
+
+use crate::snp::certificates_in_table;
+
+const TSM: &str = "/sys/kernel/config/tsm/report";
+const GUEST_DEVICE: &str = "/dev/sev-guest";
+/// If the host throttles a guest for a minute, the driver wipes its key and every later request fails.
+const REQUEST_INTERVAL: Duration = Duration::from_secs(2);
+const ATTEMPTS: usize = 3;
+
+/// A report, and the host's certificates as concatenated DER.
+type Answer = (Vec<u8>, Vec<u8>);
+
+pub(super) struct SnpDevice {
+    tsm: Option<PathBuf>,
+    last_request: Mutex<Option<Instant>>,
+}
+
+impl SnpDevice {
+    pub(super) fn find() -> Result<Self, String> {
+        // TDX has configfs-tsm too, so that alone says nothing. The driver that feeds it also makes the device.
+        if Path::new(GUEST_DEVICE).exists() {
+            let tsm = Some(PathBuf::from(TSM)).filter(|folder| folder.is_dir());
+            Ok(Self { tsm, last_request: Mutex::default() })
+        } else if Path::new("/dev/tdx_guest").exists() {
+            Err("this is an Intel TDX guest, which Surety does not support".to_owned())
+        } else {
+            Err(format!(
+                "there is no {GUEST_DEVICE}: this is not an SEV-SNP guest, or needs `modprobe sev-guest`"
+            ))
+        }
+    }
+
+    pub(super) fn report(&self, data: [u8; 64]) -> io::Result<Answer> {
+        let mut last_request = self.last_request.lock().unwrap_or_else(PoisonError::into_inner);
+        for _ in 0..ATTEMPTS {
+            std::thread::sleep(
+                last_request
+                    .map_or(Duration::ZERO, |last| REQUEST_INTERVAL.saturating_sub(last.elapsed())),
+            );
+            let answer = match &self.tsm {
+                Some(tsm) => through_new_folder(tsm, &data),
+                None => through_device(data),
+            };
+            *last_request = Some(Instant::now());
+            // Kernels have been seen to give an empty report.
+            if !answer.as_ref().is_ok_and(|(report, _)| report.is_empty()) {
+                return answer;
+            }
+        }
+        Err(io::Error::other("the kernel gives only empty reports"))
+    }
+}
+
+impl fmt::Display for SnpDevice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "reports come through {}", if self.tsm.is_some() { TSM } else { GUEST_DEVICE })
+    }
+}
+
+/// A folder of its own, so that no other program can change the request.
+fn through_new_folder(tsm: &Path, data: &[u8; 64]) -> io::Result<Answer> {
+    let request =
+        tsm.join(format!("surety-{}", hex::encode(surety_protocol::random::bytes::<8>())));
+    fs::create_dir(&request)
+        .map_err(|error| io::Error::other(format!("{}: {error}; it needs root", tsm.display())))?;
+    let answer = exchange(&request, data);
+    fs::remove_dir(&request).and(answer)
+}
+
+fn exchange(request: &Path, data: &[u8; 64]) -> io::Result<Answer> {
+    // Under an SVSM the guest may not ask for VMPL 0.
+    fs::write(
+        request.join("privlevel"),
+        fs::read_to_string(request.join("privlevel_floor"))?.trim(),
+    )?;
+    fs::write(request.join("inblob"), data)?;
+    let report = fs::read(request.join("outblob"))?;
+    // The table is the host's, and a bad one must not stop the report: the verifier can fetch its own.
+    let table = fs::read(request.join("auxblob")).unwrap_or_default();
+    Ok((report, certificates_in_table(&table).unwrap_or_default()))
+}
+
+#[cfg(target_os = "linux")]
+fn through_device(data: [u8; 64]) -> io::Result<Answer> {
+    let mut firmware = sev::firmware::guest::Firmware::open()?;
+    let (report, table) = firmware
+        .get_ext_report(None, Some(data), Some(0))
+        .map_err(|error| io::Error::other(error.to_string()))?;
+    let items = table
+        .into_iter()
+        .flatten()
+        .flat_map(|entry| crate::x509::der_items(&entry.data).unwrap_or_default());
+    Ok((report, items.filter(|der| crate::x509::parse(der).is_ok()).flatten().collect()))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn through_device(_: [u8; 64]) -> io::Result<Answer> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Only a kernel fills a new folder, so this stands in for the files of one.
+    #[test]
+    fn a_request_asks_at_the_lowest_level_allowed_and_needs_no_table() {
+        let request = tempfile::tempdir().unwrap();
+        for (name, contents) in
+            [("privlevel_floor", "2\n"), ("outblob", "the report"), ("auxblob", "")]
+        {
+            fs::write(request.path().join(name), contents).unwrap();
+        }
+        assert_eq!(
+            exchange(request.path(), &[7; 64]).unwrap(),
+            (b"the report".to_vec(), Vec::new())
+        );
+        assert_eq!(fs::read(request.path().join("privlevel")).unwrap(), b"2");
+        assert_eq!(fs::read(request.path().join("inblob")).unwrap(), [7; 64]);
+    }
+}

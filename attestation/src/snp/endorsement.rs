@@ -1,0 +1,160 @@
+//! The certificate of the key that signs reports (VCEK or VLEK), and its chain.
+
+use surety_protocol::{Code, Refusal, Timestamp};
+use x509_parser::asn1_rs::{FromDer, Ia5String};
+use x509_parser::certificate::X509Certificate;
+
+use super::{Product, RawReport, Signer, Tcb};
+use crate::Roots;
+use crate::check::unsupported;
+use crate::key::PublicKey;
+use crate::roots::AMD_SIGNERS;
+use crate::x509::{self, Chain, common_name, der_items, is_signed_by, same_name};
+
+const AMD_ARC: &str = "1.3.6.1.4.1.3704.1";
+
+/// The certificates that came with a report.
+pub(crate) struct Offered(Vec<Vec<u8>>);
+
+/// What a certificate says of its key: whose it is, and at which patch level.
+pub(crate) struct Endorsement<'a> {
+    certificate: X509Certificate<'a>,
+    pub(crate) signer: Signer,
+    pub(crate) product: Product,
+    pub(crate) tcb: Tcb,
+    pub(crate) chip_id: Option<Vec<u8>>,
+    pub(crate) cloud_provider: Option<String>,
+}
+
+impl Offered {
+    pub(crate) fn read(bundle: &[u8]) -> Result<Self, Refusal> {
+        der_items(bundle).map(Self)
+    }
+
+    /// The certificate whose key signed `report`, and true; or else the first candidate, and false.
+    pub(crate) fn endorsement(
+        &self,
+        report: &RawReport,
+    ) -> Result<(Endorsement<'_>, bool), Refusal> {
+        let leaves: Vec<_> = x509::parse_all(&self.0)?
+            .into_iter()
+            .filter(|certificate| !certificate.is_ca())
+            .collect();
+        let signed = |leaf: &&X509Certificate| {
+            PublicKey::from_spki(leaf.public_key()).is_ok_and(|key| report.is_signed_by(&key))
+        };
+        let signer = leaves.iter().find(signed);
+        let leaf = signer.or(leaves.first()).ok_or_else(|| {
+            Refusal::new(
+                Code::Unavailable,
+                format!(
+                    "the report's {} certificate is not at hand",
+                    report.signer().unwrap_or(Signer::Vcek)
+                ),
+            )
+        })?;
+        Ok((Endorsement::read(leaf.clone())?, signer.is_some()))
+    }
+
+    pub(crate) fn chain<'a>(
+        &'a self,
+        endorsement: &Endorsement<'a>,
+        roots: &'a Roots,
+        at: Timestamp,
+    ) -> Result<Chain<'a>, Refusal> {
+        let offered = x509::parse_all(&self.0)?;
+        let leaf = &endorsement.certificate;
+        let has_signer = offered
+            .iter()
+            .any(|other| !is_leaf(other) && !same_name(other.subject(), other.issuer()));
+        let pool = if has_signer { offered.clone() } else { x509::parse_all(&AMD_SIGNERS)? };
+        let chain = Chain::build(leaf, &pool, roots.for_snp(), at).map_err(|refusal| {
+            let is_known = pool.iter().any(|signer| same_name(signer.subject(), leaf.issuer()));
+            let missing =
+                format!("the certificate of `{}` is not at hand", common_name(leaf.issuer()));
+            if has_signer || is_known { refusal } else { Refusal::new(Code::Unavailable, missing) }
+        })?;
+        let [_, _, root] = chain.certificates.as_slice() else {
+            return Err(Refusal::new(
+                Code::InvalidCertificate,
+                "AMD's chains have three certificates",
+            ));
+        };
+        if common_name(root.subject()) != format!("ARK-{}", endorsement.product) {
+            return Err(Refusal::new(
+                Code::InvalidCertificate,
+                format!("the root is not {}'s", endorsement.product),
+            ));
+        }
+        // Such a copy adds no trust, but its owner should learn that it is not what it claims.
+        let mut unused = offered
+            .iter()
+            .filter(|other| chain.certificates.iter().all(|used| used.as_raw() != other.as_raw()));
+        let claims_the_root = |other: &X509Certificate| {
+            [other.issuer(), other.subject()].iter().any(|name| same_name(name, root.subject()))
+        };
+        match unused.find(|other| claims_the_root(other) && !is_signed_by(other, root)) {
+            Some(forged) => {
+                let message = format!(
+                    "the given `{}` is not signed by the trusted root",
+                    common_name(forged.subject())
+                );
+                Err(Refusal::new(Code::BadSignature, message))
+            }
+            None => Ok(chain),
+        }
+    }
+}
+
+fn is_leaf(certificate: &X509Certificate) -> bool {
+    matches!(common_name(certificate.subject()), "SEV-VCEK" | "SEV-VLEK")
+}
+
+impl<'a> Endorsement<'a> {
+    fn read(certificate: X509Certificate<'a>) -> Result<Self, Refusal> {
+        let issuer = common_name(certificate.issuer());
+        let (signer, product) =
+            match (issuer.strip_prefix("SEV-VLEK-"), issuer.strip_prefix("SEV-")) {
+                (Some(product), _) => (Signer::Vlek, product),
+                (_, Some(product)) => (Signer::Vcek, product),
+                _ => {
+                    return Err(Refusal::new(
+                        Code::InvalidCertificate,
+                        format!("`{issuer}` does not certify AMD's chips"),
+                    ));
+                }
+            };
+        let product = Product::from_name(product)
+            .ok_or_else(|| unsupported(format!("`{issuer}` is not for Milan, Genoa or Turin")))?;
+        let lacks = |arc: &str| {
+            Refusal::new(
+                Code::InvalidCertificate,
+                format!("it lacks a usable extension {AMD_ARC}.{arc}"),
+            )
+        };
+        let extension = |arc: &str| {
+            let id = format!("{AMD_ARC}.{arc}");
+            let found = certificate.extensions().iter().find(|each| each.oid.to_id_string() == id);
+            found.map(|extension| extension.value).ok_or_else(|| lacks(arc))
+        };
+        let level = |arc: &str| {
+            u8::from_der(extension(arc)?).map(|(_, level)| level).map_err(|_| lacks(arc))
+        };
+        let tcb = Tcb {
+            fmc: if product == Product::Turin { level("3.9")? } else { 0 },
+            bootloader: level("3.1")?,
+            tee: level("3.2")?,
+            snp: level("3.3")?,
+            microcode: level("3.8")?,
+        };
+        let (chip_id, cloud_provider) = match signer {
+            // The hardware id is raw bytes, with no DER around it.
+            Signer::Vcek => (Some(extension("4")?.to_vec()), None),
+            Signer::Vlek => (
+                None,
+                Some(Ia5String::from_der(extension("5")?).map_err(|_| lacks("5"))?.1.string()),
+            ),
+        };
+        Ok(Self { certificate, signer, product, tcb, chip_id, cloud_provider })
+    }
+}

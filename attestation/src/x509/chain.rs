@@ -1,0 +1,279 @@
+//! From a leaf to a trusted root. Signatures are checked over the bytes as received,
+//! since neither AMD nor TPM vendors always write DER.
+
+use surety_protocol::{Code, Refusal, Timestamp};
+use x509_parser::asn1_rs::{Any, BitString, FromDer};
+use x509_parser::certificate::X509Certificate;
+use x509_parser::revocation_list::CertificateRevocationList;
+use x509_parser::signature_algorithm::RsaSsaPssParams;
+use x509_parser::time::ASN1Time;
+use x509_parser::x509::{AlgorithmIdentifier, X509Name};
+
+use super::{common_name, der_items, parse};
+use crate::check::{Checks, malformed};
+use crate::key::{PublicKey, Scheme};
+use crate::roots::Root;
+use crate::tpm::Hash;
+
+const MAX_INTERMEDIATES: usize = 5;
+/// AMD has revoked Genoa's first signing key, and that is known without a list.
+const REVOKED_BY_AMD: (&str, &[u8]) = ("ARK-Genoa", &[2, 0, 1]);
+
+pub(crate) struct Chain<'a> {
+    /// The leaf first, and the root last.
+    pub(crate) certificates: Vec<X509Certificate<'a>>,
+    pub(crate) root: &'a Root,
+}
+
+impl<'a> Chain<'a> {
+    pub(crate) fn build(
+        leaf: &X509Certificate<'a>,
+        offered: &[X509Certificate<'a>],
+        roots: impl Iterator<Item = &'a Root>,
+        at: Timestamp,
+    ) -> Result<Self, Refusal> {
+        let anchors: Vec<_> =
+            roots.filter_map(|root| Some((root, parse(&root.der).ok()?))).collect();
+        let mut unused: Vec<_> = offered.iter().collect();
+        // A bundle may hold a renewed certificate beside the old one.
+        unused.sort_by_key(|certificate| !is_current(certificate, at));
+        let (mut certificates, mut last) = (Vec::new(), leaf);
+        for below in 0..=MAX_INTERMEDIATES {
+            certificates.push(last.clone());
+            let issues =
+                |issuer: &X509Certificate| may_issue(issuer, below) && is_signed_by(last, issuer);
+            if let Some((root, anchor)) = anchors.iter().find(|(_, anchor)| issues(anchor)) {
+                certificates.push(anchor.clone());
+                return Ok(Self { certificates, root });
+            }
+            unused.retain(|other| other.as_raw() != last.as_raw());
+            match unused.iter().find(|issuer| issues(issuer)) {
+                Some(issuer) => last = issuer,
+                None => break,
+            }
+        }
+        let issuer = common_name(last.issuer());
+        Err(
+            if certificates.len() == 1
+                && unused.iter().any(|other| same_name(other.subject(), last.issuer()))
+            {
+                Refusal::new(
+                    Code::BadSignature,
+                    format!("`{issuer}` did not sign the certificate, or may not issue any"),
+                )
+            } else {
+                Refusal::new(
+                    Code::UntrustedRoot,
+                    format!("no trusted root signed the chain, which names `{issuer}`"),
+                )
+            },
+        )
+    }
+
+    /// Records the chain, its dates and its revocation under the three `names`. The last
+    /// passes only if a current list covers every certificate from `first_listed` up.
+    pub(crate) fn check(
+        built: Result<Self, Refusal>,
+        names: [&'static str; 3],
+        (lists, first_listed): (&[u8], usize),
+        at: Timestamp,
+        checks: &mut Checks,
+    ) -> Option<Self> {
+        let [rooted, dated, unrevoked] = names;
+        let described = built.map(|chain| {
+            let names: Vec<_> = chain
+                .certificates
+                .iter()
+                .map(|certificate| common_name(certificate.subject()))
+                .collect();
+            let description = names.join(" <- ");
+            (chain, description)
+        });
+        let chain = checks.attempt(rooted, "a chain to a trusted root", described)?;
+
+        let outdated = chain.certificates.iter().find(|certificate| !is_current(certificate, at));
+        let shown = outdated.or(chain.certificates.first())?;
+        let (subject, validity) = (common_name(shown.subject()), shown.validity());
+        let actual = format!(
+            "`{subject}` is valid from {} until {}",
+            time(validity.not_before),
+            time(validity.not_after)
+        );
+        checks.require(
+            dated,
+            outdated.is_none(),
+            Code::InvalidCertificate,
+            format!("every certificate valid at {at}"),
+            actual,
+        );
+
+        match chain.uncovered(lists, first_listed, at) {
+            Ok(Some(why)) => checks.skip(unrevoked, why),
+            found => drop(checks.attempt(
+                unrevoked,
+                "no revoked certificate",
+                found.map(|_| ((), "none is listed".to_owned())),
+            )),
+        }
+        Some(chain)
+    }
+
+    /// Why the lists leave the question open, if they do.
+    pub(crate) fn uncovered(
+        &self,
+        lists: &[u8],
+        first_listed: usize,
+        at: Timestamp,
+    ) -> Result<Option<String>, Refusal> {
+        let items = der_items(lists)?;
+        let lists =
+            items.iter().map(|der| CertificateRevocationList::from_der(der).map(|(_, list)| list));
+        let lists: Vec<_> = lists
+            .collect::<Result<_, _>>()
+            .map_err(|error| malformed(format!("a revocation list cannot be read: {error}")))?;
+        let mut open = None;
+        for (certificate, issuer) in
+            self.certificates.iter().zip(self.certificates.iter().skip(1)).skip(first_listed)
+        {
+            let (subject, authority) =
+                (common_name(certificate.subject()), common_name(issuer.subject()));
+            let mut revoked =
+                self.root.is_amds() && (authority, certificate.raw_serial()) == REVOKED_BY_AMD;
+            let mut latest = None;
+            for list in lists.iter().filter(|list| same_name(list.issuer(), issuer.subject())) {
+                if !signed(
+                    list.tbs_cert_list.as_ref(),
+                    &list.signature_algorithm,
+                    &list.signature_value,
+                    issuer,
+                ) {
+                    return Err(Refusal::new(
+                        Code::BadSignature,
+                        format!("`{authority}` did not sign its revocation list"),
+                    ));
+                }
+                // Even a list that is out of date proves a revocation.
+                revoked |= list
+                    .iter_revoked_certificates()
+                    .any(|entry| *entry.serial() == certificate.serial);
+                latest = latest.max(list.next_update().map(time));
+            }
+            if revoked {
+                let message = format!(
+                    "`{authority}` has revoked `{subject}`, serial {:#x}",
+                    certificate.serial
+                );
+                return Err(Refusal::new(Code::Revoked, message));
+            }
+            open = open.or(match latest {
+                None => Some(format!("there is no revocation list from `{authority}`")),
+                Some(due) if due < at => Some(format!(
+                    "the revocation list from `{authority}` was due for renewal at {due}"
+                )),
+                Some(_) => None,
+            });
+        }
+        Ok(open)
+    }
+
+    #[cfg(feature = "kds")]
+    pub(crate) fn is_current(&self, at: Timestamp) -> bool {
+        self.certificates.iter().all(|certificate| is_current(certificate, at))
+    }
+}
+
+fn may_issue(issuer: &X509Certificate, intermediates_below: usize) -> bool {
+    let Ok(Some(constraints)) = issuer.basic_constraints() else { return false };
+    let depth_allowed = constraints
+        .value
+        .path_len_constraint
+        .is_none_or(|most| intermediates_below <= most as usize);
+    let usage_allowed =
+        issuer.key_usage().is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()));
+    constraints.value.ca && depth_allowed && usage_allowed
+}
+
+pub(crate) fn is_signed_by(certificate: &X509Certificate, issuer: &X509Certificate) -> bool {
+    same_name(certificate.issuer(), issuer.subject())
+        && is_plainly_framed(certificate)
+        && signed(
+            certificate.tbs_certificate.as_ref(),
+            &certificate.signature_algorithm,
+            &certificate.signature_value,
+            issuer,
+        )
+}
+
+/// No signature covers what surrounds the signed part, and the parser is lenient there.
+/// So its tags must be the usual ones, and its algorithm a copy of the signed one.
+fn is_plainly_framed(certificate: &X509Certificate) -> bool {
+    let (whole, signed) = (certificate.as_raw(), certificate.tbs_certificate.as_ref());
+    let framed = || {
+        let after_signed = Any::from_der(whole).ok()?.1.data.strip_prefix(signed)?;
+        let (signature, _) = Any::from_der(after_signed).ok()?;
+        let algorithm = after_signed.strip_suffix(signature)?;
+        let is_copy = signed.windows(algorithm.len().max(1)).any(|window| window == algorithm);
+        Some(
+            is_copy
+                && whole.starts_with(&[0x30])
+                && signature.starts_with(&[0x03])
+                && Any::from_der(signature).ok()?.0.is_empty(),
+        )
+    };
+    framed() == Some(true)
+}
+
+/// Some vendors write a name's parts in another order than its owner's certificate does.
+pub(crate) fn same_name(one: &X509Name, other: &X509Name) -> bool {
+    fn parts<'a>(name: &'a X509Name) -> Vec<(&'a [u8], &'a [u8])> {
+        let mut parts: Vec<_> = name
+            .iter_attributes()
+            .map(|part| (part.attr_type().as_bytes(), part.as_slice()))
+            .collect();
+        parts.sort_unstable();
+        parts
+    }
+    one.as_raw() == other.as_raw() || parts(one) == parts(other)
+}
+
+fn signed(
+    message: &[u8],
+    algorithm: &AlgorithmIdentifier,
+    signature: &BitString,
+    issuer: &X509Certificate,
+) -> bool {
+    let key = PublicKey::from_spki(issuer.public_key()).ok().filter(|_| signature.unused_bits == 0);
+    scheme(algorithm)
+        .zip(key)
+        .is_some_and(|((scheme, hash), key)| key.verifies(scheme, hash, message, &signature.data))
+}
+
+/// SHA-1 is not among them.
+fn scheme(algorithm: &AlgorithmIdentifier) -> Option<(Scheme, Hash)> {
+    Some(match algorithm.algorithm.to_id_string().as_str() {
+        "1.2.840.113549.1.1.11" => (Scheme::Rsassa, Hash::Sha256),
+        "1.2.840.113549.1.1.12" => (Scheme::Rsassa, Hash::Sha384),
+        "1.2.840.113549.1.1.13" => (Scheme::Rsassa, Hash::Sha512),
+        "1.2.840.10045.4.3.2" => (Scheme::Ecdsa, Hash::Sha256),
+        "1.2.840.10045.4.3.3" => (Scheme::Ecdsa, Hash::Sha384),
+        "1.2.840.10045.4.3.4" => (Scheme::Ecdsa, Hash::Sha512),
+        "1.2.840.113549.1.1.10" => {
+            let parameters = RsaSsaPssParams::try_from(algorithm.parameters.as_ref()?).ok()?;
+            match parameters.hash_algorithm_oid().to_id_string().as_str() {
+                "2.16.840.1.101.3.4.2.1" => (Scheme::RsaPss, Hash::Sha256),
+                "2.16.840.1.101.3.4.2.2" => (Scheme::RsaPss, Hash::Sha384),
+                "2.16.840.1.101.3.4.2.3" => (Scheme::RsaPss, Hash::Sha512),
+                _ => return None,
+            }
+        }
+        _ => return None,
+    })
+}
+
+fn is_current(certificate: &X509Certificate, at: Timestamp) -> bool {
+    (time(certificate.validity().not_before)..=time(certificate.validity().not_after)).contains(&at)
+}
+
+fn time(time: ASN1Time) -> Timestamp {
+    Timestamp::from_unix_seconds(time.timestamp())
+}

@@ -1,0 +1,51 @@
+//! The harnesses, on seeded changes to their good inputs.
+
+use rand_chacha::ChaCha20Rng;
+use rand_chacha::rand_core::{Rng, SeedableRng};
+
+use crate::Target;
+
+const CHANGES_PER_SAMPLE: usize = 120;
+
+fn change(sample: &[u8], random: &mut ChaCha20Rng) -> Vec<u8> {
+    let mut below = |bound: usize| random.next_u32() as usize % bound;
+    let mut bytes = sample.to_vec();
+    // Lengths and counts gather at the start.
+    let reach = if below(2) == 0 { bytes.len().min(160) } else { bytes.len() };
+    let start = below(reach);
+    let end = bytes.len().min(start + 1 + below(8));
+    match below(5) {
+        0 => bytes[start] ^= 1 << below(8),
+        1 => bytes.truncate(start),
+        2 => bytes[start..end].fill([0, 0x7F, 0xFF][below(3)]),
+        3 => drop(bytes.drain(start..end)),
+        _ => drop(bytes.splice(start..start, sample[start..end].to_vec())),
+    }
+    bytes
+}
+
+#[test]
+fn no_change_panics_or_alters_what_is_accepted() {
+    let mut random = ChaCha20Rng::seed_from_u64(7);
+    for (target, name) in Target::ALL {
+        for sample in target.samples() {
+            assert!(target.accepts(&sample), "{name} refuses its own sample");
+            let refused = (0..CHANGES_PER_SAMPLE)
+                .filter(|_| !target.accepts(&change(&sample, &mut random)))
+                .count();
+            assert!(refused > 0, "{name} accepts anything");
+        }
+    }
+}
+
+#[test]
+fn no_truncation_of_signed_bytes_is_accepted() {
+    for target in [Target::SnpReport, Target::Quote] {
+        for sample in target.samples() {
+            assert!(
+                (0..sample.len()).all(|length| !target.accepts(&sample[..length])),
+                "{target:?}"
+            );
+        }
+    }
+}

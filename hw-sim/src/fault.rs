@@ -1,0 +1,67 @@
+use std::fmt;
+use std::str::FromStr;
+
+use surety_attestation::Platform;
+
+/// Something to get wrong on purpose, to see a verifier refuse it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// The guest was launched with debugging allowed.
+    Debug,
+    /// The SNP firmware is older than the profile's minimum.
+    OldTcb,
+    /// The vendor has revoked its signing key, or for a TPM alone the EK's certificate.
+    RevokedChain,
+    /// The chip's or the EK's certificate has expired.
+    ExpiredChain,
+    /// Something else was booted, so PCR 4 differs.
+    WrongPcr,
+    /// The attestation key would sign anything.
+    UnrestrictedAk,
+    /// The evidence is for another request than this one.
+    StaleNonce,
+}
+
+const NAMES: [(Fault, &str); 7] = [
+    (Fault::Debug, "debug"),
+    (Fault::OldTcb, "old-tcb"),
+    (Fault::RevokedChain, "revoked-chain"),
+    (Fault::ExpiredChain, "expired-chain"),
+    (Fault::WrongPcr, "wrong-pcr"),
+    (Fault::UnrestrictedAk, "unrestricted-ak"),
+    (Fault::StaleNonce, "stale-nonce"),
+];
+
+impl Fault {
+    pub(crate) fn applies_to(self, platform: Platform) -> bool {
+        match self {
+            Self::Debug | Self::OldTcb => platform != Platform::Tpm,
+            Self::WrongPcr => platform != Platform::SevSnp,
+            // An HCL report gives no key's attributes: the paravisor is trusted for them.
+            Self::UnrestrictedAk => matches!(platform, Platform::Tpm | Platform::SevSnpTpm),
+            Self::RevokedChain | Self::ExpiredChain | Self::StaleNonce => true,
+        }
+    }
+}
+
+impl FromStr for Fault {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let wanted = text.trim().to_ascii_lowercase().replace('_', "-");
+        let found = NAMES
+            .into_iter()
+            .find(|(_, name)| *name == wanted || name.strip_suffix("-chain") == Some(&wanted));
+        let names = || NAMES.map(|(_, name)| name).join("`, `");
+        found
+            .map(|(fault, _)| fault)
+            .ok_or_else(|| format!("unknown fault {text:?}: use one of `{}`", names()))
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        NAMES.iter().filter(|(fault, _)| fault == self).try_for_each(|(_, name)| f.write_str(name))
+    }
+}

@@ -1,0 +1,91 @@
+//! `surety verify serve`.
+
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use coset::cbor::Value as Cbor;
+use serde_json::{Value, json};
+use surety_attestation::{Attester, Platform, ear, nonce_binding};
+use surety_hw_sim::Simulator;
+
+use crate::harness::{Folder, block_on, text};
+
+#[test]
+fn a_nonce_works_once_and_earns_a_signed_result() {
+    let (folder, machine) =
+        (Folder::new(), Simulator::builder(Platform::SevSnp).measurement([1; 48]).start().unwrap());
+    folder.write("profile.toml", machine.profile());
+    let serve = || folder.serve("verify serve --profile profile.toml --key result.key --offline");
+    let mut server = serve();
+    let ready = server.first_line();
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let post = |route: &str, body: Vec<u8>| -> Value {
+        block_on(async {
+            client
+                .post(format!("{}{route}", text(&ready["url"])))
+                .body(body)
+                .send()
+                .await?
+                .json()
+                .await
+        })
+        .unwrap()
+    };
+    let new_nonce = || hex::decode(text(&post("/v1/nonces", Vec::new())["nonce"])).unwrap();
+    let evidence = |nonce: &[u8]| machine.attest(&nonce_binding(nonce)).unwrap();
+    let submit = |nonce: &[u8], made_for: &[u8]| {
+        post(
+            &format!("/v1/verify/evidence?nonce={}", hex::encode(nonce)),
+            evidence(made_for).to_cbor().unwrap(),
+        )
+    };
+
+    let nonce = new_nonce();
+    let verdict = submit(&nonce, &nonce);
+    assert!(
+        verdict["status"] == "accepted" && verdict["appraised"] == true && verdict["fresh"] == true,
+        "{verdict}"
+    );
+    let [x, y] = ["x", "y"]
+        .map(|name| BASE64_URL_SAFE_NO_PAD.decode(text(&ready["keys"]["keys"][0][name])).unwrap());
+    let payload = ear::verify_signature(
+        &BASE64_STANDARD.decode(text(&verdict["ear"])).unwrap(),
+        &[vec![4], x, y].concat(),
+        &[],
+    )
+    .unwrap();
+    let claims: Cbor = coset::cbor::from_reader(payload.as_slice()).unwrap();
+    assert!(claims.as_map().unwrap().contains(&(10.into(), nonce.clone().into())));
+
+    assert_eq!(submit(&nonce, &nonce)["error"]["code"], "nonce_reused");
+    assert_eq!(submit(&[1; 32], &[1; 32])["error"]["code"], "unknown_nonce");
+    let second = new_nonce();
+    let stale = submit(&second, &nonce);
+    assert!(stale["reason"]["code"] == "wrong_nonce" && stale["ear"].is_null());
+    assert_eq!(submit(&second, &second)["error"]["code"], "nonce_reused");
+    let undated = post("/v1/verify/evidence", evidence(&nonce).to_cbor().unwrap());
+    assert!(
+        undated["status"] == "accepted" && undated["fresh"] == false && undated["ear"].is_null()
+    );
+    assert_eq!(
+        post("/v1/verify/evidence", b"junk".to_vec())["reason"]["code"],
+        "malformed_evidence"
+    );
+
+    // With separate files, the nonce itself is the report's data.
+    let (third, parts) = (new_nonce(), evidence(b""));
+    let mut report = parts.snp_report.unwrap();
+    report[0x50..0x90].copy_from_slice(&[third.as_slice(), &[0; 32]].concat());
+    let [report, certificates, lists] =
+        [machine.sign_report(&report).unwrap(), parts.certificates, parts.revocation_lists]
+            .map(|file| BASE64_STANDARD.encode(file));
+    let files = json!({"report": report, "certs": [certificates], "crls": [lists]});
+    assert!(
+        post(
+            &format!("/v1/verify/files?nonce={}", hex::encode(third)),
+            files.to_string().into_bytes()
+        )["ear"]
+            .is_string()
+    );
+
+    drop(server);
+    assert_eq!(serve().first_line()["keys"], ready["keys"]);
+}
