@@ -154,6 +154,16 @@ fn azure_reports_and_quotes() {
         assert_eq!(verdict["fresh"], nonce.is_some());
         assert!(nonce.is_none() || verdict["claims"]["pcrs"] == case.json("pcrs.json"));
         case.meets_its_own_draft(&folder, &line, &files);
+        if nonce.is_some() {
+            // The host is ruled out only while both the paravisor and the PCRs are pinned.
+            let host_trusted = || {
+                case.verify(&folder, &format!("{line} --profile draft.toml"), &files).succeeds()["trust"]["host_trusted"].take()
+            };
+            folder.replace("draft.toml", "[tpm]", "[tpm]\nmeasures_runtime = true");
+            assert_eq!(host_trusted(), false);
+            folder.replace("draft.toml", "measurements =", "measurements = \"any\" #");
+            assert_eq!(host_trusted(), true);
+        }
     }
 }
 

@@ -314,6 +314,24 @@ fn whether_a_quote_is_acceptable() {
         "not_made"
     );
 
+    // The running system extends PCR 11 without logging, so the log does not speak for it.
+    let event = |pcr: u8| {
+        [[pcr, 0, 0, 0, 13, 0, 0, 0, 1, 0, 0, 0, 0x0B, 0].as_slice(), &[7; 32], &[0; 4]].concat()
+    };
+    let logging = |pcr| {
+        bench.verify(
+            &{
+                let mut it = good.clone();
+                it.tpm.as_mut().unwrap().event_log.as_mut().unwrap().extend(event(pcr));
+                it
+            },
+            "",
+            "",
+        )
+    };
+    logging(11).finds("accepted", &[]);
+    only(logging(9), "tpm.event_log", "event_log_mismatch");
+
     // An EK and its certificate are public: without an activation they prove nothing of the quote.
     let unpinned = bench.profile_with("enrolment.attestation_keys", "# ");
     bench.appraise(&good, &unpinned).finds("rejected", &["tpm.key_origin", "enrolment"]);

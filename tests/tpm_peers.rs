@@ -1,6 +1,7 @@
 //! Against the real swtpm, tpm2-tools and TSS.
 
 use surety_attestation::device::Device;
+use surety_attestation::tpm::Hash;
 use surety_attestation::{Attester, Platform, Roots, Timestamp, verify};
 use surety_hw_sim::Simulator;
 
@@ -215,4 +216,43 @@ fn five_thousand_quotes_and_failures_among_them_leak_no_handle() {
         }
     }
     assert_eq!(loaded_handles(&tcti), "");
+}
+
+#[test]
+fn quotes_hold_while_a_pcr_moves_and_carry_intels_intermediates() {
+    if !has_tss() {
+        return;
+    }
+    let ((machine, tcti), folder) = (swtpm(), Folder::new());
+    folder.write(
+        "chain",
+        surety_attestation::der_items(machine.roots().as_bytes()).unwrap().concat(),
+    );
+    let store = "tpm2_nvdefine -C o -s 1500 -a 'ownerwrite|ownerread' 0x01c00100; tpm2_nvwrite -C o 0x01c00100 -i";
+    tool(&tcti, &format!("{store} {}", folder.path("chain").display()));
+    let device = Device::open(None, Some(&tcti)).unwrap();
+    let mut digests = std::collections::BTreeSet::new();
+    std::thread::scope(|scope| {
+        let extending = scope.spawn(|| {
+            tool(
+                &tcti,
+                &format!(
+                    "for _ in $(seq 60); do tpm2_pcrextend 10:sha256={}; done",
+                    "11".repeat(32)
+                ),
+            )
+        });
+        while !extending.is_finished() {
+            let evidence = device.attest(b"").unwrap();
+            let genuine = verify(&evidence, &Roots::amd(), Timestamp::now()).unwrap();
+            digests.insert(
+                genuine.quote().unwrap().pcrs().unwrap().get(Hash::Sha256, 10).unwrap().to_vec(),
+            );
+            assert_eq!(
+                surety_attestation::der_items(&evidence.tpm.unwrap().certificates).unwrap().len(),
+                2
+            );
+        }
+    });
+    assert!(digests.len() > 1);
 }
