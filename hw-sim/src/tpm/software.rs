@@ -6,7 +6,10 @@ use aws_lc_rs::error::Unspecified;
 use aws_lc_rs::hmac;
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::rsa::KeyPair;
-use aws_lc_rs::signature::{KeyPair as _, RSA_PKCS1_SHA256};
+use aws_lc_rs::signature::RSA_PKCS1_SHA256;
+use rsa::RsaPrivateKey;
+use rsa::pkcs8::DecodePrivateKey;
+use rsa::traits::PublicKeyParts;
 use surety_attestation::Digest;
 use surety_attestation::tpm::{Challenge, CredentialKeys, Hash};
 
@@ -24,8 +27,9 @@ pub(crate) struct SoftwareTpm {
 
 impl SoftwareTpm {
     pub(super) fn new(keys: &Keys, restricted: bool) -> Result<Self, Failure> {
-        let key = KeyPair::from_pkcs8(&keys.rsa("AK")?)?;
-        let modulus = key.public_key().modulus().big_endian_without_leading_zero().to_vec();
+        let pkcs8 = keys.rsa("AK")?;
+        let key = KeyPair::from_pkcs8(&pkcs8)?;
+        let modulus = RsaPrivateKey::from_pkcs8_der(&pkcs8)?.n().to_bytes_be();
         let endorsement = PrivateKey::from_private_key(&ECDH_P384, &keys.bytes::<48>("EK"))?;
         let point: Vec<u8> = coordinates(&endorsement)?.chunks(48).flat_map(sized).collect();
         Ok(Self {
