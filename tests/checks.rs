@@ -1,109 +1,11 @@
 //! Each check of `surety verify`, with evidence on which it alone fails.
 
 use serde_json::json;
-use surety_attestation::{Attester, Evidence, Platform, TpmEvidence, nonce_binding};
-use surety_hw_sim::{Fault, Simulator};
+use surety_attestation::{Attester, Platform, to_pem};
+use surety_hw_sim::Fault;
 
-use crate::harness::{Folder, Ran};
-
-const NONCE: &str = "0a1b2c3d";
-const MEASUREMENT: [u8; 48] = [0xAB; 48];
-
-struct Bench {
-    folder: Folder,
-    platform: Platform,
-    machine: Simulator,
-}
-
-impl Bench {
-    fn new(platform: Platform) -> Self {
-        let folder = Folder::new();
-        let machine = Simulator::builder(platform)
-            .state(folder.path("state"))
-            .measurement(MEASUREMENT)
-            .start()
-            .unwrap();
-        folder.write("roots.pem", machine.roots());
-        let bench = Self { folder, platform, machine };
-        bench.changed(|_| {}).finds("accepted", &[]);
-        bench
-    }
-
-    fn evidence_of(machine: &Simulator) -> Evidence {
-        machine.attest(&nonce_binding(&hex::decode(NONCE).unwrap())).unwrap()
-    }
-
-    fn verify(&self, evidence: &Evidence, profile: &str, flags: &str) -> Ran {
-        self.folder.write("evidence", evidence.to_cbor().unwrap());
-        self.folder.write("profile.toml", profile);
-        self.folder.surety(&format!("verify evidence evidence --offline {flags}"))
-    }
-
-    fn appraise(&self, evidence: &Evidence, profile: &str) -> Ran {
-        self.verify(evidence, profile, &format!("--profile profile.toml --nonce {NONCE}"))
-    }
-
-    fn changed(&self, change: impl FnOnce(&mut Evidence)) -> Ran {
-        let mut evidence = Self::evidence_of(&self.machine);
-        change(&mut evidence);
-        self.appraise(&evidence, &self.machine.profile())
-    }
-
-    fn changed_quote(&self, change: impl FnOnce(&mut TpmEvidence)) -> Ran {
-        self.changed(|evidence| change(evidence.tpm.as_mut().unwrap()))
-    }
-
-    /// The chip really signs the report, with `bytes` at `offset`.
-    fn resigned(&self, offset: usize, bytes: &[u8]) -> Evidence {
-        let mut evidence = Self::evidence_of(&self.machine);
-        let report = evidence
-            .snp_report
-            .as_deref_mut()
-            .or(evidence.hcl_report.as_mut().map(|hcl| &mut hcl[32..32 + 1184]))
-            .unwrap();
-        report[offset..offset + bytes.len()].copy_from_slice(bytes);
-        report.copy_from_slice(&self.machine.sign_report(report).unwrap());
-        evidence
-    }
-
-    fn signed(&self, offset: usize, bytes: &[u8]) -> Ran {
-        self.appraise(&self.resigned(offset, bytes), &self.machine.profile())
-    }
-
-    fn faulty(&self, fault: Fault) -> Ran {
-        let machine = Simulator::builder(self.platform)
-            .state(self.folder.path("state"))
-            .measurement(MEASUREMENT)
-            .fault(fault)
-            .start()
-            .unwrap();
-        self.appraise(&Self::evidence_of(&machine), &self.machine.profile())
-    }
-
-    #[track_caller]
-    fn profile_with(&self, old: &str, new: &str) -> String {
-        assert!(self.machine.profile().contains(old), "{old}");
-        self.machine.profile().replacen(old, new, 1)
-    }
-
-    fn under(&self, old: &str, new: &str) -> Ran {
-        self.appraise(&Self::evidence_of(&self.machine), &self.profile_with(old, new))
-    }
-}
-
-#[track_caller]
-fn only(verdict: Ran, check: &str, code: &str) {
-    assert_eq!(verdict.finds("rejected", &[check]), code);
-    let failed = verdict.json["checks"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(|each| each["name"] == check)
-        .unwrap();
-    assert!(
-        failed["expected"] != "" && failed["actual"] != "" && verdict.json["appraised"] == false
-    );
-}
+use crate::harness::Folder;
+use crate::harness::bench::{Bench, NONCE, only};
 
 #[test]
 fn whether_an_snp_report_is_genuine() {
@@ -330,6 +232,19 @@ fn whether_a_quote_is_acceptable() {
         )
     };
     logging(11).finds("accepted", &[]);
+    let waived = bench.profile_with("[tpm]", "[tpm]\nevent_log = \"any\"");
+    assert_eq!(bench.appraise(&mislogged, &waived).check("tpm.event_log"), "not_made");
+    let mut unlogged = good.clone();
+    unlogged.tpm.as_mut().unwrap().event_log = None;
+    only(
+        bench.appraise(&unlogged, &waived.replace("log = \"any", "log = \"required")),
+        "tpm.event_log",
+        "event_log_mismatch",
+    );
+    let mut log_alone = mislogged.clone();
+    log_alone.tpm.as_mut().unwrap().pcrs = None;
+    bench.verify(&log_alone, "", "").finds("unavailable", &[]);
+    bench.verify(&good, "", "--emit-profile").is_refused(1, "untrusted_root");
     only(logging(9), "tpm.event_log", "event_log_mismatch");
 
     // An EK and its certificate are public: without an activation they prove nothing of the quote.
@@ -338,6 +253,19 @@ fn whether_a_quote_is_acceptable() {
     let anyone = unpinned.replace("enrolment.endorsement_keys", "enrolment = \"any\" #");
     only(bench.appraise(&good, &anyone), "tpm.key_origin", "unproven_key");
     assert!(bench.appraise(&good, &anyone.replace("[tpm]", "[tpm]\nkey_origin = \"any\"")).succeeds()["unproven"].to_string().contains("key's origin"));
+}
+
+#[test]
+fn a_required_revocation_check_cannot_be_left_out() {
+    let bench = Bench::new(Platform::Tpm);
+    let required = bench.profile_with("revocation = \"any\"", "revocation = \"required\"");
+    let mut evidence = Bench::evidence_of(&bench.machine);
+    let list = to_pem("X509 CRL", &std::mem::take(&mut evidence.revocation_lists));
+    bench.appraise(&evidence, &required).finds("unavailable", &[]);
+    let listing = required.replace("[tpm]", &format!("[tpm]\ncrls = '''\n{list}'''"));
+    assert_eq!(bench.appraise(&evidence, &listing).check("tpm.revocation"), "passed");
+    evidence.tpm.as_mut().unwrap().certificates.clear();
+    bench.appraise(&evidence, &listing).finds("unavailable", &[]);
 }
 
 #[test]
@@ -369,6 +297,15 @@ fn whether_azures_layers_hold_together() {
         "azure.user_data",
         "wrong_nonce",
     );
+    let zeros = bench.verify(&alone, "", "--root roots.pem").succeeds();
+    assert!(zeros["unproven"].to_string().contains("booted"));
+    bench.folder.write("hcl", alone.hcl_report.unwrap());
+    bench.folder.write("certs", alone.certificates);
+    let command = "verify azure --hcl-report hcl --cert certs --root roots.pem --offline";
+    assert_eq!(bench.folder.surety(&format!("{command} --nonce 0000")).succeeds()["fresh"], false);
+    bench.folder.surety(&format!("{command} --pcrs hcl")).is_refused(2, "invalid_request");
+    let overclaimed = bench.under("[snp]", "[snp]\nmeasures_runtime = true");
+    assert!(overclaimed.is_refused(2, "invalid_project").contains("paravisor"));
     assert!(changed(1224, 4).json["reason"].to_string().contains("Intel TDX"));
 }
 

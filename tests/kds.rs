@@ -148,3 +148,35 @@ fn a_broker_fetches_only_for_enrolled_machines_and_keeps_what_it_used() {
     site.surety("verify evidence kept --offline --profile project/profiles/machine.toml")
         .finds("accepted", &[]);
 }
+
+#[test]
+fn a_machines_own_list_hides_no_revocation_and_its_stale_vcek_is_replaced() {
+    let (folder, service) = (Folder::new(), FakeKds::start().unwrap());
+    let machine = |fault: Option<Fault>| {
+        let builder =
+            Simulator::builder(Platform::SevSnp).state(folder.path("state")).measurement([1; 48]);
+        fault.into_iter().fold(builder, |builder, fault| builder.fault(fault)).start().unwrap()
+    };
+    let (sound, revoked) = (machine(None), machine(Some(Fault::RevokedChain)));
+    let roots = Roots::amd().with(sound.roots().as_bytes()).unwrap();
+    let kds = Kds::default().with_mirror(&service.url()).unwrap().replacing_stale();
+    let judge = |mut evidence, needs_list| {
+        block_on(kds.complete(&mut evidence, &roots, Timestamp::now(), needs_list))
+            .and_then(|()| verify(&evidence, &roots, Timestamp::now()))
+            .map_or_else(|why| why.code.to_string(), |_| "genuine".to_owned())
+    };
+    let with_vcek_of = |fault| {
+        let mut evidence = sound.attest(b"").unwrap();
+        evidence.certificates = machine(Some(fault)).attest(b"").unwrap().certificates;
+        evidence
+    };
+    service.enrol(&revoked);
+    for fault in [Fault::OldTcb, Fault::ExpiredChain] {
+        assert!(verify(&with_vcek_of(fault), &roots, Timestamp::now()).is_err());
+        assert_eq!(judge(with_vcek_of(fault), false), "genuine");
+    }
+    let mut unlisted = sound.attest(b"").unwrap();
+    unlisted.revocation_lists.clear();
+    assert_eq!(judge(unlisted, true), "revoked");
+    assert_eq!(judge(sound.attest(b"").unwrap(), true), "revoked");
+}

@@ -2,7 +2,7 @@
 
 use surety_attestation::device::Device;
 use surety_attestation::tpm::Hash;
-use surety_attestation::{Attester, Platform, Roots, Timestamp, verify};
+use surety_attestation::{Attester, Digest, Evidence, Platform, Roots, Timestamp, verify};
 use surety_hw_sim::Simulator;
 
 use crate::harness::{Folder, Site, eventually, provided, text};
@@ -92,7 +92,9 @@ fn we_accept_tpm2_quotes_files() {
             done
             tpm2_quote -c ak.ctx --scheme "$2" -g "$3" -l "$4" -q C0FFEE -m quote -s signature -f plain -o pcrs -F values >/dev/null
             tpm2_flushcontext -t
-            $S verify tpm --quote quote --signature signature --ak ak.tss --pcrs pcrs --nonce C0FFEE --json
+            for key in ak.tss ak.pem; do
+                $S verify tpm --quote quote --signature signature --ak $key --pcrs pcrs --nonce C0FFEE --json
+            done
         }
         quote rsa rsassa sha256 sha1:0,4+sha256:all
         quote rsa rsapss sha384 sha256:4,7+sha384:0,1,2
@@ -101,7 +103,7 @@ fn we_accept_tpm2_quotes_files() {
         quote ecc256 ecdsa sha384 sha256:4"#;
     if has_tools() {
         let (status, printed) = under_sim(&Folder::new(), "tpm", script);
-        assert_eq!((status, printed.lines().count()), (0, 20), "{printed}");
+        assert_eq!((status, printed.lines().count()), (0, 25), "{printed}");
         for verdict in
             printed.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap())
         {
@@ -193,6 +195,32 @@ fn a_certified_key_is_made_from_its_template_as_on_gcp() {
             .check("tpm.key_origin"),
         "passed"
     );
+
+    folder.write(
+        "ak.key",
+        Evidence::from_cbor(&std::fs::read(folder.path("evidence.cbor")).unwrap())
+            .map(|it| {
+                let tpm = it.tpm.unwrap();
+                folder.write("quote", tpm.quote);
+                folder.write("signature", tpm.signature);
+                tpm.key.unwrap()
+            })
+            .unwrap(),
+    );
+    let nonce = Digest::of(surety_attestation::nonce_binding(&[1])).to_hex();
+    for (extension, failed) in [
+        ("extendedKeyUsage=2.23.133.8.3", [].as_slice()),
+        ("extendedKeyUsage=serverAuth", &["tpm.certificate"]),
+        ("1.2.3.4=critical,DER:0500", &["tpm.chain"]),
+        (&format!("1.2.3.4=DER:{}", "05".repeat(40_000)), &["tpm.certificate"]),
+    ] {
+        folder.write("extensions", extension);
+        let issue = "openssl x509 -new -force_pubkey ak.pem -subj /CN=AK -CA ca.pem -CAkey ca.key -extfile extensions -out other.pem";
+        tool(&tcti, &format!("cd {}; {issue}", folder.path("").display()));
+        folder
+            .surety(&format!("verify tpm --quote quote --signature signature --ak ak.key --nonce {nonce} --ak-cert other.pem --root ca.pem"))
+            .finds(if failed.is_empty() { "accepted" } else { "rejected" }, failed);
+    }
 }
 
 #[test]
@@ -230,7 +258,7 @@ fn quotes_hold_while_a_pcr_moves_and_carry_intels_intermediates() {
     );
     let store = "tpm2_nvdefine -C o -s 1500 -a 'ownerwrite|ownerread' 0x01c00100; tpm2_nvwrite -C o 0x01c00100 -i";
     tool(&tcti, &format!("{store} {}", folder.path("chain").display()));
-    let device = Device::open(None, Some(&tcti)).unwrap();
+
     let mut digests = std::collections::BTreeSet::new();
     std::thread::scope(|scope| {
         let extending = scope.spawn(|| {
@@ -243,7 +271,10 @@ fn quotes_hold_while_a_pcr_moves_and_carry_intels_intermediates() {
             )
         });
         while !extending.is_finished() {
-            let evidence = device.attest(b"").unwrap();
+            // In a process of its own: the TSS's sockets are inherited, and the shell would hold one open.
+            folder.surety(&format!("attest --nonce 01 --tcti {tcti}")).succeeds();
+            let evidence =
+                Evidence::from_cbor(&std::fs::read(folder.path("evidence.cbor")).unwrap()).unwrap();
             let genuine = verify(&evidence, &Roots::amd(), Timestamp::now()).unwrap();
             digests.insert(
                 genuine.quote().unwrap().pcrs().unwrap().get(Hash::Sha256, 10).unwrap().to_vec(),

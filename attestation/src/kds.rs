@@ -11,7 +11,7 @@ use surety_protocol::{Code, Digest, Refusal, Timestamp, causes};
 use tokio::time::{Instant, sleep_until};
 use x509_parser::certificate::X509Certificate;
 
-use crate::snp::{Offered, Product, RawReport, Signer};
+use crate::snp::{Endorsement, Offered, Product, RawReport, Signer};
 use crate::x509::{Chain, der_items};
 use crate::{Evidence, Roots};
 
@@ -32,6 +32,7 @@ pub struct Kds {
     url: Option<reqwest::Url>,
     cache: Option<PathBuf>,
     offline: bool,
+    replaces_stale: bool,
     patience: Duration,
     remembered: Mutex<HashMap<String, Vec<u8>>>,
     /// Held during a fetch, so that there is one at a time.
@@ -47,8 +48,8 @@ struct Gate {
 impl Default for Kds {
     /// AMD's own service, with a cache in memory only.
     fn default() -> Self {
-        let (url, cache, offline, remembered, gate) = Default::default();
-        Self { url, cache, offline, patience: DEFAULT_PATIENCE, remembered, gate }
+        let (url, cache, offline, replaces_stale, remembered, gate) = Default::default();
+        Self { url, cache, offline, replaces_stale, patience: DEFAULT_PATIENCE, remembered, gate }
     }
 }
 
@@ -76,6 +77,12 @@ impl Kds {
     #[must_use]
     pub fn offline(self) -> Self {
         Self { offline: true, ..self }
+    }
+
+    /// Replaces a VCEK that has expired or is for another patch level, as a host keeps after a firmware update.
+    #[must_use]
+    pub fn replacing_stale(self) -> Self {
+        Self { replaces_stale: true, ..self }
     }
 
     /// How long it may wait for its turn, or because the service asks it to. 30 seconds by default.
@@ -120,22 +127,35 @@ impl Kds {
         };
         let kind = signer.to_string().to_lowercase();
         let mut certificates = given.concat();
-        if search
-            .with_chain(&certificates, |_, _| ())
-            .is_err_and(|why| why.code == Code::Unavailable)
-        {
-            certificates = search.certificates(certificates, signer).await?;
-            evidence.certificates = certificates.clone();
+        let fitness = |chain: &Chain, it: &Endorsement| {
+            (chain.is_current(at), it.tcb == search.report.reported_tcb(it.product))
+        };
+        match search.with_chain(&certificates, fitness) {
+            Err(why) if why.code == Code::Unavailable => {
+                certificates = search.certificates(certificates, signer).await?;
+                evidence.certificates = certificates.clone();
+            }
+            Ok((current, same_level)) if self.replaces_stale && !(current && same_level) => {
+                match search.certificates(Vec::new(), signer).await {
+                    Ok(found) => (evidence.certificates, certificates) = (found.clone(), found),
+                    // The report's own certificate is at hand, and verifying will say that it has expired.
+                    Err(_) if same_level => {}
+                    Err(why) => return Err(why),
+                }
+            }
+            _ => {}
         }
         let is_covered = |lists: &[u8]| {
             search.with_chain(&certificates, |chain, _| chain.uncovered(lists, 1, at))
         };
         let lists = lists.concat();
-        let Ok((product, Ok(Some(_)))) = search
-            .with_chain(&certificates, |chain, product| (product, chain.uncovered(&lists, 1, at)))
-        else {
+        let Ok((product, Ok(open))) = search.with_chain(&certificates, |chain, endorsement| {
+            (endorsement.product, chain.uncovered(&lists, 1, at))
+        }) else {
             return Ok(());
         };
+        // The machine chose its own list, so a cached one is added even where that is current.
+        let needs_list = needs_list && open.is_some();
         // A list that revokes the chain is as good an answer as one that clears it.
         let answers = |list: &[u8]| {
             is_covered(list).is_ok_and(|found| {
@@ -143,9 +163,9 @@ impl Kds {
             })
         };
         match search.get(&format!("{kind}/v1/{product}/crl"), needs_list, answers).await {
-            Ok(list) => evidence.revocation_lists = [lists, list].concat(),
+            Ok(list) if lists != list => evidence.revocation_lists = [lists, list].concat(),
             Err(why) if needs_list => return Err(why),
-            Err(_) => {}
+            _ => {}
         }
         Ok(())
     }
@@ -188,11 +208,11 @@ impl Search<'_> {
     fn with_chain<T>(
         &self,
         certificates: &[u8],
-        read: impl FnOnce(&Chain, Product) -> T,
+        read: impl FnOnce(&Chain, &Endorsement) -> T,
     ) -> Result<T, Refusal> {
         let offered = Offered::read(certificates)?;
         let (endorsement, _) = offered.endorsement(&self.report)?;
-        Ok(read(&offered.chain(&endorsement, self.roots, self.at)?, endorsement.product))
+        Ok(read(&offered.chain(&endorsement, self.roots, self.at)?, &endorsement))
     }
 
     fn is_sound(&self, certificates: &[u8]) -> bool {

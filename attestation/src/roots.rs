@@ -25,6 +25,8 @@ pub(crate) static AMD_SIGNERS: LazyLock<Vec<Vec<u8>>> =
 pub struct Roots {
     roots: Vec<Root>,
     pub(crate) extra_versions: Vec<u32>,
+    /// The revocation lists that a profile holds, as concatenated DER.
+    pub(crate) tpm_lists: Vec<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,7 +46,7 @@ enum Vendor {
 impl Roots {
     /// AMD's root keys for Milan, Genoa and Turin. No TPM vendor's root is built in.
     pub fn amd() -> Self {
-        Self { roots: AMD_ROOTS.clone(), extra_versions: Vec::new() }
+        Self { roots: AMD_ROOTS.clone(), extra_versions: Vec::new(), tpm_lists: Vec::new() }
     }
 
     /// Also trusts each certificate in `bundle`, which is PEM or DER.
@@ -53,10 +55,11 @@ impl Roots {
         Ok(self)
     }
 
-    /// Also trusts the roots, and reads the report versions, that `profile` names.
+    /// Also uses the roots, revocation lists and report versions that `profile` names.
     #[must_use]
     pub fn with_profile(mut self, profile: &Profile) -> Self {
         self.roots.extend(profile.roots().cloned());
+        self.tpm_lists.extend(profile.0.tpm.iter().flat_map(|tpm| &tpm.crls.0));
         self.extra_versions.extend(profile.0.snp.iter().flat_map(|snp| &snp.extra_versions));
         self
     }

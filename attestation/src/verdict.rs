@@ -333,7 +333,9 @@ fn check_expected(genuine: &Genuine, expected: &Expected, checks: &mut Checks) -
     match (genuine.quote(), &genuine.azure) {
         (Some(quote), _) => fresh &= compare("tpm.nonce", &expected.nonce, quote.nonce(), false),
         (None, Some(azure)) => {
-            fresh &= compare("azure.user_data", &expected.nonce, &azure.user_data, true)
+            fresh &= compare("azure.user_data", &expected.nonce, &azure.user_data, true);
+            // The report from boot, which may be months old, has zeros here.
+            fresh &= azure.user_data.iter().any(|byte| *byte != 0);
         }
         (None, None) => {}
     }
@@ -368,7 +370,7 @@ fn unproven(genuine: &Genuine, trust: &Trust, fresh: bool, checks: &Checks) -> V
             "that the vTPM is Azure's: any SEV-SNP guest can make an HCL report",
         ),
         (
-            quote.is_some() && !passed("tpm.pcrs"),
+            (quote.is_some() || genuine.azure.is_some()) && !passed("tpm.pcrs"),
             "what the machine booted: no PCR was compared with a reference value",
         ),
         (snp && !passed("snp.minimum_tcb"), "that the firmware is up to date"),

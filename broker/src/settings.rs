@@ -124,7 +124,8 @@ impl Settings {
     pub(crate) fn kds(&self) -> Result<Kds, Refusal> {
         let KdsSettings { url, cache, offline } = &self.kds;
         let kds = url.iter().try_fold(Kds::default(), |kds, url| kds.with_mirror(url.as_str()))?;
-        let kds = cache.iter().fold(kds.with_patience(KDS_PATIENCE), Kds::with_cache);
+        let kds =
+            cache.iter().fold(kds.with_patience(KDS_PATIENCE).replacing_stale(), Kds::with_cache);
         Ok(if *offline { kds.offline() } else { kds })
     }
 

@@ -1,6 +1,7 @@
 //! What the tests stand on. Every server here listens on loopback.
 
 mod applicant;
+pub(crate) mod bench;
 mod dev;
 mod guest;
 mod issuer;

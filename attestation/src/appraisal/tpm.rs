@@ -5,12 +5,11 @@ use crate::Genuine;
 use crate::check::Checks;
 use crate::profile::{Dated, Enrolment, Expect, TpmReference};
 use crate::roots::Root;
-use crate::tpm::{Certified, Hash, Pcr, Pcrs, Quote};
+use crate::tpm::{Certified, Hash, Pcr, Pcrs, Quote, is_firmwares};
 
+const EVENT_LOG: &str = "tpm.event_log";
 const ORIGIN: &str = "tpm.key_origin";
 const PROVEN_ORIGIN: &str = "proof that the key is a TPM's";
-/// The running system extends the others, and the firmware's log cannot know of that.
-const FIRMWARE_PCRS: [u8; 11] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 14];
 
 pub(super) fn check_defaults(quote: &Quote, genuine: &Genuine, checks: &mut Checks) {
     check_hash(quote, false, checks);
@@ -41,13 +40,14 @@ impl TpmReference {
             }
             return;
         };
-        if quote.certified.is_some()
+        // A machine could otherwise escape the check by leaving its certificate out.
+        if !self.roots.0.is_empty()
             && matches!(self.revocation, Some(Expect::Only(_)))
             && !genuine.tpm_revocation_checked
         {
             checks.lack(
                 "tpm.revocation",
-                "the profile requires current revocation lists, and they are not at hand",
+                "the profile requires a certificate and current revocation lists, and they are not at hand",
             );
         }
         check_hash(quote, self.allow_sha1, checks);
@@ -67,6 +67,14 @@ impl TpmReference {
         match sets {
             None => checks.skip("tpm.pcrs", SKIPPED),
             Some(sets) => check_sets(sets, quote, genuine, checks),
+        }
+        match self.event_log {
+            Some(Expect::Any) => return checks.skip(EVENT_LOG, SKIPPED),
+            Some(Expect::Only(_)) if quote.logged.is_none() => {
+                checks.require(EVENT_LOG, false, Code::EventLogMismatch, "an event log", "none");
+                return;
+            }
+            _ => {}
         }
         check_event_log(
             quote,
@@ -133,19 +141,18 @@ fn check_sets(sets: &[Dated<Pcrs>], quote: &Quote, genuine: &Genuine, checks: &m
 }
 
 fn check_event_log(quote: &Quote, named: impl Fn(&Pcr) -> bool, checks: &mut Checks) {
-    const NAME: &str = "tpm.event_log";
     let Some((logged, quoted)) = quote.logged.as_ref().zip(quote.pcrs()) else {
-        return checks.skip(NAME, "no events came with the quote");
+        return checks.skip(EVENT_LOG, "no events came with the quote");
     };
-    let judged = logged.0.iter().filter(|(pcr, _)| FIRMWARE_PCRS.contains(&pcr.1) && named(pcr));
+    let judged = logged.0.iter().filter(|(pcr, _)| is_firmwares(pcr) && named(pcr));
     let pairs: Vec<_> =
         judged.filter_map(|(pcr, replayed)| Some((pcr, replayed, quoted.0.get(pcr)?))).collect();
     match pairs.iter().find(|(_, replayed, quoted)| replayed != quoted) {
         None if pairs.is_empty() => {
-            checks.skip(NAME, "the log extends none of the PCRs that are judged")
+            checks.skip(EVENT_LOG, "the log extends none of the PCRs that are judged")
         }
         None => drop(checks.require(
-            NAME,
+            EVENT_LOG,
             true,
             Code::EventLogMismatch,
             "a replay that gives the quoted PCRs",
@@ -153,7 +160,13 @@ fn check_event_log(quote: &Quote, named: impl Fn(&Pcr) -> bool, checks: &mut Che
         )),
         Some(((bank, index), replayed, quoted)) => {
             let expected = format!("{bank} PCR {index} = {}", hex::encode(quoted));
-            checks.require(NAME, false, Code::EventLogMismatch, expected, hex::encode(replayed));
+            checks.require(
+                EVENT_LOG,
+                false,
+                Code::EventLogMismatch,
+                expected,
+                hex::encode(replayed),
+            );
         }
     }
 }

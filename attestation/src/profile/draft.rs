@@ -1,5 +1,7 @@
 //! A profile drafted from evidence that a person knows to be good.
 
+use surety_protocol::{Code, Refusal};
+
 use super::{Permission, Profile};
 use crate::Genuine;
 use crate::roots::Root;
@@ -12,7 +14,7 @@ const UNSTABLE_PCRS: [u8; 3] = [10, 16, 23];
 
 impl Profile {
     /// The TOML of a profile that accepts this machine as it is now. It is a start, for a person to review.
-    pub fn draft(genuine: &Genuine) -> String {
+    pub fn draft(genuine: &Genuine) -> Result<String, Refusal> {
         let mut lines = vec![
             "# Drafted from one machine's evidence. Review it: it trusts whatever that machine ran.".to_owned(),
             format!("format = 1\nplatform = \"{}\"", genuine.platform),
@@ -26,6 +28,9 @@ impl Profile {
             .any(Root::is_simulators)
         {
             lines.push("simulated = true".to_owned());
+        } else if genuine.is_simulated() {
+            let why = "this is a simulator's evidence, and its profile must pin its root: name that with `--root`";
+            return Err(Refusal::new(Code::UntrustedRoot, why));
         }
         lines.push(
             match (
@@ -46,7 +51,7 @@ impl Profile {
                 tpm_table(quote, genuine.tpm_revocation_checked)
             }));
         }
-        lines.join("\n") + "\n"
+        Ok(lines.join("\n") + "\n")
     }
 }
 

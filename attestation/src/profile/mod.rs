@@ -12,7 +12,7 @@ use crate::snp::Tcb;
 use crate::tpm::{Hash, Pcrs};
 pub use values::from_hex;
 pub(crate) use values::{Dated, Expect, Permission};
-use values::{Hex, Pem, Protection, Required};
+use values::{Hex, Lists, Pem, Protection, Required};
 
 /// The reference values that a machine's evidence must meet. A check is skipped only where it says `"any"`.
 #[derive(Clone, Debug)]
@@ -85,6 +85,10 @@ pub(crate) struct TpmReference {
     /// Needed where there are `roots`.
     pub(crate) revocation: Option<Expect<Required>>,
     #[serde(default)]
+    pub(crate) crls: Lists,
+    /// Absent means that a log, if one comes, must agree.
+    pub(crate) event_log: Option<Expect<Required>>,
+    #[serde(default)]
     pub(crate) allow_sha1: bool,
     /// The operator's word that these PCRs cover the runtime binary.
     #[serde(default)]
@@ -126,7 +130,7 @@ impl Profile {
         let profile = Self(source.parse()?);
         let Settings { snp, tpm, platform, .. } = &profile.0;
         let mistake = (profile.mistake())
-            .or_else(|| snp.as_ref()?.mistake())
+            .or_else(|| snp.as_ref()?.mistake(*platform))
             .or_else(|| tpm.as_ref()?.mistake(*platform))
             .or_else(|| more(&profile.0));
         mistake.map_or(Ok(profile), |(path, why)| Err(source.error(path, why)))
@@ -225,7 +229,7 @@ impl Enrolment {
 }
 
 impl SnpReference {
-    fn mistake(&self) -> Option<Mistake> {
+    fn mistake(&self, platform: Platform) -> Option<Mistake> {
         if self
             .measurements
             .values()
@@ -242,6 +246,11 @@ impl SnpReference {
             Some((
                 &["snp", "measures_runtime"],
                 "with any measurement allowed, none covers the runtime: list some",
+            ))
+        } else if self.measures_runtime && platform == Platform::Azure {
+            Some((
+                &["snp", "measures_runtime"],
+                "Azure's measurement covers only its paravisor: list PCRs, and set `tpm.measures_runtime`",
             ))
         } else if self.root.0.iter().any(|root| !root.is_simulators()) {
             Some((

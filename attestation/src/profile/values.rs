@@ -8,9 +8,12 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use surety_protocol::Timestamp;
+use x509_parser::asn1_rs::FromDer;
+use x509_parser::revocation_list::CertificateRevocationList;
 
 use crate::roots::Root;
 use crate::tpm::Pcrs;
+use crate::x509::der_items;
 
 /// Reference values, or the word `any` that skips their check.
 #[derive(Clone, Debug)]
@@ -94,6 +97,24 @@ impl TryFrom<String> for Pem {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let mend = "this is not a certificate: paste it whole, from `-----BEGIN CERTIFICATE-----`";
         Root::read(text.as_bytes()).map(Self).map_err(|_| mend)
+    }
+}
+
+/// Revocation lists, as concatenated DER.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Lists(pub(crate) Vec<u8>);
+
+impl TryFrom<String> for Lists {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let are_lists = |items: &Vec<Vec<u8>>| {
+            items.iter().all(|der| CertificateRevocationList::from_der(der).is_ok())
+        };
+        let items = der_items(text.as_bytes()).ok().filter(are_lists);
+        let mend = "this is not a revocation list: paste it whole, from `-----BEGIN X509 CRL-----`";
+        items.map(|items| Self(items.concat())).ok_or(mend)
     }
 }
 

@@ -64,9 +64,13 @@ impl Offered {
     ) -> Result<Chain<'a>, Refusal> {
         let offered = x509::parse_all(&self.0)?;
         let leaf = &endorsement.certificate;
-        let has_signer = offered
-            .iter()
-            .any(|other| !is_leaf(other) && !same_name(other.subject(), other.issuer()));
+        // A genuine signer of other keys, such as the ASK beside a VLEK, leaves this one missing.
+        let has_signer = offered.iter().any(|other| {
+            let is_intermediate = !is_leaf(other) && !same_name(other.subject(), other.issuer());
+            is_intermediate
+                && (same_name(other.subject(), leaf.issuer())
+                    || Chain::build(other, &[], roots.for_snp(), at).is_err())
+        });
         let pool = if has_signer { offered.clone() } else { x509::parse_all(&AMD_SIGNERS)? };
         let chain = Chain::build(leaf, &pool, roots.for_snp(), at).map_err(|refusal| {
             let is_known = pool.iter().any(|signer| same_name(signer.subject(), leaf.issuer()));

@@ -6,6 +6,8 @@ mod pcrs;
 mod wire;
 
 use surety_protocol::{Code, Digest, Refusal, Timestamp};
+use x509_parser::certificate::X509Certificate;
+use x509_parser::extensions::ExtendedKeyUsage;
 
 use crate::check::{Checks, malformed};
 use crate::key::PublicKey;
@@ -20,6 +22,8 @@ pub(crate) use pcrs::Pcr;
 pub use pcrs::{Hash, Pcrs};
 use wire::Signature;
 pub(crate) use wire::{Attest, Key};
+
+const TCG_KEY_PURPOSES: &str = "2.23.133.8.";
 
 /// A quote whose signature has been checked.
 #[derive(Clone, Debug)]
@@ -102,7 +106,7 @@ pub(crate) fn examine(
         Some(area) => {
             let fit = area.missing_attributes.is_empty();
             let actual = if fit {
-                "all three".to_owned()
+                "all three, by the word of the key's own file".to_owned()
             } else {
                 format!("a key without {}", area.missing_attributes.join(", "))
             };
@@ -203,10 +207,19 @@ fn check_pcrs(
                 Pcrs(attest.selection.iter().copied().zip(values).collect()),
                 hex::encode(digest),
             )),
+            _ if file.is_none() && !attest.selection.iter().all(is_firmwares) => Err(Refusal::new(
+                Code::Unavailable,
+                "the log alone does not give the quoted PCRs, since the running system extends some without logging: add the PCR values",
+            )),
             digest => Err(Refusal::new(Code::PcrMismatch, hex::encode(digest) + mend)),
         }
     });
     checks.attempt(NAME, &hex::encode(&attest.pcr_digest), quoted)
+}
+
+/// The running system extends the others, and the firmware's log cannot know of that.
+pub(crate) fn is_firmwares((_, index): &Pcr) -> bool {
+    matches!(index, 0..=9 | 14)
 }
 
 fn with_reset_values(logged: &Pcrs, selection: &[Pcr]) -> Pcrs {
@@ -250,16 +263,19 @@ fn check_chain(
                 .cloned()
         };
         match (of(Some(key)), of(endorsement_key)) {
-            // Anything can be signed with a CA's key, and a vendor certifies an EK for decryption only.
+            (Some(leaf), _) | (None, Some(leaf)) if !is_for_a_tpm(&leaf) => Err(Refusal::new(
+                Code::InvalidCertificate,
+                "the key's certificate is a CA's, or is for another use than a TPM's",
+            )),
+            // A vendor certifies an EK for decryption only.
             (Some(leaf), _)
-                if leaf.is_ca()
-                    || !leaf
-                        .key_usage()
-                        .is_ok_and(|usage| usage.is_none_or(|it| it.value.digital_signature())) =>
+                if !leaf
+                    .key_usage()
+                    .is_ok_and(|usage| usage.is_none_or(|it| it.value.digital_signature())) =>
             {
                 Err(Refusal::new(
                     Code::InvalidCertificate,
-                    "the key's certificate is a CA's, or is not for signing",
+                    "the key's certificate is not for signing",
                 ))
             }
             (Some(leaf), _) => {
@@ -277,12 +293,23 @@ fn check_chain(
         found,
     )?;
     let chain = Chain::build(&leaf, &offered, roots.for_tpm(), at);
+    let lists =
+        der_items(revocation_lists).map(|own| [own.concat(), roots.tpm_lists.clone()].concat());
     let chain = Chain::check(
         chain,
         ["tpm.chain", "tpm.validity", "tpm.revocation"],
-        (revocation_lists, 0),
+        (lists.as_deref().unwrap_or(revocation_lists), 0),
         at,
         checks,
     )?;
     Some((certified, chain.root.clone()))
+}
+
+/// A vendor's root may also sign for its web servers. Google states no use at all.
+fn is_for_a_tpm(leaf: &X509Certificate) -> bool {
+    let is_tcgs = |usage: &ExtendedKeyUsage| {
+        usage.other.iter().any(|id| id.to_id_string().starts_with(TCG_KEY_PURPOSES))
+    };
+    !leaf.is_ca()
+        && leaf.extended_key_usage().is_ok_and(|usage| usage.is_none_or(|it| is_tcgs(it.value)))
 }

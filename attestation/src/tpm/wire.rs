@@ -71,7 +71,10 @@ impl Signature {
         };
         let implied = Hash::ALL.into_iter().find(|hash| hash.length() == attest.pcr_digest.len());
         if let Some((scheme, hash)) = bare.zip(implied) {
-            return Ok(Self { scheme, hash, bytes: file.to_vec() });
+            // A key with no public area does not say how it pads.
+            let padded = Self { scheme: Scheme::RsaPss, hash, bytes: file.to_vec() };
+            let is_pss = key.area.is_none() && padded.is_by(&key.public, attest.signed);
+            return Ok(if is_pss { padded } else { Self { scheme, ..padded } });
         }
         let (scheme, hash, bytes) = match whole::<TpmtSignature>("the signature", file)?.signature {
             TpmuSignature::Rsassa(rsa) => (Scheme::Rsassa, rsa.hash, rsa.sig.to_vec()),

@@ -18,6 +18,9 @@ use crate::tpm::Hash;
 const MAX_INTERMEDIATES: usize = 5;
 /// AMD has revoked Genoa's first signing key, and that is known without a list.
 const REVOKED_BY_AMD: (&str, &[u8]) = ("ARK-Genoa", &[2, 0, 1]);
+/// Directory attributes, key usage, other names, basic constraints, policies (any is accepted) and extended key usage.
+const UNDERSTOOD_EXTENSIONS: [&str; 6] =
+    ["2.5.29.9", "2.5.29.15", "2.5.29.17", "2.5.29.19", "2.5.29.32", "2.5.29.37"];
 
 pub(crate) struct Chain<'a> {
     /// The leaf first, and the root last.
@@ -43,6 +46,7 @@ impl<'a> Chain<'a> {
             let issues =
                 |issuer: &X509Certificate| may_issue(issuer, below) && is_signed_by(last, issuer);
             if let Some((root, anchor)) = anchors.iter().find(|(_, anchor)| issues(anchor)) {
+                certificates.iter().try_for_each(refuse_unknown_demands)?;
                 certificates.push(anchor.clone());
                 return Ok(Self { certificates, root });
             }
@@ -182,6 +186,18 @@ impl<'a> Chain<'a> {
     }
 }
 
+/// A critical extension may narrow what a certificate is good for, so none is passed over.
+fn refuse_unknown_demands(certificate: &X509Certificate) -> Result<(), Refusal> {
+    let critical = certificate.extensions().iter().filter(|extension| extension.critical);
+    let mut ids = critical.map(|extension| extension.oid.to_id_string());
+    ids.find(|id| !UNDERSTOOD_EXTENSIONS.contains(&id.as_str())).map_or(Ok(()), |id| {
+        let subject = common_name(certificate.subject());
+        let message =
+            format!("`{subject}` has the critical extension {id}, which is not supported");
+        Err(Refusal::new(Code::InvalidCertificate, message))
+    })
+}
+
 fn may_issue(issuer: &X509Certificate, intermediates_below: usize) -> bool {
     let Ok(Some(constraints)) = issuer.basic_constraints() else { return false };
     let depth_allowed = constraints
@@ -212,7 +228,10 @@ fn is_plainly_framed(certificate: &X509Certificate) -> bool {
         let after_signed = Any::from_der(whole).ok()?.1.data.strip_prefix(signed)?;
         let (signature, _) = Any::from_der(after_signed).ok()?;
         let algorithm = after_signed.strip_suffix(signature)?;
-        let is_copy = signed.windows(algorithm.len().max(1)).any(|window| window == algorithm);
+        let fields = Any::from_der(signed).ok()?.1.data;
+        let has_version = fields.starts_with(&[0xA0]);
+        let from_serial = if has_version { Any::from_der(fields).ok()?.0 } else { fields };
+        let is_copy = Any::from_der(from_serial).ok()?.0.starts_with(algorithm);
         Some(
             is_copy
                 && whole.starts_with(&[0x30])

@@ -15,6 +15,7 @@ pub(crate) use chain::{Chain, is_signed_by, same_name};
 
 const MAX_ITEMS: usize = 64;
 const MAX_BUNDLE_KIB: usize = 1024;
+const MAX_CERTIFICATE_KIB: usize = 32;
 const SEQUENCE: u8 = 0x30;
 
 /// The DER of each item in a PEM bundle, or in DER that is concatenated, padded or wrapped.
@@ -67,6 +68,7 @@ pub fn to_pem(label: &str, der: &[u8]) -> String {
 }
 
 pub(crate) fn parse(der: &[u8]) -> Result<X509Certificate<'_>, Refusal> {
+    within_limit("a certificate", der, MAX_CERTIFICATE_KIB)?;
     match X509Certificate::from_der(der) {
         Ok(([], certificate)) => Ok(certificate),
         Ok(_) => Err(malformed("a certificate has bytes after its end")),

@@ -112,7 +112,7 @@ impl Machine {
             (&self.config.tenant, configuration_digest(&self.config.broker));
         Ok(format!(
             "tenants = [\"{tenant}\"]\nconfigurations = [\"{configuration}\"]\n\n{}",
-            Profile::draft(&genuine)
+            Profile::draft(&genuine)?
         ))
     }
 

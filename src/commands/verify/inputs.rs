@@ -6,7 +6,7 @@ use std::str::FromStr;
 use surety_attestation::{Evidence, Expected, TpmEvidence, der_items, from_hex, nonce_binding};
 
 use super::trust::read_der;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::files::{read_bytes, wrong};
 
 /// Hex in either case, or `@FILE` for a file's bytes.
@@ -154,6 +154,9 @@ impl Tpm {
 
 impl Azure {
     pub(super) fn read(self) -> Result<Input> {
+        if self.quote.is_none() && (self.pcrs.pcrs.is_some() || self.pcrs.event_log.is_some()) {
+            return Err(Failure::usage("only a quote vouches for PCRs and events: add `--quote`"));
+        }
         let (mut evidence, mut expected) = Input::default();
         evidence.hcl_report = Some(read(&self.hcl_report)?);
         evidence.tpm = self

@@ -100,8 +100,11 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
         },
     };
 
-    let draft =
-        verdict.genuine.as_ref().filter(|_| verdict.status == Status::Accepted).map(Profile::draft);
+    let draft = verdict
+        .genuine
+        .as_ref()
+        .filter(|_| verdict.status == Status::Accepted && args.emit_profile.is_some());
+    let draft = draft.map(Profile::draft).transpose()?;
     let mut document = json!(verdict);
     let mut text = describe(&verdict);
     if let Some((path, draft)) = args.emit_profile.zip(draft) {

@@ -105,7 +105,8 @@ impl Judge {
         let needs_list = self.verifier.requires_amd_revocation_list();
         let completed =
             self.kds.complete(&mut evidence, self.verifier.roots(), at, needs_list).await;
-        let mut verdict = self.verifier.judge(&evidence, expected, at);
+        let mut verdict =
+            tokio::task::block_in_place(|| self.verifier.judge(&evidence, expected, at));
         if let (Status::Unavailable, Err(why), Some(reason)) =
             (verdict.status, completed, &mut verdict.reason)
         {
