@@ -2,6 +2,7 @@
 
 mod commands;
 mod connection;
+mod delegation;
 mod failure;
 mod files;
 mod hardware;
@@ -15,7 +16,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    agent, attest, audit, broker, demo, dev, doctor, login, run, runs, runtime, sim, verify,
+    agent, alerts, approvals, attest, audit, broker, demo, dev, doctor, entitlements, login,
+    policy, revoke, run, runs, runtime, sim, standing, verify,
 };
 use failure::{Exit, Failure, Result};
 use output::Output;
@@ -43,8 +45,24 @@ enum Command {
     Dev(dev::Args),
     /// Delegate to an agent, and wait for its output
     Run(run::Args),
-    /// List, follow, cancel and settle runs
+    /// List, follow, answer, cancel and settle runs
     Runs(runs::Args),
+    /// Decide on the calls that wait for approval
+    Approvals(approvals::Args),
+    /// Delegate work that starts by a schedule or an event
+    Standing(standing::Args),
+    /// End authority at once
+    Revoke(revoke::Args),
+    /// List and lift revocations, and read their feed
+    Revocations(revoke::RevocationsArgs),
+    /// The attempts at what was never delegated, newest first
+    Alerts(alerts::Args),
+    /// Confirm the roles of a user who has not signed in lately
+    #[command(subcommand)]
+    Entitlements(entitlements::Command),
+    /// Check, test and explain a project's policies
+    #[command(subcommand)]
+    Policy(policy::Command),
     /// Sign in to a broker through your identity provider
     Login(login::Args),
     /// Work with an agent's definition
@@ -76,6 +94,13 @@ impl Command {
             Self::Dev(args) => dev::execute(args, output).await,
             Self::Run(args) => run::execute(args, output).await,
             Self::Runs(args) => runs::execute(args, output).await,
+            Self::Approvals(args) => approvals::execute(args, output).await,
+            Self::Standing(args) => standing::execute(args, output).await,
+            Self::Revoke(args) => revoke::execute(args, output).await,
+            Self::Revocations(args) => revoke::revocations(args, output).await,
+            Self::Alerts(args) => alerts::execute(args, output).await,
+            Self::Entitlements(command) => entitlements::execute(command, output).await,
+            Self::Policy(command) => policy::execute(command, output).await,
             Self::Login(args) => login::execute(args, output).await,
             Self::Agent(command) => agent::execute(command, output).await,
             Self::Broker(command) => broker::execute(command, output).await,

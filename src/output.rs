@@ -1,5 +1,6 @@
 //! What commands print. Results go to stdout, and everything else to stderr.
 
+use std::fmt::Display;
 use std::io::{Write, stderr, stdout};
 
 use serde::Serialize;
@@ -52,6 +53,46 @@ pub(crate) fn notice(text: &str) {
 /// Text from an agent, a user or a service, kept to one line so that it cannot pose as ours.
 pub(crate) fn one_line(text: &str) -> String {
     text.replace('\n', "\\n")
+}
+
+/// One line for each label and its text.
+pub(crate) fn labelled(lines: impl IntoIterator<Item = (impl Display, impl Display)>) -> String {
+    let lines = lines.into_iter().map(|(label, text)| format!("{:<8} {text}", label.to_string()));
+    lines.map(|line| one_line(&line) + "\n").collect()
+}
+
+/// Columns as wide as their widest cell, and the command for the next page if there is one.
+pub(crate) fn table<const N: usize>(
+    heading: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+    more: Option<String>,
+) -> String {
+    let rows: Vec<_> = [heading.map(str::to_owned)]
+        .into_iter()
+        .chain(rows)
+        .map(|row| row.map(|cell| one_line(&cell)))
+        .collect();
+    let mut widths = [0; N];
+    for row in &rows {
+        widths
+            .iter_mut()
+            .zip(row)
+            .for_each(|(width, cell)| *width = cell.chars().count().max(*width));
+    }
+    let lines = rows.iter().map(|row| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:<width$}  "));
+        cells.collect::<String>().trim_end().to_owned() + "\n"
+    });
+    lines.chain(more.map(|command| format!("more: surety {command}"))).collect()
+}
+
+pub(crate) fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or("-".to_owned(), |value| value.to_string())
+}
+
+pub(crate) fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    or_dash(Some(items.join(", ")).filter(|text| !text.is_empty()))
 }
 
 /// A closed pipe is the reader's choice, and no failure.

@@ -8,7 +8,7 @@ use toml_edit::{DocumentMut, InlineTable, Item, Key, TableLike, Value};
 use crate::failure::{Failure, Result};
 
 /// Tables of named things. A misspelt name there would add one more, and change nothing.
-const NAMED: [&str; 3] = ["services", "capabilities", "purposes"];
+const NAMED: [&str; 4] = ["services", "capabilities", "purposes", "guardrails"];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Override {

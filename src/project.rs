@@ -1,10 +1,10 @@
-//! A project's folder: `surety.toml`, `policies/`, `profiles/` and `agents/`.
+//! A project's folder: `surety.toml`, `policies/`, `shadow/`, `profiles/` and `agents/`.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use surety_protocol::admin::Installation;
-use surety_protocol::bundle::{Bundle, POLICY_FOLDER, PROFILE_FOLDER};
+use surety_protocol::bundle::{Bundle, POLICY_FOLDER, PROFILE_FOLDER, SHADOW_FOLDER};
 use surety_protocol::definition::Definition;
 use surety_protocol::manifest::MANIFEST_FILE;
 use surety_protocol::project::{PROJECT_FILE, Project};
@@ -44,9 +44,9 @@ impl ProjectFolder {
             }
             bundle.insert(ca.as_str(), &pem);
         }
-        for kind @ (subfolder, _) in [POLICY_FOLDER, PROFILE_FOLDER] {
-            for path in entries(&folder.join(subfolder))? {
-                add_file(&mut bundle, kind, &path)?;
+        for kind in [POLICY_FOLDER, SHADOW_FOLDER, PROFILE_FOLDER] {
+            for path in files(folder, kind)? {
+                insert(&mut bundle, kind, &path)?;
             }
         }
         let agents = entries(&folder.join("agents"))?.into_iter().filter(|path| path.is_dir());
@@ -81,24 +81,23 @@ pub(crate) fn load_definition(path: &Path) -> Result<Definition> {
 }
 
 /// Nothing is left out silently, since a missing `forbid` would widen what is allowed.
-fn add_file(
-    bundle: &mut Bundle,
-    kind @ (subfolder, extension): (&str, &str),
-    path: &Path,
-) -> Result<()> {
-    if path.is_dir() {
-        return Err(wrong(path)(format!(
-            "folders inside `{subfolder}` are not read: move its files up"
-        )));
+pub(crate) fn files(project: &Path, (subfolder, extension): (&str, &str)) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for path in entries(&project.join(subfolder))? {
+        if path.is_dir() {
+            return Err(wrong(&path)(format!(
+                "folders inside `{subfolder}` are not read: move its files up"
+            )));
+        } else if path.to_string_lossy().to_ascii_lowercase().ends_with(extension) {
+            files.push(path);
+        } else {
+            notice(&format!(
+                "warning: {} is left out, as its name does not end in `{extension}`",
+                path.display()
+            ));
+        }
     }
-    if !path.to_string_lossy().to_ascii_lowercase().ends_with(extension) {
-        notice(&format!(
-            "warning: {} is left out, as its name does not end in `{extension}`",
-            path.display()
-        ));
-        return Ok(());
-    }
-    insert(bundle, kind, path)
+    Ok(files)
 }
 
 fn insert(bundle: &mut Bundle, (subfolder, extension): (&str, &str), path: &Path) -> Result<()> {

@@ -5,9 +5,7 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde_json::json;
 
-use crate::harness::{Dev, Folder, Guest, postgres, text};
-
-const POLICIES: &str = "project/policies/refunds.cedar";
+use crate::harness::{Dev, Folder, Guest, POLICIES, postgres, text};
 
 #[test]
 fn invariant_2_no_call_goes_beyond_its_delegation() {
@@ -101,14 +99,14 @@ fn a_payments_refunds_are_summed_over_runs_and_users() {
     dev.refund("pay_1", 600, "").succeeds();
     assert!(
         dev.refund("pay_1", 401, "--as manager")
-            .fails_its_call("approval_required")
+            .ends("waiting", "approval_required")
             .contains("finance_operator")
     );
     dev.refund("pay_1", 400, "--as operator").succeeds();
-    dev.refund("pay_1", 1, "").fails_its_call("approval_required");
+    dev.refund("pay_1", 1, "").ends("waiting", "approval_required");
     assert!(
         dev.refund("pay_2", 10_001, "")
-            .fails_its_call("approval_required")
+            .ends("waiting", "approval_required")
             .contains("finance_manager")
     );
     dev.refund("pay_2", 1000, "").succeeds();
@@ -124,7 +122,7 @@ fn racing_runs_stay_within_the_total(dev: &Dev) {
     let (refunded, refused): (Vec<_>, Vec<_>) = runs.iter().partition(|run| run.exit == 0);
     assert_eq!((refunded.len(), dev.tool.refunds("pay_1").len()), (3, 3));
     for run in refused {
-        run.fails_its_call("approval_required");
+        run.ends("waiting", "approval_required");
     }
 }
 

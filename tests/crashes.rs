@@ -139,7 +139,7 @@ fn an_unknown_outcome_stays_charged_until_a_person_settles_it() {
         dev.tool.refunds("pay_1")[0].header("idempotency-key")
     );
     assert_eq!(dev.surety(&format!("runs wait {} --timeout 0.2", run.id())).exit, 3);
-    dev.refund("pay_1", 1, "").fails_its_call("approval_required");
+    dev.refund("pay_1", 1, "").ends("waiting", "approval_required");
 
     let resolve = |flags| dev.surety(&format!("runs resolve {} {flags}", run.id()));
     resolve("--outcome unsent --as requester").is_refused(1, "missing_role");
@@ -150,7 +150,7 @@ fn an_unknown_outcome_stays_charged_until_a_person_settles_it() {
         json!({"id": "re_1"})
     );
     resolve("--outcome unsent --as operator").is_refused(1, "wrong_state");
-    dev.refund("pay_1", 1, "").fails_its_call("approval_required");
+    dev.refund("pay_1", 1, "").ends("waiting", "approval_required");
     assert_eq!((dev.tool.refunds("pay_1").len(), dev.entries("resolution").len()), (1, 1));
 }
 
@@ -269,7 +269,7 @@ fn a_late_success_outweighs_a_failed_resend_and_a_persons_word() {
     eventually("the late success", || {
         (show(&site, run.id()).json["calls"].as_array()?.last()?["state"] == "done").then_some(())
     });
-    site.refund("pay_1", 1, "").fails_its_call("approval_required");
+    site.refund("pay_1", 1, "").ends("waiting", "approval_required");
 }
 
 #[test]

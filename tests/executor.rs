@@ -154,7 +154,7 @@ fn an_idempotent_call_is_sent_three_times_at_most() {
     assert_eq!(dev.refund("pay_1", 1000, "").succeeds()["output"], "made");
     dev.refund("pay_2", 1000, "").ends("waiting", "outcome_unknown");
     assert_eq!((dev.tool.refunds("pay_1").len(), dev.tool.refunds("pay_2").len()), (2, 3));
-    dev.refund("pay_2", 1, "").fails_its_call("approval_required");
+    dev.refund("pay_2", 1, "").ends("waiting", "approval_required");
 }
 
 #[test]

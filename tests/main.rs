@@ -7,8 +7,10 @@
     reason = "a test fails by panicking"
 )]
 
+mod approvals;
 mod attestation;
 mod authority;
+mod budgets;
 mod captures;
 mod checks;
 mod crashes;
@@ -18,10 +20,17 @@ mod harness;
 mod identity_providers;
 mod kds;
 mod mistakes;
+mod narrowing;
 mod platforms;
+mod policies;
 mod production;
 mod refund;
+mod revocation;
 mod sandbox;
+mod signals;
+mod subagents;
 mod tpm_peers;
+mod unattended;
 mod verifier_service;
+mod waits;
 mod workloads;

@@ -61,7 +61,7 @@ fn in_a_project() {
             "@id(\"medium-refund\")\n@aproval",
             "did you mean `approval`?",
         ),
-        ("@id(\"same-currency\")", "@id(\"same-currency\") @approval(\"x\")", "no approval lifts"),
+        ("@id(\"same-currency\")", "@id(\"same-currency\") @approval(\"x\")", "lifts a `forbid`"),
         ("@id(\"large-refund\")", "@id(\"small-refund\")", "rename one"),
         (
             "@id(\"read-payments\")\npermit (principal",

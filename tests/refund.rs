@@ -5,26 +5,26 @@ use std::collections::BTreeSet;
 use jsonwebtoken::jwk::JwkSet;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use serde_json::{Value, json};
-use surety_client::outside;
 use surety_policy::{Decision, DecisionInput, Rules};
 use surety_protocol::Digest;
 
 use crate::harness::{Dev, Folder, block_on, postgres, text};
 
-fn fetch(dev: &Dev, url: &str) -> Vec<u8> {
-    let client = outside::client(&url.parse().unwrap(), Some(&dev.read(".surety/ca.pem"))).unwrap();
-    let request = client.get(url).bearer_auth(text(&dev.ready["tokens"]["auditor"]));
-    block_on(async { request.send().await?.error_for_status()?.bytes().await }).unwrap().into()
-}
-
 #[test]
-fn the_demo_refunds_and_is_refused_twice() {
+fn the_demo_refunds_waits_for_approval_and_is_refused_twice() {
     let folder = Folder::new();
     let acts = folder.surety("demo").succeeds();
     assert_eq!(acts["refund"]["run"]["output"]["amount"], 500);
     assert_eq!(
         acts["outside_delegation"]["run"]["calls"][0]["reason"]["code"],
         "outside_delegation"
+    );
+    let approval = &acts["approval"];
+    assert_eq!(approval["waiting"]["status"], "waiting");
+    assert_eq!(approval["own_approval"]["code"], "separation_of_duties");
+    assert_eq!(
+        (&approval["run"]["output"]["amount"], &approval["refunds"]),
+        (&json!(6800), &json!(1))
     );
     assert_eq!(acts["changed_byte"]["refusal"]["code"], "not_released");
     for act in ["outside_delegation", "changed_byte"] {
@@ -73,7 +73,7 @@ fn the_token_says_who_acted_for_whom_and_why() {
     assert_eq!(refund.header("idempotency-key"), run["calls"][1]["idempotency_key"]);
     assert_ne!(refund.header("idempotency-key"), lookup.header("idempotency-key"));
 
-    let keys: JwkSet = serde_json::from_slice(&fetch(&dev, text(&dev.ready["jwks"]))).unwrap();
+    let keys: JwkSet = serde_json::from_slice(&dev.fetch(text(&dev.ready["jwks"]))).unwrap();
     let header = jsonwebtoken::decode_header(refund.token()).unwrap();
     assert_eq!(header.typ.as_deref(), Some("at+jwt"));
     let key = DecodingKey::from_jwk(keys.find(&header.kid.unwrap()).unwrap()).unwrap();
@@ -126,7 +126,7 @@ fn invariant_6_every_credential_has_its_whole_chain_in_the_ledger() {
     let ledger = dev.ledger("--as auditor");
     let entry = |id: &Value| ledger.iter().find(|entry| entry["id"] == *id).unwrap();
     let artifact = |digest: &Value| {
-        fetch(&dev, &format!("{}/v1/artifacts/{}", text(&dev.ready["url"]), text(digest)))
+        dev.fetch(&format!("{}/v1/artifacts/{}", text(&dev.ready["url"]), text(digest)))
     };
     assert!(ledger.iter().all(|entry| entry["simulated"] == true && entry["format"] == 1));
 
@@ -174,7 +174,7 @@ fn invariant_6_every_credential_has_its_whole_chain_in_the_ledger() {
         let Decision::Allow(allowed) = rules.decide(&input, "requester") else {
             panic!("not allowed again")
         };
-        assert_eq!(json!(allowed.rules()), grant["rules"]);
+        assert_eq!(json!(allowed.terms().rules), grant["rules"]);
     }
     dev.surety("audit export --out other.jsonl --as requester").is_refused(1, "missing_role");
 }
@@ -218,5 +218,5 @@ fn dev_keeps_its_runs_and_totals_in_postgres_across_a_kill() {
     let dev = Dev::with_tool(folder, tool, &flags);
     assert!(!dev.path(".surety/surety.db").exists());
     assert_eq!(dev.surety(&format!("runs show {}", text(&first["run"]))).succeeds(), first);
-    dev.refund("pay_1", 600, "").fails_its_call("approval_required");
+    dev.refund("pay_1", 600, "").ends("waiting", "approval_required");
 }

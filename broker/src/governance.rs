@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use surety_attestation::Profile;
 use surety_credentials::VerifiedWorkload;
-use surety_policy::Rules;
+use surety_policy::{Rules, Workload};
 use surety_protocol::bundle::{Bundle, PROFILE_FOLDER};
 use surety_protocol::settings::SettingsError;
-use surety_protocol::{Code, Digest, Name, TenantId};
+use surety_protocol::{Code, DataClass, Digest, Name, TenantId};
 
 use crate::Broker;
 use crate::failure::{Result, internal, refuse};
@@ -46,6 +46,20 @@ impl Governance {
         self.rules.version()
     }
 
+    /// The workload, with what its profile lets it do.
+    pub(crate) fn workload(&self, workload: &VerifiedWorkload) -> Workload {
+        let identity = workload.identity();
+        let profile = self.profiles.get(&identity.profile).map(|known| &known.profile);
+        Workload {
+            id: workload.id(),
+            profile: identity.profile.clone(),
+            trust: identity.trust.clone(),
+            capabilities: profile
+                .map_or(Some([].into()), |profile| profile.capabilities().cloned()),
+            clearance: profile.map_or(DataClass::Public, Profile::clearance),
+        }
+    }
+
     pub(crate) fn trusts_a_simulator(&self) -> bool {
         self.profiles.values().any(|known| known.profile.is_simulated())
     }
@@ -64,6 +78,15 @@ impl Broker {
         let compiled = Arc::new(compiled.map_err(internal)?);
         cache().insert(tenant.clone(), compiled.clone());
         Ok(Some(compiled))
+    }
+
+    pub(crate) async fn installed(&self, tenant: &TenantId) -> Result<Arc<Governance>> {
+        match self.governance(tenant).await? {
+            Some(governance) => Ok(governance),
+            None => {
+                refuse(Code::WrongState, "no project is installed yet: run `surety broker apply`")
+            }
+        }
     }
 
     /// What is in force for `workload`, provided that it would still accept the workload's evidence.

@@ -14,12 +14,14 @@ use surety_store::Change;
 use crate::Broker;
 use crate::failure::{Result, refuse, until_committed};
 use crate::governance::Governance;
+use crate::runs::POLICY_TARGET;
 use crate::users::{ADMIN_ROLE, SignedIn};
 
 /// An installation whose files have all been read and checked.
 struct Proposal {
     governance: Option<Arc<Governance>>,
     definitions: Vec<Definition>,
+    policy_warnings: Vec<String>,
     dry_run: bool,
 }
 
@@ -34,7 +36,9 @@ impl Broker {
         let proposal =
             tokio::task::spawn_blocking(move || Proposal::check(installation, production))
                 .await??;
-        until_committed(|| self.try_install(user, &proposal)).await
+        let installed = until_committed(|| self.try_install(user, &proposal)).await?;
+        self.review_soon(&user.account.tenant).await;
+        Ok(installed)
     }
 
     async fn try_install(&self, user: &SignedIn, proposal: &Proposal) -> Result<Installed> {
@@ -59,10 +63,15 @@ impl Broker {
                 changes.push(Difference::Released { agent, digest });
             }
         }
-        let warnings = self.warnings(tenant, next, &proposal.definitions).await?;
+        let mut warnings = self.warnings(tenant, next, &proposal.definitions).await?;
+        warnings.extend(proposal.policy_warnings.iter().cloned());
         let applied = !proposal.dry_run && !changes.is_empty();
         if applied {
+            if head.is_none() {
+                self.refuse_while_everything_is_revoked().await?;
+            }
             change.install(head, &next.bundle)?;
+            change.flag_runs(&POLICY_TARGET);
             self.store.remember(&mut change, &user.person, &user.account.subject)?;
             let (by, bundle) = (user.person.clone(), next.version());
             let event = Event::Installation { by, bundle, changes: changes.clone() };
@@ -86,6 +95,12 @@ impl Broker {
             warnings.push(format!(
                 "no platform profile lists the tenant `{tenant}`, so no runtime can attest"
             ));
+        }
+        for (profile, known) in &next.profiles {
+            let listed = known.profile.capabilities().into_iter().flatten();
+            let unknown = listed
+                .filter_map(|name| find(&project.capabilities, name.as_str(), "capability").err());
+            warnings.extend(unknown.map(|why| format!("the profile `{profile}` lists an {why}")));
         }
         for manifest in definitions.iter().map(Definition::manifest) {
             let unknown = (manifest.capabilities.iter())
@@ -111,6 +126,12 @@ impl Proposal {
     fn check(installation: Installation, production: bool) -> std::result::Result<Self, Refusal> {
         let governance =
             installation.bundle.map(|bundle| check_bundle(bundle, production)).transpose()?;
+        let policy_warnings = governance
+            .as_ref()
+            .map(|it| it.rules.validate())
+            .transpose()
+            .map_err(invalid)?
+            .unwrap_or_default();
         let mut definitions: Vec<Definition> = Vec::new();
         let mut names = BTreeSet::new();
         for files in installation.definitions {
@@ -124,6 +145,7 @@ impl Proposal {
         Ok(Self {
             governance: governance.map(Arc::new),
             definitions,
+            policy_warnings,
             dry_run: installation.dry_run,
         })
     }

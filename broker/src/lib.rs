@@ -11,10 +11,15 @@ mod failure;
 mod governance;
 mod http;
 mod install;
+mod notices;
+mod revocation;
 mod runs;
 mod settings;
+mod standing;
 mod throttle;
+mod upkeep;
 mod users;
+mod waits;
 mod wakeups;
 
 use std::sync::Arc;
@@ -51,6 +56,8 @@ pub enum StartError {
     Kds(#[from] surety_protocol::Refusal),
     #[error("the issuer `{0}` cannot be used: {1}")]
     Issuer(surety_protocol::Name, surety_client::ClientError),
+    #[error("the webhook `{0}` cannot be used: {1}")]
+    Webhook(surety_protocol::Name, surety_client::ClientError),
 }
 
 pub struct Broker {
@@ -62,6 +69,7 @@ pub struct Broker {
     terms: TokenTerms,
     tls: TlsAcceptor,
     issuers: Issuers,
+    webhooks: Vec<notices::Webhook>,
     kds: surety_attestation::Kds,
     governance: GovernanceCache,
     verifications: Arc<Semaphore>,
@@ -70,6 +78,7 @@ pub struct Broker {
     recorded_refusals: Throttle<TenantId>,
     work_arrived: Wakeups<TenantId>,
     run_changed: Wakeups<RunId>,
+    feed_grew: Wakeups<TenantId>,
 }
 
 impl Broker {
@@ -98,6 +107,7 @@ impl Broker {
             },
             tls: Arc::new(authority.server_config(settings.server_names())?).into(),
             issuers: Issuers::new(&settings)?,
+            webhooks: notices::Webhook::all(&settings)?,
             kds: settings.kds()?,
             governance: GovernanceCache::default(),
             verifications: Arc::new(Semaphore::new(CONCURRENT_VERIFICATIONS)),
@@ -105,6 +115,7 @@ impl Broker {
             recorded_refusals: Throttle::per_minute(RECORDED_REFUSALS_PER_MINUTE),
             work_arrived: Wakeups::new(),
             run_changed: Wakeups::new(),
+            feed_grew: Wakeups::new(),
             started: Instant::now(),
             large_submissions: Semaphore::new(LARGE_SUBMISSIONS),
             settings,

@@ -1,6 +1,6 @@
 //! `broker.toml`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
@@ -8,9 +8,10 @@ use serde::Deserialize;
 use std::time::Duration;
 use surety_attestation::Kds;
 use surety_protocol::settings::{Bounded, Format, SecretSource, SettingsError, Source};
-use surety_protocol::{Environment, Name, Refusal, Secret};
+use surety_protocol::{Environment, Name, Refusal, Secret, TenantId};
 use url::{Host, Url};
 
+use crate::notices::WebhookSettings;
 use crate::users::IssuerSettings;
 
 /// Well within the time that a runtime waits for an answer.
@@ -39,6 +40,10 @@ pub struct Settings {
     #[serde(default = "Bounded::of::<6000>")]
     pub(crate) runs_per_minute: Bounded<1, 100_000_000>,
     pub(crate) issuers: BTreeMap<Name, IssuerSettings>,
+    /// Whose admins may revoke everything. Without it, the only tenant, if there is just one.
+    operator_tenant: Option<TenantId>,
+    #[serde(default)]
+    pub(crate) webhooks: BTreeMap<Name, WebhookSettings>,
     #[serde(default)]
     pub kds: KdsSettings,
 }
@@ -90,7 +95,18 @@ impl Settings {
                 .complete(settings.environment, &read)
                 .map_err(|(key, why)| source.error(&["issuers", name.as_str(), key], why))?;
         }
+        for (name, webhook) in &mut settings.webhooks {
+            webhook
+                .complete(&read)
+                .map_err(|(key, why)| source.error(&["webhooks", name.as_str(), key], why))?;
+        }
         Ok(settings)
+    }
+
+    pub(crate) fn operator_tenant(&self) -> Option<&TenantId> {
+        let tenants: BTreeSet<_> =
+            self.issuers.values().flat_map(IssuerSettings::tenants).collect();
+        self.operator_tenant.as_ref().or(tenants.first().copied().filter(|_| tenants.len() == 1))
     }
 
     fn mistake(&self) -> Option<(&'static str, &'static str)> {

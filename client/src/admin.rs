@@ -1,8 +1,9 @@
-//! The requests behind `surety login`, `broker apply` and `audit export`.
+//! The requests behind `surety login`, `broker apply`, `entitlements` and `audit export`.
 
 use reqwest::Method;
-use surety_protocol::admin::{Account, Installation, Installed, LedgerPage, LoginOption};
-use surety_protocol::routes;
+use surety_protocol::admin::{Account, Installation, Installed, LedgerPage, LoginOption, Renewal};
+use surety_protocol::bundle::Bundle;
+use surety_protocol::{Digest, RunId, routes};
 
 use crate::{BrokerAddress, Client, ClientError};
 
@@ -20,8 +21,16 @@ impl Client {
         self.transport.post(routes::INSTALLATIONS, installation).await
     }
 
-    pub async fn ledger(&self, after: i64) -> Result<LedgerPage, ClientError> {
+    pub async fn bundle(&self, digest: Digest) -> Result<Bundle, ClientError> {
+        self.transport.get(&routes::with(routes::ARTIFACT, &digest)).await
+    }
+
+    pub async fn renew_entitlements(&self, renewal: &Renewal) -> Result<Account, ClientError> {
+        self.transport.post(routes::ENTITLEMENTS, renewal).await
+    }
+
+    pub async fn ledger(&self, run: Option<&RunId>, after: i64) -> Result<LedgerPage, ClientError> {
         let request = self.transport.request(Method::GET, routes::LEDGER);
-        self.transport.json(request.query(&[("after", after)])).await
+        self.transport.json(request.query(&[("after", after)]).query(&[("run", run)])).await
     }
 }

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 use crate::transport::{Caller, Transport};
 use crate::{BrokerAddress, ClientError};
 
-const LONGEST_POLL: Duration = Duration::from_secs(20);
+pub(crate) const LONGEST_POLL: Duration = Duration::from_secs(20);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// One user's connection to a broker. Clones share their sockets.
@@ -64,8 +64,7 @@ impl Client {
 
     /// The runs that the user may see, newest first, a page at a time.
     pub async fn runs(&self, before: Option<&RunId>) -> Result<RunPage, ClientError> {
-        let request = self.transport.request(Method::GET, routes::RUNS);
-        self.transport.json(request.query(&[("before", before)])).await
+        self.page(routes::RUNS, "before", before).await
     }
 
     /// Ends a run. It gets no further credential.

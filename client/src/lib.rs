@@ -1,9 +1,10 @@
 //! A client for Surety's API.
 //!
-//! [`Client`] starts runs for a user and follows them. Hidden modules are
-//! internal: they exist for Surety's other crates and may change in any release.
+//! [`Client`] starts runs for a user, follows them, approves and revokes. Hidden
+//! modules are internal: they exist for Surety's other crates and may change in any release.
 
 mod admin;
+mod authority;
 mod client;
 mod error;
 mod tls;
@@ -25,8 +26,12 @@ pub mod workload;
 pub use client::Client;
 pub use error::ClientError;
 pub use surety_protocol::{
-    AgentName, CallState, CallSummary, Code, Digest, InvalidValueError, Name, PurposeName, Refusal,
-    Resolution, Run, RunId, RunPage, RunRequest, RunStatus, Secret, Timestamp, Until,
+    AgentName, Alert, AlertPage, Answer, CallState, CallSummary, CapabilityName, Code, DataClass,
+    Digest, FeedEvent, FeedPage, Hours, InvalidValueError, Layer, Name, Narrowing, Need, Note,
+    Platform, PurposeName, Refusal, Resolution, Response, Revocation, RevocationId, RevocationPage,
+    RevocationRequest, Risk, Run, RunId, RunPage, RunRequest, RunStatus, Schedule, Scope, Secret,
+    Standing, StandingId, StandingPage, StandingRequest, StandingStatus, Timestamp, Trust, Until,
+    Wait, WaitId, WaitKind, WaitPage, WaitStatus, WatchEvent,
 };
 pub use tls::BrokerAddress;
 #[doc(hidden)]

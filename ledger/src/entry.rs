@@ -36,6 +36,20 @@ pub struct Encoded {
     pub private: Option<Vec<u8>>,
 }
 
+/// The salt keeps a guessable private part from being found by its hash.
+#[derive(Serialize, Deserialize)]
+struct Salted {
+    salt: Bytes,
+    #[serde(flatten)]
+    private: Private,
+}
+
+impl Private {
+    pub fn decode(stored: &str) -> serde_json::Result<Self> {
+        serde_json::from_str(stored).map(|salted: Salted| salted.private)
+    }
+}
+
 impl Draft {
     pub fn new(at: Timestamp, simulated: bool, event: Event) -> Self {
         Self { id: EntryId::generate(), at, simulated, event, private: None }
@@ -47,13 +61,6 @@ impl Draft {
     }
 
     pub fn encode(self, tenant: &TenantId, run: Option<&RunId>) -> serde_json::Result<Encoded> {
-        /// The salt keeps a guessable private part from being found by its hash.
-        #[derive(Serialize)]
-        struct Salted {
-            salt: Bytes,
-            #[serde(flatten)]
-            private: Private,
-        }
         let salted = |private| Salted { salt: Bytes(random::bytes::<16>().into()), private };
         let private = self.private.map(|part| serde_json::to_vec(&salted(part))).transpose()?;
         let entry = Entry {

@@ -1,9 +1,11 @@
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use surety_protocol::admin::Difference;
 use surety_protocol::handshake::Binding;
 use surety_protocol::{
-    AgentName, Bytes, CallState, Code, Digest, EntryId, Name, PersonId, Refusal, RunStatus,
-    Timestamp, Trust,
+    AgentName, Alert, Bytes, CallState, Code, Digest, EntryId, Name, PersonId, Refusal, Revocation,
+    Risk, RunId, RunStatus, StandingId, Timestamp, Trust, WaitId, WaitKind, WaitStatus,
 };
 
 /// The public part of what happened. Evidence, bundles and definitions are
@@ -27,9 +29,14 @@ pub enum Event {
     },
     /// A genuine machine met no profile.
     AttestationRefused { evidence: Digest, binding: Binding, bundle: Digest, reason: Refusal },
-    /// A user asked for a run.
+    /// A run was asked for: by a user, a standing delegation or a parent run.
     Delegation {
+        /// Whom it acts for.
         by: PersonId,
+        /// The entry of the edge before this one.
+        parent: Option<EntryId>,
+        /// Who sent the event that started it.
+        trigger: Option<PersonId>,
         agent: AgentName,
         digest: Digest,
         /// The installation that released the digest.
@@ -44,8 +51,46 @@ pub enum Event {
         delegation: EntryId,
         bundle: Digest,
         rules: Vec<String>,
+        risk: Risk,
+        approval: Option<WaitId>,
         credential: CredentialRef,
     },
+    /// A call was allowed, and started a sub-agent's run.
+    Handoff {
+        call: CallRef,
+        actor: Actor,
+        delegation: EntryId,
+        bundle: Digest,
+        rules: Vec<String>,
+        approval: Option<WaitId>,
+        child: RunId,
+    },
+    /// A call began to wait for a person.
+    Wait {
+        call: CallRef,
+        actor: Actor,
+        delegation: EntryId,
+        bundle: Digest,
+        wait: WaitId,
+        waits_for: WaitKind,
+    },
+    /// A person acted on a wait, or with nobody the broker did. It then stood at `status`.
+    WaitChange { wait: WaitId, by: Option<PersonId>, status: WaitStatus, bundle: Digest },
+    /// An attempt that somebody should look at.
+    Alert { alert: Alert },
+    /// A standing delegation was made or confirmed again. Each of its runs records its terms.
+    Standing {
+        standing: StandingId,
+        by: PersonId,
+        acts_for: PersonId,
+        agent: AgentName,
+        bundle: Digest,
+        expires: Timestamp,
+    },
+    /// A user's roles changed, or an admin confirmed them.
+    Entitlements { person: PersonId, by: Option<PersonId>, roles: BTreeSet<Name> },
+    /// A revocation was made or lifted. With nobody, by an identity provider's signal or by the broker.
+    Revocation { revocation: Revocation, by: Option<PersonId> },
     /// A call that was already allowed got a fresh credential, and no new charge.
     Regrant { call: CallRef, actor: Actor, grant: EntryId, credential: CredentialRef },
     /// A call was refused.

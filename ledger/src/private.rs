@@ -1,9 +1,9 @@
 use serde::{Deserialize, Serialize};
-use surety_policy::{DecisionInput, User};
-use surety_protocol::authority::Delegation;
+use surety_policy::{Comparison, DecisionInput, User, Vote};
 use surety_protocol::call::Outcome;
 use surety_protocol::claim::SignedHandback;
-use surety_protocol::{Refusal, Resolution, RunRequest};
+use surety_protocol::delegation::Delegation;
+use surety_protocol::{Answer, Refusal, Resolution, Response, RunRequest};
 
 /// The part of an entry that holds a run's data.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -12,14 +12,21 @@ pub enum Private {
     Delegation {
         user: User,
         request: Box<RunRequest>,
-        delegation: Option<Delegation>,
+        delegation: Option<Box<Delegation>>,
         reason: Option<Refusal>,
     },
     /// The whole input of a decision.
     Decision {
         input: Box<DecisionInput>,
         reason: Option<Refusal>,
+        /// What the candidate policies would have decided.
+        shadow: Option<Box<Comparison>>,
     },
+    Response {
+        response: Response,
+        vote: Vote,
+    },
+    Answer(Answer),
     /// A call that was refused before it became an action, as the agent spelled it.
     Unreadable {
         capability: String,

@@ -2,14 +2,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
-use surety_protocol::authority::{CALLS_LIMIT, ResourceId};
 use surety_protocol::canonical::{self, CanonicalJson};
-use surety_protocol::capability::{Capability, TotalScope};
-use surety_protocol::{CapabilityName, Code, Digest, Name, Refusal};
+use surety_protocol::capability::Capability;
+use surety_protocol::resource::ResourceId;
+use surety_protocol::{CapabilityName, Code, Digest, Layer, Name, Refusal};
 
 use crate::Rules;
 
 const ACTION_FORMAT: u32 = 1;
+pub(crate) const JSON_FORMAT: &str = "json";
 
 /// A call whose arguments have been parsed, once, and fit its capability.
 /// The digest, the policy and the executor all use these same bytes.
@@ -20,26 +21,10 @@ pub struct Action {
     pub digest: Digest,
     pub resources: BTreeSet<ResourceId>,
     pub amounts: BTreeMap<Name, u64>,
-    /// What it adds to running totals if it is allowed.
-    pub charges: Vec<Charge>,
+    /// The format of the reply that it asks for.
+    pub format: String,
     /// The capability whose decision needs this as a fact.
     pub lookup_for: Option<CapabilityName>,
-}
-
-/// A running total.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Counter {
-    /// What one run has used of a limit.
-    Run { limit: String },
-    /// What all runs of a tenant have done to one resource.
-    Resource { total: Name, resource: ResourceId },
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Charge {
-    pub counter: Counter,
-    pub amount: u64,
 }
 
 impl Rules {
@@ -64,9 +49,7 @@ impl Rules {
             })
             .collect();
         let arguments = CanonicalJson::from_serializable(&arguments).map_err(invalid)?;
-        // The agent did not choose to make this call, so it uses none of the run's limits.
         Ok(Action {
-            charges: Vec::new(),
             lookup_for: Some(action.capability.clone()),
             ..self.checked(&lookup.capability, arguments)?
         })
@@ -76,6 +59,7 @@ impl Rules {
         self.project.capabilities.get_key_value(name).ok_or_else(|| {
             let name: String = name.chars().take(100).collect();
             Refusal::new(Code::UnknownCapability, format!("there is no capability {name:?}"))
+                .by(Layer::Purpose, "capabilities")
         })
     }
 
@@ -91,7 +75,12 @@ impl Rules {
             invalid(format!("at `{}`, {}", error.instance_path(), error.masked()))
         })?;
         // Refused now, what the executor could not encode costs no credential.
-        capability.http.render(&arguments)?;
+        capability.http.iter().try_for_each(|http| http.render(&arguments).map(drop))?;
+        let format = capability
+            .format
+            .as_ref()
+            .map(|format| format.fill(values, |text| Ok(text.to_owned())));
+        let format = format.transpose()?.unwrap_or_else(|| JSON_FORMAT.to_owned());
         let resources = (capability.resources.iter())
             .map(|template| ResourceId::from_template(template, values))
             .collect::<Result<_, _>>()?;
@@ -105,34 +94,13 @@ impl Rules {
         Ok(Action {
             capability: name.clone(),
             digest: Digest::of(canonical::to_string(&hashed).map_err(invalid)?),
-            charges: charges(capability, &resources, &amounts),
+            format,
             arguments,
             resources,
             amounts,
             lookup_for: None,
         })
     }
-}
-
-fn charges(
-    capability: &Capability,
-    resources: &BTreeSet<ResourceId>,
-    amounts: &BTreeMap<Name, u64>,
-) -> Vec<Charge> {
-    let for_run = amounts.iter().map(|(name, amount)| (name.as_str(), *amount));
-    let mut charges: Vec<Charge> = (for_run.chain([(CALLS_LIMIT, 1)]))
-        .map(|(limit, amount)| Charge { counter: Counter::Run { limit: limit.to_owned() }, amount })
-        .collect();
-    for (name, total) in &capability.totals {
-        let Some(&amount) = amounts.get(&total.amount) else { continue };
-        match total.per {
-            TotalScope::Resource => charges.extend(resources.iter().map(|resource| Charge {
-                counter: Counter::Resource { total: name.clone(), resource: resource.clone() },
-                amount,
-            })),
-        }
-    }
-    charges
 }
 
 fn invalid(why: impl std::fmt::Display) -> Refusal {

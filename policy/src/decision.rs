@@ -1,33 +1,68 @@
 //! The decision on one call. Every layer can only narrow what the others allow.
 
-use std::collections::BTreeSet;
+use serde::{Deserialize, Serialize};
+use surety_protocol::authority::Authority;
+use surety_protocol::guardrail::Stage;
+use surety_protocol::reply::ReplyLimits;
+use surety_protocol::{Code, Digest, Layer, Name, Refusal, Risk, WaitId};
 
-use surety_protocol::authority::Purpose;
-use surety_protocol::capability::Risk;
-use surety_protocol::{Code, Digest, Name, PurposeName, Refusal};
-
-use crate::delegation::quoted;
-use crate::{Action, Agent, Counter, DecisionInput, Rules, User};
+use crate::action::JSON_FORMAT;
+use crate::cedar::Policies;
+use crate::{Action, Child, DecisionInput, Obligations, Rules, layers, risk};
 
 #[derive(Debug)]
 pub enum Decision {
-    Allow(Allowed),
+    Allow(Box<Allowed>),
     Deny(Refusal),
-    /// Allowed once a person with each of `roles` approves.
-    Wait {
-        roles: BTreeSet<String>,
-        rules: Vec<String>,
-    },
+    /// Allowed once people have met the terms' needs.
+    Wait(Box<Terms>),
+    /// Nothing can be decided until the user's roles are confirmed.
+    Stale(Refusal),
     /// Ask again with this fact.
     NeedFact(Name),
 }
 
-/// Proof that every layer allowed the call. Only [`Rules::decide`] makes one.
+/// On what terms the layers allow a call.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Terms {
+    pub risk: Risk,
+    /// The policies that matched.
+    pub rules: Vec<String>,
+    pub obligations: Obligations,
+    /// The delegation, within the purpose as it is now.
+    pub authority: Authority,
+    pub reply: ReplyLimits,
+}
+
+/// Proof that every layer allowed the call. Only a decision makes one.
 #[derive(Debug)]
 pub struct Allowed {
-    action: Box<Action>,
+    action: Action,
     policy_version: Digest,
-    rules: Vec<String>,
+    terms: Terms,
+    approval: Option<WaitId>,
+    child: Option<Child>,
+}
+
+impl Decision {
+    pub fn for_a_lookup(self) -> Result<Box<Allowed>, Refusal> {
+        match self {
+            Self::Allow(allowed) => Ok(allowed),
+            Self::Deny(reason) | Self::Stale(reason) => Err(reason),
+            Self::Wait(_) | Self::NeedFact(_) => {
+                let message =
+                    "a lookup cannot wait for an approval: exempt `context has lookup_for`";
+                Err(Refusal::new(Code::ApprovalRequired, message).by(Layer::Policy, "approval"))
+            }
+        }
+    }
+}
+
+/// Why a call is refused whose lookup was refused, or failed.
+pub fn unavailable(fact: &Name, why: &Refusal) -> Refusal {
+    let message = format!("the fact `{fact}` could not be read: {}: {}", why.code, why.message);
+    let rule = why.rule.as_deref().map_or(format!("facts.{fact}"), str::to_owned);
+    Refusal::new(Code::FactUnavailable, message).by(why.layer.unwrap_or(Layer::Policy), rule)
 }
 
 impl Allowed {
@@ -39,95 +74,111 @@ impl Allowed {
         self.policy_version
     }
 
-    /// The policies that permitted the call.
-    pub fn rules(&self) -> &[String] {
-        &self.rules
+    pub fn terms(&self) -> &Terms {
+        &self.terms
+    }
+
+    /// The approval that it uses up.
+    pub fn approval(&self) -> Option<&WaitId> {
+        self.approval.as_ref()
+    }
+
+    /// What the sub-agent that it starts is given.
+    pub fn child(&self) -> Option<&Child> {
+        self.child.as_ref()
     }
 }
 
 impl Rules {
-    pub fn decide(&self, input: &DecisionInput, subject: &str) -> Decision {
-        self.try_decide(input, subject).unwrap_or_else(Decision::Deny)
+    pub(crate) fn decide_with(
+        &self,
+        policies: &Policies,
+        input: &DecisionInput,
+        subject: &str,
+    ) -> Decision {
+        self.try_decide(policies, input, subject).unwrap_or_else(Decision::Deny)
     }
 
-    fn try_decide(&self, input: &DecisionInput, subject: &str) -> Result<Decision, Refusal> {
-        let DecisionInput { user, agent, delegation, action, .. } = input;
+    fn try_decide(
+        &self,
+        policies: &Policies,
+        input: &DecisionInput,
+        subject: &str,
+    ) -> Result<Decision, Refusal> {
+        let DecisionInput { user, delegation, action, .. } = input;
         let (name, capability) = self.capability(action.capability.as_str())?;
-        if !agent.capabilities.contains(name) {
-            let message = format!("the manifest of `{}` does not declare `{name}`", agent.name);
-            return Err(Refusal::new(Code::NotDeclared, message));
+        input.revocation.iter().try_for_each(|revocation| Err(revocation.refusal()))?;
+        if let Some(why) =
+            self.staleness(user, input.now).filter(|_| input.now < delegation.expires())
+        {
+            return Ok(Decision::Stale(why));
         }
         // Read afresh, so that narrowing a purpose narrows the runs already under way.
-        let purpose = self.check_purpose(&delegation.purpose, user, agent, action)?;
-        check_delegation(input)?;
-        check_limits(purpose, input)?;
-        if capability.risk == Risk::R4 {
-            return Err(Refusal::new(Code::PolicyDenied, format!("`{name}` has risk R4")));
-        }
-        // Last, so that a call which is refused anyway makes no service see a lookup.
+        let purpose =
+            self.purpose_for(&delegation.purpose, user, delegation.standing().is_some())?;
+        layers::check_agent(input, capability)?;
+        layers::check_purpose(input, purpose)?;
+        self.check_totals(input, Layer::Purpose)?;
+        layers::check_delegation(input, capability)?;
+        self.check_totals(input, Layer::Delegation)?;
+        let authority =
+            delegation.own.authority.intersection(&purpose.authority(delegation.expires()));
+        let child = capability
+            .agent
+            .as_ref()
+            .map(|_| self.delegate_to_child(input, (capability, purpose), &authority))
+            .transpose()?;
+        layers::check_workload(input, capability)?;
+        self.check_totals(input, Layer::Budget)?;
+        self.check_destination(input, capability)?;
+        self.guard(Stage::Arguments, &delegation.purpose, Some(name), action.arguments.text())?;
+        let risk = risk::assess(capability, input)?;
+        self.check_rejections(input)?;
+        // Only now, so that a call which is refused anyway makes no service see a lookup.
         if let Some(fact) = capability.facts.keys().find(|fact| !input.facts.contains_key(*fact)) {
             return Ok(Decision::NeedFact(fact.clone()));
         }
-        let permit = self.policies.evaluate(input, subject, capability)?;
-        let rules = permit.rules.into_iter().collect();
-        if permit.approvals.is_empty() {
-            let action = Box::new(action.clone());
-            return Ok(Decision::Allow(Allowed { action, policy_version: self.version(), rules }));
-        }
-        Ok(Decision::Wait { roles: permit.approvals, rules })
-    }
+        let permit = policies.evaluate(input, subject, (capability, risk))?;
 
-    /// The purpose, if it lets this user's agent take this action.
-    fn check_purpose(
-        &self,
-        name: &PurposeName,
-        user: &User,
-        agent: &Agent,
-        action: &Action,
-    ) -> Result<&Purpose, Refusal> {
-        let purpose = self.purpose_for(name, &user.roles, &agent.name)?;
-        let covered = |resource| purpose.resources.iter().any(|pattern| pattern.matches(resource));
-        let outside = if purpose.capabilities.contains(&action.capability) {
-            action.resources.iter().find(|resource| !covered(resource)).map(|id| id.as_str())
-        } else {
-            Some(action.capability.as_str())
+        let reply = reply_limits(action, &authority, &permit.obligations);
+        let terms = Terms {
+            risk,
+            rules: permit.rules.into_iter().collect(),
+            obligations: permit.obligations,
+            authority,
+            reply,
         };
-        let Some(outside) = outside else { return Ok(purpose) };
-        let message = format!("the purpose `{name}` does not cover `{outside}`");
-        Err(Refusal::new(Code::OutsidePurpose, message))
-    }
-}
-
-fn check_delegation(input: &DecisionInput) -> Result<(), Refusal> {
-    let DecisionInput { delegation, action, now, .. } = input;
-    if *now >= delegation.expires {
-        let message = format!("the delegation ended at {}, and it is {now}", delegation.expires);
-        return Err(Refusal::new(Code::DelegationExpired, message));
-    }
-    let covered = |resource| delegation.resources.iter().any(|pattern| pattern.matches(resource));
-    let message = if !delegation.capabilities.contains(&action.capability) {
-        format!("`{}` was not delegated to this run", action.capability)
-    } else if let Some(resource) = action.resources.iter().find(|resource| !covered(resource)) {
-        format!(
-            "`{resource}` was not delegated to this run, only {}",
-            quoted(&delegation.resources)
-        )
-    } else {
-        return Ok(());
-    };
-    Err(Refusal::new(Code::OutsideDelegation, message))
-}
-
-fn check_limits(purpose: &Purpose, input: &DecisionInput) -> Result<(), Refusal> {
-    for (counter, total) in input.totals_after() {
-        let Counter::Run { limit } = counter else { continue };
-        let delegated = input.delegation.limits.get(limit.as_str()).copied();
-        let allowed = purpose.limits.get(limit.as_str()).map(|most| most.get());
-        if let Some(most) = delegated.into_iter().chain(allowed).min().filter(|most| total > *most)
-        {
-            let message = format!("this takes the run's `{limit}` to {total}; its limit is {most}");
-            return Err(Refusal::new(Code::LimitExceeded, message));
+        let needs = &terms.obligations.needs;
+        let approval = input
+            .approval
+            .as_ref()
+            .filter(|it| !needs.is_empty() && it.allows(input, self.version(), needs));
+        if !needs.is_empty() && approval.is_none() {
+            return Ok(Decision::Wait(terms.into()));
         }
+        let approval = approval.map(|approval| approval.id.clone());
+        Ok(Decision::Allow(
+            Allowed {
+                action: action.clone(),
+                policy_version: self.version(),
+                terms,
+                approval,
+                child,
+            }
+            .into(),
+        ))
     }
-    Ok(())
+}
+
+/// The agent never gets a lookup's reply, and the policy needs it whole.
+fn reply_limits(action: &Action, authority: &Authority, obligations: &Obligations) -> ReplyLimits {
+    if action.lookup_for.is_some() {
+        return ReplyLimits::default();
+    }
+    let fields = authority.fields.get(&action.capability).into_iter().chain(&obligations.fields);
+    ReplyLimits {
+        fields: fields.cloned().reduce(|one, other| one.intersection(&other)),
+        max_bytes: authority.max_result_bytes.into_iter().chain(obligations.max_result_bytes).min(),
+        json_only: authority.formats.is_some() && action.format == JSON_FORMAT,
+    }
 }

@@ -1,12 +1,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use surety_protocol::authority::Delegation;
+use surety_protocol::delegation::Delegation;
+use surety_protocol::manifest::Manifest;
 use surety_protocol::{
-    AgentName, CapabilityName, Digest, Environment, Name, PersonId, Timestamp, Trust,
+    AgentName, CapabilityName, DataClass, Digest, Environment, Name, PersonId, Revocation,
+    Timestamp, Trust,
 };
 
-use crate::{Action, Counter};
+use crate::{Action, Approval, Charge, Counter, Rejection};
 
 /// All that a decision reads, besides the bundle and the user's subject. The
 /// subject is passed beside it, because it is stored under the person's own key.
@@ -21,16 +23,28 @@ pub struct DecisionInput {
     pub action: Action,
     /// Each looked-up fact, as the service's reply.
     pub facts: BTreeMap<Name, String>,
-    /// Each total that the action charges, before the charge.
+    /// Each total that the action charges.
     pub spent: Vec<Spent>,
+    /// The highest class of data that the run has been given.
+    pub label: DataClass,
+    /// What people have rejected anywhere in the run's tree.
+    pub rejections: Vec<Rejection>,
+    pub approval: Option<Approval>,
+    /// One that covers something which the call rests on.
+    pub revocation: Option<Revocation>,
+    /// The latest release of the sub-agent that the action starts.
+    pub child: Option<Agent>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct User {
     pub person: PersonId,
     pub issuer: Name,
-    /// As they were when the run started.
     pub roles: BTreeSet<Name>,
+    /// When a sign-in or an admin last confirmed the roles.
+    pub confirmed: Timestamp,
+    /// The run acts for the tenant itself, which has no roles.
+    pub organisation: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -39,6 +53,18 @@ pub struct Agent {
     pub digest: Digest,
     /// What its manifest declares.
     pub capabilities: BTreeSet<CapabilityName>,
+    pub clearance: DataClass,
+}
+
+impl Agent {
+    pub fn of(manifest: &Manifest, digest: Digest) -> Self {
+        Self {
+            name: manifest.name.clone(),
+            digest,
+            capabilities: manifest.capabilities.clone(),
+            clearance: manifest.clearance,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,20 +73,34 @@ pub struct Workload {
     pub id: Digest,
     pub profile: Name,
     pub trust: Trust,
+    /// All that its profile allows, if that lists any.
+    pub capabilities: Option<BTreeSet<CapabilityName>>,
+    pub clearance: DataClass,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Spent {
-    pub counter: Counter,
-    pub amount: u64,
+    pub charge: Charge,
+    /// The total without this charge.
+    pub before: u64,
 }
 
 impl DecisionInput {
-    /// Each charged total as it would be after this call. One that was not read counts as full.
-    pub(crate) fn totals_after(&self) -> impl Iterator<Item = (&Counter, u64)> {
-        self.action.charges.iter().map(|charge| {
-            let spent = self.spent.iter().find(|spent| spent.counter == charge.counter);
-            (&charge.counter, spent.map_or(u64::MAX, |s| s.amount.saturating_add(charge.amount)))
+    /// A total as it would be after this charge. One that was not read counts as full.
+    pub(crate) fn total_after(&self, charge: &Charge) -> u64 {
+        let spent = self.spent.iter().find(|spent| spent.charge.counter == charge.counter);
+        spent.map_or(u64::MAX, |spent| spent.before.saturating_add(charge.amount))
+    }
+
+    /// The named totals, this call included, as they stand for one of its resources.
+    pub(crate) fn totals_for(&self, id: &str) -> impl Iterator<Item = (&Name, u64)> {
+        self.spent.iter().filter_map(move |spent| match &spent.charge.counter {
+            Counter::Total { name, resource, .. }
+                if resource.as_ref().is_none_or(|it| it.as_str() == id) =>
+            {
+                Some((name, self.total_after(&spent.charge)))
+            }
+            _ => None,
         })
     }
 }

@@ -5,13 +5,29 @@
 //! This crate is internal to Surety. Its API may change in any release.
 
 mod action;
+mod approval;
+mod budget;
 mod cedar;
 mod decision;
 mod delegation;
+mod guardrails;
 mod input;
+mod layers;
+mod obligations;
+#[cfg(test)]
+mod properties;
+mod rejection;
+mod risk;
 mod rules;
+mod verdict;
 
-pub use action::{Action, Charge, Counter};
-pub use decision::{Allowed, Decision};
+pub use action::Action;
+pub use approval::{Approval, Vote};
+pub use budget::{Charge, Counter};
+pub use decision::{Allowed, Decision, Terms, unavailable};
+pub use delegation::Child;
 pub use input::{Agent, DecisionInput, Spent, User, Workload};
+pub use obligations::Obligations;
+pub use rejection::Rejection;
 pub use rules::Rules;
+pub use verdict::{Comparison, Verdict};

@@ -1,18 +1,22 @@
 use std::collections::BTreeMap;
 
 use jsonschema::{PatternOptions, Validator};
-use surety_protocol::bundle::Bundle;
+use surety_protocol::bundle::{Bundle, POLICY_FOLDER, SHADOW_FOLDER};
 use surety_protocol::project::Project;
 use surety_protocol::settings::SettingsError;
 use surety_protocol::{CapabilityName, Digest};
 
 use crate::cedar::Policies;
+use crate::guardrails::Guardrails;
+use crate::{Comparison, Decision, DecisionInput, Verdict};
 
 /// One bundle's project and policies, checked and ready to decide with.
 pub struct Rules {
     pub(crate) project: Project,
     pub(crate) schemas: BTreeMap<CapabilityName, Validator>,
     pub(crate) policies: Policies,
+    shadow: Option<Policies>,
+    pub(crate) guardrails: Guardrails,
     version: Digest,
 }
 
@@ -33,8 +37,43 @@ impl Rules {
             })?;
             schemas.insert(name.clone(), schema);
         }
-        let policies = Policies::parse(bundle, &project)?;
-        Ok(Self { project, schemas, policies, version: bundle.digest() })
+        let policies = Policies::parse(bundle, POLICY_FOLDER, &project)?;
+        let shadow = bundle
+            .folder(SHADOW_FOLDER)
+            .next()
+            .map(|_| Policies::parse(bundle, SHADOW_FOLDER, &project))
+            .transpose()?;
+        let guardrails = Guardrails::compile(&project, &bundle.project_source())?;
+        Ok(Self { project, schemas, policies, shadow, guardrails, version: bundle.digest() })
+    }
+
+    /// Checks the policies' types against the capabilities' schemas, and returns warnings.
+    /// This is for a bundle that is proposed: one that is in force must open in any later release.
+    pub fn validate(&self) -> Result<Vec<String>, SettingsError> {
+        let sets = [Some(&self.policies), self.shadow.as_ref()].into_iter().flatten();
+        Ok(sets.map(|set| set.validate(&self.project)).collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
+    pub fn decide(&self, input: &DecisionInput, subject: &str) -> Decision {
+        self.decide_with(&self.policies, input, subject)
+    }
+
+    /// What the policies in force and the candidates each make of a call, before any approval. `None` without candidates.
+    pub fn compare(&self, input: &DecisionInput, subject: &str) -> Option<Comparison> {
+        let candidates = self.shadow.as_ref()?;
+        let input = DecisionInput { approval: None, ..input.clone() };
+        let verdict = |policies| Verdict::from(&self.decide_with(policies, &input, subject));
+        Some(Comparison { in_force: verdict(&self.policies), candidate: verdict(candidates) })
+    }
+
+    /// How many policies are in force, and how many are candidates.
+    pub fn count(&self) -> (usize, usize) {
+        (self.policies.count(), self.shadow.as_ref().map_or(0, Policies::count))
+    }
+
+    /// A policy's file and line, and on the following lines its text.
+    pub fn quote(&self, rule: &str) -> Option<String> {
+        self.policies.quote(rule)
     }
 
     pub fn project(&self) -> &Project {

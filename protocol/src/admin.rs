@@ -32,6 +32,18 @@ pub struct Account {
     pub roles: BTreeSet<Name>,
 }
 
+/// An admin's word that a user still has their roles.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Renewal {
+    pub subject: String,
+    /// Without it, the admin's own.
+    pub issuer: Option<Name>,
+    /// Roles that they no longer have.
+    #[serde(default)]
+    pub without: BTreeSet<Name>,
+}
+
 /// One change to a tenant: a new bundle, new releases, or both.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -1,131 +1,119 @@
-//! Purposes, and the delegations that users make under them.
+//! What may be done, in every dimension that can be narrowed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use crate::canonical::MAX_SAFE_INTEGER;
-use crate::settings::Bounded;
-use crate::template::Template;
-use crate::{AgentName, CapabilityName, InvalidValueError, Name, PurposeName, Refusal, Timestamp};
+use crate::reply::Fields;
+use crate::resource::ResourcePattern;
+use crate::{CapabilityName, DataClass, Hours, Name, Timestamp};
 
-/// The limit that counts a run's calls. Every other limit sums an amount.
+/// The limit that counts calls. Those that are not built in sum an amount.
 pub const CALLS_LIMIT: &str = "calls";
-const MAX_RESOURCE_BYTES: usize = 512;
+pub const RATE_LIMIT: &str = "calls_per_minute";
 
-/// The most that any run with this purpose can be given.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Purpose {
-    pub description: Option<String>,
-    /// A user needs one of these to start a run.
-    pub roles: BTreeSet<Name>,
-    /// Who, besides admins, may see its runs and settle their unknown outcomes.
-    #[serde(default)]
-    pub resolver_roles: BTreeSet<Name>,
-    pub agents: BTreeSet<AgentName>,
-    pub capabilities: BTreeSet<CapabilityName>,
-    #[serde(default)]
-    pub resources: Vec<ResourcePattern>,
-    /// Delegated when the user names no resource.
-    #[serde(default)]
-    pub default_resources: Vec<ResourcePattern>,
-    #[serde(default)]
-    pub limits: BTreeMap<Name, Bounded<0, MAX_SAFE_INTEGER>>,
-    #[serde(default = "Bounded::of::<86_400>")]
-    pub delegation_seconds: Bounded<1, 31_536_000>,
-}
-
-/// The authority that a user handed to one run.
+/// Whatever is absent from a map, or `None`, is not limited.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Delegation {
-    pub purpose: PurposeName,
+pub struct Authority {
     pub capabilities: BTreeSet<CapabilityName>,
     pub resources: Vec<ResourcePattern>,
-    /// Caps on the run's totals.
     pub limits: BTreeMap<Name, u64>,
+    pub fields: BTreeMap<CapabilityName, Fields>,
+    pub max_result_bytes: Option<u64>,
+    pub formats: Option<BTreeSet<Name>>,
+    /// The time must be within one of each list.
+    pub hours: Vec<Vec<Hours>>,
+    pub clearance: DataClass,
     pub expires: Timestamp,
 }
 
-/// The canonical name of one thing that a call touches, such as `payment/pay_1`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct ResourceId(String);
-
-impl ResourceId {
-    pub fn from_template(template: &Template, arguments: &Value) -> Result<Self, Refusal> {
-        let id = template.fill(arguments, |text| {
-            // Otherwise a value could pose as a resource under another parent.
-            let unsafe_char = |c: char| c.is_control() || matches!(c, '/' | '\\' | '*');
-            if matches!(text, "" | "." | "..") || text.contains(unsafe_char) {
-                Err("names a resource, so it cannot be empty, `.` or `..`, \
-                     or hold `/`, `\\`, `*` or a control character")
-            } else if text.len() > MAX_RESOURCE_BYTES {
-                Err("names a resource, so it cannot be longer than 512 bytes")
-            } else {
-                Ok(text.to_owned())
-            }
-        })?;
-        Ok(Self(id))
-    }
-
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Display for ResourceId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-/// One resource, or with a final `*` every resource that starts the same way.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String")]
-pub struct ResourcePattern(String);
-
-impl ResourcePattern {
-    pub fn matches(&self, resource: &ResourceId) -> bool {
-        self.covers_text(&resource.0)
-    }
-
-    /// Whether everything that `narrower` matches, this matches too.
-    pub fn covers(&self, narrower: &Self) -> bool {
-        self.covers_text(&narrower.0)
-    }
-
-    fn covers_text(&self, text: &str) -> bool {
-        match self.0.strip_suffix('*') {
-            Some(prefix) => text.starts_with(prefix),
-            None => text == self.0,
+impl Authority {
+    /// What both allow.
+    #[must_use]
+    pub fn intersection(&self, other: &Self) -> Self {
+        let mut resources: Vec<_> =
+            self.resources.iter().filter(|own| other.covers(own)).cloned().collect();
+        resources.extend(
+            other
+                .resources
+                .iter()
+                .filter(|it| self.covers(it) && !self.resources.contains(it))
+                .cloned(),
+        );
+        let mut hours = self.hours.clone();
+        hours.extend(other.hours.iter().filter(|list| !self.hours.contains(list)).cloned());
+        Self {
+            capabilities: &self.capabilities & &other.capabilities,
+            resources,
+            limits: merged(&self.limits, &other.limits, |one, other| *one.min(other)),
+            fields: merged(&self.fields, &other.fields, Fields::intersection),
+            max_result_bytes: self.max_result_bytes.into_iter().chain(other.max_result_bytes).min(),
+            formats: self
+                .formats
+                .iter()
+                .chain(&other.formats)
+                .cloned()
+                .reduce(|one, other| &one & &other),
+            hours,
+            clearance: self.clearance.min(other.clearance),
+            expires: self.expires.min(other.expires),
         }
     }
 
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl TryFrom<String> for ResourcePattern {
-    type Error = InvalidValueError;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let stem = text.strip_suffix('*').unwrap_or(&text);
-        if text.is_empty()
-            || text.len() > 2 * MAX_RESOURCE_BYTES
-            || stem.contains(|c: char| c == '*' || c.is_control())
+    /// The first setting in which this allows more than `wider`, and what it is there. `None` for a subset.
+    pub fn excess_over(&self, wider: &Self) -> Option<(&'static str, String)> {
+        let within = |own: Option<u64>, most: u64| own.is_some_and(|own| own <= most);
+        let keeps_fields = |name, allowed: &Fields| {
+            self.fields.get(name).is_some_and(|own| own.0.iter().all(|field| allowed.covers(field)))
+        };
+        let keeps_formats =
+            |allowed| self.formats.as_ref().is_some_and(|own| own.is_subset(allowed));
+        if let Some(name) = self.capabilities.difference(&wider.capabilities).next() {
+            Some(("capabilities", format!("`{name}`")))
+        } else if let Some(pattern) = self.resources.iter().find(|own| !wider.covers(own)) {
+            Some(("resources", format!("`{pattern}`")))
+        } else if let Some((name, most)) = wider
+            .limits
+            .iter()
+            .find(|(name, most)| !within(self.limits.get(*name).copied(), **most))
         {
-            let mend = "write `payment/pay_1` for one, or `payment/*` with the `*` last";
-            return Err(InvalidValueError::new(&text, "a resource", mend));
+            Some(("limits", format!("`{name}` above {most}")))
+        } else if let Some((name, _)) =
+            wider.fields.iter().find(|(name, allowed)| !keeps_fields(*name, allowed))
+        {
+            Some(("fields", format!("further fields of `{name}`")))
+        } else if let Some(most) =
+            wider.max_result_bytes.filter(|most| !within(self.max_result_bytes, *most))
+        {
+            Some(("max_result_bytes", format!("results over {most} bytes")))
+        } else if !wider.formats.as_ref().is_none_or(keeps_formats) {
+            Some(("formats", "further formats".to_owned()))
+        } else if !wider.hours.iter().all(|list| self.hours.contains(list)) {
+            Some(("hours", "other hours".to_owned()))
+        } else if self.clearance > wider.clearance {
+            Some(("clearance", format!("{} data", self.clearance)))
+        } else {
+            (self.expires > wider.expires)
+                .then(|| ("seconds", format!("the time after {}", wider.expires)))
         }
-        Ok(Self(text))
+    }
+
+    pub fn covers(&self, pattern: &ResourcePattern) -> bool {
+        self.resources.iter().any(|wide| wide.covers(pattern))
     }
 }
 
-impl fmt::Display for ResourcePattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+fn merged<K: Clone + Ord, V: Clone>(
+    one: &BTreeMap<K, V>,
+    other: &BTreeMap<K, V>,
+    both: impl Fn(&V, &V) -> V,
+) -> BTreeMap<K, V> {
+    let mut merged = one.clone();
+    for (key, value) in other {
+        merged
+            .entry(key.clone())
+            .and_modify(|known| *known = both(known, value))
+            .or_insert_with(|| value.clone());
     }
+    merged
 }

@@ -10,6 +10,8 @@ use crate::settings::{SettingsError, Source, normalise};
 
 pub const MAX_BUNDLE_BYTES: usize = 16 << 20;
 pub const POLICY_FOLDER: (&str, &str) = ("policies/", ".cedar");
+/// Candidate policies, whose decisions are recorded and never obeyed.
+pub const SHADOW_FOLDER: (&str, &str) = ("shadow/", ".cedar");
 pub const PROFILE_FOLDER: (&str, &str) = ("profiles/", ".toml");
 
 /// The text of each file by its path, kept as written so that an auditor reads

@@ -8,7 +8,8 @@ use crate::capability::Effect;
 use crate::claim::ClaimId;
 use crate::http::HttpOperation;
 use crate::journal::JournalEntry;
-use crate::{Name, Secret};
+use crate::reply::ReplyLimits;
+use crate::{Name, Refusal, Secret};
 
 /// The agent's call as it spelled it. Only the broker parses it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,7 +30,7 @@ pub enum Next {
     AskAgain,
     /// The step is over: give the agent this.
     Continue(JournalEntry),
-    /// Suspend the run until a person acts.
+    /// Suspend the run until a person acts, or a sub-agent ends.
     Wait,
 }
 
@@ -56,6 +57,7 @@ pub struct ServiceRequest {
     pub idempotency_key: String,
     pub timeout_ms: u64,
     pub max_reply_bytes: usize,
+    pub reply: ReplyLimits,
 }
 
 /// What came of sending a request.
@@ -66,6 +68,8 @@ pub enum Outcome {
     Replied { status: u16, body: String },
     /// The service answered with more than its limit.
     Oversized { status: u16 },
+    /// The service answered, and its reply could not be brought within the delegated limits.
+    Withheld { status: u16, reason: Refusal },
     /// No byte of the request left.
     Unsent { reason: String },
     /// The request may have reached the service.

@@ -1,24 +1,51 @@
 //! A business action, as `surety.toml` describes it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::canonical::MAX_SAFE_INTEGER;
+use crate::delegation::Fraction;
+use crate::hours::Zone;
 use crate::http::HttpOperation;
+use crate::settings::{Bounded, one_or_more};
 use crate::template::{ArgumentPath, Template};
-use crate::{CapabilityName, Name};
+use crate::{AgentName, CapabilityName, Name, WaitKind};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Capability {
     pub description: Option<String>,
-    pub service: Name,
-    pub http: HttpOperation,
+    pub service: Option<Name>,
+    pub http: Option<HttpOperation>,
+    /// The sub-agent that performs it, in place of a service.
+    pub agent: Option<AgentName>,
+    /// What a person is asked for, in place of a service.
+    pub ask: Option<WaitKind>,
+    /// Who answers. Without any, the run's user does.
+    #[serde(default)]
+    pub answered_by: BTreeSet<Name>,
+    /// Capabilities with the same one share a rejection.
+    pub operation: Option<Name>,
+    #[serde(default)]
+    pub risk_rises: Vec<RiskRise>,
+    /// The highest label that a calling run may have. Without it, the service's clearance.
+    pub accepts: Option<DataClass>,
+    /// The reply's format, which may come from an argument. Without it, `json`.
+    pub format: Option<Template>,
+    /// A JSON Schema of the reply, which gives policies the types of a fact.
+    pub reply: Option<Value>,
+    #[serde(default = "yes")]
+    pub delegable: bool,
+    #[serde(default = "Fraction::of::<800>")]
+    pub trust_decay: Fraction,
+    #[serde(default = "Fraction::of::<500>")]
+    pub trust_floor: Fraction,
     #[serde(default)]
     pub effect: Effect,
     pub risk: Risk,
-    #[serde(default)]
+    #[serde(default = "internal")]
     pub data_class: DataClass,
     /// A JSON Schema.
     pub arguments: Value,
@@ -45,24 +72,70 @@ pub enum Effect {
     Once,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Risk {
-    R0,
-    R1,
-    R2,
-    R3,
-    /// Never allowed.
-    R4,
+words! {
+    /// How much harm a call can do.
+    Risk {
+        /// None.
+        R0 = "R0",
+        /// Low.
+        R1 = "R1",
+        /// Medium.
+        R2 = "R2",
+        /// High: never unattended.
+        R3 = "R3",
+        /// Never allowed.
+        R4 = "R4",
+    }
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum DataClass {
-    Public,
-    #[default]
-    Internal,
-    Confidential,
-    Restricted,
+words! {
+    /// How sensitive data is, from least to most.
+    DataClass {
+        /// Anyone may have it.
+        Public = "public",
+        /// It stays in the organisation.
+        Internal = "internal",
+        /// It is for those who need it.
+        Confidential = "confidential",
+        /// Only what is expressly cleared may have it.
+        Restricted = "restricted",
+    }
+}
+
+#[doc(hidden)]
+impl DataClass {
+    /// The clearance of an agent or profile that states none.
+    pub fn usual_clearance() -> Self {
+        Self::Confidential
+    }
+}
+
+/// The risk is at least `to` when a total or an argument is above a number, or among some values.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RiskRise {
+    pub to: Risk,
+    pub total: Option<Name>,
+    pub argument: Option<ArgumentPath>,
+    pub above: Option<i64>,
+    pub among: Option<Vec<Value>>,
+    pub unless_among: Option<Vec<Value>>,
+}
+
+/// Who carries a call out.
+#[derive(Clone, Copy, Debug)]
+pub enum Performer<'a> {
+    Service(&'a Name, &'a HttpOperation),
+    Agent(&'a AgentName),
+    Person(WaitKind),
+}
+
+fn yes() -> bool {
+    true
+}
+
+fn internal() -> DataClass {
+    DataClass::Internal
 }
 
 /// A fact that the executor reads before the decision. The agent cannot supply it.
@@ -80,22 +153,56 @@ pub struct Lookup {
 #[serde(deny_unknown_fields)]
 pub struct Total {
     pub amount: Name,
-    pub per: TotalScope,
+    #[serde(deserialize_with = "one_or_more")]
+    pub per: BTreeSet<TotalScope>,
+    pub max: Option<Bounded<0, MAX_SAFE_INTEGER>>,
+    /// Where its days begin. Without it, UTC.
+    pub zone: Option<Zone>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TotalScope {
+    /// A run together with its sub-agents.
+    Run,
     Resource,
+    User,
+    Day,
 }
 
 impl Capability {
+    /// `None` unless the settings name exactly one.
+    pub fn performer(&self) -> Option<Performer<'_>> {
+        match (&self.service, &self.http, &self.agent, self.ask) {
+            (Some(service), Some(http), None, None) => Some(Performer::Service(service, http)),
+            (None, None, Some(agent), None) => Some(Performer::Agent(agent)),
+            (
+                None,
+                None,
+                None,
+                Some(kind @ (WaitKind::Input | WaitKind::Review | WaitKind::Takeover)),
+            ) => Some(Performer::Person(kind)),
+            _ => None,
+        }
+    }
+
     /// Every argument that a setting refers to, with that setting's key.
     pub(crate) fn argument_uses(&self) -> Vec<(&'static str, &str)> {
         let resources = self.resources.iter().flat_map(Template::arguments);
         let facts = self.facts.values().flat_map(|lookup| lookup.arguments.values());
-        let body = self.http.body.iter().flatten().map(|name| ("http", name.as_str()));
-        (self.http.arguments().map(|path| ("http", path)))
+        let body = self
+            .http
+            .iter()
+            .flat_map(|http| http.body.iter().flatten())
+            .map(|name| ("http", name.as_str()));
+        (self.http.iter().flat_map(HttpOperation::arguments).map(|path| ("http", path)))
+            .chain(self.format.iter().flat_map(Template::arguments).map(|path| ("format", path)))
+            .chain(
+                self.risk_rises
+                    .iter()
+                    .flat_map(|rise| &rise.argument)
+                    .map(|path| ("risk_rises", path)),
+            )
             .chain(resources.map(|path| ("resources", path)))
             .chain(self.amounts.values().map(|path| ("amounts", path)))
             .chain(facts.map(|path| ("facts", path)))

@@ -115,7 +115,47 @@ name!(
     PersonId, "a person's id"
 );
 
+name!(
+    /// One approval, or other wait for a person.
+    WaitId, "an approval's or a wait's id"
+);
+name!(
+    /// One standing delegation.
+    StandingId, "a standing delegation's id"
+);
+name!(
+    /// One revocation.
+    RevocationId, "a revocation's id"
+);
+
+impl WaitId {
+    #[doc(hidden)]
+    pub fn generate(kind: crate::WaitKind) -> Self {
+        Self(format!("{kind}_{}", hex::encode(crate::random::bytes::<12>())))
+    }
+}
+
+impl StandingId {
+    /// A new random id.
+    pub fn generate() -> Self {
+        Self(format!("standing_{}", hex::encode(crate::random::bytes::<12>())))
+    }
+}
+
+impl RevocationId {
+    #[doc(hidden)]
+    pub fn from_cause(cause: crate::Digest) -> Self {
+        Self(format!("revocation_{:.24}", cause.to_hex()))
+    }
+}
+
 impl RunId {
+    /// The same cause gives the same id, and so starts one run.
+    #[doc(hidden)]
+    pub fn from_cause(cause: crate::Digest) -> Self {
+        Self(format!("run_{:.24}", cause.to_hex()))
+    }
+
     /// A new random id.
     pub fn generate() -> Self {
         Self(format!("run_{}", hex::encode(crate::random::bytes::<12>())))

@@ -3,14 +3,22 @@
 //! The documented items are supported API. Hidden modules are internal: they
 //! exist for Surety's other crates and may change in any release.
 
+#[macro_use]
+mod macros;
+
 mod bytes;
 mod digest;
+mod hours;
 mod id;
+mod narrowing;
 mod refusal;
+mod revocation;
 mod run;
 mod secret;
+mod standing;
 mod time;
 mod trust;
+mod wait;
 
 #[doc(hidden)]
 pub mod admin;
@@ -29,6 +37,10 @@ pub mod claim;
 #[doc(hidden)]
 pub mod definition;
 #[doc(hidden)]
+pub mod delegation;
+#[doc(hidden)]
+pub mod guardrail;
+#[doc(hidden)]
 pub mod handshake;
 #[doc(hidden)]
 pub mod http;
@@ -41,7 +53,14 @@ pub mod manifest;
 #[doc(hidden)]
 pub mod project;
 #[doc(hidden)]
+pub mod purpose;
+#[doc(hidden)]
 pub mod random;
+#[doc(hidden)]
+pub mod reply;
+#[doc(hidden)]
+pub mod resource;
+
 #[doc(hidden)]
 pub mod routes;
 #[doc(hidden)]
@@ -51,14 +70,33 @@ pub mod template;
 
 #[doc(hidden)]
 pub use bytes::Bytes;
+pub use capability::{DataClass, Risk};
 pub use digest::Digest;
-pub use id::{AgentName, CapabilityName, InvalidValueError, Name, PurposeName, RunId, TenantId};
+#[doc(hidden)]
+pub use hours::Zone;
+pub use hours::{Hours, Schedule};
+pub use id::{
+    AgentName, CapabilityName, InvalidValueError, Name, PurposeName, RevocationId, RunId,
+    StandingId, TenantId, WaitId,
+};
 #[doc(hidden)]
 pub use id::{EntryId, Environment, PersonId};
-pub use refusal::{Code, Refusal};
+pub use narrowing::Narrowing;
+pub use refusal::{Code, Layer, Refusal};
 #[doc(hidden)]
 pub use refusal::{ErrorBody, Fault, causes, excerpt};
+pub use revocation::{
+    Alert, AlertPage, FeedEvent, FeedPage, Revocation, RevocationPage, RevocationRequest, Scope,
+};
 pub use run::{CallState, CallSummary, Resolution, Run, RunPage, RunRequest, RunStatus, Until};
 pub use secret::Secret;
+pub use standing::{Standing, StandingPage, StandingRequest, StandingStatus, WatchEvent};
 pub use time::Timestamp;
 pub use trust::{Platform, Trust};
+pub use wait::{Answer, Need, Note, Response, Wait, WaitKind, WaitPage, WaitStatus};
+#[doc(hidden)]
+pub use {
+    revocation::Target,
+    standing::StandingParts,
+    wait::{WaitParts, preview},
+};

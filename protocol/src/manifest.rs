@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::settings::{Bounded, Format};
-use crate::{AgentName, CapabilityName, InvalidValueError};
+use crate::{AgentName, CapabilityName, DataClass, InvalidValueError};
 
 pub const MANIFEST_FILE: &str = "agent.toml";
 
@@ -24,6 +24,8 @@ pub struct Manifest {
     pub files: BTreeSet<RelativePath>,
     #[serde(default)]
     pub capabilities: BTreeSet<CapabilityName>,
+    #[serde(default = "DataClass::usual_clearance")]
+    pub clearance: DataClass,
     #[serde(default)]
     pub limits: Limits,
 }

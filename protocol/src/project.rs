@@ -6,12 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 use url::Url;
 
-use crate::authority::{CALLS_LIMIT, Purpose};
-use crate::capability::{Capability, Effect};
+use crate::authority::{CALLS_LIMIT, RATE_LIMIT};
+use crate::capability::{Capability, Effect, RiskRise, Total, TotalScope};
+use crate::guardrail::Guardrail;
 use crate::http::is_loopback;
 use crate::manifest::RelativePath;
+use crate::purpose::Purpose;
 use crate::settings::{Bounded, Format, SettingsError, Source, suggestion};
-use crate::{CapabilityName, Name, PurposeName};
+use crate::{CapabilityName, DataClass, Name, PurposeName};
 
 pub const PROJECT_FILE: &str = "surety.toml";
 
@@ -26,6 +28,11 @@ pub struct Project {
     pub capabilities: BTreeMap<CapabilityName, Capability>,
     #[serde(default)]
     pub purposes: BTreeMap<PurposeName, Purpose>,
+    #[serde(default)]
+    pub guardrails: BTreeMap<Name, Guardrail>,
+    /// How long a user's roles count after their last sign-in.
+    #[serde(default = "Bounded::of::<604_800>")]
+    pub entitlement_seconds: Bounded<1, 31_536_000>,
     #[serde(default)]
     pub dev: DevSettings,
 }
@@ -44,6 +51,8 @@ pub struct Service {
     pub timeout_seconds: Bounded<1, 600>,
     #[serde(default = "Bounded::of::<1024>")]
     pub max_reply_kib: Bounded<1, 8192>,
+    /// The highest class of data that it may be sent. Without it, the highest that its capabilities give.
+    pub clearance: Option<DataClass>,
     /// What `surety dev` starts when there is no `url`.
     pub sample: Option<Sample>,
 }
@@ -62,6 +71,9 @@ pub struct DevSettings {
     #[serde(default)]
     pub users: BTreeMap<Name, BTreeSet<Name>>,
     pub default_user: Option<Name>,
+    /// The `amr` of their tokens.
+    #[serde(default)]
+    pub sign_in: BTreeSet<String>,
 }
 
 impl Project {
@@ -83,6 +95,14 @@ impl Project {
                 .check_purpose(purpose)
                 .map_err(|(key, why)| source.error(&["purposes", name.as_str(), key], why))?;
         }
+        for (name, guardrail) in &project.guardrails {
+            project
+                .check_guardrail(guardrail)
+                .map_err(|(key, why)| source.error(&["guardrails", name.as_str(), key], why))?;
+        }
+        project
+            .check_shared_totals()
+            .map_err(|(name, why)| source.error(&["capabilities", name.as_str(), "totals"], why))?;
         if let Some(user) = &project.dev.default_user {
             find(&project.dev.users, user.as_str(), "user")
                 .map_err(|why| source.error(&["dev", "default_user"], why))?;
@@ -94,12 +114,24 @@ impl Project {
     pub fn limit_names<'a>(&'a self, capabilities: &BTreeSet<CapabilityName>) -> BTreeSet<&'a str> {
         let known = capabilities.iter().filter_map(|name| self.capabilities.get(name));
         let amounts = known.flat_map(|capability| capability.amounts.keys().map(Name::as_str));
-        amounts.chain([CALLS_LIMIT]).collect()
+        amounts.chain([CALLS_LIMIT, RATE_LIMIT]).collect()
     }
 
     fn check_capability(&self, capability: &Capability) -> Result<(), Mistake> {
-        find(&self.services, capability.service.as_str(), "service").map_err(at("service"))?;
-        if let Some((key, why)) = capability.http.mistake() {
+        if capability.performer().is_none() {
+            let mend = "set `service` with `http`, or `agent`, or `ask` to \"input\", \"review\" or \"takeover\"";
+            return Err(("service", format!("exactly one thing must perform it: {mend}")));
+        }
+        if let Some(service) = &capability.service {
+            find(&self.services, service.as_str(), "service").map_err(at("service"))?;
+        }
+        if !capability.answered_by.is_empty() && capability.ask.is_none() {
+            return Err((
+                "answered_by",
+                "this goes with `ask`: for an approval, use `@approval` in a policy".into(),
+            ));
+        }
+        if let Some((key, why)) = capability.http.as_ref().and_then(|http| http.mistake()) {
             return Err(("http", format!("`{key}`: {why}")));
         }
         let properties = capability.arguments.get("properties").and_then(|all| all.as_object());
@@ -110,20 +142,28 @@ impl Project {
                 return Err((key, format!("`{name}` is not in `arguments.properties`: {mend}")));
             }
         }
-        if capability.amounts.contains_key(CALLS_LIMIT) {
-            return Err(("amounts", format!("`{CALLS_LIMIT}` is built in: choose another name")));
+        if let Some(name) = [CALLS_LIMIT, RATE_LIMIT]
+            .into_iter()
+            .find(|name| capability.amounts.contains_key(*name))
+        {
+            return Err(("amounts", format!("`{name}` is built in: choose another name")));
         }
-        for total in capability.totals.values() {
-            find(&capability.amounts, total.amount.as_str(), "amount").map_err(at("totals"))?;
-            if capability.resources.is_empty() {
-                return Err(("totals", "a total per resource needs `resources`: add it".into()));
-            }
-        }
+        capability
+            .totals
+            .values()
+            .try_for_each(|total| check_total(capability, total))
+            .map_err(at("totals"))?;
+        capability
+            .risk_rises
+            .iter()
+            .try_for_each(|rise| check_rise(capability, rise))
+            .map_err(at("risk_rises"))?;
         for lookup in capability.facts.values() {
             let name = lookup.capability.as_str();
             let reader = find(&self.capabilities, name, "capability").map_err(at("facts"))?;
-            if reader.effect != Effect::Read || !reader.facts.is_empty() {
-                let mend = "use one with `effect = \"read\"` and no facts of its own";
+            if reader.effect != Effect::Read || !reader.facts.is_empty() || reader.service.is_none()
+            {
+                let mend = "use a service's, with `effect = \"read\"` and no facts of its own";
                 return Err(("facts", format!("`{name}` cannot look up a fact: {mend}")));
             }
         }
@@ -134,11 +174,25 @@ impl Project {
         for name in &purpose.capabilities {
             let capability = find(&self.capabilities, name.as_str(), "capability")
                 .map_err(at("capabilities"))?;
+            if let Some(agent) =
+                capability.agent.as_ref().filter(|agent| !purpose.agents.contains(*agent))
+            {
+                return Err((
+                    "agents",
+                    format!("`{name}` starts the agent `{agent}`: list that too"),
+                ));
+            }
             let mut readers = capability.facts.values().map(|lookup| &lookup.capability);
             if let Some(reader) = readers.find(|reader| !purpose.capabilities.contains(*reader)) {
                 let why = format!("`{name}` looks up a fact with `{reader}`: list that too");
                 return Err(("capabilities", why));
             }
+        }
+        if let Some(name) = purpose.fields.keys().find(|name| !purpose.capabilities.contains(*name))
+        {
+            let mend =
+                suggestion(name.as_str(), purpose.capabilities.iter().map(CapabilityName::as_str));
+            return Err(("fields", format!("`{name}` is not in `capabilities`: {mend}")));
         }
         let known = self.limit_names(&purpose.capabilities);
         if let Some(name) = purpose.limits.keys().find(|name| !known.contains(name.as_str())) {
@@ -152,6 +206,60 @@ impl Project {
             }
             None => Ok(()),
         }
+    }
+
+    fn check_guardrail(&self, guardrail: &Guardrail) -> Result<(), Mistake> {
+        for name in guardrail.capabilities.iter().flatten() {
+            find(&self.capabilities, name.as_str(), "capability").map_err(at("capabilities"))?;
+        }
+        for name in guardrail.purposes.iter().flatten() {
+            find(&self.purposes, name.as_str(), "purpose").map_err(at("purposes"))?;
+        }
+        if guardrail.on.is_empty() || (guardrail.deny.is_empty() && guardrail.max_bytes.is_none()) {
+            return Err((
+                "on",
+                "this would refuse nothing: set `on`, and `deny` or `max_bytes`".into(),
+            ));
+        }
+        Ok(())
+    }
+
+    /// Otherwise a second capability would get round the first one's budget.
+    fn check_shared_totals(&self) -> Result<(), (&CapabilityName, String)> {
+        let mut seen = BTreeMap::new();
+        for (owner, capability) in &self.capabilities {
+            for (name, total) in &capability.totals {
+                let terms = (&total.per, total.max, &total.zone);
+                let (first, known) = seen.entry(name).or_insert((owner, terms));
+                if *known != terms {
+                    return Err((
+                        owner,
+                        format!(
+                            "`{first}` has the total `{name}` too: give both the same `per`, `max` and `zone`"
+                        ),
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_total(capability: &Capability, total: &Total) -> Result<(), String> {
+    if total.amount.as_str() != CALLS_LIMIT {
+        find(&capability.amounts, total.amount.as_str(), "amount")?;
+    }
+    if total.per.contains(&TotalScope::Resource) && capability.resources.is_empty() {
+        return Err("a total per resource needs `resources`: add it".into());
+    }
+    Ok(())
+}
+
+fn check_rise(capability: &Capability, rise: &RiskRise) -> Result<(), String> {
+    match (&rise.total, &rise.argument, rise.above, &rise.among, &rise.unless_among) {
+        (Some(total), None, Some(_), None, None) => find(&capability.totals, total.as_str(), "total").map(drop),
+        (None, Some(_), Some(_), None, None) | (None, Some(_), None, Some(_), None) | (None, Some(_), None, None, Some(_)) => Ok(()),
+        _ => Err("write a `total` with `above`, or an `argument` with one of `above`, `among` and `unless_among`".into()),
     }
 }
 

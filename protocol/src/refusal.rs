@@ -4,19 +4,70 @@ use serde::{Deserialize, Serialize};
 
 /// Why something was not done: a code for programs and a message for people.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[error("{code}: {message}")]
 #[non_exhaustive]
 pub struct Refusal {
     /// The stable reason.
     pub code: Code,
     /// The particulars, and the mend where there is one.
     pub message: String,
+    /// The layer of authority that denied a call or a delegation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layer: Option<Layer>,
+    /// The setting or policy in that layer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<Box<str>>,
+}
+
+words! {
+    /// One of the layers that must all allow a call, in the order that they are asked.
+    Layer {
+        /// Nothing that the call rests on is revoked.
+        Revocation = "revocation",
+        /// The user's roles.
+        User = "user",
+        /// The agent's manifest.
+        Agent = "agent",
+        /// The run's purpose.
+        Purpose = "purpose",
+        /// What was handed to this run, along its whole chain.
+        Delegation = "delegation",
+        /// The platform profile that the runtime met.
+        Workload = "workload",
+        /// Totals that outlast a run.
+        Budget = "budget",
+        /// Where the data that the run has read may go.
+        Data = "data",
+        /// Rules on text.
+        Guardrail = "guardrail",
+        /// The call's risk.
+        Risk = "risk",
+        /// The Cedar policies.
+        Policy = "policy",
+        /// What people have approved or rejected.
+        Approval = "approval",
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.code, self.message)?;
+        match self.layer.zip(self.rule.as_ref()) {
+            Some((layer, rule)) => write!(f, " [{layer}: {rule}]"),
+            None => Ok(()),
+        }
+    }
 }
 
 impl Refusal {
     /// A refusal for `code`.
     pub fn new(code: Code, message: impl fmt::Display) -> Self {
-        Self { code, message: message.to_string() }
+        Self { code, message: message.to_string(), layer: None, rule: None }
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn by(self, layer: Layer, rule: impl fmt::Display) -> Self {
+        Self { layer: Some(layer), rule: Some(rule.to_string().into()), ..self }
     }
 }
 
@@ -141,7 +192,7 @@ codes! {
         WrongPlatform = "wrong_platform",
         /// The evidence does not cover the nonce that the verifier expects.
         WrongNonce = "wrong_nonce",
-        /// A certificate of the chain has been revoked.
+        /// A certificate, or the authority that this rests on, has been revoked.
         Revoked = "revoked",
         /// The quoted PCRs are not in the profile.
         WrongPcr = "wrong_pcr",
@@ -189,6 +240,32 @@ codes! {
         PolicyError = "policy_error",
         /// The call needs a person's approval.
         ApprovalRequired = "approval_required",
+        /// A person rejected this operation on this resource, for the whole tree of runs.
+        ApprovalRejected = "approval_rejected",
+        /// The approval was not given and used in time.
+        ApprovalExpired = "approval_expired",
+        /// This person asked for or wrote the action, and so cannot approve it.
+        SeparationOfDuties = "separation_of_duties",
+        /// The person's sign-in is too weak or too old for this.
+        SignInTooWeak = "sign_in_too_weak",
+        /// The run waits for a person's input, review or takeover.
+        AnswerRequired = "answer_required",
+        /// The person declined to answer.
+        Declined = "declined",
+        /// Nobody answered in time.
+        Unanswered = "unanswered",
+        /// The user's roles were confirmed too long ago.
+        EntitlementsStale = "entitlements_stale",
+        /// The workload's platform profile does not cover this.
+        OutsideProfile = "outside_profile",
+        /// The call would pass a rate limit. Waiting a minute may help.
+        RateExceeded = "rate_exceeded",
+        /// The data is of a higher class than its reader or destination is cleared for.
+        AboveClearance = "above_clearance",
+        /// A guardrail refused the input, arguments or output.
+        Guardrail = "guardrail",
+        /// The run is too many hops from its user for this.
+        TooDeep = "too_deep",
         /// A fact that the decision needs could not be read.
         FactUnavailable = "fact_unavailable",
     }
@@ -225,6 +302,10 @@ codes! {
         Redirected = "redirected",
         /// The service's reply is over its size limit.
         ReplyTooLarge = "reply_too_large",
+        /// The reply could not be cut down to the delegated fields or format.
+        ReplyWithheld = "reply_withheld",
+        /// A sub-agent's run failed.
+        SubagentFailed = "subagent_failed",
         /// The request never reached the service.
         Unsent = "unsent",
         /// The request may or may not have taken effect.

@@ -1,12 +1,14 @@
 //! Runs, as users start and see them.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{AgentName, Digest, Name, PurposeName, Refusal, RunId, Timestamp};
+use crate::{
+    AgentName, DataClass, Digest, Name, Narrowing, PurposeName, Refusal, RunId, StandingId,
+    Timestamp, Wait, WaitId,
+};
 
 /// Asks for a run, and says what the user delegates to it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,12 +22,9 @@ pub struct RunRequest {
     pub agent: AgentName,
     /// Why it runs.
     pub purpose: PurposeName,
-    /// What it may touch: `payment/pay_1`, or `payment/*`.
+    /// What it is given, within its purpose.
     #[serde(default)]
-    pub resources: Vec<String>,
-    /// Caps on the run's totals, below the purpose's own.
-    #[serde(default)]
-    pub limits: BTreeMap<Name, u64>,
+    pub delegation: Narrowing,
     /// The agent's input.
     pub input: Value,
 }
@@ -33,8 +32,7 @@ pub struct RunRequest {
 impl RunRequest {
     /// A request with a new id, no resources and the purpose's limits.
     pub fn new(agent: AgentName, purpose: PurposeName, input: Value) -> Self {
-        let (resources, limits) = Default::default();
-        Self { id: RunId::generate(), agent, purpose, resources, limits, input }
+        Self { id: RunId::generate(), agent, purpose, delegation: Narrowing::default(), input }
     }
 }
 
@@ -92,8 +90,16 @@ pub struct Run {
     pub status: RunStatus,
     /// The agent's output, once it has completed: JSON, or else a string.
     pub output: Option<Value>,
-    /// The approval that it waits for. This release has no approvals.
-    pub approval: Option<String>,
+    /// The approval that it, or its sub-agent, waits for.
+    pub approval: Option<WaitId>,
+    /// That approval or another wait, in full. A listing leaves it out.
+    pub wait: Option<Wait>,
+    /// The run that started it, for a sub-agent.
+    pub parent: Option<RunId>,
+    /// The standing delegation that it runs on.
+    pub standing: Option<StandingId>,
+    /// The highest class of data that it has been given.
+    pub label: DataClass,
     /// Why it failed, was denied or waits.
     pub reason: Option<Refusal>,
     /// The agent's name.
@@ -120,8 +126,24 @@ impl Run {
         user: String,
         created: Timestamp,
     ) -> Self {
-        let (output, approval, reason, calls) = Default::default();
-        Self { run, status, output, approval, reason, agent, digest, purpose, user, created, calls }
+        let (output, approval, wait, parent, standing, reason, calls) = Default::default();
+        Self {
+            run,
+            status,
+            output,
+            approval,
+            wait,
+            parent,
+            standing,
+            label: DataClass::Public,
+            reason,
+            agent,
+            digest,
+            purpose,
+            user,
+            created,
+            calls,
+        }
     }
 }
 
@@ -160,6 +182,8 @@ impl Until {
 pub enum CallState {
     /// It was refused, and no credential was issued.
     Denied,
+    /// It waits for a person or a sub-agent.
+    Waiting,
     /// A credential was issued, and no outcome has come yet.
     Granted,
     /// The service answered.
@@ -174,6 +198,7 @@ impl fmt::Display for CallState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Denied => "denied",
+            Self::Waiting => "waiting",
             Self::Granted => "granted",
             Self::Done => "done",
             Self::Unsent => "unsent",
@@ -200,13 +225,30 @@ pub struct CallSummary {
     pub reason: Option<Refusal>,
     /// The `Idempotency-Key` that the service got, for finding the request there.
     pub idempotency_key: Option<String>,
+    /// The id of its grant, as in its token.
+    pub grant: Option<String>,
+    /// The sub-agent's run that it started.
+    pub child: Option<RunId>,
+    /// The latest approval or other wait that it had.
+    pub wait: Option<WaitId>,
 }
 
 impl CallSummary {
     #[doc(hidden)]
     pub fn new(step: u32, capability: String, state: CallState) -> Self {
-        let (fact, arguments, reason, idempotency_key) = Default::default();
-        Self { step, fact, capability, arguments, state, reason, idempotency_key }
+        let (fact, arguments, reason, idempotency_key, grant, child, wait) = Default::default();
+        Self {
+            step,
+            fact,
+            capability,
+            arguments,
+            state,
+            reason,
+            idempotency_key,
+            grant,
+            child,
+            wait,
+        }
     }
 }
 

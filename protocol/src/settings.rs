@@ -5,16 +5,24 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use toml::de::{DeTable, DeValue};
 
 /// A mistake in a file that a person wrote.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 #[error("{file}:{line}: {message}")]
 pub struct SettingsError {
     file: String,
     line: usize,
     message: String,
+}
+
+impl SettingsError {
+    /// Another mistake at the same place.
+    #[must_use]
+    pub fn saying(&self, message: impl fmt::Display) -> Self {
+        Self { message: message.to_string(), ..self.clone() }
+    }
 }
 
 /// A text file's name and contents, with LF line ends and no byte-order mark.
@@ -98,6 +106,21 @@ pub fn suggestion<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> 
         None if known.is_empty() => "none is defined".to_owned(),
         None => format!("use one of `{}`", known.join("`, `")),
     }
+}
+
+/// A setting that is one value or a list of them.
+pub fn one_or_more<'de, D: Deserializer<'de>, T: DeserializeOwned, C: FromIterator<T>>(
+    deserializer: D,
+) -> Result<C, D::Error> {
+    let values = match toml::Value::deserialize(deserializer)? {
+        toml::Value::Array(values) => values,
+        one => vec![one],
+    };
+    let read = |value| {
+        T::deserialize(value)
+            .map_err(|error: toml::de::Error| serde::de::Error::custom(error.message()))
+    };
+    values.into_iter().map(read).collect()
 }
 
 /// A whole number from `MIN` to `MAX`.

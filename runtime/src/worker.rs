@@ -145,7 +145,9 @@ impl Worker<'_> {
         let (started, mut backoff) = (Instant::now(), Backoff::default());
         loop {
             match self.insist(|broker| async move { broker.report(report).await }).await {
-                Err(_) if started.elapsed() < REPORT_PATIENCE => backoff.pause().await,
+                Err(error) if started.elapsed() < REPORT_PATIENCE && !error.is(&Code::Revoked) => {
+                    backoff.pause().await
+                }
                 answer => return answer,
             }
         }

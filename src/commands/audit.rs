@@ -28,7 +28,7 @@ pub(crate) async fn execute(
     let mut file = NewFile::at(&out)?;
     let (mut entries, mut next) = (0, Some(0));
     while let Some(after) = next {
-        let page = client.ledger(after).await?;
+        let page = client.ledger(None, after).await?;
         for row in &page.entries {
             file.write(&serde_json::to_vec(row).map_err(wrong(&out))?)?;
             file.write(b"\n")?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use surety_client::Client;
 use surety_ledger::{Entry, Event, IdentityRef};
-use surety_protocol::{Code, Run, RunRequest, RunStatus, Until};
+use surety_protocol::{Code, Need, Refusal, Response, Run, RunRequest, RunStatus, Until};
 
 use super::dev::{self, Stack};
 use super::runs::describe_call;
@@ -50,6 +50,7 @@ pub(crate) async fn execute(output: Output) -> Result<Exit> {
 
     let acts = json!({
         "refund": demo.refund().await?,
+        "approval": demo.approve().await?,
         "outside_delegation": demo.stray().await?,
         "changed_byte": demo.tamper().await?,
     });
@@ -64,7 +65,7 @@ impl Demo {
         self.output.narrate(&format!(
             "\n1. `requester` delegates {DELEGATED} to the refund agent, and asks it to refund 500."
         ));
-        let run = self.run("pay_1").await?;
+        let run = self.run("pay_1", 500).await?;
         let ledger = self.ledger().await?;
         let identity = ledger.iter().rev().find_map(|entry| match &entry.event {
             Event::Attestation { verdicts, trust, .. } => match verdicts.first()? {
@@ -126,12 +127,55 @@ impl Demo {
         )
     }
 
+    async fn approve(&self) -> Result<Value> {
+        self.output.narrate(
+            "\n2. `requester` asks for 6800 more, which no policy lets the agent refund alone.",
+        );
+        let before = self.refunds();
+        let waiting = self.run("pay_1", 6800).await?;
+        self.tell(&waiting);
+        let wait = expected(
+            waiting.wait.as_ref().filter(|_| self.refunds() == before),
+            "a wait, and no refund",
+        )?;
+        self.line(
+            "waits for",
+            format!("{}: {}", Need::describe(&wait.needs), wait.preview.join(", ")),
+        );
+
+        let approve = async |user| {
+            Ok::<_, Failure>(
+                self.client(user)?.respond(&wait.id, &Response::Approve { comment: None }).await,
+            )
+        };
+        let own = expected(
+            approve("requester").await?.err().map(Refusal::from),
+            "no approval by its requester",
+        )?;
+        self.line("requester", format!("cannot approve it: {}", own.code));
+        self.line("operator", format!("{} {}", approve("operator").await??.status, wait.id));
+        let run = self.client("requester")?.wait(&waiting.run, Until::Ended, PATIENCE).await?;
+        self.line("run", format!("{} {}, resumed by replay", run.run, run.status));
+        self.line("agent got", expected(run.output.as_ref(), "the approved refund")?);
+        let again = expected(
+            approve("manager").await?.err().map(Refusal::from),
+            "no second use of the approval",
+        )?;
+        self.line("manager", format!("cannot approve it again: {}", again.message));
+        let refunds = self.refunds() - before;
+        self.line("result", format!("{refunds} refund at the service"));
+        expected((refunds == 1).then_some(()), "exactly one refund")?;
+        Ok(
+            json!({"waiting": waiting, "own_approval": own, "run": run, "second_approval": again, "refunds": refunds}),
+        )
+    }
+
     async fn stray(&self) -> Result<Value> {
         self.output.narrate(&format!(
-            "\n2. With the same delegation, {DELEGATED}, the agent is told to refund pay_2."
+            "\n3. With the same delegation, {DELEGATED}, the agent is told to refund pay_2."
         ));
         let before = self.counts().await?;
-        let run = self.run("pay_2").await?;
+        let run = self.run("pay_2", 500).await?;
         self.tell(&run);
         let reason = run.calls.iter().find_map(|call| call.reason.as_ref());
         self.line(
@@ -143,7 +187,7 @@ impl Demo {
 
     async fn tamper(&self) -> Result<Value> {
         self.output.narrate(
-            "\n3. The same machine tries to attest a copy of the agent with one byte changed.",
+            "\n4. The same machine tries to attest a copy of the agent with one byte changed.",
         );
         let agent = self.project.join("agents/refund");
         flip_last_byte(&agent.join("refund.wasm"))?;
@@ -170,21 +214,21 @@ impl Demo {
         )
     }
 
-    async fn run(&self, payment: &str) -> Result<Run> {
+    async fn run(&self, payment: &str, amount: u64) -> Result<Run> {
         let (agent, purpose) = ("refund".parse(), "duplicate-charge".parse());
-        let input = json!({"payment_id": payment, "amount": 500, "currency": "USD"});
+        let input = json!({"payment_id": payment, "amount": amount, "currency": "USD"});
         let mut request = RunRequest::new(
             agent.map_err(Failure::usage)?,
             purpose.map_err(Failure::usage)?,
             input,
         );
-        request.resources.push(DELEGATED.to_owned());
+        request.delegation.resources.push(DELEGATED.to_owned());
         let client = self.client("requester")?;
         Ok(client.wait(&client.start_run(&request).await?.run, Until::Settled, PATIENCE).await?)
     }
 
     async fn ledger(&self) -> Result<Vec<Entry>> {
-        let page = self.client("auditor")?.ledger(0).await?;
+        let page = self.client("auditor")?.ledger(None, 0).await?;
         page.entries
             .iter()
             .map(|row| serde_json::from_str(row.entry.get()).map_err(Failure::unavailable))
@@ -211,6 +255,10 @@ impl Demo {
 
     fn requests(&self) -> u64 {
         self.stack.payments.iter().map(|service| service.requests()).sum()
+    }
+
+    fn refunds(&self) -> u64 {
+        self.stack.payments.iter().map(|service| service.refunds()).sum()
     }
 
     fn client(&self, user: &str) -> Result<Client> {

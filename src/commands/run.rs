@@ -1,16 +1,16 @@
 //! `surety run`.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 use surety_client::Client;
 use surety_protocol::canonical::CanonicalJson;
-use surety_protocol::{AgentName, Name, PurposeName, Run, RunId, RunRequest, Until};
+use surety_protocol::{AgentName, PurposeName, Run, RunId, RunRequest, Until};
 
 use super::runs::{Timeout, follow, report};
 use crate::connection::Connection;
+use crate::delegation::Delegation;
 use crate::failure::{Exit, Failure, Result};
 use crate::files::read_text;
 use crate::output::Output;
@@ -25,12 +25,6 @@ pub(crate) struct Args {
     /// Why it runs
     #[arg(long)]
     purpose: PurposeName,
-    /// What it may touch, such as `payment/pay_1` or `payment/*`
-    #[arg(long = "resource", value_name = "RESOURCE")]
-    resources: Vec<String>,
-    /// A cap on one of the run's totals, such as `amount=500` or `calls=3`
-    #[arg(long = "limit", value_name = "NAME=N", value_parser = parse_limit)]
-    limits: Vec<(Name, u64)>,
     /// The agent's input, or `@FILE`
     #[arg(long, value_name = "JSON")]
     input: String,
@@ -43,6 +37,8 @@ pub(crate) struct Args {
     #[command(flatten)]
     timeout: Timeout,
     #[command(flatten)]
+    delegation: Delegation,
+    #[command(flatten)]
     connection: Connection,
 }
 
@@ -50,8 +46,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
     let mut request =
         RunRequest::new(args.agent, args.purpose, parse_json("--input", &args.input)?);
     request.id = args.id.unwrap_or(request.id);
-    request.resources = args.resources;
-    request.limits = strictest(args.limits);
+    request.delegation = args.delegation.into();
     let client = args.connection.client()?;
     let run = start(&client, &request, args.timeout.timeout.min(START_PATIENCE)).await?;
     if args.detach {
@@ -92,19 +87,9 @@ pub(super) fn parse_json(flag: &str, argument: &str) -> Result<Value> {
     Ok(json.value().clone())
 }
 
-fn parse_limit(text: &str) -> std::result::Result<(Name, u64), &'static str> {
-    let parsed = text
-        .split_once('=')
-        .and_then(|(name, most)| name.trim().parse().ok().zip(most.trim().parse().ok()));
-    parsed.ok_or("write a name and a whole number, like `amount=500`")
-}
-
-/// A limit that is given twice holds both times.
-fn strictest(limits: Vec<(Name, u64)>) -> BTreeMap<Name, u64> {
-    let mut lowest = BTreeMap::new();
-    for (name, most) in limits {
-        let known = lowest.entry(name).or_insert(most);
-        *known = most.min(*known);
+pub(super) fn parse_object(flag: &str, argument: &str) -> Result<Map<String, Value>> {
+    match parse_json(flag, argument)? {
+        Value::Object(members) => Ok(members),
+        _ => Err(Failure::usage(format!("`{flag}` is not a JSON object: write it in braces"))),
     }
-    lowest
 }

@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use surety_client::Client;
 use surety_protocol::{
-    CallState, CallSummary, Resolution, Run, RunId, RunPage, RunStatus, Until, excerpt,
+    Answer, CallState, CallSummary, Resolution, Run, RunId, RunPage, RunStatus, Until, WaitId,
+    excerpt,
 };
 
+use super::approvals;
 use super::run::parse_json;
 use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
-use crate::output::{Output, notice, one_line};
+use crate::output::{Output, labelled, notice, table};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -35,6 +37,31 @@ enum Command {
         run: RunId,
         #[command(flatten)]
         timeout: Timeout,
+    },
+    /// The pending waits of every kind that are yours to see, oldest first
+    Waits {
+        /// Start after this wait, for the next page
+        #[arg(long, value_name = "WAIT")]
+        after: Option<WaitId>,
+    },
+    /// Give a run the input, review or takeover that it waits for, or answer an approver's question
+    Answer {
+        run: RunId,
+        /// The input, as JSON or `@FILE`
+        #[arg(long, value_name = "JSON")]
+        value: Option<String>,
+        /// The input, a review's comment or the answer to a question, as plain text
+        #[arg(long, conflicts_with = "value")]
+        text: Option<String>,
+        /// The review passes, or the takeover is done
+        #[arg(long)]
+        accept: bool,
+        /// The review fails, or you give no input and do not take over
+        #[arg(long, conflicts_with = "accept")]
+        decline: bool,
+        /// Refuse if the run waits for anything but this
+        #[arg(long, value_name = "WAIT")]
+        wait: Option<WaitId>,
     },
     /// End a run, so that it gets no further credential
     Cancel { run: RunId },
@@ -84,11 +111,25 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
     match args.command {
         Command::List { before } => {
             let page = client.runs(before.as_ref()).await?;
-            output.result(&page, || table(&page));
+            output.result(&page, || table_of(&page));
         }
         Command::Show { run } => return Ok(report(&client.run(&run).await?, output)),
         Command::Wait { run, timeout } => {
             return follow(&client, &run, Until::Ended, timeout, output).await;
+        }
+        Command::Waits { after } => {
+            let page = client.waits(after.as_ref()).await?;
+            output.result(&page, || approvals::table_of(&page, "runs waits"));
+        }
+        Command::Answer { run, value, text, accept, decline, wait } => {
+            let mut answer = Answer::default();
+            answer.wait = wait;
+            answer.value = value
+                .map(|value| parse_json("--value", &value))
+                .transpose()?
+                .or(text.map(Into::into));
+            answer.accept = (accept || decline).then_some(accept);
+            approvals::report(&client.answer(&run, &answer).await?, output);
         }
         Command::Cancel { run } => drop(report(&client.cancel(&run).await?, output)),
         Command::Resolve { run, step, outcome, reply } => {
@@ -144,27 +185,29 @@ pub(super) fn report(run: &Run, output: Output) -> Exit {
 }
 
 fn describe(run: &Run) -> String {
-    let mut lines = vec![
-        format!("run      {}", run.run),
-        format!("status   {}", run.status),
-        format!("agent    {} {}", run.agent, run.digest),
-        format!("for      {}, purpose {}", run.user, run.purpose),
-    ];
-    lines.extend(
-        run.calls.iter().map(|call| format!("step {:<3} {}", call.step, describe_call(call))),
+    let mut text = labelled([
+        ("run", run.run.to_string()),
+        ("status", run.status.to_string()),
+        ("agent", format!("{} {}", run.agent, run.digest)),
+        ("for", format!("{}, purpose {}", run.user, run.purpose)),
+    ]);
+    text += &labelled(run.parent.iter().map(|parent| ("parent", parent)));
+    text += &labelled(run.standing.iter().map(|standing| ("standing", standing)));
+    text += &labelled(
+        run.calls.iter().map(|call| (format!("step {}", call.step), describe_call(call))),
     );
-    lines.extend(run.reason.iter().map(|reason| format!("reason   {reason}")));
-    lines.extend(run.output.iter().map(|output| format!("output   {output}")));
+    text += &labelled(run.reason.iter().map(|reason| ("reason", reason)));
+    text += &labelled(run.output.iter().map(|output| ("output", output)));
+    text.extend(run.wait.iter().map(|wait| approvals::notes(wait) + &approvals::next_step(wait)));
     let unknown =
         run.calls.last().filter(|call| call.state == CallState::Unknown && call.fact.is_none());
     if let Some(CallSummary { idempotency_key: Some(key), step, .. }) = unknown {
-        lines.push(format!("next     look for the Idempotency-Key {key} at the service, then run"));
-        lines.push(format!(
-            "         surety runs resolve {} --step {step} --outcome done|unsent",
-            run.run
-        ));
+        text += &labelled([
+            ("next", format!("look for the Idempotency-Key {key} at the service, then run")),
+            ("", format!("surety runs resolve {} --step {step} --outcome done|unsent", run.run)),
+        ]);
     }
-    lines.iter().map(|line| one_line(line) + "\n").collect()
+    text
 }
 
 pub(super) fn describe_call(call: &CallSummary) -> String {
@@ -173,26 +216,26 @@ pub(super) fn describe_call(call: &CallSummary) -> String {
         call.arguments.as_ref().map(|json| format!(" {}", excerpt(&json.to_string(), 200)));
     let reason =
         call.reason.as_ref().map(|reason| format!(", {}", reason.code)).unwrap_or_default();
-    format!("{}{}{fact}: {}{reason}", call.capability, arguments.unwrap_or_default(), call.state)
+    let child = call.child.as_ref().map(|child| format!(", as {child}")).unwrap_or_default();
+    format!(
+        "{}{}{fact}: {}{reason}{child}",
+        call.capability,
+        arguments.unwrap_or_default(),
+        call.state
+    )
 }
 
-fn table(page: &RunPage) -> String {
-    let row = |[run, status, created, agent, purpose, user]: [&str; 6]| {
-        one_line(&format!("{run:<29} {status:<10} {created:<25} {agent:<14} {purpose:<18} {user}"))
-            + "\n"
-    };
-    let mut text = row(["RUN", "STATUS", "CREATED", "AGENT", "PURPOSE", "USER"]);
-    for run in &page.runs {
-        let created = run.created.to_string();
-        text += &row([
-            run.run.as_str(),
-            run.status.as_str(),
-            &created,
-            run.agent.as_str(),
-            run.purpose.as_str(),
-            &run.user,
-        ]);
-    }
-    text.extend(page.next.iter().map(|next| format!("more: surety runs list --before {next}")));
-    text
+fn table_of(page: &RunPage) -> String {
+    let rows = page.runs.iter().map(|run| {
+        [
+            run.run.to_string(),
+            run.status.to_string(),
+            run.created.to_string(),
+            run.agent.to_string(),
+            run.purpose.to_string(),
+            run.user.clone(),
+        ]
+    });
+    let more = page.next.as_ref().map(|next| format!("runs list --before {next}"));
+    table(["RUN", "STATUS", "CREATED", "AGENT", "PURPOSE", "USER"], rows, more)
 }

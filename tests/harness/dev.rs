@@ -1,8 +1,9 @@
 use std::ops::Deref;
 
 use serde_json::Value;
+use surety_client::{BrokerAddress, Client, Secret, outside};
 
-use super::{Folder, Process, Tool};
+use super::{Folder, Process, Tool, block_on, text};
 
 /// `surety dev` on the folder's project, with a service that the test can watch.
 pub(crate) struct Dev {
@@ -38,6 +39,32 @@ impl Dev {
 
     pub(crate) fn entries(&self, kind: &str) -> Vec<Value> {
         self.ledger("--as auditor").into_iter().filter(|entry| entry["kind"] == kind).collect()
+    }
+
+    /// What the broker gives an auditor at `url`.
+    pub(crate) fn fetch(&self, url: &str) -> Vec<u8> {
+        let client =
+            outside::client(&url.parse().unwrap(), Some(&self.read(".surety/ca.pem"))).unwrap();
+        let request = client.get(url).bearer_auth(text(&self.ready["tokens"]["auditor"]));
+        block_on(async { request.send().await?.error_for_status()?.bytes().await }).unwrap().into()
+    }
+
+    /// The code of each alert, oldest first.
+    pub(crate) fn alerts(&self) -> Vec<String> {
+        let page = self.surety("alerts --as auditor").succeeds();
+        page["alerts"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .rev()
+            .map(|alert| alert["code"].as_str().unwrap_or("none").to_owned())
+            .collect()
+    }
+
+    /// A client for tests that make more requests than they could start processes.
+    pub(crate) fn client(&self, user: &str) -> Client {
+        let broker = BrokerAddress::new(text(&self.ready["url"]), &self.read(".surety/ca.pem"));
+        Client::new(&broker.unwrap(), Secret::new(text(&self.ready["tokens"][user]))).unwrap()
     }
 
     #[track_caller]

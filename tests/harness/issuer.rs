@@ -55,6 +55,10 @@ impl Issuer {
 
     /// A good token, but for `changes`. A null removes that claim.
     pub(crate) fn token(&self, changes: Value) -> String {
+        self.sign("JWT", changes)
+    }
+
+    pub(crate) fn sign(&self, kind: &str, changes: Value) -> String {
         let expires = Timestamp::now().unix_seconds() + 3600;
         let good = json!({"iss": self.url, "sub": "first-admin", "aud": "surety", "exp": expires, "roles": ["support"]});
         let mut claims = good.as_object().unwrap().clone();
@@ -62,7 +66,7 @@ impl Issuer {
         claims.retain(|_, value| !value.is_null());
         let (id, key) = self.key.lock().unwrap().clone();
         let mut header = Header::new(Algorithm::ES256);
-        header.kid = Some(id);
+        (header.kid, header.typ) = (Some(id), Some(kind.to_owned()));
         jsonwebtoken::encode(&header, &claims, &key).unwrap()
     }
 }

@@ -1,6 +1,6 @@
 use std::ops::Deref;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Folder, Issuer, Process, Tool, free_port};
 
@@ -58,6 +58,12 @@ impl Site {
             "broker apply project --set services.payments.url={} {flags}",
             self.tool.url
         ))
+    }
+
+    /// The flag that signs in as `subject`, with these further claims.
+    pub(crate) fn as_user(&self, subject: &str, mut claims: Value) -> String {
+        claims["sub"] = subject.into();
+        format!("--token {}", self.issuer.token(claims))
     }
 
     pub(crate) fn restart_broker(&mut self) {

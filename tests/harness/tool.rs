@@ -46,6 +46,11 @@ impl Seen {
         self.header("authorization").strip_prefix("Bearer ").unwrap()
     }
 
+    /// Unverified: `refund.rs` checks a token's signature.
+    pub(crate) fn claims(&self) -> Value {
+        jsonwebtoken::dangerous::insecure_decode(self.token()).unwrap().claims
+    }
+
     pub(crate) fn is_refund(&self) -> bool {
         self.method == "POST"
     }

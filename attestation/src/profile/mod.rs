@@ -3,9 +3,11 @@
 mod draft;
 mod values;
 
+use std::collections::BTreeSet;
+
 use serde::Deserialize;
 use surety_protocol::settings::{Bounded, Format, SettingsError, Source};
-use surety_protocol::{Digest, Platform, Secret, TenantId};
+use surety_protocol::{CapabilityName, DataClass, Digest, Platform, Secret, TenantId};
 
 use crate::roots::Root;
 use crate::snp::Tcb;
@@ -35,6 +37,9 @@ pub(crate) struct Settings {
     pub(crate) tenants: Vec<TenantId>,
     #[serde(default)]
     pub(crate) configurations: Vec<Digest>,
+    capabilities: Option<BTreeSet<CapabilityName>>,
+    #[serde(default = "DataClass::usual_clearance")]
+    clearance: DataClass,
     pub(crate) enrolment: Expect<Enrolment>,
     pub(crate) snp: Option<SnpReference>,
     pub(crate) tpm: Option<TpmReference>,
@@ -184,6 +189,16 @@ impl Profile {
     /// Whether this profile trusts a simulator instead of hardware.
     pub fn is_simulated(&self) -> bool {
         self.0.simulated
+    }
+
+    /// The highest class of data that its runtimes may handle.
+    pub fn clearance(&self) -> DataClass {
+        self.0.clearance
+    }
+
+    /// The only capabilities that its runtimes may call, if it lists any.
+    pub fn capabilities(&self) -> Option<&BTreeSet<CapabilityName>> {
+        self.0.capabilities.as_ref()
     }
 
     /// Whether runtimes of `tenant` may use this profile.

@@ -1,8 +1,8 @@
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64URL, Engine};
 use serde_json::{Value, json};
 use surety_attestation::ear::Ear;
+use surety_protocol::Bytes;
 use surety_protocol::key::SigningKey;
-use surety_protocol::{Bytes, Secret};
 use surety_store::Store;
 
 use crate::CredentialError;
@@ -35,11 +35,16 @@ impl Signer {
         signed.map(Bytes).map_err(|_| CredentialError::Encoding("an attestation result"))
     }
 
-    pub(crate) fn sign_access_token(&self, claims: &Value) -> Result<Secret, CredentialError> {
-        let header = json!({"alg": "ES256", "typ": "at+jwt", "kid": self.id});
+    /// A webhook's message. Its type keeps it from passing for an access token.
+    pub fn sign_notice(&self, claims: &Value) -> Result<String, CredentialError> {
+        self.sign("secevent+jwt", claims)
+    }
+
+    pub(crate) fn sign(&self, kind: &str, claims: &Value) -> Result<String, CredentialError> {
+        let header = json!({"alg": "ES256", "typ": kind, "kid": self.id});
         let [header, claims] = [&header, claims].map(|part| BASE64URL.encode(part.to_string()));
         let signed = format!("{header}.{claims}");
         let signature = BASE64URL.encode(self.key.sign(signed.as_bytes())?.0);
-        Ok(Secret::new(format!("{signed}.{signature}")))
+        Ok(format!("{signed}.{signature}"))
     }
 }

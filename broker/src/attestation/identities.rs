@@ -6,7 +6,7 @@ use surety_attestation::ear::Ear;
 use surety_credentials::{Unrecorded, spiffe_id};
 use surety_ledger::{Draft, Event, IdentityRef};
 use surety_protocol::handshake::{IssuedIdentity, Subject, Submission, Verdict, Verdicts};
-use surety_protocol::{Bytes, Code, EntryId, Refusal, TenantId, Timestamp};
+use surety_protocol::{Bytes, Code, EntryId, Refusal, Scope, Target, TenantId, Timestamp};
 use surety_store::{Change, IdentityRecord};
 
 use super::Accepted;
@@ -102,6 +102,14 @@ impl Broker {
         tenant: &TenantId,
         subject: &Subject,
     ) -> Result<std::result::Result<String, Refusal>> {
+        let targets = subject
+            .digest
+            .map(|digest| Target::new(Scope::Digest, digest))
+            .into_iter()
+            .chain([Target::new(Scope::Workload, subject.key.id())]);
+        if let Some(revocation) = self.revocation_of(tenant, &targets.collect::<Vec<_>>()).await? {
+            return Ok(Err(revocation.refusal()));
+        }
         let domain = &self.settings.trust_domain;
         let Some(digest) = subject.digest else { return Ok(Ok(spiffe_id(domain, tenant, None))) };
         let release = self.store.release(tenant, digest).await?;

@@ -1,64 +1,168 @@
-//! Gathering what a decision reads, and recording one that refuses.
-
-use std::collections::BTreeSet;
+//! Gathering what a decision reads, and committing to what it says.
 
 use surety_ledger::{Event, Private};
-use surety_policy::{Action, Decision, DecisionInput, Spent, Workload};
+use surety_policy::{Action, Allowed, Approval, Decision, DecisionInput};
 use surety_protocol::call::Next;
-use surety_protocol::{CallState, Code, EntryId, Refusal, excerpt};
-use surety_store::{FactSlot, StoredCall, Total};
+use surety_protocol::{CallState, EntryId, PersonId, Refusal, Scope, Target, WaitStatus, excerpt};
+use surety_store::{Entitlements, FactSlot, Release, RunChange, StoredCall, Total};
 
 use super::{Step, reference};
 use crate::failure::{Result, internal};
+use crate::users::entitled;
+use crate::waits::set_status;
 
-/// A decision's input, and the totals as they were read for it.
+/// A decision's input, and what must still hold when it is committed.
 pub(super) struct Inquiry {
     pub(super) input: DecisionInput,
-    pub(super) totals: Vec<Total>,
+    totals: Vec<Total>,
+    /// What the call rests on, beyond what its run does.
+    targets: Vec<Target>,
+    approvers: Vec<(PersonId, Entitlements)>,
     /// Set when the action is a lookup.
     pub(super) fact: Option<FactSlot>,
+    /// Set when it starts a sub-agent.
+    pub(super) child: Option<Release>,
 }
 
 impl Step<'_> {
     pub(super) async fn inquire(&self, action: Action, fact: Option<FactSlot>) -> Result<Inquiry> {
-        let (charter, identity) = (&self.run.charter, self.workload.identity());
-        let totals = self.broker.store.totals(&self.run, &action.charges).await?;
+        let (run, rules, store) = (&self.run, &self.governance.rules, &self.broker.store);
+        let charter = &run.charter;
+        let delegation =
+            charter.delegation.clone().ok_or_else(|| internal("a denied run was claimed"))?;
+        let totals = store
+            .totals(run, &rules.charges(&action, &delegation, &charter.user.person, run.now))
+            .await?;
         let facts = self.calls.iter().filter(|_| fact.is_none()).filter_map(|call| {
             let slot = call.fact.as_ref().filter(|slot| slot.claim == self.request.claim.number)?;
             Some((slot.name.clone(), call.reply.clone()?))
         });
-        let spent = totals
-            .iter()
-            .map(|total| Spent { counter: total.charge.counter.clone(), amount: total.spent });
+
+        let (_, capability) = rules.capability(action.capability.as_str())?;
+        let mut targets = vec![Target::new(Scope::Capability, &action.capability)];
+        if let Some(service) = &capability.service {
+            targets.extend([
+                Target::new(Scope::Connection, service),
+                Target::connection(service, &charter.user.person),
+            ]);
+        }
+        let mut child = None;
+        if let Some(agent) = &capability.agent {
+            child = store.latest_release(&run.tenant, agent).await?;
+            targets.push(Target::new(Scope::Agent, agent));
+            targets.extend(
+                child.iter().map(|release| Target::new(Scope::Digest, release.agent.digest)),
+            );
+        }
+        let (approval, approvers) =
+            if fact.is_none() { self.approval_as_of_now().await? } else { Default::default() };
         let input = DecisionInput {
-            now: self.run.now,
+            now: run.now,
             environment: self.broker.settings.environment,
-            user: charter.user.clone(),
+            user: entitled(&charter.user, &self.entitlements),
             agent: charter.agent.clone(),
-            workload: Workload {
-                id: self.workload.id(),
-                profile: identity.profile.clone(),
-                trust: identity.trust.clone(),
-            },
-            delegation: charter
-                .delegation
-                .clone()
-                .ok_or_else(|| internal("a denied run was claimed"))?,
+            workload: self.governance.workload(self.workload),
+            delegation,
             action,
             facts: facts.collect(),
-            spent: spent.collect(),
+            spent: totals.iter().map(|total| total.spent.clone()).collect(),
+            label: run.state.label,
+            rejections: run.state.rejections.clone(),
+            approval,
+            revocation: self
+                .broker
+                .revocation_of(&run.tenant, &[run.targets(), targets.clone()].concat())
+                .await?,
+            child: child.as_ref().map(|release| release.agent.clone()),
         };
-        Ok(Inquiry { input, totals, fact })
+        Ok(Inquiry { input, totals, targets, approvers, fact, child })
+    }
+
+    /// An approver counts only with the roles that they still have.
+    async fn approval_as_of_now(
+        &self,
+    ) -> Result<(Option<Approval>, Vec<(PersonId, Entitlements)>)> {
+        let Some(wait) = self.approval.as_ref().filter(|wait| wait.status == WaitStatus::Approved)
+        else {
+            return Ok(Default::default());
+        };
+        let (mut approval, mut approvers) = (wait.approval.clone(), Vec::new());
+        for mut vote in std::mem::take(&mut approval.votes) {
+            if self
+                .broker
+                .revocation_of(&self.run.tenant, &[Target::new(Scope::Subject, &vote.person)])
+                .await?
+                .is_none()
+            {
+                let entitlements =
+                    self.broker.store.entitlements(&self.run.tenant, &vote.person).await?;
+                vote.roles = &vote.roles & &entitlements.roles;
+                approvers.push((vote.person.clone(), entitlements));
+                approval.votes.push(vote);
+            }
+        }
+        Ok((Some(approval), approvers))
     }
 
     pub(super) fn decide(&self, inquiry: &Inquiry) -> Decision {
         self.governance.rules.decide(&inquiry.input, &self.run.subject)
     }
 
+    /// A change that also depends on the delegation lasting, and on nothing behind the call being revoked.
+    pub(super) fn authorised(&self, targets: &[Target]) -> Result<RunChange> {
+        let mut change = self.change();
+        change.change.require_unrevoked(&[&self.run.targets(), targets].concat())?;
+        self.run
+            .charter
+            .delegation
+            .iter()
+            .for_each(|it| change.change.require_before(it.expires()));
+        Ok(change)
+    }
+
+    /// Uses up what an allowed call costs: its budgets, its approval, and the run's freedom to send data anywhere.
+    pub(super) fn spend(&self, allowed: &Allowed, inquiry: &Inquiry) -> Result<RunChange> {
+        let approvers =
+            inquiry.approvers.iter().map(|(person, _)| Target::new(Scope::Subject, person));
+        let mut change =
+            self.authorised(&approvers.chain(inquiry.targets.iter().cloned()).collect::<Vec<_>>())?;
+        change.set_totals(&inquiry.totals, u64::saturating_add);
+        if allowed.terms().obligations.alert {
+            self.broker.raise_alert(&mut change, Some(self.request.step), None)?;
+        }
+        if inquiry.fact.is_some() {
+            return Ok(change);
+        }
+        let (_, capability) =
+            self.governance.rules.capability(allowed.action().capability.as_str())?;
+        change.run.state.label = change.run.state.label.max(capability.data_class);
+        match self.approval.as_ref().filter(|wait| Some(wait.id()) == allowed.approval()) {
+            None => self.close_approval(&mut change, WaitStatus::Withdrawn)?,
+            Some(wait) => {
+                change.change.require_before(wait.approval.expires);
+                inquiry
+                    .approvers
+                    .iter()
+                    .for_each(|(person, read)| change.change.require_entitlements(person, read));
+                self.close_approval(&mut change, WaitStatus::Used)?;
+            }
+        }
+        Ok(change)
+    }
+
+    pub(super) fn close_approval(&self, change: &mut RunChange, status: WaitStatus) -> Result<()> {
+        change.run.state.due = None;
+        self.approval.clone().map_or(Ok(()), |mut wait| set_status(change, &mut wait, status, None))
+    }
+
+    pub(super) fn decision_record(&self, inquiry: Inquiry, reason: Option<Refusal>) -> Private {
+        let shadow = self.governance.rules.compare(&inquiry.input, &self.run.subject).map(Box::new);
+        Private::Decision { input: Box::new(inquiry.input), reason, shadow }
+    }
+
     pub(super) async fn deny(&self, inquiry: Inquiry, reason: Refusal) -> Result<Next> {
         let call = self.new_call(&inquiry, CallState::Denied);
-        let private =
-            Private::Decision { input: Box::new(inquiry.input), reason: Some(reason.clone()) };
+        let private = self.decision_record(inquiry, Some(reason.clone()));
         self.record_denial(call, reason, private).await
     }
 
@@ -86,21 +190,35 @@ impl Step<'_> {
         };
         let mut change = self.change();
         change.record(EntryId::generate(), event, Some(private))?;
+        self.broker.alert_if_out_of_bounds(&mut change, Some(call.step), &reason)?;
+        if call.fact.is_none() {
+            let has_expired =
+                self.approval.as_ref().is_some_and(|wait| self.run.now >= wait.approval.expires);
+            self.close_approval(
+                &mut change,
+                if has_expired { WaitStatus::Expired } else { WaitStatus::Withdrawn },
+            )?;
+        }
         call.reason = Some(reason);
         self.conclude(change, call).await
     }
 
     pub(super) fn new_call(&self, inquiry: &Inquiry, state: CallState) -> StoredCall {
         let action = &inquiry.input.action;
+        let call = self.bare_call(action.capability.to_string(), state);
         StoredCall {
+            hold: if inquiry.fact.is_some() { Default::default() } else { call.hold.clone() },
             fact: inquiry.fact.clone(),
             arguments: Some(action.arguments.clone()),
-            ..self.bare_call(action.capability.to_string(), state)
+            targets: inquiry.targets.clone(),
+            ..call
         }
     }
 
     fn bare_call(&self, capability: String, state: CallState) -> StoredCall {
-        let (fact, arguments, reason, reply, grant) = Default::default();
+        let (fact, arguments, reason, reply, grant, targets) = Default::default();
+        let mut hold = self.stored(None).map(|call| call.hold.clone()).unwrap_or_default();
+        hold.claim = self.request.claim.number;
         StoredCall {
             step: self.request.step,
             request: self.digest,
@@ -111,12 +229,8 @@ impl Step<'_> {
             reason,
             reply,
             grant,
+            targets,
+            hold,
         }
     }
-}
-
-pub(super) fn approval_required(roles: &BTreeSet<String>) -> Refusal {
-    let roles = roles.iter().map(|role| format!("`{role}`")).collect::<Vec<_>>().join(" and ");
-    let message = format!("the call needs approval by {roles}, and this release has no approvals");
-    Refusal::new(Code::ApprovalRequired, message)
 }

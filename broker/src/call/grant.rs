@@ -1,22 +1,27 @@
 //! From an allowed call to a credential, which leaves only after its ledger entry is on disk.
 
 use surety_ledger::{CredentialRef, Event, Private};
-use surety_policy::{Action, Allowed};
+use surety_policy::Allowed;
 use surety_protocol::call::{Grant, Next, ServiceRequest};
-use surety_protocol::journal::MAX_JOURNAL_BYTES;
-use surety_protocol::{CallState, Digest, EntryId};
+use surety_protocol::capability::Performer;
+
+use surety_protocol::{CallState, Digest, EntryId, Scope, Target};
 use surety_store::{CallGrant, FactSlot, Holder, RunChange, StoredCall};
 
-use super::{Inquiry, Step, reference};
+use super::{Inquiry, Step, reference, reply_room};
 use crate::failure::{Result, internal};
+use crate::runs::POLICY_TARGET;
 
 impl Step<'_> {
     pub(super) async fn grant(&self, allowed: &Allowed, inquiry: Inquiry) -> Result<Next> {
-        let (request, audience) = self.service_request(allowed.action(), inquiry.fact.as_ref())?;
-        let grant = CallGrant::new(allowed, request, audience);
-        let call = self.new_call(&inquiry, CallState::Granted);
-        let mut change = self.change();
-        change.set_totals(&inquiry.totals, u64::saturating_add);
+        let (request, audience) = self.service_request(allowed, inquiry.fact.as_ref())?;
+        let grant = CallGrant::new(allowed, &inquiry.input, request, audience);
+        let mut call = self.new_call(&inquiry, CallState::Granted);
+        call.targets.push(Target::new(Scope::Grant, &grant.entry));
+        let mut change = self.spend(allowed, &inquiry)?;
+        if grant.input.is_some() {
+            change.run.state.step_targets.insert(POLICY_TARGET.to_owned());
+        }
         let (id, place) = (grant.entry.clone(), reference(&call));
         self.issue(change, call, grant, |credential| {
             let event = Event::Grant {
@@ -24,10 +29,12 @@ impl Step<'_> {
                 actor: self.actor(),
                 delegation: self.run.charter.delegation_entry.clone(),
                 bundle: allowed.policy_version(),
-                rules: allowed.rules().to_vec(),
+                rules: allowed.terms().rules.clone(),
+                risk: allowed.terms().risk,
+                approval: allowed.approval().cloned(),
                 credential,
             };
-            (id, event, Some(Private::Decision { input: Box::new(inquiry.input), reason: None }))
+            (id, event, Some(self.decision_record(inquiry, None)))
         })
         .await
     }
@@ -35,7 +42,7 @@ impl Step<'_> {
     /// A fresh credential for a call that is already allowed and charged.
     pub(super) async fn regrant(&self, call: StoredCall, grant: CallGrant) -> Result<Next> {
         let (place, first) = (reference(&call), grant.entry.clone());
-        self.issue(self.change(), call, grant, |credential| {
+        self.issue(self.authorised(&call.targets)?, call, grant, |credential| {
             (
                 EntryId::generate(),
                 Event::Regrant { call: place, actor: self.actor(), grant: first, credential },
@@ -54,7 +61,7 @@ impl Step<'_> {
     ) -> Result<Next> {
         let broker = self.broker;
         let (token, credential) =
-            broker.signer.mint(&broker.terms, self.workload, &self.run, &grant)?;
+            broker.signer.mint(&broker.terms, self.workload, &change.run, &grant)?;
         let lifetime = credential.expires.since(self.run.now);
         grant.holders.push(Holder {
             claim: self.request.claim.number,
@@ -65,9 +72,6 @@ impl Step<'_> {
         let (request, fact) = (grant.request.clone(), reference(&call).fact);
         call.grant = Some(grant);
 
-        if let Some(delegation) = &self.run.charter.delegation {
-            change.change.require_before(delegation.expires);
-        }
         let (id, event, private) = entry(credential);
         change.record(id, event, private)?;
         change.put_call(&call)?;
@@ -85,25 +89,26 @@ impl Step<'_> {
     /// Where and how the executor sends the action, and the audience of its token.
     fn service_request(
         &self,
-        action: &Action,
+        allowed: &Allowed,
         fact: Option<&FactSlot>,
     ) -> Result<(ServiceRequest, String)> {
+        let action = allowed.action();
         let (_, capability) = self.governance.rules.capability(action.capability.as_str())?;
-        let service = self.governance.rules.project().services.get(&capability.service);
-        let Some((service, url)) =
-            service.and_then(|service| Some((service, service.url.clone()?)))
-        else {
-            return Err(internal(format!(
-                "the installed service `{}` has no address",
-                capability.service
-            )));
+        let unusable = || {
+            internal(format!(
+                "the installed capability `{}` has no service with an address",
+                action.capability
+            ))
         };
+        let Some(Performer::Service(name, http)) = capability.performer() else {
+            return Err(unusable());
+        };
+        let service = self.governance.rules.project().services.get(name).ok_or_else(unusable)?;
+        let url = service.url.clone().ok_or_else(unusable)?;
         let mut max_reply_bytes =
             usize::try_from(service.max_reply_kib.get() << 10).unwrap_or(usize::MAX);
         if fact.is_none() {
-            let journal_room = MAX_JOURNAL_BYTES.saturating_sub(self.run.state.journal_bytes);
-            max_reply_bytes =
-                max_reply_bytes.min(self.run.charter.limits.message_bytes()).min(journal_room);
+            max_reply_bytes = max_reply_bytes.min(reply_room(&self.run));
         }
         // From a ledger id, which users cannot choose as they can a run's.
         let run = self.run.charter.delegation_entry.as_str();
@@ -115,13 +120,14 @@ impl Step<'_> {
             ca: service.ca.as_ref().map(|path| {
                 self.governance.bundle.files().get(path.as_str()).cloned().unwrap_or_default()
             }),
-            operation: capability.http.clone(),
+            operation: http.clone(),
             arguments: action.arguments.clone(),
             effect: capability.effect,
             idempotency_key: key.to_hex().chars().take(32).collect(),
             timeout_ms: service.timeout_seconds.get() * 1000,
             max_reply_bytes,
+            reply: allowed.terms().reply.clone(),
         };
-        Ok((request, service.audience.clone().unwrap_or_else(|| capability.service.to_string())))
+        Ok((request, service.audience.clone().unwrap_or_else(|| name.to_string())))
     }
 }

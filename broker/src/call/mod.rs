@@ -2,24 +2,27 @@
 
 mod decision;
 mod grant;
+mod handoff;
 mod outcome;
 mod repeat;
 mod settlement;
+mod waiting;
 
 use std::sync::Arc;
 
 use surety_credentials::VerifiedWorkload;
 use surety_ledger::{Actor, CallRef};
-use surety_policy::Decision;
+use surety_policy::{Allowed, Decision};
 use surety_protocol::call::{CallRequest, Next};
+use surety_protocol::capability::Performer;
 use surety_protocol::journal::{CallResult, JournalEntry, MAX_JOURNAL_BYTES, request_digest};
 use surety_protocol::{CallState, Code, Digest, Name, Refusal, RunStatus};
-use surety_store::{FactSlot, RunChange, StoredCall, StoredRun};
+use surety_store::{Entitlements, FactSlot, RunChange, StoredCall, StoredRun, StoredWait};
 
 use crate::Broker;
 use crate::failure::{Result, refuse, until_committed};
 use crate::governance::Governance;
-use decision::{Inquiry, approval_required};
+use decision::Inquiry;
 pub(crate) use settlement::needs_a_person;
 
 /// A run's current step, as its holder asks for it.
@@ -33,6 +36,9 @@ struct Step<'a> {
     digest: Digest,
     /// What is stored for the step already: its lookups, and perhaps its call.
     calls: Vec<StoredCall>,
+    /// The approval that the call has waited for, while that could still be used.
+    approval: Option<StoredWait>,
+    entitlements: Entitlements,
 }
 
 impl Broker {
@@ -56,7 +62,24 @@ impl Broker {
         if calls.iter().any(|call| call.request != digest) {
             return diverged(request.step);
         }
-        Step { broker: self, workload, governance, run, request, digest, calls }.take().await
+        let mut approval = None;
+        if let Some(id) = calls.iter().find_map(|call| call.hold.wait.as_ref()) {
+            approval = Some(self.store.wait(&run, id).await?).filter(StoredWait::is_open);
+        }
+        let entitlements = self.store.entitlements(&run.tenant, &run.charter.user.person).await?;
+        Step {
+            broker: self,
+            workload,
+            governance,
+            run,
+            request,
+            digest,
+            calls,
+            approval,
+            entitlements,
+        }
+        .take()
+        .await
     }
 
     pub(crate) async fn current_calls(&self, run: &StoredRun) -> Result<Vec<StoredCall>> {
@@ -75,31 +98,52 @@ impl Broker {
 
 impl Step<'_> {
     async fn take(self) -> Result<Next> {
-        if let Some(call) = self.stored(None) {
-            return self.repeat(call.clone()).await;
+        let mut arguments = self.request.arguments.as_str();
+        match self.stored(None) {
+            Some(call) if call.state != CallState::Waiting => {
+                return self.repeat(call.clone()).await;
+            }
+            Some(call)
+                if self.run.state.blocker.is_some()
+                    || call.hold.claim == self.request.claim.number =>
+            {
+                return Ok(Next::Wait);
+            }
+            // It is decided afresh, with this claim's identity and facts.
+            Some(call) => {
+                arguments = call.hold.amendment.as_ref().map_or(arguments, |amended| amended.text())
+            }
+            None => {}
         }
-        let action =
-            match self.governance.rules.action(&self.request.capability, &self.request.arguments) {
-                Ok(action) => action,
-                Err(reason) => return self.deny_unreadable(reason).await,
-            };
+        let action = match self.governance.rules.action(&self.request.capability, arguments) {
+            Ok(action) => action,
+            Err(reason) => return self.deny_unreadable(reason).await,
+        };
         let inquiry = self.inquire(action, None).await?;
         match self.decide(&inquiry) {
-            Decision::Allow(allowed) => self.grant(&allowed, inquiry).await,
+            Decision::Allow(allowed) => self.perform(&allowed, inquiry).await,
             Decision::Deny(reason) => self.deny(inquiry, reason).await,
-            Decision::Wait { roles, .. } => self.deny(inquiry, approval_required(&roles)).await,
+            Decision::Wait(terms) => self.await_approval(*terms, inquiry).await,
+            Decision::Stale(reason) => self.await_entitlements(reason, inquiry).await,
             Decision::NeedFact(fact) => self.look_up(inquiry, fact).await,
+        }
+    }
+
+    async fn perform(&self, allowed: &Allowed, inquiry: Inquiry) -> Result<Next> {
+        let (_, capability) =
+            self.governance.rules.capability(allowed.action().capability.as_str())?;
+        match capability.performer() {
+            Some(Performer::Agent(_)) => self.hand_off(allowed, inquiry).await,
+            Some(Performer::Person(kind)) => {
+                self.await_answer((kind, capability), allowed, inquiry).await
+            }
+            _ => self.grant(allowed, inquiry).await,
         }
     }
 
     /// A lookup is a call like any other: decided, granted and recorded by itself.
     async fn look_up(self, parent: Inquiry, fact: Name) -> Result<Next> {
-        let unavailable = |why: &Refusal| {
-            Refusal::new(
-                Code::FactUnavailable,
-                format!("the fact `{fact}` could not be read: {why}"),
-            )
-        };
+        let unavailable = |why: &Refusal| surety_policy::unavailable(&fact, why);
         let slot = FactSlot { name: fact.clone(), claim: self.request.claim.number };
         if let Some(lookup) = self.stored(Some(&slot)) {
             return match &lookup.reason {
@@ -113,13 +157,9 @@ impl Step<'_> {
             Ok(action) => self.inquire(action, Some(slot)).await?,
             Err(why) => return self.deny(parent, unavailable(&why)).await,
         };
-        match self.decide(&inquiry) {
-            Decision::Allow(allowed) => self.grant(&allowed, inquiry).await,
-            Decision::Deny(reason) => self.deny(inquiry, reason).await,
-            Decision::Wait { roles, .. } => self.deny(inquiry, approval_required(&roles)).await,
-            Decision::NeedFact(_) => {
-                self.deny(inquiry, Refusal::new(Code::PolicyError, "a lookup has no facts")).await
-            }
+        match self.decide(&inquiry).for_a_lookup() {
+            Ok(allowed) => self.grant(&allowed, inquiry).await,
+            Err(reason) => self.deny(inquiry, reason).await,
         }
     }
 
@@ -131,11 +171,12 @@ impl Step<'_> {
         self.workload.acting_under(self.request.claim.number)
     }
 
-    /// A change that commits only while the claim, the identity and the bundle all still hold.
+    /// A change that commits only while the claim, the identity, the bundle and the user's roles all still hold.
     fn change(&self) -> RunChange {
         let mut change = RunChange::new(self.run.clone());
         change.change.require_bundle(self.governance.version());
         change.change.require_before(self.workload.identity().expires);
+        change.change.require_entitlements(&self.run.charter.user.person, &self.entitlements);
         change.require_live_claim();
         change
     }
@@ -204,12 +245,21 @@ fn diverged(step: u32) -> Result<Next> {
     refuse(Code::ReplayDiverged, format!("at step {step} the agent made another call than before"))
 }
 
+/// The size of the largest reply that the run can still be given.
+pub(crate) fn reply_room(run: &StoredRun) -> usize {
+    run.charter
+        .limits
+        .message_bytes()
+        .min(MAX_JOURNAL_BYTES.saturating_sub(run.state.journal_bytes))
+}
+
 pub(crate) fn reference(call: &StoredCall) -> CallRef {
     CallRef { step: call.step, fact: call.fact.as_ref().map(|fact| fact.name.clone()) }
 }
 
-/// Queues a run that was waiting for a call which is now settled.
+/// Queues a run whose step can go on.
 pub(crate) fn resume(run: &mut StoredRun) {
+    run.state.blocker = None;
     if run.state.status == RunStatus::Waiting {
         run.state.status = RunStatus::Queued;
         run.state.reason = None;

@@ -133,7 +133,8 @@ impl Broker {
         charged: bool,
     ) -> Result<()> {
         if std::mem::replace(&mut grant.charged, charged) != charged {
-            let totals = self.store.totals(&change.run, &grant.action().charges).await?;
+            let mut totals = self.store.totals(&change.run, &grant.charges).await?;
+            totals.retain(|total| total.spent.charge.counter.is_refundable());
             change.set_totals(
                 &totals,
                 if charged { u64::saturating_add } else { u64::saturating_sub },

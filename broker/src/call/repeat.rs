@@ -26,7 +26,11 @@ impl Step<'_> {
         let claim = self.request.claim.number;
         let maybe_sent =
             grant.holders.last().is_some_and(|last| last.claim != claim && !last.reported);
-        let obstacle = self.obstacle(&grant);
+        let revocation = self
+            .broker
+            .revocation_of(&self.run.tenant, &[self.run.targets(), call.targets.clone()].concat())
+            .await?;
+        let obstacle = revocation.map(|it| it.refusal()).or_else(|| self.obstacle(&grant));
         let mut change = self.change();
         if maybe_sent && (grant.request.effect == Effect::Once || obstacle.is_some()) {
             presume_unknown(&mut change, &mut call)?;
@@ -51,8 +55,14 @@ impl Step<'_> {
             .charter
             .delegation
             .as_ref()
-            .is_none_or(|delegation| self.run.now >= delegation.expires);
-        if expired {
+            .is_none_or(|delegation| self.run.now >= delegation.expires());
+        if grant.revoked.is_some() {
+            grant.revoked.clone()
+        } else if !self.run.charter.user.organisation
+            && !grant.roles.is_subset(&self.entitlements.roles)
+        {
+            Some(Refusal::new(Code::MissingRole, "the user has lost a role since it was allowed"))
+        } else if expired {
             Some(Refusal::new(Code::DelegationExpired, "the delegation has ended"))
         } else if grant.policy_version() != self.governance.version() {
             Some(Refusal::new(Code::PolicyDenied, "the project has changed since it was allowed"))

@@ -40,6 +40,7 @@ impl Settlement {
             }
             Outcome::Oversized { status: status @ 300.. } => Self::error(*status, ""),
             Outcome::Oversized { status } => too_large(status),
+            Outcome::Withheld { reason, .. } => Self::Failed(reason.clone()),
             Outcome::Replied { status, body } if body.len() > grant.request.max_reply_bytes => {
                 too_large(status)
             }

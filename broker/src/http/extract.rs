@@ -11,13 +11,15 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::de::DeserializeOwned;
 use surety_credentials::VerifiedWorkload;
-use surety_protocol::{Code, ErrorBody, Fault, Refusal, Secret, excerpt};
+use surety_protocol::canonical::CanonicalJson;
+use surety_protocol::{Code, ErrorBody, Fault, Refusal, Scope, Secret, Target, excerpt};
 
 use super::Connection;
 use crate::Broker;
 use crate::failure::{Failure, Result, refuse};
 use crate::users::SignedIn;
 
+pub(super) const INPUT_MIB: usize = 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 
 impl FromRequestParts<Arc<Broker>> for SignedIn {
@@ -55,6 +57,12 @@ impl FromRequestParts<Arc<Broker>> for Attested {
             return refuse(Code::IdentityExpired, message);
         };
         broker.governance_over(&workload).await?;
+        if let Some(revocation) = broker
+            .revocation_of(workload.tenant(), &[Target::new(Scope::Workload, workload.id())])
+            .await?
+        {
+            return Err(revocation.refusal().into());
+        }
         Ok(Self(workload))
     }
 }
@@ -91,6 +99,14 @@ impl<T: DeserializeOwned, S: Send + Sync, const MIB: usize> FromRequest<S> for B
     async fn from_request(request: Request, _: &S) -> Result<Self> {
         serde_json::from_slice(&read_body(request, MIB).await?).map(Self).map_err(malformed)
     }
+}
+
+/// Strictly, so that an agent gets what the sender's own parser saw.
+pub(super) async fn read_exactly<T: DeserializeOwned>(request: Request) -> Result<T> {
+    let body = read_body(request, INPUT_MIB).await?;
+    let json =
+        CanonicalJson::parse(str::from_utf8(&body).map_err(malformed)?).map_err(malformed)?;
+    T::deserialize(json.value()).map_err(malformed)
 }
 
 pub(super) async fn read_body(request: Request, most_mib: usize) -> Result<Bytes> {

@@ -1,5 +1,6 @@
 //! The broker's TLS server.
 
+mod authority;
 mod extract;
 mod routes;
 
@@ -35,8 +36,16 @@ struct Connection {
 
 impl Broker {
     pub async fn serve(self, listener: TcpListener) -> Infallible {
+        let broker = Arc::new(self);
+        tokio::select! {
+            never = broker.keep_up() => never,
+            never = broker.clone().accept(listener) => never,
+        }
+    }
+
+    async fn accept(self: Arc<Self>, listener: TcpListener) -> Infallible {
         let tls = self.tls.clone();
-        let router = routes::router(Arc::new(self));
+        let router = routes::router(self);
         let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         loop {
             let place = room.clone().acquire_owned().await;

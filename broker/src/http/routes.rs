@@ -10,7 +10,7 @@ use serde::Deserialize;
 use surety_attestation::tpm;
 use surety_protocol::admin::{Installed, LedgerPage};
 use surety_protocol::call::{CallRequest, Next, OutcomeReport};
-use surety_protocol::canonical::CanonicalJson;
+
 use surety_protocol::claim::{Claim, ClaimId, ClaimRequest, SignedHandback, Work, WorkQuery};
 use surety_protocol::handshake::{Challenge, Submission, Verdicts};
 use surety_protocol::{
@@ -18,19 +18,21 @@ use surety_protocol::{
 };
 
 use super::Connection;
-use super::extract::{Attested, Body, Id, Parameters, malformed, read_body};
+use super::extract::{
+    Attested, Body, INPUT_MIB, Id, Parameters, malformed, read_body, read_exactly,
+};
 use crate::Broker;
 use crate::failure::{Result, refuse};
 use crate::users::{ADMIN_ROLE, AUDITOR_ROLE, SignedIn};
 
-const LONGEST_WAIT: Duration = Duration::from_secs(30);
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// The largest message that a manifest can allow is 8 MiB, and JSON can make it six times as long.
 const MESSAGE_MIB: usize = 50;
 const SMALL_SUBMISSION_BYTES: u64 = 32 << 10;
-const INPUT_MIB: usize = 10;
+
 const INSTALLATION_MIB: usize = 512;
 
-type Shared = State<Arc<Broker>>;
+pub(super) type Shared = State<Arc<Broker>>;
 
 pub(super) fn router(broker: Arc<Broker>) -> Router {
     Router::new()
@@ -52,6 +54,7 @@ pub(super) fn router(broker: Arc<Broker>) -> Router {
         .route(routes::INSTALLATIONS, post(install))
         .route(routes::LEDGER, get(ledger))
         .route(routes::ARTIFACT, get(artifact))
+        .merge(super::authority::router())
         // Attested workloads.
         .route(routes::WORK, post(work))
         .route(routes::DEFINITION, get(definition))
@@ -99,14 +102,7 @@ async fn read_anonymous(broker: &Broker, request: Request) -> Result<axum::body:
 }
 
 async fn start_run(broker: Shared, user: SignedIn, request: Request) -> Result<Json<Run>> {
-    let body = read_body(request, INPUT_MIB).await?;
-    // Strictly, so that the agent gets the input that the user's own parser saw.
-    let json =
-        CanonicalJson::parse(str::from_utf8(&body).map_err(malformed)?).map_err(malformed)?;
-    broker
-        .start_run(&user, &Deserialize::deserialize(json.value()).map_err(malformed)?)
-        .await
-        .map(Json)
+    broker.start_run(&user, &read_exactly(request).await?).await.map(Json)
 }
 
 #[derive(Deserialize)]
@@ -170,6 +166,7 @@ async fn install(broker: Shared, user: SignedIn, request: Request) -> Result<Jso
 struct Cursor {
     #[serde(default)]
     after: i64,
+    run: Option<RunId>,
 }
 
 async fn ledger(
@@ -178,7 +175,7 @@ async fn ledger(
     Parameters(cursor): Parameters<Cursor>,
 ) -> Result<Json<LedgerPage>> {
     user.require_role(&[AUDITOR_ROLE, ADMIN_ROLE], "reading the ledger")?;
-    Ok(Json(broker.store.ledger(&user.account.tenant, cursor.after).await?))
+    Ok(Json(broker.store.ledger(&user.account.tenant, cursor.run.as_ref(), cursor.after).await?))
 }
 
 async fn artifact(broker: Shared, user: SignedIn, Id(digest): Id<Digest>) -> Result<Vec<u8>> {

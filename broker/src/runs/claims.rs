@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use surety_credentials::VerifiedWorkload;
 use surety_protocol::claim::{Claim, ClaimId, ClaimRequest, Work, WorkQuery};
-use surety_protocol::{Code, Refusal, RunId, RunStatus};
+use surety_protocol::{Code, DataClass, Refusal, RunId, RunStatus, Scope, Target};
 use surety_store::{Claimable, RunChange, StoreError, StoredRun};
 
 use super::unknown_run;
@@ -29,10 +29,14 @@ impl Broker {
         query: &WorkQuery,
     ) -> Result<Work> {
         let tenant = workload.tenant();
+        let clearance = self.governance_over(workload).await?.workload(workload).clearance;
         let read = || async {
             let mut digests = self
                 .store
-                .digests_with_work(tenant, self.claimable(query.replay_version, &query.holding))
+                .digests_with_work(
+                    tenant,
+                    self.claimable(query.replay_version, &query.holding, clearance),
+                )
                 .await?;
             digests.retain(|digest| !query.ignoring.contains(digest));
             Ok(Work { digests })
@@ -59,10 +63,11 @@ impl Broker {
                 "a runtime's own identity claims no run: attest the agent's digest",
             );
         };
+        let clearance = self.governance_over(workload).await?.workload(workload).clearance;
         let found = self.store.claimable_run(
             workload.tenant(),
             digest,
-            self.claimable(request.replay_version, &request.holding),
+            self.claimable(request.replay_version, &request.holding, clearance),
         );
         let Some(run) = found.await? else { return Ok(None) };
         let mut change = RunChange::new(run);
@@ -75,12 +80,24 @@ impl Broker {
             self.stop(change, None, Refusal::new(Code::Crashed, message)).await?;
             return Ok(None);
         }
+        // Otherwise the claim would hide who held the run, or start a guest that is revoked.
+        if let Some(revocation) =
+            self.revocation_of(workload.tenant(), &change.run.targets()).await?
+        {
+            self.stop(change, None, revocation.refusal()).await?;
+            return Ok(None);
+        }
         let start = self.store.run_start(&change.run).await?;
         let journal = self.store.journal(&change.run, 0).await?;
         // The new claim reads its facts afresh. The step's own call waits for it to ask again.
         self.give_up_on(&mut change, |call| call.fact.is_some()).await?;
         change.run.state.simulated |= workload.identity().trust.simulated;
         change.change.require_before(workload.identity().expires);
+        let own = [Target::new(Scope::Workload, workload.id())];
+        if let Some(revocation) = self.revocation_of(workload.tenant(), &own).await? {
+            return Err(revocation.refusal().into());
+        }
+        change.change.require_unrevoked(&own)?;
         let lifetime = self.claim_lifetime();
         let id = change.claim(workload.id(), lifetime);
         self.commit(change).await?;
@@ -123,11 +140,17 @@ impl Broker {
         if holds(workload, claim, &run) { Ok(run) } else { claim_lost() }
     }
 
-    fn claimable<'a>(&self, replay_version: u32, held: &'a [RunId]) -> Claimable<'a> {
+    fn claimable<'a>(
+        &self,
+        replay_version: u32,
+        held: &'a [RunId],
+        clearance: DataClass,
+    ) -> Claimable<'a> {
         // No claim could be renewed while the broker was down, so their holders get a turn first.
         Claimable {
             replay_version,
             held,
+            clearance,
             takeovers: self.started.elapsed() >= self.claim_lifetime(),
         }
     }

@@ -3,8 +3,9 @@
 use surety_credentials::VerifiedWorkload;
 use surety_ledger::{Event, Private};
 use surety_protocol::claim::{Ending, SignedHandback};
+use surety_protocol::guardrail::Stage;
 use surety_protocol::{Code, EntryId, PersonId, Refusal, Run, RunId, RunStatus};
-use surety_store::RunChange;
+use surety_store::{Blocker, RunChange, StoredRun};
 
 use crate::Broker;
 use crate::failure::{Result, refuse, until_committed};
@@ -40,20 +41,50 @@ impl Broker {
         })
         .await?;
         let (status, output, reason) = match &handback.ending {
-            Ending::Completed(output) => (RunStatus::Completed, Some(output.clone()), None),
-            Ending::Failed(reason) => (RunStatus::Failed, None, Some(reason.clone())),
-            Ending::Suspended => match self.unknown_call(&change.run).await? {
-                Some(call) => (RunStatus::Waiting, None, call.reason),
-                // It was settled while the runtime was letting go.
-                None => (RunStatus::Queued, None, None),
-            },
+            Ending::Suspended => {
+                match (self.unknown_call(&change.run).await?, &change.run.state.blocker) {
+                    (Some(call), _) => (RunStatus::Waiting, None, call.reason),
+                    (_, Some(Blocker::Person { reason, .. })) => {
+                        (RunStatus::Waiting, None, Some(reason.clone()))
+                    }
+                    (_, Some(Blocker::Child(_))) => (RunStatus::Waiting, None, None),
+                    // It was settled while the runtime was letting go.
+                    (None, None) => (RunStatus::Queued, None, None),
+                }
+            }
+            Ending::Completed(output) => {
+                match self.obstacle_to_output(&change.run, output).await? {
+                    None => (RunStatus::Completed, Some(output.clone()), None),
+                    reason => (RunStatus::Failed, None, reason),
+                }
+            }
+            // An agent's error is its output too.
+            Ending::Failed(reason) => {
+                let obstacle = self.obstacle_to_output(&change.run, &reason.message).await?;
+                (RunStatus::Failed, None, obstacle.or(Some(reason.clone())))
+            }
         };
+        if let Some(reason) = reason.as_ref().filter(|reason| reason.code == Code::Guardrail) {
+            self.raise_alert(&mut change, None, Some(reason))?;
+        }
         let state = &mut change.run.state;
         (state.status, state.output, state.reason) = (status, output, reason);
         state.crashes = 0;
         let event = Event::Handback { actor: workload.acting_under(handback.claim.number), status };
         change.record(EntryId::generate(), event, Some(Private::Handback(signed.clone())))?;
+        if status.has_ended() {
+            self.leave_tree(&mut change, &Refusal::new(Code::Cancelled, "the run has ended"))
+                .await?;
+        }
         self.commit(change).await.map(drop)
+    }
+
+    async fn obstacle_to_output(&self, run: &StoredRun, output: &str) -> Result<Option<Refusal>> {
+        let revoked = self.revocation_of(&run.tenant, &run.targets()).await?.map(|it| it.refusal());
+        let governance = self.installed(&run.tenant).await?;
+        Ok(revoked.or_else(|| {
+            governance.rules.guard(Stage::Output, &run.charter.purpose, None, output).err()
+        }))
     }
 
     pub(crate) async fn cancel(&self, user: &SignedIn, id: &RunId) -> Result<Run> {
@@ -87,14 +118,25 @@ impl Broker {
         by: Option<PersonId>,
         reason: Refusal,
     ) -> Result<()> {
-        self.give_up_on(&mut change, |_| true).await?;
+        self.mark_stopped(&mut change, by, &reason).await?;
+        self.leave_tree(&mut change, &reason).await?;
+        self.commit(change).await.map(drop)
+    }
+
+    pub(super) async fn mark_stopped(
+        &self,
+        change: &mut RunChange,
+        by: Option<PersonId>,
+        reason: &Refusal,
+    ) -> Result<()> {
+        self.give_up_on(change, |_| true).await?;
         change.record(
             EntryId::generate(),
             Event::Stop { by, reason: reason.code.clone() },
             None,
         )?;
         change.run.state.status = RunStatus::Failed;
-        change.run.state.reason = Some(reason);
-        self.commit(change).await.map(drop)
+        change.run.state.reason = Some(reason.clone());
+        Ok(())
     }
 }

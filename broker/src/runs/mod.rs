@@ -2,8 +2,11 @@
 
 mod claims;
 mod ending;
+mod founding;
 mod resolve;
+mod review;
 mod start;
+mod tree;
 mod view;
 
 use surety_protocol::{Code, RunId, RunStatus};
@@ -12,23 +15,33 @@ use surety_store::{Committed, RunChange};
 use crate::Broker;
 use crate::failure::{Result, refuse};
 pub(crate) use claims::holds;
+pub(crate) use founding::Founding;
+pub(crate) use review::POLICY_TARGET;
+pub(crate) use start::unreadable;
+pub(crate) use view::alone;
 
 impl Broker {
     /// Commits, and wakes whoever waits on the status that the run now has.
     pub(crate) async fn commit(&self, change: RunChange) -> Result<Committed> {
-        let (tenant, id) = (change.run.tenant.clone(), change.run.id.clone());
-        let status = change.run.state.status;
+        let tenant = change.run.tenant.clone();
+        let runs: Vec<_> = [&change]
+            .into_iter()
+            .chain(&change.relatives)
+            .map(|it| (it.run.id.clone(), it.run.state.status))
+            .collect();
         let committed = self.store.commit_run(change).await?;
-        match status {
-            RunStatus::Queued => self.work_arrived.wake(&tenant),
-            RunStatus::Running => {}
-            _ => self.run_changed.wake(&id),
+        for (id, status) in runs {
+            match status {
+                RunStatus::Queued => self.work_arrived.wake(&tenant),
+                RunStatus::Running => {}
+                _ => self.run_changed.wake(&id),
+            }
         }
         Ok(committed)
     }
 }
 
 /// The same answer whether the run does not exist or is somebody else's.
-fn unknown_run<T>(id: &RunId) -> Result<T> {
+pub(crate) fn unknown_run<T>(id: &RunId) -> Result<T> {
     refuse(Code::UnknownRun, format!("there is no run `{id}` that you may see"))
 }

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use surety_protocol::canonical::parse_reply;
-use surety_protocol::{CallSummary, PurposeName, Run, RunId, RunPage, Until};
-use surety_store::{StoredCall, StoredRun, Viewer};
+use surety_protocol::{CallSummary, PurposeName, Run, RunId, RunPage, RunStatus, Until, WaitKind};
+use surety_store::{Blocker, StoredCall, StoredRun, Viewer};
 
 use super::unknown_run;
 use crate::Broker;
 use crate::failure::Result;
-use crate::users::{ADMIN_ROLE, AUDITOR_ROLE, SignedIn};
+use crate::users::SignedIn;
 
 const PAGE: u32 = 100;
 
@@ -21,9 +21,12 @@ impl Broker {
         until: Until,
         patience: Duration,
     ) -> Result<Run> {
-        let reached = |run: &StoredRun| until.reached(run.state.status);
-        let run =
-            self.run_changed.wait(id, patience, || self.visible_run(user, id), reached).await?;
+        let read = || async {
+            let run = self.visible_run(user, id).await?;
+            Ok((self.outline(&run).await?.0.status, run))
+        };
+        let (_, run) =
+            self.run_changed.wait(id, patience, read, |(status, _)| until.reached(*status)).await?;
         self.describe(&run).await
     }
 
@@ -37,7 +40,7 @@ impl Broker {
             None => None,
         };
         let purposes = self.purposes_resolved_by(user).await?;
-        let viewer = if sees_all(user) {
+        let viewer = if user.sees_all() {
             Viewer::Everyone
         } else {
             Viewer::Person(&user.person, purposes.iter().collect())
@@ -45,16 +48,18 @@ impl Broker {
         let runs = self.store.runs(&user.account.tenant, viewer, before.as_ref(), PAGE).await?;
         let mut page = RunPage::default();
         page.next = runs.get(PAGE as usize - 1).map(|last| last.id.clone());
-        page.runs = runs.iter().map(outline).collect();
+        for run in &runs {
+            page.runs.push(self.outline(run).await?.0);
+        }
         Ok(page)
     }
 
-    pub(super) async fn visible_run(&self, user: &SignedIn, id: &RunId) -> Result<StoredRun> {
+    pub(crate) async fn visible_run(&self, user: &SignedIn, id: &RunId) -> Result<StoredRun> {
         let Some(run) = self.store.run(&user.account.tenant, id).await? else {
             return unknown_run(id);
         };
         let visible = run.charter.user.person == user.person
-            || sees_all(user)
+            || user.sees_all()
             || self.purposes_resolved_by(user).await?.contains(&run.charter.purpose);
         if visible { Ok(run) } else { unknown_run(id) }
     }
@@ -68,8 +73,14 @@ impl Broker {
     }
 
     /// The run with its output and calls.
-    pub(super) async fn describe(&self, stored: &StoredRun) -> Result<Run> {
-        let mut run = outline(stored);
+    pub(crate) async fn describe(&self, stored: &StoredRun) -> Result<Run> {
+        let (mut run, waiting) = self.outline(stored).await?;
+        if let Some(Blocker::Person { wait, .. }) =
+            waiting.state.blocker.as_ref().filter(|_| run.status == RunStatus::Waiting)
+        {
+            run.wait =
+                Some(self.describe_wait(&waiting, self.store.wait(&waiting, wait).await?).await?);
+        }
         run.output = stored
             .state
             .output
@@ -78,13 +89,26 @@ impl Broker {
         run.calls = self.store.calls(stored, 0, u32::MAX).await?.into_iter().map(summary).collect();
         Ok(run)
     }
+
+    /// The run, and the one of its tree that is at work. A parent waits only while its sub-agent needs a person.
+    async fn outline(&self, stored: &StoredRun) -> Result<(Run, StoredRun)> {
+        let (mut run, active) = (alone(stored), self.deepest(stored.clone()).await?);
+        if run.status == RunStatus::Waiting {
+            let needs_a_person =
+                active.state.status == RunStatus::Waiting && active.state.reason.is_some();
+            run.status = if needs_a_person { RunStatus::Waiting } else { RunStatus::Running };
+            run.reason = active.state.reason.clone().filter(|_| needs_a_person);
+            if let (true, Some(Blocker::Person { wait, kind: WaitKind::Approval, .. })) =
+                (needs_a_person, &active.state.blocker)
+            {
+                run.approval = Some(wait.clone());
+            }
+        }
+        Ok((run, active))
+    }
 }
 
-fn sees_all(user: &SignedIn) -> bool {
-    user.has_role(ADMIN_ROLE) || user.has_role(AUDITOR_ROLE)
-}
-
-pub(super) fn outline(stored: &StoredRun) -> Run {
+pub(crate) fn alone(stored: &StoredRun) -> Run {
     let StoredRun { id, charter, state, subject, .. } = stored;
     let agent = (charter.agent.name.clone(), charter.agent.digest);
     let mut run = Run::new(
@@ -95,6 +119,9 @@ pub(super) fn outline(stored: &StoredRun) -> Run {
         charter.created,
     );
     run.reason = state.reason.clone();
+    run.label = state.label;
+    run.parent = charter.delegation.as_ref().and_then(|it| it.parent().cloned());
+    run.standing = charter.delegation.as_ref().and_then(|it| Some(it.standing()?.0.clone()));
     run
 }
 
@@ -103,6 +130,9 @@ fn summary(call: StoredCall) -> CallSummary {
     summary.fact = call.fact.map(|fact| fact.name);
     summary.arguments = call.arguments.map(|arguments| arguments.value().clone());
     summary.reason = call.reason;
+    summary.grant = call.grant.as_ref().map(|grant| grant.entry.to_string());
+    summary.child = call.hold.child.map(|(run, _)| run);
+    summary.wait = call.hold.wait;
     summary.idempotency_key = call.grant.map(|grant| grant.request.idempotency_key);
     summary
 }

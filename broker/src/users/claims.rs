@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 use surety_protocol::admin::Account;
-use surety_protocol::{Name, Refusal, TenantId};
+use surety_protocol::{Name, Refusal, TenantId, Timestamp};
 
 use super::{ADMIN_ROLE, IssuerSettings, invalid};
 
@@ -38,7 +38,7 @@ fn tenant(issuer: &IssuerSettings, claims: &Value) -> Result<TenantId, Refusal> 
     tenant.ok_or_else(|| invalid(format!("its `{claim}` is missing, or not in `tenant_map`")))
 }
 
-fn roles(issuer: &IssuerSettings, claims: &Value) -> Result<BTreeSet<Name>, Refusal> {
+pub(super) fn roles(issuer: &IssuerSettings, claims: &Value) -> Result<BTreeSet<Name>, Refusal> {
     let Some(claim) = &issuer.roles_claim else { return Ok(BTreeSet::new()) };
     // Read as "no groups", Entra's pointer would slip past every `forbid` on a role.
     let name = claim.trim_start_matches('/');
@@ -55,7 +55,7 @@ fn roles(issuer: &IssuerSettings, claims: &Value) -> Result<BTreeSet<Name>, Refu
 }
 
 /// A claim by its name, or by a JSON Pointer such as `/realm_access/roles`.
-fn find<'a>(claims: &'a Value, claim: &str) -> Option<&'a Value> {
+pub(super) fn find<'a>(claims: &'a Value, claim: &str) -> Option<&'a Value> {
     if claim.starts_with('/') { claims.pointer(claim) } else { claims.get(claim) }
 }
 
@@ -65,4 +65,8 @@ pub(super) fn strings(claim: Option<&Value>) -> Vec<&str> {
         Some(Value::Array(items)) => items.iter().filter_map(Value::as_str).collect(),
         other => other.and_then(Value::as_str).into_iter().collect(),
     }
+}
+
+pub(super) fn time(claims: &Value, claim: &str) -> Option<Timestamp> {
+    claims.get(claim)?.as_f64().map(|seconds| Timestamp::from_unix_seconds(seconds as i64))
 }

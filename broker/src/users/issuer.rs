@@ -34,6 +34,17 @@ pub(crate) struct IssuerSettings {
     pub(super) role_map: Option<BTreeMap<String, BTreeSet<Name>>>,
     #[serde(default)]
     pub(super) admins: BTreeSet<String>,
+    pub(super) signals: Option<SignalSettings>,
+}
+
+/// The issuer's Shared Signals transmitter.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SignalSettings {
+    pub(super) audience: String,
+    /// Its `iss`, and where its keys are, if they are not the issuer's own.
+    pub(super) issuer: Option<String>,
+    pub(super) jwks: Option<Url>,
 }
 
 /// Tokens are compared with the exact text, since parsing a URL can add a `/`.
@@ -103,11 +114,22 @@ impl IssuerSettings {
                 "tenant_claim",
                 "`tenant_claim` and `tenant_map` go together: set both or neither",
             ))
+        } else if self
+            .signals
+            .iter()
+            .flat_map(|it| &it.jwks)
+            .any(|jwks| jwks.scheme() != "https" && !(local && is_loopback(jwks)))
+        {
+            Some(("signals", "its keys could be swapped on the way: use `https://` in `jwks`"))
         } else if self.role_map.is_some() && self.roles_claim.is_none() {
             Some(("role_map", "this maps the values of `roles_claim`: set that too"))
         } else {
             None
         }
+    }
+
+    pub(crate) fn tenants(&self) -> BTreeSet<&TenantId> {
+        self.tenant.iter().chain(self.tenant_map.values()).collect()
     }
 
     pub(super) fn login_option(&self, name: &Name) -> Option<LoginOption> {

@@ -1,7 +1,9 @@
 //! From an OIDC token to a user.
 
 mod claims;
+mod entitlements;
 mod issuer;
+mod signals;
 
 use std::collections::BTreeSet;
 
@@ -10,11 +12,13 @@ use jsonwebtoken::{Header, Validation};
 use serde_json::Value;
 use surety_client::key_set::{KeySet, KeySource};
 use surety_client::outside;
+use surety_policy::User;
 use surety_protocol::admin::{Account, LoginOption};
-use surety_protocol::{Code, Environment, Name, PersonId, Refusal, Secret, excerpt};
+use surety_protocol::{Code, Environment, Name, PersonId, Refusal, Secret, Timestamp, excerpt};
 
 use crate::failure::{Result, refuse};
 use crate::{Broker, Settings, StartError};
+pub(crate) use entitlements::entitled;
 pub(crate) use issuer::IssuerSettings;
 
 pub const ADMIN_ROLE: &str = "admin";
@@ -27,11 +31,23 @@ const CLOCK_SKEW_SECONDS: u64 = 30;
 pub(crate) struct SignedIn {
     pub(crate) account: Account,
     pub(crate) person: PersonId,
+    /// The token's `amr` and `acr`.
+    pub(crate) methods: BTreeSet<String>,
+    pub(crate) authenticated: Option<Timestamp>,
 }
 
 impl SignedIn {
     pub(crate) fn has_role(&self, role: &str) -> bool {
         self.account.roles.contains(role)
+    }
+
+    pub(crate) fn sees_all(&self) -> bool {
+        self.has_role(ADMIN_ROLE) || self.has_role(AUDITOR_ROLE)
+    }
+
+    pub(crate) fn as_of(&self, confirmed: Timestamp) -> User {
+        let Account { issuer, roles, .. } = self.account.clone();
+        User { person: self.person.clone(), issuer, roles, confirmed, organisation: false }
     }
 
     pub(crate) fn has_any_of(&self, roles: &BTreeSet<Name>) -> bool {
@@ -52,6 +68,8 @@ struct Issuer {
     name: Name,
     settings: IssuerSettings,
     keys: KeySet,
+    /// Its signals' keys, where they are others.
+    signal_keys: Option<KeySet>,
 }
 
 impl Issuers {
@@ -59,8 +77,13 @@ impl Issuers {
         let issuers = settings.issuers.iter().map(|(name, settings)| {
             let http = outside::client(&settings.url.parsed, settings.ca_pem.as_deref())
                 .map_err(|error| StartError::Issuer(name.clone(), error))?;
+            let signal_keys = settings
+                .signals
+                .as_ref()
+                .and_then(|it| it.jwks.clone())
+                .map(|url| KeySet::new(http.clone(), KeySource::Jwks(url)));
             let keys = KeySet::new(http, KeySource::Discovery(settings.url.exact.clone()));
-            Ok(Issuer { name: name.clone(), settings: settings.clone(), keys })
+            Ok(Issuer { name: name.clone(), settings: settings.clone(), keys, signal_keys })
         });
         issuers.collect::<std::result::Result<_, _>>().map(Self)
     }
@@ -157,9 +180,29 @@ impl Broker {
         }
         let issuer = self.issuers.named_by(&unverified.claims)?;
         let claims = issuer.verify(token, &unverified.header).await?;
-        let account = claims::account(&issuer.name, &issuer.settings, &claims)?;
+        let mut account = claims::account(&issuer.name, &issuer.settings, &claims)?;
         let person = self.store.person(&account.tenant, &account.issuer, &account.subject);
-        Ok(SignedIn { account, person })
+        account.roles = self.note_sign_in(&account, &person, claims::time(&claims, "iat")).await?;
+        let methods = ["amr", "acr"]
+            .into_iter()
+            .flat_map(|claim| claims::strings(claims.get(claim)))
+            .map(str::to_owned)
+            .collect();
+        Ok(SignedIn { account, person, methods, authenticated: claims::time(&claims, "auth_time") })
+    }
+
+    /// Someone in the caller's tenant, at `issuer` or else at the caller's own.
+    pub(crate) fn person_named(
+        &self,
+        caller: &SignedIn,
+        issuer: Option<&Name>,
+        subject: &str,
+    ) -> Result<PersonId> {
+        let issuer = issuer.unwrap_or(&caller.account.issuer);
+        if !self.settings.issuers.contains_key(issuer) {
+            return refuse(Code::NotFound, format!("the broker has no issuer `{issuer}`"));
+        }
+        Ok(self.store.person(&caller.account.tenant, issuer, subject))
     }
 }
 

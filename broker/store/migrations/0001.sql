@@ -8,7 +8,8 @@ CREATE TABLE keys (
 CREATE TABLE tenants (
     tenant TEXT PRIMARY KEY,
     version BIGINT NOT NULL,
-    bundle TEXT NOT NULL
+    bundle TEXT NOT NULL,
+    events BIGINT NOT NULL
 );
 
 CREATE TABLE artifacts (
@@ -65,11 +66,20 @@ CREATE TABLE runs (
     sealed_key {bytes} NOT NULL,
     sealed_charter {bytes} NOT NULL,
     sealed_state {bytes} NOT NULL,
+    label BIGINT NOT NULL,
+    -- What it rests on, each between spaces. A change to one of them sets `flagged`.
+    targets TEXT NOT NULL,
+    flagged BIGINT NOT NULL,
+    -- When its wait ends, or 0.
+    due BIGINT NOT NULL,
     PRIMARY KEY (tenant, run)
 );
 CREATE INDEX runs_by_age ON runs (tenant, created, run);
 CREATE INDEX runs_by_person ON runs (tenant, person, created, run);
 CREATE INDEX runs_to_claim ON runs (tenant, digest, created) WHERE status IN ('queued', 'running');
+CREATE INDEX runs_alive ON runs (tenant) WHERE status IN ('queued', 'running', 'waiting');
+CREATE INDEX runs_flagged ON runs (tenant, created, run) WHERE flagged = 1;
+CREATE INDEX runs_due ON runs (due) WHERE due > 0;
 
 -- Apart from `runs`, so that a large input is not rewritten at every step.
 CREATE TABLE run_starts (
@@ -113,3 +123,78 @@ CREATE TABLE ledger (
     UNIQUE (tenant, id)
 );
 CREATE INDEX ledger_by_arrival ON ledger (tenant, arrival);
+CREATE INDEX ledger_by_run ON ledger (tenant, run, arrival);
+
+CREATE TABLE waits (
+    tenant TEXT NOT NULL,
+    wait TEXT NOT NULL,
+    run TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    status TEXT NOT NULL,
+    created BIGINT NOT NULL,
+    -- The people and roles that it concerns, each between spaces.
+    audience TEXT NOT NULL,
+    sealed_wait {bytes} NOT NULL,
+    PRIMARY KEY (tenant, wait)
+);
+CREATE INDEX waits_pending ON waits (tenant, created, wait) WHERE status = 'pending';
+
+CREATE TABLE entitlements (
+    tenant TEXT NOT NULL,
+    person TEXT NOT NULL,
+    version BIGINT NOT NULL,
+    record {bytes} NOT NULL,
+    PRIMARY KEY (tenant, person)
+);
+
+CREATE TABLE standing (
+    tenant TEXT NOT NULL,
+    id TEXT NOT NULL,
+    version BIGINT NOT NULL,
+    person TEXT NOT NULL,
+    watch TEXT NOT NULL,
+    targets TEXT NOT NULL,
+    revoked BIGINT NOT NULL,
+    due BIGINT NOT NULL,
+    sealed_standing {bytes} NOT NULL,
+    PRIMARY KEY (tenant, id)
+);
+CREATE UNIQUE INDEX standing_by_watch ON standing (tenant, watch) WHERE watch <> '' AND revoked = 0;
+CREATE INDEX standing_due ON standing (due) WHERE due > 0;
+
+CREATE TABLE revocations (
+    tenant TEXT NOT NULL,
+    id TEXT NOT NULL,
+    target TEXT NOT NULL,
+    -- One of `final`, `liftable`, `momentary` and `lifted`.
+    state TEXT NOT NULL,
+    record {bytes} NOT NULL,
+    PRIMARY KEY (tenant, id)
+);
+CREATE INDEX revocations_in_force ON revocations (tenant, target) WHERE state <> 'lifted';
+CREATE INDEX revocations_by_state ON revocations (state, tenant, id);
+
+CREATE TABLE feed (
+    tenant TEXT NOT NULL,
+    sequence BIGINT NOT NULL,
+    record {bytes} NOT NULL,
+    PRIMARY KEY (tenant, sequence)
+);
+
+CREATE TABLE alerts (
+    arrival {serial},
+    tenant TEXT NOT NULL,
+    record {bytes} NOT NULL
+);
+CREATE INDEX alerts_by_arrival ON alerts (tenant, arrival);
+
+CREATE TABLE deliveries (
+    tenant TEXT NOT NULL,
+    id TEXT NOT NULL,
+    webhook TEXT NOT NULL,
+    due BIGINT NOT NULL,
+    attempts BIGINT NOT NULL,
+    record {bytes} NOT NULL,
+    PRIMARY KEY (tenant, id, webhook)
+);
+CREATE INDEX deliveries_due ON deliveries (webhook, due);

@@ -1,10 +1,15 @@
 //! The calls of a run.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
-use surety_policy::{Action, Allowed};
+use surety_policy::{Action, Allowed, Charge, DecisionInput, Terms};
 use surety_protocol::call::ServiceRequest;
 use surety_protocol::canonical::CanonicalJson;
-use surety_protocol::{CallState, Digest, EntryId, Name, Refusal, Timestamp};
+use surety_protocol::reply::ReplyLimits;
+use surety_protocol::{
+    CallState, Digest, EntryId, Name, PersonId, Refusal, Risk, RunId, Target, Timestamp, WaitId,
+};
 
 use crate::driver::{Row, sql};
 use crate::{Store, StoreError, StoredRun};
@@ -23,6 +28,22 @@ pub struct StoredCall {
     /// The service's reply, unless it went straight to the journal.
     pub reply: Option<String>,
     pub grant: Option<CallGrant>,
+    /// What it rests on, beyond what its run does.
+    pub targets: Vec<Target>,
+    pub hold: Hold,
+}
+
+/// What has kept a step's call waiting, and what people did to it meanwhile.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Hold {
+    /// The claim that was told to wait. Its facts may be out of date, so it gets no further.
+    pub claim: u32,
+    pub wait: Option<WaitId>,
+    /// The sub-agent's run, and what of its output the agent may have.
+    pub child: Option<(RunId, ReplyLimits)>,
+    /// The arguments that replace the agent's.
+    pub amendment: Option<CanonicalJson>,
+    pub amenders: BTreeSet<PersonId>,
 }
 
 /// A fact belongs to the claim that read it, so a resumed run reads it afresh.
@@ -46,6 +67,15 @@ pub struct Holder {
 pub struct CallGrant {
     action: Action,
     policy_version: Digest,
+    terms: Terms,
+    approval: Option<WaitId>,
+    pub charges: Vec<Charge>,
+    /// The user's, when it was allowed.
+    pub roles: BTreeSet<Name>,
+    /// Kept at high risk, to decide again when the policies change.
+    pub input: Option<Box<DecisionInput>>,
+    /// Why it gets no further credential, even once that is lifted.
+    pub revoked: Option<Refusal>,
     pub entry: EntryId,
     pub request: ServiceRequest,
     pub audience: String,
@@ -62,10 +92,21 @@ pub struct CallGrant {
 }
 
 impl CallGrant {
-    pub fn new(allowed: &Allowed, request: ServiceRequest, audience: String) -> Self {
+    pub fn new(
+        allowed: &Allowed,
+        input: &DecisionInput,
+        request: ServiceRequest,
+        audience: String,
+    ) -> Self {
         Self {
             action: allowed.action().clone(),
             policy_version: allowed.policy_version(),
+            terms: allowed.terms().clone(),
+            approval: allowed.approval().cloned(),
+            charges: input.spent.iter().map(|spent| spent.charge.clone()).collect(),
+            input: (allowed.terms().risk >= Risk::R3).then(|| input.clone().into()),
+            revoked: None,
+            roles: input.user.roles.clone(),
             entry: EntryId::generate(),
             request,
             audience,
@@ -79,6 +120,14 @@ impl CallGrant {
 
     pub fn action(&self) -> &Action {
         &self.action
+    }
+
+    pub fn terms(&self) -> &Terms {
+        &self.terms
+    }
+
+    pub fn approval(&self) -> Option<&WaitId> {
+        self.approval.as_ref()
     }
 
     pub fn policy_version(&self) -> Digest {

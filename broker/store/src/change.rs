@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use surety_ledger::{Draft, Event, IdentityRef};
 use surety_protocol::{Digest, RunId, TenantId, Timestamp};
 
-use crate::driver::{Statement, sql};
+use crate::driver::{Statement, spaced, sql};
 use crate::sealing::SealingKey;
 use crate::{Store, StoreError};
 
@@ -14,6 +14,8 @@ use crate::{Store, StoreError};
 pub struct Change {
     pub(crate) tenant: TenantId,
     pub(crate) tenant_lock: Option<Statement>,
+    /// Conditions that count only once the tenant is locked.
+    pub(crate) guards: Vec<Statement>,
     pub(crate) run_locks: Vec<Statement>,
     pub(crate) totals: BTreeMap<String, Statement>,
     pub(crate) writes: Vec<Statement>,
@@ -37,14 +39,45 @@ impl Committed {
 
 impl Change {
     pub fn new(tenant: &TenantId) -> Self {
-        let (tenant_lock, run_locks, totals, writes, deadlines, recorded) = Default::default();
-        Self { tenant: tenant.clone(), tenant_lock, run_locks, totals, writes, deadlines, recorded }
+        let (tenant_lock, guards, run_locks, totals, writes, deadlines, recorded) =
+            Default::default();
+        Self {
+            tenant: tenant.clone(),
+            tenant_lock,
+            guards,
+            run_locks,
+            totals,
+            writes,
+            deadlines,
+            recorded,
+        }
     }
 
-    /// Holds the tenant's shared lock, so no installation commits between this check and the end.
+    /// Holds the tenant's shared lock, so no installation or revocation commits between this check and the end.
     pub fn require_bundle(&mut self, bundle: Digest) {
         let text = "SELECT 1 FROM tenants WHERE tenant = $1 AND bundle = $2 {share}";
         self.tenant_lock = Some(sql!(text, &self.tenant, bundle).required());
+    }
+
+    /// Joins a change of the same tenant to this one.
+    pub fn absorb(&mut self, other: Self) {
+        self.tenant_lock = self.tenant_lock.take().or(other.tenant_lock);
+        self.guards.extend(other.guards);
+        self.run_locks.extend(other.run_locks);
+        self.totals.extend(other.totals);
+        self.writes.extend(other.writes);
+        self.deadlines.extend(other.deadlines);
+        self.recorded.extend(other.recorded);
+    }
+
+    /// Marks every live run that rests on `target` for review, and makes any change that has read one conflict.
+    pub fn flag_runs(&mut self, target: &impl std::fmt::Display) {
+        self.run_locks.push(sql!(
+            "UPDATE runs SET flagged = 1, version = version + 1 WHERE tenant = $1 \
+             AND status IN ('queued', 'running', 'waiting') AND {position}(targets, $2) > 0",
+            &self.tenant,
+            spaced([target]),
+        ));
     }
 
     pub fn require_before(&mut self, deadline: Timestamp) {
@@ -100,6 +133,7 @@ fn fingerprints(event: &Event) -> Vec<Digest> {
 impl Store {
     pub async fn commit(&self, change: Change) -> Result<Committed, StoreError> {
         let statements = (change.tenant_lock.into_iter())
+            .chain(change.guards)
             .chain(change.run_locks)
             .chain(change.totals.into_values())
             .chain(change.writes)

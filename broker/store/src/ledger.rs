@@ -10,16 +10,40 @@ const PAGE: u32 = 100;
 const PAGE_BYTES: i64 = 4 << 20;
 const UNREADABLE: StoreError = StoreError::Corrupt("a ledger entry");
 
+/// Two statements, so that each can use its own index.
+macro_rules! page_of {
+    ($select:literal, $rest:literal, ($tenant:expr, $run:expr, $after:expr, $bound:expr)) => {
+        match $run {
+            None => sql!(
+                concat!($select, " WHERE tenant = $1 AND arrival > $2 ", $rest),
+                $tenant,
+                $after,
+                $bound
+            ),
+            Some(run) => sql!(
+                concat!($select, " WHERE tenant = $1 AND run = $4 AND arrival > $2 ", $rest),
+                $tenant,
+                $after,
+                $bound,
+                run
+            ),
+        }
+    };
+}
+
 impl Store {
-    /// The entries that arrived after position `after`, with their private parts opened.
-    pub async fn ledger(&self, tenant: &TenantId, after: i64) -> Result<LedgerPage, StoreError> {
-        let select = sql!(
+    /// The entries, of all runs or of one, that arrived after position `after`, with their private parts opened.
+    pub async fn ledger(
+        &self,
+        tenant: &TenantId,
+        run: Option<&RunId>,
+        after: i64,
+    ) -> Result<LedgerPage, StoreError> {
+        let select = page_of!(
             "SELECT arrival, entry, sealed_private, id, run, COALESCE(sealed_key, sealed_private) \
-             FROM ledger LEFT JOIN runs USING (tenant, run) \
-             WHERE tenant = $1 AND arrival > $2 AND arrival <= $3 ORDER BY arrival",
-            tenant,
-            after,
-            self.end_of_page(tenant, after).await?,
+             FROM ledger LEFT JOIN runs USING (tenant, run)",
+            "AND arrival <= $3 ORDER BY arrival",
+            (tenant, run, after, self.end_of_page(tenant, run, after).await?)
         );
         let mut page = LedgerPage { entries: Vec::new(), next: None };
         for mut row in self.driver.rows(select).await? {
@@ -40,12 +64,28 @@ impl Store {
         Ok(page)
     }
 
+    pub async fn has_entry(&self, tenant: &TenantId, id: &EntryId) -> Result<bool, StoreError> {
+        Ok(self
+            .driver
+            .row(sql!("SELECT id FROM ledger WHERE tenant = $1 AND id = $2", tenant, id))
+            .await?
+            .is_some())
+    }
+
     /// A page ends after the entry that fills it, since one entry can hold a whole reply.
-    async fn end_of_page(&self, tenant: &TenantId, after: i64) -> Result<i64, StoreError> {
-        let text = "SELECT arrival, CAST(LENGTH(entry) + LENGTH(sealed_private) AS BIGINT) FROM ledger \
-                    WHERE tenant = $1 AND arrival > $2 ORDER BY arrival LIMIT $3";
+    async fn end_of_page(
+        &self,
+        tenant: &TenantId,
+        run: Option<&RunId>,
+        after: i64,
+    ) -> Result<i64, StoreError> {
+        let select = page_of!(
+            "SELECT arrival, CAST(LENGTH(entry) + LENGTH(sealed_private) AS BIGINT) FROM ledger",
+            "ORDER BY arrival LIMIT $3",
+            (tenant, run, after, PAGE)
+        );
         let (mut end, mut bytes) = (after, 0);
-        for mut row in self.driver.rows(sql!(text, tenant, after, PAGE)).await? {
+        for mut row in self.driver.rows(select).await? {
             end = row.integer()?;
             bytes += row.integer()?;
             if bytes >= PAGE_BYTES {

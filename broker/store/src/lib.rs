@@ -10,37 +10,47 @@
 mod call;
 mod change;
 mod driver;
+mod entitlements;
 mod error;
 mod identity;
 mod keys;
 mod ledger;
 mod migration;
+mod notice;
 mod person;
 mod record;
+mod revocation;
 mod run;
 mod run_change;
 mod run_search;
 mod sealing;
+mod standing;
 mod tenant;
 #[cfg(test)]
 mod tests;
 mod total;
+mod wait;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use surety_protocol::{Secret, Timestamp};
+use surety_protocol::{Digest, Secret, Timestamp};
 
-pub use call::{CallGrant, FactSlot, Holder, StoredCall};
+pub use call::{CallGrant, FactSlot, Hold, Holder, StoredCall};
 pub use change::{Change, Committed};
+pub use entitlements::Entitlements;
 pub use error::StoreError;
 pub use identity::IdentityRecord;
-pub use run::{Charter, RunState, StoredRun};
+pub use notice::Delivery;
+pub use revocation::{Lifetime, StoredRevocation};
+pub use run::{Blocker, Charter, RunState, StoredRun};
 pub use run_change::RunChange;
 pub use run_search::{Claimable, Viewer};
 pub use sealing::MasterKey;
+pub use standing::StoredStanding;
 pub use tenant::{Release, TenantHead};
 pub use total::Total;
+pub use wait::{StoredNote, StoredWait};
 
 use driver::{Driver, sql};
 use sealing::Keyring;
@@ -78,6 +88,11 @@ impl Store {
     async fn unlock(driver: Driver, master: &MasterKey) -> Result<Self, StoreError> {
         let keyring = keys::open_root(&driver, master).await?;
         Ok(Self { driver: Arc::new(driver), keyring: Arc::new(keyring) })
+    }
+
+    /// A digest that nobody outside can predict, for ids that must not be taken beforehand.
+    pub fn secret_digest(&self, fields: &[&str]) -> Digest {
+        Digest::of(self.keyring.keyed_hash(fields))
     }
 
     /// The database's clock, which decides every expiry.

@@ -12,6 +12,11 @@ impl Store {
         PersonId::from_keyed_hash(&self.keyring.keyed_hash(&fields))
     }
 
+    /// The tenant itself, as whom unattended runs can act. No user can have this id.
+    pub fn organisation(&self, tenant: &TenantId) -> PersonId {
+        PersonId::from_keyed_hash(&self.keyring.keyed_hash(&["organisation", tenant.as_str()]))
+    }
+
     /// Makes `change` note who `person` is, unless that is known already.
     pub fn remember(
         &self,

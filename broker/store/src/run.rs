@@ -1,13 +1,16 @@
 //! A run as it is stored, and reading it back.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
-use surety_policy::{Agent, User};
-use surety_protocol::authority::Delegation;
+use surety_policy::{Agent, Rejection, User};
 use surety_protocol::claim::RunStart;
+use surety_protocol::delegation::Delegation;
 use surety_protocol::journal::{JournalEntry, JournalHead};
 use surety_protocol::manifest::Limits;
 use surety_protocol::{
-    Digest, EntryId, PurposeName, Refusal, RunId, RunStatus, TenantId, Timestamp,
+    DataClass, Digest, EntryId, PersonId, PurposeName, Refusal, RunId, RunStatus, Scope, Target,
+    TenantId, Timestamp, WaitId, WaitKind,
 };
 
 use crate::driver::{Row, sql};
@@ -17,7 +20,10 @@ use crate::{Store, StoreError};
 /// What is fixed when a run is asked for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Charter {
+    /// As they were then.
     pub user: User,
+    /// Who else brought the run about, and so cannot approve its calls.
+    pub instigators: BTreeSet<PersonId>,
     pub agent: Agent,
     pub purpose: PurposeName,
     /// Absent when the run was denied.
@@ -46,6 +52,47 @@ pub struct RunState {
     pub journal_bytes: usize,
     pub output: Option<String>,
     pub reason: Option<Refusal>,
+    pub label: DataClass,
+    /// Only one run of a tree is at work at a time, so these travel with it.
+    pub rejections: Vec<Rejection>,
+    pub blocker: Option<Blocker>,
+    /// What the current step rests on. A change to any of it flags the run.
+    pub step_targets: BTreeSet<String>,
+    /// When the current step's wait runs out.
+    pub due: Option<Timestamp>,
+}
+
+/// What keeps the current step from going on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Blocker {
+    Person { wait: WaitId, kind: WaitKind, reason: Refusal },
+    Child(RunId),
+}
+
+impl Charter {
+    /// All whose revocation ends the run.
+    pub fn targets(&self) -> Vec<Target> {
+        let mut targets = Target::behind(&self.user.person);
+        let Some(delegation) = &self.delegation else { return targets };
+        targets.extend(delegation.standing().map(|(id, _)| Target::new(Scope::Grant, id)));
+        for (run, agent, digest) in delegation.runs() {
+            targets.extend([
+                Target::new(Scope::Run, run),
+                Target::new(Scope::Agent, agent),
+                Target::new(Scope::Digest, digest),
+            ]);
+        }
+        targets
+    }
+}
+
+impl StoredRun {
+    /// The charter's, and the workload that last held it.
+    pub fn targets(&self) -> Vec<Target> {
+        let mut targets = self.charter.targets();
+        targets.extend(self.state.holder.map(|workload| Target::new(Scope::Workload, workload)));
+        targets
+    }
 }
 
 impl RunState {
@@ -55,6 +102,11 @@ impl RunState {
         Self {
             status: RunStatus::Queued,
             resolved: false,
+            label: DataClass::Public,
+            rejections: Vec::new(),
+            blocker: None,
+            step_targets: BTreeSet::new(),
+            due: None,
             claim,
             holder,
             crashes,

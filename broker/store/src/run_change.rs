@@ -8,7 +8,7 @@ use surety_protocol::claim::{ClaimId, RunStart};
 use surety_protocol::journal::JournalEntry;
 use surety_protocol::{Digest, EntryId, RunId, RunStatus, TenantId, Timestamp};
 
-use crate::driver::{Statement, sql};
+use crate::driver::{Statement, spaced, sql};
 use crate::sealing::SealingKey;
 use crate::{
     Change, Charter, Committed, RunState, Store, StoreError, StoredCall, StoredRun, Total,
@@ -19,11 +19,15 @@ pub struct RunChange {
     /// The run as it will be stored. Edit its `state`.
     pub run: StoredRun,
     pub change: Change,
+    /// Other runs of its tree that change with it.
+    pub relatives: Vec<RunChange>,
+    /// Set once everything that the run rests on has been looked at.
+    pub reviewed: bool,
 }
 
 impl RunChange {
     pub fn new(run: StoredRun) -> Self {
-        Self { change: Change::new(&run.tenant), run }
+        Self { change: Change::new(&run.tenant), run, relatives: Vec::new(), reviewed: false }
     }
 
     /// Adds a ledger entry, with its private part under the run's key.
@@ -39,6 +43,9 @@ impl RunChange {
     }
 
     pub fn put_call(&mut self, call: &StoredCall) -> Result<(), StoreError> {
+        if call.step == self.run.state.journal.steps {
+            self.run.state.step_targets.extend(call.targets.iter().map(ToString::to_string));
+        }
         let slot = call.slot();
         let sealed = self.run.key.seal_record(&["call", &call.step.to_string(), &slot], call)?;
         self.change.writes.push(sql!(
@@ -63,15 +70,50 @@ impl RunChange {
         run.state.journal = run.state.journal.after(entry);
         run.state.journal_bytes += entry.size();
         run.state.crashes = 0;
+        run.state.step_targets.clear();
+        run.state.due = None;
         Ok(())
     }
 
     /// Sets each total to `after(spent, charge)`, if it is still as it was read.
     pub fn set_totals(&mut self, totals: &[Total], after: impl Fn(u64, u64) -> u64) {
         for total in totals {
-            let update = total.update(&self.run, after(total.spent, total.charge.amount));
+            let update = total.update(&self.run, after(total.own, total.spent.charge.amount));
             self.change.totals.insert(total.key.clone(), update);
         }
+    }
+
+    pub fn into_change(self) -> Result<Change, StoreError> {
+        let Self { run, mut change, relatives, reviewed } = self;
+        let state = &run.state;
+        let targets = run
+            .targets()
+            .into_iter()
+            .map(|target| target.to_string())
+            .chain(state.step_targets.iter().cloned());
+        let is_alive = !state.status.has_ended();
+        let update = sql!(
+            "UPDATE runs SET version = version + 1, status = $4, claim = $5, holder = $6, \
+             sealed_state = $7, claim_expires = CASE $4 WHEN 'running' THEN claim_expires ELSE 0 END, \
+             label = $8, targets = $9, flagged = flagged * $10, due = $11 \
+             WHERE tenant = $1 AND run = $2 AND version = $3",
+            &run.tenant,
+            &run.id,
+            run.version,
+            state.status.as_str(),
+            state.claim,
+            state.holder.map(String::from).unwrap_or_default(),
+            run.key.seal_record(&["state"], state)?,
+            state.label as u32,
+            spaced(targets.filter(|_| is_alive)),
+            u32::from(is_alive && !reviewed),
+            state.due.filter(|_| is_alive).map_or(0, Timestamp::unix_millis),
+        );
+        change.run_locks.push(update.required());
+        for relative in relatives {
+            change.absorb(relative.into_change()?);
+        }
+        Ok(change)
     }
 
     pub fn require_live_claim(&mut self) {
@@ -111,7 +153,7 @@ impl Store {
         let mut change = Change::new(tenant);
         self.remember(&mut change, &charter.user.person, subject)?;
         let insert = sql!(
-            "INSERT INTO runs VALUES ($1, $2, $3, $4, $5, $6, $7, 0, '', 0, '', 0, $8, $9, $10) \
+            "INSERT INTO runs VALUES ($1, $2, $3, $4, $5, $6, $7, 0, '', 0, '', 0, $8, $9, $10, 0, '', 0, 0) \
              ON CONFLICT DO NOTHING",
             tenant,
             id,
@@ -138,27 +180,11 @@ impl Store {
             version: 0,
             key,
         };
-        Ok(RunChange { run, change })
+        Ok(RunChange { change, ..RunChange::new(run) })
     }
 
-    pub async fn commit_run(
-        &self,
-        RunChange { run, mut change }: RunChange,
-    ) -> Result<Committed, StoreError> {
-        let update = sql!(
-            "UPDATE runs SET version = version + 1, status = $4, claim = $5, holder = $6, \
-             sealed_state = $7, claim_expires = CASE $4 WHEN 'running' THEN claim_expires ELSE 0 END \
-             WHERE tenant = $1 AND run = $2 AND version = $3",
-            &run.tenant,
-            &run.id,
-            run.version,
-            run.state.status.as_str(),
-            run.state.claim,
-            run.state.holder.map(String::from).unwrap_or_default(),
-            run.key.seal_record(&["state"], &run.state)?,
-        );
-        change.run_locks.push(update.required());
-        self.commit(change).await
+    pub async fn commit_run(&self, change: RunChange) -> Result<Committed, StoreError> {
+        self.commit(change.into_change()?).await
     }
 
     /// Extends a claim that nobody has taken over. Conflicts otherwise.

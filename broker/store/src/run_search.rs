@@ -1,8 +1,8 @@
 //! Finding runs: for runtimes to claim, and for users to list.
 
-use surety_protocol::{Digest, PersonId, PurposeName, RunId, TenantId};
+use surety_protocol::{DataClass, Digest, PersonId, PurposeName, RunId, TenantId, Timestamp};
 
-use crate::driver::sql;
+use crate::driver::{list, sql};
 use crate::run::select_runs;
 use crate::{Store, StoreError, StoredRun};
 
@@ -21,6 +21,8 @@ pub struct Claimable<'a> {
     pub held: &'a [RunId],
     /// Whether runs with a lapsed claim count, besides queued ones.
     pub takeovers: bool,
+    /// Its profile's. A run's journal holds data up to the run's label.
+    pub clearance: DataClass,
 }
 
 impl Store {
@@ -33,11 +35,12 @@ impl Store {
         let select = sql!(
             "SELECT digest FROM runs WHERE tenant = $1 AND status IN ('queued', 'running') \
              AND claim_expires <= {now} AND (status = 'queued' OR $2 = 1) AND replay_version = $3 \
-             AND run NOT IN (SELECT value FROM {each}($4{json})) GROUP BY digest ORDER BY MIN(created)",
+             AND run NOT IN (SELECT value FROM {each}($4{json})) AND label <= $5 GROUP BY digest ORDER BY MIN(created)",
             tenant,
             u32::from(wanted.takeovers),
             wanted.replay_version,
             list(wanted.held)?,
+            wanted.clearance as u32,
         );
         self.driver.rows(select).await?.iter_mut().map(|row| row.text()).collect()
     }
@@ -52,11 +55,58 @@ impl Store {
         let text = select_runs!(
             "status IN ('queued', 'running') AND claim_expires <= {now} \
              AND (status = 'queued' OR $2 = 1) AND replay_version = $3 \
-             AND run NOT IN (SELECT value FROM {each}($4{json})) AND digest = $5 ORDER BY created LIMIT 1"
+             AND run NOT IN (SELECT value FROM {each}($4{json})) AND digest = $5 AND label <= $6 ORDER BY created LIMIT 1"
         );
-        let Claimable { takeovers, replay_version, held } = wanted;
-        let select = sql!(text, tenant, u32::from(takeovers), replay_version, list(held)?, digest);
+        let Claimable { takeovers, replay_version, held, clearance } = wanted;
+        let select = sql!(
+            text,
+            tenant,
+            u32::from(takeovers),
+            replay_version,
+            list(held)?,
+            digest,
+            clearance as u32
+        );
         self.driver.row(select).await?.map(|row| self.read_run(tenant, row)).transpose()
+    }
+
+    /// Flagged runs after `after`, oldest first, so that a parent comes before its sub-agent.
+    pub async fn flagged_runs(
+        &self,
+        tenant: &TenantId,
+        after: Option<&(Timestamp, RunId)>,
+    ) -> Result<Vec<(Timestamp, RunId)>, StoreError> {
+        let (created, id) =
+            after.map_or((-1, ""), |(created, id)| (created.unix_millis(), id.as_str()));
+        let text = "SELECT created, run FROM runs WHERE tenant = $1 AND flagged = 1 AND (created, run) > ($2, $3) ORDER BY created, run LIMIT 64";
+        self.driver
+            .rows(sql!(text, tenant, created, id))
+            .await?
+            .iter_mut()
+            .map(|row| Ok((row.time()?, row.text()?)))
+            .collect()
+    }
+
+    pub async fn tenants_with_flagged_runs(&self) -> Result<Vec<TenantId>, StoreError> {
+        self.driver
+            .rows(sql!("SELECT DISTINCT tenant FROM runs WHERE flagged = 1"))
+            .await?
+            .iter_mut()
+            .map(|row| row.text())
+            .collect()
+    }
+
+    /// Some of the runs whose wait has run out.
+    pub async fn due_runs(&self) -> Result<Vec<(TenantId, RunId)>, StoreError> {
+        let select = sql!(
+            "SELECT tenant, run FROM runs WHERE due > 0 AND due <= (SELECT {now}) ORDER BY due LIMIT 256"
+        );
+        self.driver
+            .rows(select)
+            .await?
+            .iter_mut()
+            .map(|row| Ok((row.text()?, row.text()?)))
+            .collect()
     }
 
     /// Up to `limit` runs older than `before`, newest first.
@@ -86,9 +136,4 @@ impl Store {
         };
         self.driver.rows(select).await?.into_iter().map(|row| self.read_run(tenant, row)).collect()
     }
-}
-
-/// A list as one parameter, for `{each}`.
-fn list(names: &[impl serde::Serialize]) -> Result<String, StoreError> {
-    serde_json::to_string(names).map_err(|_| StoreError::Corrupt("a list"))
 }

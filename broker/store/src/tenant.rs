@@ -34,6 +34,15 @@ impl Store {
         Ok(Some(TenantHead { bundle: row.text()?, version: row.integer()? }))
     }
 
+    pub async fn tenants(&self) -> Result<Vec<TenantId>, StoreError> {
+        self.driver
+            .rows(sql!("SELECT tenant FROM tenants"))
+            .await?
+            .iter_mut()
+            .map(|row| row.text())
+            .collect()
+    }
+
     /// Evidence as CBOR, or a bundle or definition as JSON.
     pub async fn artifact(
         &self,
@@ -78,7 +87,7 @@ impl Change {
     /// Puts `bundle` in force if the tenant is still at `head`. Takes the tenant's lock exclusively.
     pub fn install(&mut self, head: Option<TenantHead>, bundle: &Bundle) -> Result<(), StoreError> {
         let upsert = sql!(
-            "INSERT INTO tenants VALUES ($1, $2 + 1, $3) ON CONFLICT (tenant) \
+            "INSERT INTO tenants VALUES ($1, $2 + 1, $3, 0) ON CONFLICT (tenant) \
              DO UPDATE SET version = $2 + 1, bundle = $3 WHERE tenants.version = $2",
             &self.tenant,
             head.map_or(0, |head| head.version),
@@ -92,8 +101,7 @@ impl Change {
     /// Admits the definition, and makes it the one that new runs use.
     pub fn release(&mut self, definition: &Definition, entry: &EntryId) -> Result<(), StoreError> {
         let (digest, manifest) = (definition.digest(), definition.manifest());
-        let capabilities = manifest.capabilities.clone();
-        let agent = Agent { name: manifest.name.clone(), digest, capabilities };
+        let agent = Agent::of(manifest, digest);
         let release = Release { agent, limits: manifest.limits, entry: entry.clone() };
         self.keep(digest, serde_json::to_vec(definition.contents()).map_err(|_| UNREADABLE)?);
         self.writes.push(sql!(

@@ -9,7 +9,9 @@ use surety_protocol::bundle::Bundle;
 use surety_protocol::call::Outcome;
 use surety_protocol::claim::RunStart;
 use surety_protocol::journal::{CallResult, JournalEntry};
-use surety_protocol::{Bytes, Code, Digest, EntryId, RunId, RunStatus, Secret, TenantId};
+use surety_protocol::{
+    Bytes, Code, DataClass, Digest, EntryId, RunId, RunStatus, Secret, TenantId,
+};
 
 use crate::driver::{Driver, sql};
 use crate::*;
@@ -102,12 +104,16 @@ impl Fixture {
                 person: self.store.person(&self.tenant, &issuer, subject),
                 issuer,
                 roles: [].into(),
+                confirmed: now,
+                organisation: false,
             },
             agent: Agent {
                 name: "refund".parse().unwrap(),
                 digest: digest(),
                 capabilities: [].into(),
+                clearance: DataClass::Public,
             },
+            instigators: [].into(),
             purpose: purpose.parse().unwrap(),
             delegation: None,
             delegation_entry: EntryId::generate(),
@@ -134,7 +140,7 @@ impl Fixture {
     }
 
     async fn entries(&self) -> usize {
-        self.store.ledger(&self.tenant, 0).await.unwrap().entries.len()
+        self.store.ledger(&self.tenant, None, 0).await.unwrap().entries.len()
     }
 
     async fn install(&self, text: &str) -> Digest {
@@ -224,7 +230,13 @@ async fn a_commit_depends_on_the_bundle_and_the_clock(it: Fixture) {
 async fn racing_charges_never_lose_an_update(it: Fixture) {
     let resource = serde_json::from_str("\"payment/1\"").unwrap();
     let charges = [Charge {
-        counter: Counter::Resource { total: "refunded".parse().unwrap(), resource },
+        counter: Counter::Total {
+            name: "refunded".parse().unwrap(),
+            run: None,
+            resource,
+            person: None,
+            day: None,
+        },
         amount: 300,
     }];
     let mut racers = tokio::task::JoinSet::new();
@@ -237,7 +249,7 @@ async fn racing_charges_never_lose_an_update(it: Fixture) {
         racers.spawn(async move {
             loop {
                 let totals = store.totals(&run, &charges).await.unwrap();
-                if totals[0].spent + 300 > 1000 {
+                if totals[0].spent.before + 300 > 1000 {
                     return false;
                 }
                 let mut change = RunChange::new(run.clone());
@@ -250,7 +262,7 @@ async fn racing_charges_never_lose_an_update(it: Fixture) {
         });
     }
     assert_eq!(racers.join_all().await.into_iter().filter(|charged| *charged).count(), 3);
-    assert_eq!(it.store.totals(&runs[0], &charges).await.unwrap()[0].spent, 900);
+    assert_eq!(it.store.totals(&runs[0], &charges).await.unwrap()[0].spent.before, 900);
 }
 
 async fn claims_lapse_and_are_fenced(it: Fixture) {
@@ -258,7 +270,12 @@ async fn claims_lapse_and_are_fenced(it: Fixture) {
     let (store, tenant) = (&it.store, &it.tenant);
     let (first, second) = (Digest::of("first"), Digest::of("second"));
     let claimable = async |version, held: &[RunId]| {
-        let wanted = Claimable { replay_version: version, held, takeovers: true };
+        let wanted = Claimable {
+            replay_version: version,
+            held,
+            takeovers: true,
+            clearance: DataClass::Public,
+        };
         let run = store.claimable_run(tenant, digest(), wanted).await.unwrap();
         assert_eq!(
             store.digests_with_work(tenant, wanted).await.unwrap().len(),
@@ -275,7 +292,8 @@ async fn claims_lapse_and_are_fenced(it: Fixture) {
     assert!(conflicts(store.commit_run(too_late).await));
     assert!(claimable(1, std::slice::from_ref(&id)).await.is_none());
 
-    let queued_only = Claimable { replay_version: 1, held: &[], takeovers: false };
+    let queued_only =
+        Claimable { replay_version: 1, held: &[], takeovers: false, clearance: DataClass::Public };
     assert!(store.claimable_run(tenant, digest(), queued_only).await.unwrap().is_none());
     assert!(store.digests_with_work(tenant, queued_only).await.unwrap().is_empty());
 
@@ -310,10 +328,11 @@ async fn tenants_share_nothing(it: Fixture) {
     assert!(store.tenant(other).await.unwrap().is_none());
     assert!(store.artifact(other, bundle).await.unwrap().is_none());
     assert!(store.run(other, &run.id).await.unwrap().is_none());
-    let wanted = Claimable { replay_version: 1, held: &[], takeovers: true };
+    let wanted =
+        Claimable { replay_version: 1, held: &[], takeovers: true, clearance: DataClass::Public };
     assert!(store.claimable_run(other, digest(), wanted).await.unwrap().is_none());
     assert!(store.runs(other, Viewer::Everyone, None, 10).await.unwrap().is_empty());
-    assert!(store.ledger(other, 0).await.unwrap().entries.is_empty());
+    assert!(store.ledger(other, None, 0).await.unwrap().entries.is_empty());
     assert_ne!(store.person(other, &run.charter.user.issuer, "requester"), run.charter.user.person);
 }
 
@@ -344,7 +363,7 @@ async fn run_data_is_encrypted_and_tied_to_its_row(it: Fixture) {
     change.record(EntryId::generate(), stop(), Some(Private::Outcome(outcome))).unwrap();
     it.store.commit_run(change).await.unwrap();
 
-    let row = it.store.ledger(&it.tenant, 0).await.unwrap().entries.remove(0);
+    let row = it.store.ledger(&it.tenant, None, 0).await.unwrap().entries.remove(0);
     let (entry, private): (Entry, _) =
         (serde_json::from_str(row.entry.get()).unwrap(), row.private.unwrap());
     assert!(private.get().contains("the reply"));

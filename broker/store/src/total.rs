@@ -1,15 +1,18 @@
 //! Running totals.
 
-use surety_policy::{Charge, Counter};
+use std::collections::HashMap;
 
-use crate::driver::{Statement, sql};
+use surety_policy::{Charge, Counter, Spent};
+
+use crate::driver::{Statement, list, sql};
 use crate::{Store, StoreError, StoredRun};
 
 /// A total as it was read, with what one call adds to it.
 #[derive(Clone, Debug)]
 pub struct Total {
-    pub charge: Charge,
-    pub spent: u64,
+    pub spent: Spent,
+    /// Its own row. For a rate, `spent` adds the ticks before it.
+    pub(crate) own: u64,
     pub(crate) key: String,
 }
 
@@ -19,21 +22,34 @@ impl Store {
         run: &StoredRun,
         charges: &[Charge],
     ) -> Result<Vec<Total>, StoreError> {
-        let mut totals = Vec::new();
-        for charge in charges {
-            let tenant = run.tenant.as_str();
-            let key = self.keyring.keyed_hash(&match &charge.counter {
-                Counter::Run { limit } => ["run", tenant, run.id.as_str(), limit],
-                Counter::Resource { total, resource } => {
-                    ["resource", tenant, resource.as_str(), total.as_str()]
-                }
-            });
-            let text = "SELECT amount FROM totals WHERE tenant = $1 AND counter = $2";
-            let row = self.driver.row(sql!(text, tenant, key.as_str())).await?;
-            let spent = row.map_or(Ok(0), |mut row| row.integer())?.unsigned_abs();
-            totals.push(Total { charge: charge.clone(), spent, key });
+        let key = |counter: &Counter| {
+            let parts = counter.key();
+            self.keyring.keyed_hash(
+                &[run.tenant.as_str()]
+                    .into_iter()
+                    .chain(parts.iter().map(String::as_str))
+                    .collect::<Vec<_>>(),
+            )
+        };
+        let keys: Vec<(String, Vec<String>)> = charges
+            .iter()
+            .map(|it| (key(&it.counter), it.counter.earlier().iter().map(key).collect()))
+            .collect();
+        let mut amounts = HashMap::new();
+        if !keys.is_empty() {
+            let all: Vec<_> =
+                keys.iter().flat_map(|(own, earlier)| earlier.iter().chain([own])).collect();
+            let text = "SELECT counter, amount FROM totals WHERE tenant = $1 AND counter IN (SELECT value FROM {each}($2{json}))";
+            for mut row in self.driver.rows(sql!(text, &run.tenant, list(&all)?)).await? {
+                amounts.insert(row.text::<String>()?, row.integer()?.unsigned_abs());
+            }
         }
-        Ok(totals)
+        let amount = |key: &String| amounts.get(key).copied().unwrap_or(0);
+        let total = |(charge, (key, earlier)): (&Charge, (String, Vec<String>))| {
+            let before = earlier.iter().map(amount).fold(amount(&key), u64::saturating_add);
+            Total { spent: Spent { charge: charge.clone(), before }, own: amount(&key), key }
+        };
+        Ok(charges.iter().zip(keys).map(total).collect())
     }
 }
 
@@ -47,7 +63,7 @@ impl Total {
             &run.tenant,
             self.key.as_str(),
             stored(amount),
-            stored(self.spent),
+            stored(self.own),
         );
         upsert.required()
     }

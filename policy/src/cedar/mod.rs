@@ -1,48 +1,102 @@
 //! The Cedar policies of a bundle.
 
+mod annotations;
 mod request;
+mod schema;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
-use cedar_policy::{Authorizer, Effect, Policy, PolicyId, PolicySet};
+use cedar_policy::{Authorizer, Policy, PolicyId, PolicySet, ValidationMode, Validator};
 use miette::Diagnostic;
-use surety_protocol::bundle::{Bundle, POLICY_FOLDER};
+use surety_protocol::bundle::Bundle;
 use surety_protocol::capability::Capability;
 use surety_protocol::project::{Project, find};
 use surety_protocol::settings::{SettingsError, Source, suggestion};
-use surety_protocol::{Code, Name, Refusal};
+use surety_protocol::{Code, Layer, Name, Refusal, Risk};
 
-use crate::DecisionInput;
 use crate::delegation::quoted;
+use crate::{DecisionInput, Obligations};
 
-const ANNOTATIONS: [&str; 3] = ["id", "approval", "reason"];
+const ENTITY_TYPES: [&str; 6] = ["User", "Organisation", "Role", "Action", "Resource", "Service"];
 
-const ENTITY_TYPES: [&str; 5] = ["User", "Role", "Action", "Resource", "Service"];
+pub(crate) struct Policies {
+    set: PolicySet,
+    rules: HashMap<PolicyId, Rule>,
+}
 
-pub(crate) struct Policies(PolicySet);
+struct Rule {
+    obligations: Obligations,
+    /// False for a rule that only adds obligations to what others permit.
+    permits: bool,
+    /// Where it is written, as an error with no message yet.
+    place: SettingsError,
+}
 
-/// The rules that permitted a call, and the approvals that they ask for together.
+/// The rules that matched a permitted call, and all that they ask for.
 #[derive(Default)]
 pub(crate) struct Permit {
     pub(crate) rules: BTreeSet<String>,
-    pub(crate) approvals: BTreeSet<String>,
+    pub(crate) obligations: Obligations,
 }
 
 impl Policies {
-    pub(crate) fn parse(bundle: &Bundle, project: &Project) -> Result<Self, SettingsError> {
-        let mut all = PolicySet::new();
-        for (file, source) in bundle.folder(POLICY_FOLDER) {
+    pub(crate) fn parse(
+        bundle: &Bundle,
+        folder: (&'static str, &'static str),
+        project: &Project,
+    ) -> Result<Self, SettingsError> {
+        let (mut set, mut rules) = (PolicySet::new(), HashMap::new());
+        for (file, source) in bundle.folder(folder) {
             for (number, policy) in (1..).zip(parse_file(&source)?.policies()) {
-                let wrong = |why: String| {
-                    source.error_at(source.text().find(&policy.to_string()).unwrap_or(0), why)
-                };
-                check(policy, project).map_err(wrong)?;
-                let id = policy.annotation("id").map_or(format!("{file}#{number}"), str::to_owned);
-                all.add(policy.new_id(PolicyId::new(&id)))
-                    .map_err(|_| wrong(format!("another rule has the id `{id}`: rename one")))?;
+                let place =
+                    source.error_at(source.text().find(&policy.to_string()).unwrap_or(0), "");
+                let obligations =
+                    check_names(policy, project).and_then(|()| annotations::read(policy));
+                let obligations = obligations.map_err(|why| place.saying(why))?;
+                let name =
+                    policy.annotation("id").map_or(format!("{file}#{number}"), str::to_owned);
+                let id = PolicyId::new(&name);
+                set.add(policy.new_id(id.clone())).map_err(|_| {
+                    place.saying(format!("another rule has the id `{name}`: rename one"))
+                })?;
+                rules.insert(
+                    id,
+                    Rule { obligations, permits: policy.annotation("obligation").is_none(), place },
+                );
             }
         }
-        Ok(Self(all))
+        Ok(Self { set, rules })
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.rules.len()
+    }
+
+    pub(crate) fn quote(&self, rule: &str) -> Option<String> {
+        let id = PolicyId::new(rule);
+        Some(self.rules.get(&id)?.place.saying(format!("\n{}", self.set.policy(&id)?)).to_string())
+    }
+
+    pub(crate) fn validate(&self, project: &Project) -> Result<Vec<String>, SettingsError> {
+        let Some(any) = self.rules.values().next() else { return Ok(Vec::new()) };
+        let place = |id| &self.rules.get(id).unwrap_or(any).place;
+        let schema = schema::of(project).map_err(|why| {
+            any.place.saying(format!("the capabilities cannot be put to Cedar: {why}"))
+        })?;
+        let result = Validator::new(schema).validate(&self.set, ValidationMode::Strict);
+        let errors = result.validation_errors().map(|error| {
+            let help = error.help().map(|help| format!(": {help}")).unwrap_or_default();
+            let hint = if error.to_string().contains("not found") {
+                "; a policy sees what `arguments` and a fact's `reply` give a `type`, other than `number`"
+            } else {
+                ""
+            };
+            place(error.policy_id()).saying(format!("{error}{help}{hint}"))
+        });
+        let warnings = result
+            .validation_warnings()
+            .map(|warning| place(warning.policy_id()).saying(warning).to_string());
+        errors.min().map_or_else(|| Ok(warnings.collect()), Err)
     }
 
     /// Every resource of the call must be permitted.
@@ -50,25 +104,33 @@ impl Policies {
         &self,
         input: &DecisionInput,
         subject: &str,
-        capability: &Capability,
+        (capability, risk): (&Capability, Risk),
     ) -> Result<Permit, Refusal> {
         let entities = request::entities(input, subject)?;
         let mut permit = Permit::default();
-        for request in request::requests(input, subject, capability)? {
-            let response = Authorizer::new().is_authorized(&request, &self.0, &entities);
+        for request in request::requests(input, subject, (capability, risk))? {
+            let response = Authorizer::new().is_authorized(&request, &self.set, &entities);
             // Cedar skips a policy that fails, even a `forbid`.
             if let Some(error) = response.diagnostics().errors().next() {
-                return Err(Refusal::new(Code::PolicyError, error));
+                let cedar_policy::AuthorizationError::PolicyEvaluationError(failed) = error;
+                return Err(
+                    Refusal::new(Code::PolicyError, error).by(Layer::Policy, failed.policy_id())
+                );
             }
             let mut matched: Vec<&Policy> =
-                response.diagnostics().reason().filter_map(|id| self.0.policy(id)).collect();
+                response.diagnostics().reason().filter_map(|id| self.set.policy(id)).collect();
             matched.sort_by_key(|policy| policy.id());
             if response.decision() == cedar_policy::Decision::Deny {
                 return Err(denial(input, &matched));
             }
-            for policy in matched {
-                permit.rules.insert(policy.id().to_string());
-                permit.approvals.extend(policy.annotation("approval").map(str::to_owned));
+            let rules: Vec<_> =
+                matched.iter().filter_map(|policy| self.rules.get_key_value(policy.id())).collect();
+            if !rules.iter().any(|(_, rule)| rule.permits) {
+                return Err(denial(input, &[]));
+            }
+            for (id, rule) in rules {
+                permit.rules.insert(id.to_string());
+                permit.obligations.add(&rule.obligations);
             }
         }
         Ok(permit)
@@ -90,17 +152,8 @@ fn parse_file(source: &Source) -> Result<PolicySet, SettingsError> {
     Ok(set)
 }
 
-/// A misspelt annotation, action, role or type would silently drop an approval or a `forbid`.
-fn check(policy: &Policy, project: &Project) -> Result<(), String> {
-    if let Some((name, _)) = policy.annotations().find(|(name, _)| !ANNOTATIONS.contains(name)) {
-        return Err(format!("unknown annotation `{name}`: {}", suggestion(name, ANNOTATIONS)));
-    }
-    if let Some(role) = policy.annotation("approval") {
-        role.parse::<Name>().map_err(|error| format!("`@approval` takes one role: {error}"))?;
-        if policy.effect() == Effect::Forbid {
-            return Err("no approval lifts a `forbid`: put `@approval` on a `permit`".to_owned());
-        }
-    }
+/// A misspelt action, role or type would silently drop an approval or a `forbid`.
+fn check_names(policy: &Policy, project: &Project) -> Result<(), String> {
     for entity in policy.entity_literals() {
         let (kind, id) = (entity.type_name().to_string(), entity.id().unescaped());
         match kind.as_str() {
@@ -126,5 +179,6 @@ fn denial(input: &DecisionInput, forbids: &[&Policy]) -> Refusal {
     for reason in forbids.iter().filter_map(|rule| rule.annotation("reason")) {
         message.push_str(&format!(": {reason}"));
     }
-    Refusal::new(Code::PolicyDenied, message)
+    let rule = forbids.first().map_or("default-deny".to_owned(), |rule| rule.id().to_string());
+    Refusal::new(Code::PolicyDenied, message).by(Layer::Policy, rule)
 }

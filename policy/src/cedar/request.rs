@@ -8,16 +8,16 @@ use cedar_policy::{
 use serde_json::{Map, Value, json};
 use surety_protocol::canonical::parse_reply;
 use surety_protocol::capability::Capability;
-use surety_protocol::{Code, Refusal};
+use surety_protocol::{Code, Layer, Refusal, Risk};
 
-use crate::{Counter, DecisionInput};
+use crate::DecisionInput;
 
 /// The user, as a member of each of their roles.
 pub(super) fn entities(input: &DecisionInput, subject: &str) -> Result<Entities, Refusal> {
     let roles = input.user.roles.iter().map(|role| uid("Role", role.as_str()));
     let issuer = Expression::new_string(input.user.issuer.to_string());
     let user = Entity::new(
-        uid("User", subject)?,
+        principal(input, subject)?,
         HashMap::from([("issuer".to_owned(), issuer)]),
         roles.collect::<Result<HashSet<_>, _>>()?,
     );
@@ -28,32 +28,33 @@ pub(super) fn entities(input: &DecisionInput, subject: &str) -> Result<Entities,
 pub(super) fn requests(
     input: &DecisionInput,
     subject: &str,
-    capability: &Capability,
+    (capability, risk): (&Capability, Risk),
 ) -> Result<Vec<Request>, Refusal> {
-    let shared = context(input, capability)?;
+    let shared = context(input, (capability, risk))?;
     let request = |kind: &str, id: &str| {
-        let totals: Map<_, _> = (input.totals_after())
-            .filter_map(|(counter, after)| match counter {
-                Counter::Resource { total, resource } if resource.as_str() == id => {
-                    Some((total.to_string(), after.min(i64::MAX.unsigned_abs()).into()))
-                }
-                _ => None,
-            })
+        let totals: Map<_, _> = input
+            .totals_for(id)
+            .map(|(name, total)| (name.to_string(), total.min(i64::MAX.unsigned_abs()).into()))
             .collect();
         let own = fields(&json!({"resource": id, "totals": totals}))?;
         let context = Context::from_pairs(shared.iter().cloned().chain(own)).map_err(unusable)?;
         let action = uid("Action", input.action.capability.as_str())?;
-        Request::new(uid("User", subject)?, action, uid(kind, id)?, context, None).map_err(unusable)
+        Request::new(principal(input, subject)?, action, uid(kind, id)?, context, None)
+            .map_err(unusable)
     };
     if input.action.resources.is_empty() {
-        return Ok(vec![request("Service", capability.service.as_str())?]);
+        let performer = capability
+            .service
+            .as_ref()
+            .map_or(input.action.capability.as_str(), |name| name.as_str());
+        return Ok(vec![request("Service", performer)?]);
     }
     input.action.resources.iter().map(|resource| request("Resource", resource.as_str())).collect()
 }
 
 fn context(
     input: &DecisionInput,
-    capability: &Capability,
+    (capability, risk): (&Capability, Risk),
 ) -> Result<Vec<(String, Expression)>, Refusal> {
     let mut facts = Map::new();
     for (name, reply) in &input.facts {
@@ -62,6 +63,7 @@ fn context(
                 Code::FactUnavailable,
                 format!("the fact `{name}` is not usable JSON: {error}"),
             )
+            .by(Layer::Policy, format!("facts.{name}"))
         })?;
         facts.insert(name.to_string(), value);
     }
@@ -73,7 +75,13 @@ fn context(
         "environment": input.environment,
         "attestation": input.workload.trust,
         "profile": input.workload.profile,
-        "risk": capability.risk,
+        "risk": risk,
+        "label": input.label,
+        "delegation": {
+            "depth": input.delegation.depth(),
+            "trust": input.delegation.own.trust.thousandths(),
+            "unattended": input.delegation.standing().is_some(),
+        },
         "data_class": capability.data_class,
         "lookup_for": input.action.lookup_for,
     }))
@@ -102,10 +110,15 @@ fn expression(value: &Value) -> Result<Expression, Refusal> {
     })
 }
 
+fn principal(input: &DecisionInput, subject: &str) -> Result<EntityUid, Refusal> {
+    uid(if input.user.organisation { "Organisation" } else { "User" }, subject)
+}
+
 fn uid(kind: &str, id: &str) -> Result<EntityUid, Refusal> {
     Ok(EntityUid::from_type_name_and_id(kind.parse().map_err(unusable)?, EntityId::new(id)))
 }
 
 fn unusable(error: impl std::fmt::Display) -> Refusal {
     Refusal::new(Code::PolicyError, format!("the call cannot be put to the policies: {error}"))
+        .by(Layer::Policy, "request")
 }

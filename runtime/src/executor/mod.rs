@@ -13,6 +13,7 @@ use surety_protocol::call::{Grant, Outcome, ServiceRequest};
 use surety_protocol::capability::Effect;
 use surety_protocol::causes;
 use surety_protocol::http::Method;
+use surety_protocol::reply::ReplyLimits;
 use tokio::time::Instant;
 
 use scrub::Scrubber;
@@ -54,7 +55,9 @@ impl Executor {
             ))
         };
         match exchange.await {
-            Ok((status, Some(body))) => Outcome::Replied { status, body: scrubber.clean(&body) },
+            Ok((status, Some(body))) => {
+                within_limits(status, scrubber.clean(&body), &grant.request.reply)
+            }
             Ok((status, None)) => Outcome::Oversized { status },
             Err(error) => {
                 let unsent = error.is_connect();
@@ -114,5 +117,19 @@ impl Executor {
         }
         clients.insert(kind, client.clone());
         Ok(client)
+    }
+}
+
+/// What was not delegated never leaves the executor, for the agent or for the broker.
+fn within_limits(status: u16, body: String, limits: &ReplyLimits) -> Outcome {
+    match status {
+        200..300 => limits.apply(body).map_or_else(
+            |reason| Outcome::Withheld { status, reason },
+            |body| Outcome::Replied { status, body },
+        ),
+        _ => Outcome::Replied {
+            status,
+            body: if limits.hide_errors() { String::new() } else { body },
+        },
     }
 }

@@ -22,10 +22,12 @@ const TOKEN_SECONDS: i64 = 30 * 86_400;
 pub(super) struct Issuer {
     pub(super) url: String,
     key: EncodingKey,
+    /// The `amr` of its tokens.
+    methods: BTreeSet<String>,
 }
 
 impl Issuer {
-    pub(super) fn open(state: &Path, url: String) -> Result<Self> {
+    pub(super) fn open(state: &Path, url: String, methods: BTreeSet<String>) -> Result<Self> {
         let path = state.join("issuer.key");
         if !path.exists() {
             write_private(
@@ -33,7 +35,11 @@ impl Issuer {
                 SigningKey::generate().and_then(|key| key.to_pkcs8()).map_err(wrong(&path))?,
             )?;
         }
-        Ok(Self { url, key: EncodingKey::from_ec_der(&read_bytes(&path).map_err(wrong(&path))?) })
+        Ok(Self {
+            url,
+            methods,
+            key: EncodingKey::from_ec_der(&read_bytes(&path).map_err(wrong(&path))?),
+        })
     }
 
     pub(super) fn token(&self, user: &Name, roles: &BTreeSet<Name>) -> Result<String> {
@@ -43,6 +49,8 @@ impl Issuer {
             "sub": user,
             "aud": AUDIENCE,
             "iat": now,
+            "auth_time": now,
+            "amr": self.methods,
             "exp": now + TOKEN_SECONDS,
             "roles": roles,
             DEVELOPMENT_CLAIM: true,

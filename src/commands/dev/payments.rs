@@ -24,6 +24,7 @@ pub(crate) struct Payments {
     keys: KeySet,
     validation: Validation,
     requests: AtomicU64,
+    refunds: AtomicU64,
     last_token: Mutex<Option<SeenToken>>,
 }
 
@@ -54,6 +55,7 @@ impl Payments {
             keys,
             validation,
             requests: AtomicU64::default(),
+            refunds: AtomicU64::default(),
             last_token: Mutex::default(),
         }))
     }
@@ -67,6 +69,10 @@ impl Payments {
 
     pub(crate) fn requests(&self) -> u64 {
         self.requests.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn refunds(&self) -> u64 {
+        self.refunds.load(Ordering::SeqCst)
     }
 
     pub(crate) fn last_token(&self) -> Option<SeenToken> {
@@ -124,6 +130,7 @@ async fn refund(
     }
     let key = headers.get("idempotency-key").map(|key| key.as_bytes()).unwrap_or_default();
     let id = format!("re_{}", Digest::of(key).to_hex().chars().take(12).collect::<String>());
+    service.refunds.fetch_add(1, Ordering::SeqCst);
     tracing::info!(payment = ?payment_id, amount, "the sample service made a refund");
     Ok(Json(
         json!({"id": id, "payment_id": payment_id, "amount": amount, "currency": currency, "status": "refunded"}),

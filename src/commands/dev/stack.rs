@@ -60,7 +60,7 @@ impl Stack {
 
         let mut starting =
             Starting { args, state: State::open(&args.state)?, servers: JoinSet::new() };
-        let issuer = starting.issuer().await?;
+        let issuer = starting.issuer(&settings).await?;
         let (url, ca_pem) = starting.broker(&issuer).await?;
         let (samples, payments) = starting.samples(&settings, &url, &ca_pem).await?;
         let machine = starting.machine(&url)?;
@@ -109,9 +109,13 @@ impl Stack {
 }
 
 impl Starting<'_> {
-    async fn issuer(&mut self) -> Result<Issuer> {
+    async fn issuer(&mut self, project: &Project) -> Result<Issuer> {
         let listener = self.state.listen("issuer").await?;
-        let issuer = Issuer::open(&self.state.folder, format!("http://{}", address(&listener)?))?;
+        let issuer = Issuer::open(
+            &self.state.folder,
+            format!("http://{}", address(&listener)?),
+            project.dev.sign_in.clone(),
+        )?;
         self.serve(listener, issuer.router()?);
         Ok(issuer)
     }

@@ -2,7 +2,7 @@
 //!
 //! SQL is written once, with `$1` parameters and these words in braces: `now`,
 //! `share` (a shared row lock), `migration_lock`, `each` and `json` (the rows of
-//! a JSON list), `bytes` and `serial`.
+//! a JSON list), `position` (of one text in another), `bytes` and `serial`.
 
 mod postgres;
 mod sqlite;
@@ -10,7 +10,8 @@ mod sqlite;
 use std::str::FromStr;
 
 use surety_protocol::{
-    AgentName, Digest, EntryId, PersonId, PurposeName, RunId, TenantId, Timestamp,
+    AgentName, Digest, EntryId, PersonId, PurposeName, RevocationId, RunId, StandingId, TenantId,
+    Timestamp, WaitId,
 };
 
 use crate::{Database, StoreError};
@@ -99,7 +100,7 @@ values! {
     String => |it| Self::Text(it);
     Vec<u8> => |it| Self::Bytes(it);
 }
-values!(text: &str, Digest, &TenantId, &RunId, &PersonId, &AgentName, &PurposeName, &EntryId);
+values!(text: &str, Digest, &TenantId, &RunId, &PersonId, &AgentName, &PurposeName, &EntryId, &WaitId, &StandingId, &RevocationId);
 
 /// A result row, read from left to right.
 pub(crate) struct Row(std::vec::IntoIter<Value>);
@@ -125,4 +126,14 @@ impl Row {
     pub(crate) fn time(&mut self) -> Result<Timestamp, StoreError> {
         self.integer().map(Timestamp::from_unix_millis)
     }
+}
+
+/// A list as one parameter, for `{each}`.
+pub(crate) fn list(names: &[impl serde::Serialize]) -> Result<String, StoreError> {
+    serde_json::to_string(names).map_err(|_| StoreError::Corrupt("a list"))
+}
+
+/// Words as one column, in which `{position}` finds a whole one.
+pub(crate) fn spaced(words: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    words.into_iter().fold(" ".to_owned(), |text, word| format!("{text}{word} "))
 }

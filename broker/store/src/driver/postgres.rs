@@ -11,13 +11,14 @@ use crate::StoreError;
 
 const CONNECTIONS: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(10);
-const DIALECT: [(&str, &str); 7] = [
+const DIALECT: [(&str, &str); 8] = [
     // Not `now()`, which stands still while a transaction waits for a lock.
     ("{now}", "(EXTRACT(EPOCH FROM clock_timestamp()) * 1000)::BIGINT"),
     ("{share}", "FOR SHARE"),
     ("{migration_lock}", "pg_advisory_xact_lock(hashtext('surety migrations'))"),
     ("{each}", "json_array_elements_text"),
     ("{json}", "::JSON"),
+    ("{position}", "strpos"),
     ("{bytes}", "BYTEA"),
     ("{serial}", "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"),
 ];

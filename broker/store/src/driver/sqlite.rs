@@ -11,7 +11,7 @@ use crate::StoreError;
 
 const READERS: usize = 4;
 const QUEUE: usize = 1024;
-const DIALECT: [(&str, &str); 8] = [
+const DIALECT: [(&str, &str); 9] = [
     ("$", "?"),
     ("{now}", "CAST(ROUND(unixepoch('subsec') * 1000) AS INTEGER)"),
     // The one writer already orders every commit.
@@ -19,6 +19,7 @@ const DIALECT: [(&str, &str); 8] = [
     ("{migration_lock}", "1"),
     ("{each}", "json_each"),
     ("{json}", ""),
+    ("{position}", "instr"),
     ("{bytes}", "BLOB"),
     ("{serial}", "INTEGER PRIMARY KEY AUTOINCREMENT"),
 ];
@@ -75,7 +76,7 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     let flags = OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_URI);
     let connection = Connection::open_with_flags(path, flags)?;
     connection.busy_timeout(Duration::from_secs(10))?;
-    connection.set_prepared_statement_cache_capacity(64);
+    connection.set_prepared_statement_cache_capacity(128);
     // FULL, because with less a power cut can lose an acknowledged commit.
     connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")?;
     Ok(connection)

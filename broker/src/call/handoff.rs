@@ -1,0 +1,76 @@
+//! From an allowed call to a sub-agent's run, on a new edge below its parent's.
+
+use surety_ledger::Event;
+use surety_policy::Allowed;
+use surety_protocol::call::Next;
+use surety_protocol::{CallState, Code, EntryId, RunId, RunRequest, RunStatus};
+use surety_store::Blocker;
+
+use super::{Inquiry, Step, reference};
+use crate::failure::{Failure, Result, internal};
+use crate::runs::Founding;
+
+impl Step<'_> {
+    pub(super) async fn hand_off(&self, allowed: &Allowed, inquiry: Inquiry) -> Result<Next> {
+        let (given, release) = allowed
+            .child()
+            .zip(inquiry.child.clone())
+            .ok_or_else(|| internal("a sub-agent was allowed without a release"))?;
+        let parent = &self.run;
+        let request = RunRequest::new(
+            release.agent.name.clone(),
+            parent.charter.purpose.clone(),
+            given.input.value().clone(),
+        );
+        let user = (inquiry.input.user.clone(), parent.subject.as_str());
+        let mut founding = Founding::new(
+            user,
+            &request,
+            given.input.clone(),
+            (release, Ok(given.authority.clone())),
+            parent.now,
+        );
+        founding.ancestors = inquiry.input.delegation.edges().cloned().collect();
+        founding.trust = given.trust;
+        founding.instigators = parent
+            .charter
+            .instigators
+            .iter()
+            .chain(self.stored(None).iter().flat_map(|call| &call.hold.amenders))
+            .cloned()
+            .collect();
+        let mut child = match self.broker.found(&parent.tenant, &self.governance, founding).await {
+            Err(Failure::Refused(reason)) if reason.code == Code::TooLarge => {
+                return self.deny(inquiry, reason).await;
+            }
+            found => found?,
+        };
+        let state = &mut child.run.state;
+        if let (RunStatus::Denied, Some(reason)) = (state.status, state.reason.take()) {
+            return self.deny(inquiry, reason).await;
+        }
+        state.label = state.label.max(parent.state.label);
+        state.rejections = parent.state.rejections.clone();
+        state.simulated |= parent.state.simulated;
+
+        let id: RunId = request.id.clone();
+        let mut change = self.spend(allowed, &inquiry)?;
+        let mut call = self.new_call(&inquiry, CallState::Waiting);
+        call.hold.child = Some((id.clone(), allowed.terms().reply.clone()));
+        let event = Event::Handoff {
+            call: reference(&call),
+            actor: self.actor(),
+            delegation: parent.charter.delegation_entry.clone(),
+            bundle: allowed.policy_version(),
+            rules: allowed.terms().rules.clone(),
+            approval: allowed.approval().cloned(),
+            child: id.clone(),
+        };
+        change.record(EntryId::generate(), event, Some(self.decision_record(inquiry, None)))?;
+        change.put_call(&call)?;
+        change.run.state.blocker = Some(Blocker::Child(id));
+        change.relatives.push(child);
+        self.broker.commit(change).await?;
+        Ok(Next::Wait)
+    }
+}

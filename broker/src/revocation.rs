@@ -1,0 +1,307 @@
+//! Revoking, and lifting. Once a revocation is acknowledged no grant that rests on its target commits.
+
+use std::time::Duration;
+
+use surety_ledger::Event;
+use surety_protocol::project::find;
+use surety_protocol::{
+    Code, Digest, EntryId, FeedPage, Refusal, Revocation, RevocationId, RevocationPage,
+    RevocationRequest, Scope, Target, TenantId, random,
+};
+use surety_store::{Change, Lifetime, StoredRevocation};
+
+use crate::Broker;
+use crate::failure::{Result, refuse, until_committed};
+use crate::users::{ADMIN_ROLE, AUDITOR_ROLE, SignedIn};
+
+/// For tool servers, which need the feed and nothing else.
+const FEED_ROLE: &str = "revocation_reader";
+const PAGE: u32 = 1000;
+const MAX_REASON_BYTES: usize = 500;
+
+impl Broker {
+    pub(crate) async fn revocation_of(
+        &self,
+        tenant: &TenantId,
+        targets: &[Target],
+    ) -> Result<Option<Revocation>> {
+        Ok(self.store.revocations_of(tenant, targets).await?.pop().map(|stored| stored.revocation))
+    }
+
+    pub(crate) async fn revoke(
+        &self,
+        user: &SignedIn,
+        request: &RevocationRequest,
+    ) -> Result<Revocation> {
+        if request.reason.as_ref().is_some_and(|reason| reason.len() > MAX_REASON_BYTES) {
+            return refuse(
+                Code::TooLarge,
+                format!("a reason has {MAX_REASON_BYTES} bytes at most"),
+            );
+        }
+        let target = self.aim(user, request).await?;
+        let lifetime = if matches!(target.scope, Scope::Run | Scope::Grant) {
+            Lifetime::Final
+        } else {
+            Lifetime::Liftable
+        };
+        let id = RevocationId::from_cause(Digest::of(random::bytes::<32>()));
+        let revocation =
+            Revocation::new(id, target.clone(), request.reason.clone(), self.store.now().await?);
+        let mut made = revocation.clone();
+        let tenants = self.reach(user, target.scope).await?;
+        for tenant in &tenants {
+            let known = self
+                .store
+                .revocations_of(tenant, std::slice::from_ref(&target))
+                .await?
+                .into_iter()
+                .find(|it| it.signalled.is_none());
+            made = known.map_or(revocation.clone(), |known| known.revocation);
+            let stored = StoredRevocation { revocation: made.clone(), lifetime, signalled: None };
+            self.commit_revocation(
+                tenant,
+                &stored,
+                Some(user).filter(|_| *tenant == user.account.tenant),
+            )
+            .await?;
+        }
+        futures_util::future::join_all(tenants.iter().map(|tenant| self.review_soon(tenant))).await;
+        Ok(made)
+    }
+
+    pub(crate) async fn lift(&self, user: &SignedIn, id: &RevocationId) -> Result<Revocation> {
+        user.require_role(&[ADMIN_ROLE], "lifting a revocation")?;
+        let own = &user.account.tenant;
+        let Some(stored) = self.store.revocation(own, id).await? else {
+            return refuse(
+                Code::NotFound,
+                format!("there is no revocation `{id}`: see `surety revocations list`"),
+            );
+        };
+        if stored.lifetime == Lifetime::Final {
+            return refuse(
+                Code::WrongState,
+                format!("a revoked {} never comes back: start a new one", stored.revocation.scope),
+            );
+        }
+        for tenant in
+            self.reach(user, stored.revocation.scope).await?.iter().filter(|tenant| *tenant != own)
+        {
+            for other in self.store.revocations_of(tenant, &[stored.revocation.aim()]).await? {
+                self.commit_lift(tenant, &other.revocation.id, None).await?;
+            }
+        }
+        Ok(self.commit_lift(own, id, Some(user)).await?.unwrap_or(stored.revocation))
+    }
+
+    pub(crate) async fn list_revocations(
+        &self,
+        user: &SignedIn,
+        after: Option<&RevocationId>,
+    ) -> Result<RevocationPage> {
+        user.require_role(&[ADMIN_ROLE, AUDITOR_ROLE], "listing revocations")?;
+        let stored = self.store.liftable_revocations(&user.account.tenant, after, PAGE).await?;
+        let mut page = RevocationPage::default();
+        page.revocations = stored.into_iter().map(|it| it.revocation).collect();
+        page.next = page.revocations.get(PAGE as usize - 1).map(|last| last.id.clone());
+        Ok(page)
+    }
+
+    pub(crate) async fn feed(
+        &self,
+        user: &SignedIn,
+        after: i64,
+        patience: Duration,
+    ) -> Result<FeedPage> {
+        user.require_role(&[FEED_ROLE, ADMIN_ROLE, AUDITOR_ROLE], "reading the revocation feed")?;
+        let tenant = &user.account.tenant;
+        let mut page = FeedPage::default();
+        let read = || async { Ok(self.store.feed(tenant, after).await?) };
+        page.events =
+            self.feed_grew.wait(tenant, patience, read, |events| !events.is_empty()).await?;
+        page.next = page.events.last().map_or(after, |event| event.sequence);
+        Ok(page)
+    }
+
+    /// Does nothing if its id has been used.
+    pub(crate) async fn commit_revocation(
+        &self,
+        tenant: &TenantId,
+        stored: &StoredRevocation,
+        by: Option<&SignedIn>,
+    ) -> Result<()> {
+        until_committed(|| async {
+            if self.store.revocation(tenant, &stored.revocation.id).await?.is_some() {
+                return Ok(());
+            }
+            let mut change = Change::new(tenant);
+            change.revoke(stored)?;
+            self.publish(change, tenant, &stored.revocation, by).await
+        })
+        .await
+    }
+
+    /// First ends all that it covers, so that nothing comes back.
+    pub(crate) async fn commit_lift(
+        &self,
+        tenant: &TenantId,
+        id: &RevocationId,
+        by: Option<&SignedIn>,
+    ) -> Result<Option<Revocation>> {
+        until_committed(|| async {
+            let Some(mut stored) = self.store.revocation(tenant, id).await? else {
+                return Ok(None);
+            };
+            if stored.revocation.lifted.is_none() {
+                // Whether that was enough, the commit itself checks.
+                let _ = self.review_flagged(tenant).await;
+                stored.revocation.lifted = Some(self.store.now().await?);
+                let mut change = Change::new(tenant);
+                change.lift(&stored)?;
+                self.publish(change, tenant, &stored.revocation, by).await?;
+            }
+            Ok(Some(stored.revocation))
+        })
+        .await
+    }
+
+    async fn publish(
+        &self,
+        mut change: Change,
+        tenant: &TenantId,
+        revocation: &Revocation,
+        by: Option<&SignedIn>,
+    ) -> Result<()> {
+        let event = Event::Revocation {
+            revocation: revocation.clone(),
+            by: by.map(|user| user.person.clone()),
+        };
+        self.record_for_tenant(&mut change, tenant, by, event).await?;
+        self.store.commit(change).await?;
+        self.feed_grew.wake(tenant);
+        Ok(())
+    }
+
+    /// A tenant that is set up now would otherwise escape it.
+    pub(crate) async fn refuse_while_everything_is_revoked(&self) -> Result<()> {
+        let Some(operator) = self.settings.operator_tenant() else { return Ok(()) };
+        self.revocation_of(operator, &[Target::new(Scope::Everything, "")])
+            .await?
+            .map_or(Ok(()), |it| Err(it.refusal().into()))
+    }
+
+    /// The tenants that `user` reaches with this scope, their own last.
+    async fn reach(&self, user: &SignedIn, scope: Scope) -> Result<Vec<TenantId>> {
+        let own = &user.account.tenant;
+        if scope != Scope::Everything {
+            return Ok(vec![own.clone()]);
+        }
+        if self.settings.operator_tenant() != Some(own) {
+            return refuse(
+                Code::MissingRole,
+                "`everything` takes an admin of the broker's `operator_tenant`: for your own, use `tenant`",
+            );
+        }
+        Ok(self
+            .store
+            .tenants()
+            .await?
+            .into_iter()
+            .filter(|tenant| tenant != own)
+            .chain([own.clone()])
+            .collect())
+    }
+
+    /// Checks that the target exists, since a misspelt one would be acknowledged and stop nothing. Users may revoke what is their own.
+    async fn aim(&self, user: &SignedIn, request: &RevocationRequest) -> Result<Target> {
+        let (tenant, scope) = (&user.account.tenant, request.scope);
+        let governance = self.installed(tenant).await?;
+        let project = governance.rules.project();
+        let name = request.target.as_deref().unwrap_or_default().trim();
+        let unknown = |why: String| Refusal::new(Code::NotFound, why);
+        let admin = || user.require_role(&[ADMIN_ROLE], &format!("revoking this {scope}"));
+        let id = match scope {
+            Scope::Tenant | Scope::Everything => {
+                admin()?;
+                if !name.is_empty() && (scope, name) != (Scope::Tenant, tenant.as_str()) {
+                    return refuse(
+                        Code::InvalidRequest,
+                        format!("`{scope}` takes no id, and you are in the tenant `{tenant}`"),
+                    );
+                }
+                String::new()
+            }
+            _ if name.is_empty() => {
+                return refuse(Code::InvalidRequest, format!("name the {scope} to revoke"));
+            }
+            Scope::Run => {
+                if self.visible_run(user, &parsed(name)?).await?.charter.user.person != user.person
+                {
+                    admin()?;
+                }
+                name.to_owned()
+            }
+            Scope::Grant => {
+                let standing = self.store.standing(tenant, &parsed(name)?).await?;
+                if standing.as_ref().is_none_or(|standing| standing.user.person != user.person) {
+                    admin()?;
+                }
+                if standing.is_none()
+                    && !self.store.has_entry(tenant, &parsed::<EntryId>(name)?).await?
+                {
+                    return Err(unknown(format!(
+                        "`{name}` is neither a standing delegation nor a call's grant"
+                    ))
+                    .into());
+                }
+                name.to_owned()
+            }
+            Scope::Connection => {
+                let (service, subject) = name
+                    .split_once('/')
+                    .map_or((name, None), |(service, subject)| (service, Some(subject)));
+                let person = subject
+                    .map(|subject| self.person_named(user, request.issuer.as_ref(), subject))
+                    .transpose()?;
+                if person.as_ref() != Some(&user.person) {
+                    admin()?;
+                }
+                find(&project.services, service, "service").map_err(unknown)?;
+                let service = parsed(service)?;
+                person.map_or(name.to_owned(), |person| Target::connection(&service, &person).id)
+            }
+            Scope::Subject => {
+                admin()?;
+                let person = self.person_named(user, request.issuer.as_ref(), name)?;
+                if person == user.person {
+                    return refuse(
+                        Code::WrongState,
+                        "you could not sign in to lift this: ask another admin",
+                    );
+                }
+                person.to_string()
+            }
+            Scope::Agent => {
+                admin()?;
+                self.released(tenant, &parsed(name)?).await?.1.agent.name.to_string()
+            }
+            Scope::Capability => {
+                admin()?;
+                find(&project.capabilities, name, "capability")
+                    .map(|_| name.to_owned())
+                    .map_err(unknown)?
+            }
+            Scope::Digest | Scope::Workload => {
+                admin()?;
+                parsed::<Digest>(name)?.to_string()
+            }
+            _ => return refuse(Code::InvalidRequest, "this broker does not know that scope"),
+        };
+        Ok(Target::new(scope, id))
+    }
+}
+
+fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(text: &str) -> Result<T> {
+    Ok(text.parse().map_err(|why| Refusal::new(Code::InvalidRequest, why))?)
+}

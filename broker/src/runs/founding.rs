@@ -1,0 +1,166 @@
+//! A new run and its edge, whether a user, a standing delegation or a parent asks for it.
+
+use std::collections::BTreeSet;
+
+use surety_ledger::{Event, Private};
+use surety_policy::User;
+use surety_protocol::authority::Authority;
+use surety_protocol::canonical::CanonicalJson;
+use surety_protocol::claim::{REPLAY_VERSION, RunStart};
+use surety_protocol::delegation::{Delegation, Edge, Fraction, Grantee};
+use surety_protocol::{
+    Bytes, Code, EntryId, PersonId, Refusal, RunRequest, RunStatus, TenantId, Timestamp, random,
+};
+use surety_store::{Charter, Release, RunChange};
+
+use super::start::request_digest;
+use crate::Broker;
+use crate::failure::{Result, refuse};
+use crate::governance::Governance;
+
+pub(crate) struct Founding<'a> {
+    user: User,
+    subject: &'a str,
+    request: &'a RunRequest,
+    input: CanonicalJson,
+    release: Release,
+    authority: std::result::Result<Authority, Refusal>,
+    now: Timestamp,
+    pub(crate) ancestors: Vec<Edge>,
+    pub(crate) trust: Fraction,
+    pub(crate) instigators: BTreeSet<PersonId>,
+    pub(crate) trigger: Option<PersonId>,
+}
+
+impl<'a> Founding<'a> {
+    /// A run that is the first edge of its chain.
+    pub(crate) fn new(
+        (user, subject): (User, &'a str),
+        request: &'a RunRequest,
+        input: CanonicalJson,
+        (release, authority): (Release, std::result::Result<Authority, Refusal>),
+        now: Timestamp,
+    ) -> Self {
+        let (ancestors, instigators, trigger) = Default::default();
+        Self {
+            user,
+            subject,
+            request,
+            input,
+            release,
+            authority,
+            now,
+            ancestors,
+            trust: Fraction::of::<1000>(),
+            instigators,
+            trigger,
+        }
+    }
+}
+
+impl Broker {
+    /// The change that stores the run: queued, or denied with its reason.
+    pub(crate) async fn found(
+        &self,
+        tenant: &TenantId,
+        governance: &Governance,
+        founding: Founding<'_>,
+    ) -> Result<RunChange> {
+        let Founding {
+            user,
+            subject,
+            request,
+            input,
+            release,
+            authority,
+            now,
+            ancestors,
+            trust,
+            instigators,
+            trigger,
+        } = founding;
+        if input.text().len() > release.limits.message_bytes() {
+            let most = release.limits.message_kib.get();
+            return refuse(
+                Code::TooLarge,
+                format!("the input is over the agent's `limits.message_kib`, {most}"),
+            );
+        }
+        let (entry, parent) =
+            (EntryId::generate(), ancestors.last().map(|edge| edge.entry.clone()));
+        let label = authority
+            .as_ref()
+            .map_err(Clone::clone)
+            .and_then(|_| governance.rules.admit_input(&request.purpose, &release.agent, &input));
+        let to = Grantee::Run {
+            id: request.id.clone(),
+            agent: release.agent.name.clone(),
+            digest: release.agent.digest,
+        };
+        let own =
+            authority.ok().map(|authority| Edge { to, entry: entry.clone(), authority, trust });
+        let mut charter = Charter {
+            user,
+            instigators,
+            agent: release.agent.clone(),
+            purpose: request.purpose.clone(),
+            delegation: own.map(|own| Delegation {
+                purpose: request.purpose.clone(),
+                ancestors,
+                own,
+            }),
+            delegation_entry: entry.clone(),
+            request: request_digest(request)?,
+            limits: release.limits,
+            created: now,
+        };
+        let targets = charter.targets();
+        let label = self
+            .revocation_of(tenant, &targets)
+            .await?
+            .map_or(label, |revocation| Err(revocation.refusal()));
+        let reason = label.as_ref().err().cloned();
+        charter.delegation = charter.delegation.filter(|_| reason.is_none());
+
+        let event = Event::Delegation {
+            by: charter.user.person.clone(),
+            parent,
+            trigger,
+            agent: release.agent.name,
+            digest: release.agent.digest,
+            release: release.entry,
+            bundle: governance.version(),
+            refused: reason.as_ref().map(|reason| reason.code.clone()),
+        };
+        let private = Private::Delegation {
+            user: charter.user.clone(),
+            request: Box::new(request.clone()),
+            delegation: charter.delegation.clone().map(Box::new),
+            reason: reason.clone(),
+        };
+        let seed = Bytes(random::bytes::<32>().into());
+        let start = RunStart {
+            input: input.into(),
+            seed,
+            at: now,
+            limits: release.limits,
+            replay_version: REPLAY_VERSION,
+        };
+        let mut change = self.store.new_run((tenant, &request.id), charter, subject, &start)?;
+        change.change.require_bundle(governance.version());
+        change.run.state.simulated = governance.trusts_a_simulator();
+        change.record(entry, event, Some(private))?;
+        match label {
+            Ok(label) => {
+                change.run.state.label = label;
+                change.change.require_unrevoked(&targets)?;
+            }
+            Err(reason) => {
+                self.alert_if_out_of_bounds(&mut change, None, &reason)?;
+                (change.run.state.status, change.run.state.reason) =
+                    (RunStatus::Denied, Some(reason));
+            }
+        }
+        Ok(change)
+    }
+}

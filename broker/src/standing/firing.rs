@@ -1,0 +1,151 @@
+//! Starting a standing delegation's runs, once for each due time or event.
+
+use serde_json::{Map, Value};
+use surety_protocol::canonical::CanonicalJson;
+use surety_protocol::{
+    Code, Name, PersonId, Run, RunId, RunRequest, StandingId, TenantId, WatchEvent,
+};
+use surety_store::{Change, RunChange, StoredStanding};
+
+use crate::Broker;
+use crate::failure::{Failure, Result, internal, refuse, until_committed};
+use crate::runs::{Founding, unreadable};
+use crate::users::{ADMIN_ROLE, SignedIn, entitled};
+
+impl Broker {
+    pub(crate) async fn trigger(
+        &self,
+        sender: &SignedIn,
+        watch: &Name,
+        event: &WatchEvent,
+    ) -> Result<Run> {
+        self.count_new_run(&sender.person)?;
+        let tenant = &sender.account.tenant;
+        let run = until_committed(|| async {
+            let governance = self.installed(tenant).await?;
+            let may_send = |standing: &StoredStanding| {
+                let purpose = governance.rules.project().purposes.get(&standing.request.purpose);
+                standing.user.person == sender.person
+                    || sender.has_role(ADMIN_ROLE)
+                    || purpose.is_some_and(|it| sender.has_any_of(&it.trigger_roles))
+            };
+            let Some(standing) = self.store.watch(tenant, watch).await?.filter(may_send) else {
+                return refuse(
+                    Code::NotFound,
+                    format!("there is no watch `{watch}` that you may trigger"),
+                );
+            };
+            let id = self.run_for(tenant, &standing, &event.id);
+            if let Some(run) = self.store.run(tenant, &id).await? {
+                return Ok(run);
+            }
+            let mut change = self
+                .found_unattended(tenant, &standing, id, Some((&sender.person, &event.data)))
+                .await?;
+            self.store.remember(&mut change.change, &sender.person, &sender.account.subject)?;
+            let run = change.run.clone();
+            self.commit(change).await?;
+            Ok(run)
+        });
+        // The sender may start the run, which does not make its output theirs.
+        Ok(crate::runs::alone(&run.await?))
+    }
+
+    /// Times that were missed start one run in all, and none starts while the last is still alive.
+    pub(crate) async fn fire(&self, tenant: &TenantId, id: &StandingId) -> Result<()> {
+        let now = self.store.now().await?;
+        let Some(mut standing) = self.store.standing(tenant, id).await?.filter(|it| !it.revoked)
+        else {
+            return Ok(());
+        };
+        let Some(due) = standing.due.filter(|due| *due <= now) else { return Ok(()) };
+        let next = |schedule: &surety_protocol::Schedule| {
+            schedule.next_after(due).filter(|next| *next > now).or_else(|| schedule.next_after(now))
+        };
+        // Once it has ended, one denied run says so, and then it rests until it is confirmed.
+        standing.due = standing
+            .request
+            .schedule
+            .as_ref()
+            .and_then(next)
+            .filter(|_| now < standing.edge.authority.expires);
+        let is_busy = match &standing.last_run {
+            Some(last) => {
+                self.store.run(tenant, last).await?.is_some_and(|run| !run.state.status.has_ended())
+            }
+            None => false,
+        };
+        let run = self.run_for(tenant, &standing, &due.to_string());
+        let founded = if is_busy {
+            None
+        } else {
+            Some(self.found_unattended(tenant, &standing, run.clone(), None).await)
+        };
+        match founded {
+            Some(Ok(mut change)) => {
+                standing.last_run = Some(run);
+                self.store.put_standing(&mut change.change, &standing)?;
+                return self.commit(change).await.map(drop);
+            }
+            Some(Err(Failure::Refused(why))) if why.code != Code::Unavailable => {
+                tracing::warn!(%tenant, standing = %id, "no run can start: {why}")
+            }
+            Some(Err(failure)) => return Err(failure),
+            None => {}
+        }
+        let mut change = Change::new(tenant);
+        self.store.put_standing(&mut change, &standing)?;
+        self.store.commit(change).await?;
+        Ok(())
+    }
+
+    fn run_for(&self, tenant: &TenantId, standing: &StoredStanding, cause: &str) -> RunId {
+        RunId::from_cause(self.store.secret_digest(&[
+            "unattended run",
+            tenant.as_str(),
+            standing.request.id.as_str(),
+            cause,
+        ]))
+    }
+
+    async fn found_unattended(
+        &self,
+        tenant: &TenantId,
+        standing: &StoredStanding,
+        id: RunId,
+        event: Option<(&PersonId, &Map<String, Value>)>,
+    ) -> Result<RunChange> {
+        let asked = &standing.request;
+        let (governance, release) = self.released(tenant, &asked.agent).await?;
+        let mut input = event.map(|(_, data)| data.clone()).unwrap_or_default();
+        input.extend(asked.input.clone());
+        let mut request = RunRequest::new(asked.agent.clone(), asked.purpose.clone(), input.into());
+        request.id = id;
+        let input = CanonicalJson::from_serializable(&request.input).map_err(unreadable)?;
+
+        let person = &standing.user.person;
+        let user = entitled(&standing.user, &self.store.entitlements(tenant, person).await?);
+        let subject = self
+            .store
+            .subject(tenant, person)
+            .await?
+            .ok_or_else(|| internal("a standing delegation has no user"))?;
+        let now = self.store.now().await?;
+        let authority = governance.rules.delegate_unattended(
+            &user,
+            &release.agent,
+            &asked.purpose,
+            &standing.edge.authority,
+            now,
+        );
+        let mut founding =
+            Founding::new((user, &subject), &request, input, (release, authority), now);
+        founding.ancestors = vec![standing.edge.clone()];
+        founding.trigger = event.map(|(sender, _)| sender.clone());
+        founding.instigators =
+            founding.trigger.iter().chain([&standing.sponsor]).cloned().collect();
+        let mut change = self.found(tenant, &governance, founding).await?;
+        change.change.require_standing(&asked.id);
+        Ok(change)
+    }
+}

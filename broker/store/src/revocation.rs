@@ -1,0 +1,165 @@
+//! Revocations and their feed. Making or lifting one takes the tenant's lock exclusively.
+
+use serde::{Deserialize, Serialize};
+use surety_protocol::{FeedEvent, Revocation, RevocationId, Target, TenantId, Timestamp};
+
+use crate::driver::{Statement, list, spaced, sql};
+use crate::{Change, Store, StoreError, record};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StoredRevocation {
+    pub revocation: Revocation,
+    pub lifetime: Lifetime,
+    /// When the identity provider says that its cause happened.
+    pub signalled: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Lifetime {
+    /// Its target never comes back.
+    Final,
+    Liftable,
+    /// It ends what exists, and is then lifted.
+    Momentary,
+}
+
+impl Change {
+    /// Bars the target, flags the runs that rest on it, and ends such standing delegations. Conflicts if the id is taken.
+    pub fn revoke(&mut self, stored: &StoredRevocation) -> Result<(), StoreError> {
+        let target = stored.revocation.aim();
+        let state = match stored.lifetime {
+            Lifetime::Final => "final",
+            Lifetime::Liftable => "liftable",
+            Lifetime::Momentary => "momentary",
+        };
+        self.publish(&stored.revocation)?;
+        self.flag_runs(&target);
+        let text = "INSERT INTO revocations VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING";
+        self.writes.push(
+            sql!(
+                text,
+                &self.tenant,
+                &stored.revocation.id,
+                target.to_string(),
+                state,
+                record::encode(stored)?
+            )
+            .required(),
+        );
+        self.writes.push(sql!(
+            "UPDATE standing SET revoked = 1, due = 0, version = version + 1 \
+             WHERE tenant = $1 AND revoked = 0 AND {position}(targets, $2) > 0",
+            &self.tenant,
+            spaced([target]),
+        ));
+        Ok(())
+    }
+
+    /// Conflicts while a run that rests on its target has not been reviewed, since that run would come back to life.
+    pub fn lift(&mut self, lifted: &StoredRevocation) -> Result<(), StoreError> {
+        self.publish(&lifted.revocation)?;
+        let update = sql!(
+            "UPDATE revocations SET state = 'lifted', record = $3 WHERE tenant = $1 AND id = $2 AND state <> 'lifted' \
+             AND NOT EXISTS (SELECT 1 FROM runs WHERE tenant = $1 AND flagged = 1 AND {position}(targets, $4) > 0)",
+            &self.tenant,
+            &lifted.revocation.id,
+            record::encode(lifted)?,
+            spaced([lifted.revocation.aim()]),
+        );
+        self.writes.push(update.required());
+        Ok(())
+    }
+
+    /// The lock orders the feed, so that a reader who has seen one event has missed none before it.
+    fn publish(&mut self, revocation: &Revocation) -> Result<(), StoreError> {
+        self.tenant_lock = Some(
+            sql!("UPDATE tenants SET events = events + 1 WHERE tenant = $1", &self.tenant)
+                .required(),
+        );
+        let text = "INSERT INTO feed SELECT tenant, events, $2 FROM tenants WHERE tenant = $1";
+        self.writes.push(sql!(text, &self.tenant, record::encode(revocation)?));
+        Ok(())
+    }
+
+    /// With the tenant's shared lock, no revocation of these commits between this check and the end.
+    pub fn require_unrevoked(&mut self, targets: &[Target]) -> Result<(), StoreError> {
+        if self.tenant_lock.is_none() {
+            self.tenant_lock =
+                Some(sql!("SELECT 1 FROM tenants WHERE tenant = $1 {share}", &self.tenant));
+        }
+        let text = "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM revocations WHERE tenant = $1 AND state <> 'lifted' \
+                    AND target IN (SELECT value FROM {each}($2{json})))";
+        self.guards.push(sql!(text, &self.tenant, names(targets)?).required());
+        Ok(())
+    }
+}
+
+impl Store {
+    /// Those in force against any of `targets`.
+    pub async fn revocations_of(
+        &self,
+        tenant: &TenantId,
+        targets: &[Target],
+    ) -> Result<Vec<StoredRevocation>, StoreError> {
+        let text = "SELECT record FROM revocations WHERE tenant = $1 AND state <> 'lifted' \
+                    AND target IN (SELECT value FROM {each}($2{json}))";
+        self.revocations(sql!(text, tenant, names(targets)?)).await
+    }
+
+    pub async fn revocation(
+        &self,
+        tenant: &TenantId,
+        id: &RevocationId,
+    ) -> Result<Option<StoredRevocation>, StoreError> {
+        Ok(self
+            .revocations(sql!(
+                "SELECT record FROM revocations WHERE tenant = $1 AND id = $2",
+                tenant,
+                id
+            ))
+            .await?
+            .pop())
+    }
+
+    /// A page of those that wait to be lifted by a person.
+    pub async fn liftable_revocations(
+        &self,
+        tenant: &TenantId,
+        after: Option<&RevocationId>,
+        most: u32,
+    ) -> Result<Vec<StoredRevocation>, StoreError> {
+        let text = "SELECT record FROM revocations WHERE state = 'liftable' AND tenant = $1 AND id > $2 ORDER BY id LIMIT $3";
+        self.revocations(sql!(text, tenant, after.map_or("", RevocationId::as_str), most)).await
+    }
+
+    pub async fn momentary_revocations(&self) -> Result<Vec<(TenantId, RevocationId)>, StoreError> {
+        let select = sql!("SELECT tenant, id FROM revocations WHERE state = 'momentary' LIMIT 256");
+        self.driver
+            .rows(select)
+            .await?
+            .iter_mut()
+            .map(|row| Ok((row.text()?, row.text()?)))
+            .collect()
+    }
+
+    pub async fn feed(&self, tenant: &TenantId, after: i64) -> Result<Vec<FeedEvent>, StoreError> {
+        let text = "SELECT sequence, record FROM feed WHERE tenant = $1 AND sequence > $2 ORDER BY sequence LIMIT 1000";
+        let mut rows = self.driver.rows(sql!(text, tenant, after)).await?;
+        rows.iter_mut()
+            .map(|row| Ok(FeedEvent::new(row.integer()?, record::decode(&row.bytes()?)?)))
+            .collect()
+    }
+
+    async fn revocations(&self, select: Statement) -> Result<Vec<StoredRevocation>, StoreError> {
+        self.driver
+            .rows(select)
+            .await?
+            .iter_mut()
+            .map(|row| record::decode(&row.bytes()?))
+            .collect()
+    }
+}
+
+fn names(targets: &[Target]) -> Result<String, StoreError> {
+    list(&targets.iter().map(ToString::to_string).collect::<Vec<_>>())
+}

@@ -1,0 +1,169 @@
+//! Standing delegations.
+
+use serde::{Deserialize, Serialize};
+use surety_policy::User;
+use surety_protocol::delegation::Edge;
+use surety_protocol::{
+    Name, PersonId, Risk, RunId, Scope, StandingId, StandingRequest, Target, TenantId, Timestamp,
+};
+
+use crate::driver::{Statement, spaced, sql};
+use crate::{Change, Store, StoreError};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StoredStanding {
+    pub request: StandingRequest,
+    /// Whom its runs act for.
+    pub user: User,
+    /// Who last confirmed it: that user, or an admin for the organisation.
+    pub sponsor: PersonId,
+    pub edge: Edge,
+    pub risk: Risk,
+    pub due: Option<Timestamp>,
+    pub last_run: Option<RunId>,
+    #[serde(skip)]
+    pub revoked: bool,
+    /// 0 for one that is not stored yet.
+    #[serde(skip)]
+    pub version: i64,
+}
+
+impl StoredStanding {
+    /// All whose revocation ends it.
+    pub fn targets(&self) -> Vec<Target> {
+        let own = vec![
+            Target::new(Scope::Grant, &self.request.id),
+            Target::new(Scope::Agent, &self.request.agent),
+        ];
+        [Target::behind(&self.user.person), own].concat()
+    }
+}
+
+macro_rules! select_standing {
+    ($conditions:literal) => {
+        concat!(
+            "SELECT id, version, revoked, sealed_standing FROM standing WHERE tenant = $1 AND ",
+            $conditions
+        )
+    };
+}
+
+impl Store {
+    /// Conflicts if it has changed since it was read, or if a new one's id or watch is taken.
+    pub fn put_standing(
+        &self,
+        change: &mut Change,
+        standing: &StoredStanding,
+    ) -> Result<(), StoreError> {
+        let (tenant, id) = (&change.tenant, &standing.request.id);
+        let sealed = self
+            .keyring
+            .wrapping
+            .seal_record(&["standing", tenant.as_str(), id.as_str()], standing)?;
+        let due = standing.due.map_or(0, Timestamp::unix_millis);
+        let write = match standing.version {
+            0 => sql!(
+                "INSERT INTO standing VALUES ($1, $2, 1, $3, $4, $5, 0, $6, $7) ON CONFLICT DO NOTHING",
+                tenant,
+                id,
+                &standing.user.person,
+                standing.request.watch.as_ref().map_or("", Name::as_str),
+                spaced(standing.targets()),
+                due,
+                sealed,
+            ),
+            version => sql!(
+                "UPDATE standing SET version = version + 1, due = $4, sealed_standing = $5 WHERE tenant = $1 AND id = $2 AND version = $3",
+                tenant,
+                id,
+                version,
+                due,
+                sealed,
+            ),
+        };
+        change.writes.push(write.required());
+        Ok(())
+    }
+
+    pub async fn standing(
+        &self,
+        tenant: &TenantId,
+        id: &StandingId,
+    ) -> Result<Option<StoredStanding>, StoreError> {
+        Ok(self.read_standing(tenant, sql!(select_standing!("id = $2"), tenant, id)).await?.pop())
+    }
+
+    pub async fn watch(
+        &self,
+        tenant: &TenantId,
+        name: &Name,
+    ) -> Result<Option<StoredStanding>, StoreError> {
+        let select = sql!(
+            select_standing!("watch = $2 AND watch <> '' AND revoked = 0"),
+            tenant,
+            name.as_str()
+        );
+        Ok(self.read_standing(tenant, select).await?.pop())
+    }
+
+    /// Everyone's, or one person's.
+    pub async fn standing_page(
+        &self,
+        tenant: &TenantId,
+        person: Option<&PersonId>,
+        after: Option<&StandingId>,
+        limit: u32,
+    ) -> Result<Vec<StoredStanding>, StoreError> {
+        let text = select_standing!("($2 = '' OR person = $2) AND id > $3 ORDER BY id LIMIT $4");
+        self.read_standing(
+            tenant,
+            sql!(
+                text,
+                tenant,
+                person.map_or("", PersonId::as_str),
+                after.map_or("", StandingId::as_str),
+                limit
+            ),
+        )
+        .await
+    }
+
+    /// Some of those whose schedule is due.
+    pub async fn due_standing(&self) -> Result<Vec<(TenantId, StandingId)>, StoreError> {
+        let select = sql!(
+            "SELECT tenant, id FROM standing WHERE due > 0 AND due <= (SELECT {now}) ORDER BY due LIMIT 256"
+        );
+        self.driver
+            .rows(select)
+            .await?
+            .iter_mut()
+            .map(|row| Ok((row.text()?, row.text()?)))
+            .collect()
+    }
+
+    async fn read_standing(
+        &self,
+        tenant: &TenantId,
+        select: Statement,
+    ) -> Result<Vec<StoredStanding>, StoreError> {
+        let mut rows = self.driver.rows(select).await?;
+        let read = rows.iter_mut().map(|row| {
+            let (id, version, revoked) =
+                (row.text::<String>()?, row.integer()?, row.integer()? == 1);
+            let stored = self
+                .keyring
+                .wrapping
+                .open_record(&["standing", tenant.as_str(), &id], &row.bytes()?)?;
+            Ok(StoredStanding { version, revoked, ..stored })
+        });
+        read.collect()
+    }
+}
+
+impl Change {
+    /// A lifted revocation no longer shows, so a run's start depends on this too.
+    pub fn require_standing(&mut self, id: &StandingId) {
+        let text = "SELECT 1 FROM standing WHERE tenant = $1 AND id = $2 AND revoked = 0";
+        self.guards.push(sql!(text, &self.tenant, id).required());
+    }
+}

@@ -1,0 +1,133 @@
+//! Approvals and other waits. They change only with their run, whose version guards them.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use surety_policy::{Approval, DecisionInput};
+use surety_protocol::reply::ReplyLimits;
+use surety_protocol::{
+    Name, Need, PersonId, Risk, RunId, TenantId, Timestamp, WaitId, WaitKind, WaitStatus,
+};
+
+use crate::driver::{list, spaced, sql};
+use crate::{RunChange, Store, StoreError, StoredRun};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StoredWait {
+    pub kind: WaitKind,
+    pub status: WaitStatus,
+    pub step: u32,
+    /// Its id and what it is bound to. Only an approval gets votes.
+    pub approval: Approval,
+    /// Of the decision that opened it.
+    pub input: Box<DecisionInput>,
+    pub risk: Risk,
+    pub rules: Vec<String>,
+    pub needs: Vec<Need>,
+    /// Whose holders may approve or answer. With none, the run's user answers.
+    pub roles: BTreeSet<Name>,
+    /// Who may not approve or review.
+    pub barred: BTreeSet<PersonId>,
+    pub notes: Vec<StoredNote>,
+    /// What of an answer the agent may have.
+    pub reply: ReplyLimits,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StoredNote {
+    pub by: PersonId,
+    pub at: Timestamp,
+    pub act: String,
+    pub text: Option<String>,
+}
+
+impl StoredWait {
+    pub fn id(&self) -> &WaitId {
+        &self.approval.id
+    }
+
+    /// Whether it could still let its call go on.
+    pub fn is_open(&self) -> bool {
+        matches!(self.status, WaitStatus::Pending | WaitStatus::Approved)
+    }
+}
+
+impl RunChange {
+    pub fn put_wait(&mut self, wait: &StoredWait) -> Result<(), StoreError> {
+        let run = &self.run;
+        let people = [run.charter.user.person.to_string()].into_iter();
+        self.change.writes.push(sql!(
+            "INSERT INTO waits VALUES ($1, $2, $3, $4, $5, $6, $7, $8) \
+             ON CONFLICT (tenant, wait) DO UPDATE SET status = $5, sealed_wait = $8",
+            &run.tenant,
+            wait.id(),
+            &run.id,
+            wait.kind.as_str(),
+            wait.status.as_str(),
+            wait.input.now,
+            spaced(people.chain(wait.roles.iter().map(|role| format!("role:{role}")))),
+            run.key.seal_record(&["wait", wait.id().as_str()], wait)?,
+        ));
+        Ok(())
+    }
+}
+
+impl Store {
+    pub async fn wait(&self, run: &StoredRun, id: &WaitId) -> Result<StoredWait, StoreError> {
+        let row = self
+            .driver
+            .row(sql!(
+                "SELECT sealed_wait FROM waits WHERE tenant = $1 AND wait = $2",
+                &run.tenant,
+                id
+            ))
+            .await?;
+        run.key.open_record(
+            &["wait", id.as_str()],
+            &row.ok_or(StoreError::Corrupt("a wait"))?.bytes()?,
+        )
+    }
+
+    /// The run is read first, so that a change to it depends on the wait being no older.
+    pub async fn find_wait(
+        &self,
+        tenant: &TenantId,
+        id: &WaitId,
+    ) -> Result<Option<(StoredRun, StoredWait)>, StoreError> {
+        let select = sql!("SELECT run FROM waits WHERE tenant = $1 AND wait = $2", tenant, id);
+        let Some(mut row) = self.driver.row(select).await? else { return Ok(None) };
+        let Some(run) = self.run(tenant, &row.text::<RunId>()?).await? else { return Ok(None) };
+        let wait = self.wait(&run, id).await?;
+        Ok(Some((run, wait)))
+    }
+
+    /// Pending waits after `after`, oldest first: all of them, or those that concern this person and their roles.
+    pub async fn pending_waits(
+        &self,
+        tenant: &TenantId,
+        kinds: &[WaitKind],
+        viewer: Option<(&PersonId, &BTreeSet<Name>)>,
+        (after, limit): (Option<&StoredWait>, u32),
+    ) -> Result<Vec<WaitId>, StoreError> {
+        let words = viewer.iter().flat_map(|(person, roles)| {
+            roles.iter().map(|role| format!("role:{role}")).chain([person.to_string()])
+        });
+        let words: Vec<String> = words.map(|word| spaced([word])).collect();
+        let (created, id) =
+            after.map_or((-1, ""), |wait| (wait.input.now.unix_millis(), wait.id().as_str()));
+        let select = sql!(
+            "SELECT wait FROM waits WHERE tenant = $1 AND status = 'pending' AND (created, wait) > ($2, $3) \
+             AND kind IN (SELECT value FROM {each}($4{json})) \
+             AND ($5 = 0 OR EXISTS (SELECT 1 FROM {each}($6{json}) WHERE {position}(audience, value) > 0)) \
+             ORDER BY created, wait LIMIT $7",
+            tenant,
+            created,
+            id,
+            list(kinds)?,
+            u32::from(viewer.is_some()),
+            list(&words)?,
+            limit,
+        );
+        self.driver.rows(select).await?.iter_mut().map(|row| row.text()).collect()
+    }
+}

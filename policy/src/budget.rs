@@ -1,0 +1,190 @@
+//! Running totals: what a call adds to each, and whether they have room.
+
+use serde::{Deserialize, Serialize};
+use surety_protocol::authority::{CALLS_LIMIT, RATE_LIMIT};
+use surety_protocol::capability::TotalScope;
+use surety_protocol::delegation::{Delegation, Grantee};
+use surety_protocol::resource::ResourceId;
+use surety_protocol::{Code, Layer, Name, PersonId, Refusal, RunId, Timestamp, Zone};
+
+use crate::{Action, DecisionInput, Rules};
+
+/// A rate is counted in ticks. The current one and the six before it span any minute that ends now.
+const TICK_SECONDS: i64 = 10;
+const EARLIER_TICKS: i64 = 6;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Counter {
+    /// What everything below one edge of a chain has used of a limit.
+    Edge { edge: String, limit: String },
+    /// The calls below one edge during one tick.
+    Rate { edge: String, tick: i64 },
+    /// A capability's total, for whichever of these it is kept apart by.
+    Total {
+        name: Name,
+        run: Option<RunId>,
+        resource: Option<ResourceId>,
+        person: Option<PersonId>,
+        day: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Charge {
+    pub counter: Counter,
+    pub amount: u64,
+}
+
+impl Counter {
+    /// What names it in the store, for good.
+    pub fn key(&self) -> Vec<String> {
+        fn text(part: Option<&impl ToString>) -> String {
+            part.map(ToString::to_string).unwrap_or_default()
+        }
+        match self {
+            Self::Edge { edge, limit } => vec!["edge".into(), edge.clone(), limit.clone()],
+            Self::Rate { edge, tick } => vec!["rate".into(), edge.clone(), tick.to_string()],
+            Self::Total { name, run, resource, person, day } => {
+                vec![
+                    "total".into(),
+                    name.to_string(),
+                    text(run.as_ref()),
+                    text(resource.as_ref()),
+                    text(person.as_ref()),
+                    text(day.as_ref()),
+                ]
+            }
+        }
+    }
+
+    /// The limit or total, as settings name it.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Edge { limit, .. } => limit,
+            Self::Rate { .. } => RATE_LIMIT,
+            Self::Total { name, .. } => name.as_str(),
+        }
+    }
+
+    /// The counters that are added to this one when it is judged.
+    pub fn earlier(&self) -> Vec<Self> {
+        let Self::Rate { edge, tick } = self else { return Vec::new() };
+        (tick - EARLIER_TICKS..*tick).map(|tick| Self::Rate { edge: edge.clone(), tick }).collect()
+    }
+
+    /// A call that had no effect gives its amounts back, but not its turn.
+    pub fn is_refundable(&self) -> bool {
+        !matches!(self, Self::Rate { .. })
+    }
+}
+
+impl Rules {
+    /// What the action adds to running totals if it is allowed. The agent did not choose to make a lookup, so that adds nothing.
+    pub fn charges(
+        &self,
+        action: &Action,
+        delegation: &Delegation,
+        person: &PersonId,
+        now: Timestamp,
+    ) -> Vec<Charge> {
+        let capability = self.project.capabilities.get(&action.capability);
+        let Some(capability) = capability.filter(|_| action.lookup_for.is_none()) else {
+            return Vec::new();
+        };
+        let amounts = || {
+            action
+                .amounts
+                .iter()
+                .map(|(name, amount)| (name.as_str(), *amount))
+                .chain([(CALLS_LIMIT, 1)])
+        };
+        let purpose = self.project.purposes.get(&delegation.purpose);
+        let mut charges = Vec::new();
+        for edge in delegation.edges() {
+            charges.extend(amounts().map(|(limit, amount)| Charge {
+                counter: Counter::Edge { edge: edge.to.key(), limit: limit.to_owned() },
+                amount,
+            }));
+            if edge.authority.limits.contains_key(RATE_LIMIT)
+                || purpose.is_some_and(|it| it.limits.contains_key(RATE_LIMIT))
+            {
+                charges.push(Charge {
+                    counter: Counter::Rate {
+                        edge: edge.to.key(),
+                        tick: now.unix_seconds() / TICK_SECONDS,
+                    },
+                    amount: 1,
+                });
+            }
+        }
+        for (name, total) in &capability.totals {
+            let Some((_, amount)) = amounts().find(|(name, _)| *name == total.amount.as_str())
+            else {
+                continue;
+            };
+            let per = |scope| total.per.contains(&scope);
+            let counter = |resource: Option<&ResourceId>| Counter::Total {
+                name: name.clone(),
+                run: delegation
+                    .runs()
+                    .next()
+                    .filter(|_| per(TotalScope::Run))
+                    .map(|(root, ..)| root.clone()),
+                resource: resource.cloned(),
+                person: per(TotalScope::User).then(|| person.clone()),
+                day: per(TotalScope::Day)
+                    .then(|| total.zone.as_ref().unwrap_or(&Zone::UTC).day(now)),
+            };
+            match per(TotalScope::Resource) {
+                true => charges.extend(
+                    action.resources.iter().map(|id| Charge { counter: counter(Some(id)), amount }),
+                ),
+                false => charges.push(Charge { counter: counter(None), amount }),
+            }
+        }
+        charges
+    }
+
+    /// The limits of the purpose, or of each edge, or the capability's budgets: whichever are `layer`'s.
+    pub(crate) fn check_totals(&self, input: &DecisionInput, layer: Layer) -> Result<(), Refusal> {
+        let DecisionInput { action, delegation, user, now, .. } = input;
+        let (_, capability) = self.capability(action.capability.as_str())?;
+        for charge in self.charges(action, delegation, &user.person, *now) {
+            let limit = charge.counter.name();
+            let (key, code) = match &charge.counter {
+                Counter::Edge { edge, .. } => (Some(edge), Code::LimitExceeded),
+                Counter::Rate { edge, .. } => (Some(edge), Code::RateExceeded),
+                Counter::Total { .. } => (None, Code::LimitExceeded),
+            };
+            let edge = delegation.edges().find(|edge| Some(&edge.to.key()) == key);
+            let most = match (layer, edge) {
+                (Layer::Budget, None) => {
+                    capability.totals.get(limit).and_then(|total| total.max).map(|most| most.get())
+                }
+                (Layer::Delegation, Some(edge)) => edge.authority.limits.get(limit).copied(),
+                // A purpose's limits are for one run, and a standing delegation has many.
+                (Layer::Purpose, Some(edge)) if matches!(edge.to, Grantee::Run { .. }) => self
+                    .project
+                    .purposes
+                    .get(&delegation.purpose)
+                    .and_then(|it| it.limits.get(limit))
+                    .map(|most| most.get()),
+                _ => None,
+            };
+            let total = input.total_after(&charge);
+            if let Some(most) = most.filter(|most| total > *most) {
+                let (whose, table) = match edge.map(|edge| &edge.to) {
+                    None => ("the total", "totals"),
+                    Some(Grantee::Standing { .. }) => ("the standing delegation's", "limits"),
+                    Some(_) if key == Some(&delegation.own.to.key()) => ("the run's", "limits"),
+                    Some(_) => ("a parent run's", "limits"),
+                };
+                let message =
+                    format!("this takes {whose} `{limit}` to {total}; its limit is {most}");
+                return Err(Refusal::new(code, message).by(layer, format!("{table}.{limit}")));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,88 @@
+//! A rejection binds the operation and its resources, however an agent comes at them again.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use surety_protocol::capability::Performer;
+use surety_protocol::resource::ResourceId;
+use surety_protocol::{Code, Layer, Refusal, WaitId};
+
+use crate::{Action, DecisionInput, Rules};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rejection {
+    approval: WaitId,
+    operations: BTreeSet<String>,
+    resources: BTreeSet<ResourceId>,
+}
+
+impl Rejection {
+    pub fn refusal(&self) -> Refusal {
+        let message =
+            "a person rejected this operation on this resource, for this run and its whole tree";
+        Refusal::new(Code::ApprovalRejected, message).by(Layer::Approval, &self.approval)
+    }
+
+    /// Resources of different kinds cannot be told apart, so they count as the same.
+    fn covers(&self, resources: &BTreeSet<ResourceId>) -> bool {
+        fn kinds(resources: &BTreeSet<ResourceId>) -> BTreeSet<Option<&str>> {
+            resources
+                .iter()
+                .map(|id| id.as_str().rsplit_once('/').map(|(kind, _)| kind))
+                .map(|kind| kind?.split('/').next())
+                .collect()
+        }
+        let is_within = |one: &ResourceId, other: &ResourceId| {
+            one.as_str()
+                .strip_prefix(other.as_str())
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        resources.is_empty()
+            || kinds(&self.resources) != kinds(resources)
+            || resources.iter().any(|one| {
+                self.resources.iter().any(|other| is_within(one, other) || is_within(other, one))
+            })
+    }
+}
+
+impl Rules {
+    pub fn rejection(&self, approval: &WaitId, action: &Action) -> Rejection {
+        Rejection {
+            approval: approval.clone(),
+            operations: self.operations(action),
+            resources: action.resources.clone(),
+        }
+    }
+
+    pub(crate) fn check_rejections(&self, input: &DecisionInput) -> Result<(), Refusal> {
+        let binds = |it: &&Rejection| {
+            !it.operations.is_disjoint(&self.operations(&input.action))
+                && it.covers(&input.action.resources)
+        };
+        input.rejections.iter().find(binds).map_or(Ok(()), |rejection| Err(rejection.refusal()))
+    }
+
+    /// Every name that the action's operation goes by.
+    fn operations(&self, action: &Action) -> BTreeSet<String> {
+        let mut names = BTreeSet::from([format!("capability {}", action.capability)]);
+        let Some(capability) = self.project.capabilities.get(&action.capability) else {
+            return names;
+        };
+        names.extend(capability.operation.iter().map(|name| format!("operation {name}")));
+        match capability.performer() {
+            Some(Performer::Service(service, http)) => {
+                let url =
+                    self.project.services.get(service).and_then(|service| service.url.as_ref());
+                let base = url.map_or(service.as_str(), |url| url.as_str().trim_end_matches('/'));
+                names.insert(format!(
+                    "{:?} {base}{}",
+                    http.method,
+                    http.path.outline().trim_end_matches('/')
+                ));
+            }
+            Some(Performer::Agent(agent)) => drop(names.insert(format!("agent {agent}"))),
+            _ => {}
+        }
+        names
+    }
+}

@@ -1,0 +1,123 @@
+//! What of a reply an agent may have.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::canonical::parse_reply;
+use crate::{Code, InvalidValueError, Refusal};
+
+/// A field and all that is in it: `id`, or `customer.name`. A list stands for each of its items.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Field(String);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fields(pub BTreeSet<Field>);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReplyLimits {
+    pub fields: Option<Fields>,
+    /// Of what is left after other fields are dropped.
+    pub max_bytes: Option<u64>,
+    pub json_only: bool,
+}
+
+impl TryFrom<String> for Field {
+    type Error = InvalidValueError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        if text.len() > 255 || text.trim().split('.').any(|key| key.is_empty() || key == "*") {
+            return Err(InvalidValueError::new(
+                &text,
+                "a field",
+                "write `id`, or `customer.name` for a nested one",
+            ));
+        }
+        Ok(Self(text.trim().to_owned()))
+    }
+}
+
+impl Fields {
+    pub fn parse<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<Self, InvalidValueError> {
+        names.into_iter().map(|name| name.to_owned().try_into()).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub fn covers(&self, field: &Field) -> bool {
+        let is_inside = |wide: &Field| {
+            field
+                .0
+                .strip_prefix(&wide.0)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        };
+        self.0.iter().any(is_inside)
+    }
+
+    #[must_use]
+    pub fn intersection(&self, other: &Self) -> Self {
+        Self(
+            self.0
+                .union(&other.0)
+                .filter(|field| self.covers(field) && other.covers(field))
+                .cloned()
+                .collect(),
+        )
+    }
+}
+
+impl ReplyLimits {
+    /// Whether even an error's text could tell the agent more than it may know.
+    pub fn hide_errors(&self) -> bool {
+        self.fields.is_some() || self.max_bytes.is_some()
+    }
+
+    pub fn apply(&self, mut reply: String) -> Result<String, Refusal> {
+        if (self.json_only || self.fields.is_some()) && !reply.is_empty() {
+            // The parser's message could quote the reply.
+            let withheld = |why| {
+                Refusal::new(
+                    Code::ReplyWithheld,
+                    format!("the reply is withheld, as it is not {why}"),
+                )
+            };
+            let value = parse_reply(&reply).map_err(|_| withheld("plain JSON"))?;
+            if let Some(fields) = &self.fields {
+                let paths: Vec<&str> = fields.0.iter().map(|field| field.0.as_str()).collect();
+                reply = keep(value, &paths).ok_or_else(|| withheld("made of fields"))?.to_string();
+            }
+        }
+        match self.max_bytes.filter(|most| reply.len() as u64 > *most) {
+            Some(most) => Err(Refusal::new(
+                Code::ReplyTooLarge,
+                format!("the result is over the {most} bytes that are allowed"),
+            )),
+            None => Ok(reply),
+        }
+    }
+}
+
+/// The parts of `value` at `paths`. A bare value has no fields, so nothing of it is kept.
+fn keep(value: Value, paths: &[&str]) -> Option<Value> {
+    match value {
+        Value::Array(items) => {
+            Some(items.into_iter().filter_map(|item| keep(item, paths)).collect())
+        }
+        Value::Object(members) => {
+            let kept = members.into_iter().filter_map(|(key, member)| {
+                if !key.contains('.') && paths.contains(&key.as_str()) {
+                    return Some((key, member));
+                }
+                let inner: Vec<&str> = paths
+                    .iter()
+                    .filter_map(|path| path.split_once('.'))
+                    .filter(|(first, _)| *first == key)
+                    .map(|(_, rest)| rest)
+                    .collect();
+                if inner.is_empty() { None } else { Some((key, keep(member, &inner)?)) }
+            });
+            Some(Value::Object(kept.collect()))
+        }
+        _ => None,
+    }
+}

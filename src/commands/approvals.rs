@@ -1,0 +1,142 @@
+//! `surety approvals`, and how any command shows a wait.
+
+use serde_json::json;
+use surety_protocol::{Need, Response, Wait, WaitId, WaitKind, WaitPage, WaitStatus, excerpt};
+
+use super::run::parse_json;
+use crate::connection::Connection;
+use crate::failure::{Exit, Result};
+use crate::output::{Output, labelled, listed, table};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// The pending approvals that you asked for or have a role for, oldest first
+    List {
+        /// Start after this approval, for the next page
+        #[arg(long, value_name = "ID")]
+        after: Option<WaitId>,
+    },
+    /// Who asks for what, with every argument in full
+    Show { id: WaitId },
+    /// Approve these exact arguments, for one use
+    Approve {
+        id: WaitId,
+        #[arg(long, value_name = "TEXT")]
+        comment: Option<String>,
+    },
+    /// Reject this operation on this resource, for the run and its whole tree
+    Reject {
+        id: WaitId,
+        /// For the record: the agent does not get it
+        #[arg(long, value_name = "TEXT")]
+        comment: Option<String>,
+    },
+    /// Ask the run's user something, which they answer with `surety runs answer`
+    Ask { id: WaitId, question: String },
+    /// Replace the arguments, which makes a new action that you cannot approve
+    Amend {
+        id: WaitId,
+        /// All of the new arguments, or `@FILE`
+        #[arg(long, value_name = "JSON")]
+        arguments: String,
+    },
+}
+
+pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
+    let client = args.connection.client()?;
+    let (id, response) = match args.command {
+        Command::List { after } => {
+            let page = client.approvals(after.as_ref()).await?;
+            output.result(&json!({"approvals": page.waits, "next": page.next}), || {
+                table_of(&page, "approvals list")
+            });
+            return Ok(Exit::Done);
+        }
+        Command::Show { id } => return Ok(report(&client.approval(&id).await?, output)),
+        Command::Approve { id, comment } => (id, Response::Approve { comment }),
+        Command::Reject { id, comment } => (id, Response::Reject { comment }),
+        Command::Ask { id, question } => (id, Response::Ask { question }),
+        Command::Amend { id, arguments } => {
+            (id, Response::Amend { arguments: parse_json("--arguments", &arguments)? })
+        }
+    };
+    Ok(report(&client.respond(&id, &response).await?, output))
+}
+
+pub(super) fn report(wait: &Wait, output: Output) -> Exit {
+    output.result(wait, || describe(wait));
+    Exit::Done
+}
+
+fn describe(wait: &Wait) -> String {
+    let agents: Vec<_> = wait.agents.iter().map(|agent| agent.as_str()).collect();
+    let simulated = if wait.attestation.simulated { "simulated " } else { "" };
+    let mut lines = vec![
+        ("id", wait.id.to_string()),
+        ("status", wait.status.to_string()),
+        ("run", format!("{}, step {}", wait.run, wait.step)),
+        ("for", format!("{}, purpose {}", wait.user, wait.purpose)),
+        (
+            "agent",
+            format!(
+                "{} {}, on {simulated}{}",
+                agents.join(" > "),
+                wait.digest,
+                wait.attestation.platform
+            ),
+        ),
+        ("call", format!("{}, risk {}", wait.capability, wait.risk)),
+    ];
+    lines.extend(wait.preview.iter().map(|line| ("", format!("  {line}"))));
+    if wait.kind == WaitKind::Approval {
+        lines.push(("needs", format!("{}; {} missing", Need::describe(&wait.needs), wait.missing)));
+        lines.push(("rules", listed(&wait.rules)));
+    }
+    lines.push(("expires", wait.expires.to_string()));
+    labelled(lines) + &notes(wait) + &next_step(wait)
+}
+
+pub(super) fn notes(wait: &Wait) -> String {
+    labelled(wait.notes.iter().map(|note| {
+        let text = note.text.as_ref().map(|text| format!(": {text:?}")).unwrap_or_default();
+        (&note.act, format!("{}, at {}{text}", note.by, note.at))
+    }))
+}
+
+pub(super) fn next_step(wait: &Wait) -> String {
+    let Wait { id, run, .. } = wait;
+    let answer = |how| format!("surety runs answer {run} --wait {id} {how}");
+    let is_asked = wait.notes.last().is_some_and(|note| note.act == "ask");
+    let next = match wait.kind {
+        _ if wait.status != WaitStatus::Pending => return String::new(),
+        WaitKind::Approval if is_asked => answer("--text ANSWER"),
+        WaitKind::Approval => format!("surety approvals show|approve|reject {id}"),
+        WaitKind::Input => answer("--text TEXT|--value JSON|--decline"),
+        WaitKind::Review | WaitKind::Takeover => answer("--accept|--decline"),
+        _ => "the user signs in, or an admin runs `surety entitlements renew`".to_owned(),
+    };
+    labelled([("next", next)])
+}
+
+pub(super) fn table_of(page: &WaitPage, command: &str) -> String {
+    let rows = page.waits.iter().map(|wait| {
+        [
+            wait.id.to_string(),
+            wait.risk.to_string(),
+            wait.user.clone(),
+            wait.expires.to_string(),
+            wait.capability.to_string(),
+            excerpt(&wait.preview.join(", "), 80),
+        ]
+    });
+    let more = page.next.as_ref().map(|next| format!("{command} --after {next}"));
+    table(["ID", "RISK", "FOR", "EXPIRES", "CALL", "ARGUMENTS"], rows, more)
+}

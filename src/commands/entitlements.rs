@@ -1,0 +1,37 @@
+//! `surety entitlements`.
+
+use surety_protocol::Name;
+use surety_protocol::admin::Renewal;
+
+use crate::connection::Connection;
+use crate::failure::{Exit, Result};
+use crate::output::{Output, labelled, listed};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Say that a user still has the roles of their last sign-in, so that their runs go on
+    Renew {
+        /// The `sub` of their tokens
+        subject: String,
+        /// The issuer that knows them [default: your own]
+        #[arg(long, value_name = "NAME")]
+        issuer: Option<Name>,
+        /// A role that they no longer have
+        #[arg(long, value_name = "ROLE")]
+        without: Vec<Name>,
+        #[command(flatten)]
+        connection: Connection,
+    },
+}
+
+pub(crate) async fn execute(
+    Command::Renew { subject, issuer, without, connection }: Command,
+    output: Output,
+) -> Result<Exit> {
+    let renewal = Renewal { subject, issuer, without: without.into_iter().collect() };
+    let account = connection.client()?.renew_entitlements(&renewal).await?;
+    output.result(&account, || {
+        labelled([("renewed", account.subject.clone()), ("roles", listed(&account.roles))])
+    });
+    Ok(Exit::Done)
+}

@@ -1,0 +1,73 @@
+//! `surety policy`. It decides with the same code as a broker.
+
+mod explain;
+mod recorded;
+mod scenario;
+mod test;
+
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+use surety_policy::Rules;
+
+use crate::connection::Connection;
+use crate::failure::{Exit, Result};
+use crate::output::{Output, notice};
+use crate::project::ProjectFolder;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Check the policies' syntax, names and types against the capabilities' schemas
+    Check {
+        /// The folder that holds `surety.toml`
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+    },
+    /// Decide each case in the project's `tests` folder, and compare it with what is expected
+    Test {
+        /// The folder that holds `surety.toml`
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+    },
+    /// Show why a call would be allowed, wait or be denied, or why a run's calls were
+    Explain(Box<explain::Args>),
+    /// List the recorded calls that the candidates in `shadow/` would have decided differently
+    Shadow {
+        #[command(flatten)]
+        connection: Connection,
+    },
+}
+
+/// A project whose policies a broker would accept.
+struct Checked {
+    project: ProjectFolder,
+    rules: Rules,
+    warnings: Vec<String>,
+}
+
+impl Checked {
+    fn load(dir: &Path) -> Result<Self> {
+        let project = ProjectFolder::load(dir, &[])?;
+        let rules = Rules::compile(&project.bundle)?;
+        let warnings = rules.validate()?;
+        warnings.iter().for_each(|warning| notice(&format!("warning: {warning}")));
+        Ok(Self { project, rules, warnings })
+    }
+}
+
+pub(crate) async fn execute(command: Command, output: Output) -> Result<Exit> {
+    match command {
+        Command::Check { dir } => {
+            let Checked { rules, warnings, .. } = Checked::load(&dir)?;
+            let (policies, candidates) = rules.count();
+            let document = json!({"status": "valid", "policies": policies, "candidates": candidates, "warnings": warnings});
+            output.result(&document, || {
+                format!("Valid: {policies} policies, and {candidates} candidates in shadow/.")
+            });
+            Ok(Exit::Done)
+        }
+        Command::Test { dir } => test::execute(&dir, output),
+        Command::Explain(args) => explain::execute(*args, output).await,
+        Command::Shadow { connection } => recorded::shadow(&connection.client()?, output).await,
+    }
+}

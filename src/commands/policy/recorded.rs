@@ -1,0 +1,92 @@
+//! Decisions as the ledger holds them.
+
+use serde::Serialize;
+use serde_json::json;
+use surety_client::Client;
+use surety_ledger::{CallRef, Entry, Event, Private};
+use surety_policy::Comparison;
+use surety_protocol::{CapabilityName, Digest, RunId, Timestamp};
+
+use crate::failure::{Exit, Failure, Result};
+use crate::output::{Output, labelled, or_dash};
+
+const SHOWN_DIFFERENCES: usize = 1000;
+
+pub(super) struct Recorded {
+    pub(super) at: Timestamp,
+    pub(super) run: Option<RunId>,
+    pub(super) call: CallRef,
+    pub(super) bundle: Digest,
+    pub(super) private: Private,
+}
+
+#[derive(Serialize)]
+struct Difference {
+    at: Timestamp,
+    run: Option<RunId>,
+    step: u32,
+    capability: CapabilityName,
+    #[serde(flatten)]
+    comparison: Comparison,
+}
+
+/// Each decision on a call, of one run or of all, in order.
+pub(super) async fn each(
+    client: &Client,
+    run: Option<&RunId>,
+    mut visit: impl FnMut(Recorded),
+) -> Result<()> {
+    let mut next = Some(0);
+    while let Some(after) = next {
+        let page = client.ledger(run, after).await?;
+        for row in page.entries {
+            let Entry { at, run, event, .. } =
+                serde_json::from_str(row.entry.get()).map_err(Failure::unavailable)?;
+            if let Some(private) = row.private
+                && let Event::Grant { call, bundle, .. }
+                | Event::Denial { call, bundle, .. }
+                | Event::Wait { call, bundle, .. }
+                | Event::Handoff { call, bundle, .. } = event
+            {
+                let private = Private::decode(private.get()).map_err(Failure::unavailable)?;
+                visit(Recorded { at, run, call, bundle, private });
+            }
+        }
+        next = page.next;
+    }
+    Ok(())
+}
+
+/// Only for the last bundle that recorded any comparison, so that earlier candidates do not blur it.
+pub(super) async fn shadow(client: &Client, output: Output) -> Result<Exit> {
+    let (mut version, mut compared, mut differing, mut differences) =
+        (None, 0_u64, 0_u64, Vec::new());
+    each(client, None, |Recorded { at, run, call, bundle, private }| {
+        let Private::Decision { input, shadow: Some(comparison), .. } = private else { return };
+        if version.replace(bundle) != Some(bundle) {
+            (compared, differing, differences) = (0, 0, Vec::new());
+        }
+        compared += 1;
+        differing += u64::from(comparison.differs());
+        if comparison.differs() && differences.len() < SHOWN_DIFFERENCES {
+            let (step, capability) = (call.step, input.action.capability);
+            differences.push(Difference { at, run, step, capability, comparison: *comparison });
+        }
+    })
+    .await?;
+    let document = json!({"policy_version": version, "compared": compared, "differing": differing, "differences": differences});
+    output.result(&document, || {
+        let Some(version) = version else {
+            return "Nothing is recorded: put candidate policies in `shadow/`, apply the project, and let agents run.".to_owned();
+        };
+        let each = differences.iter().map(|it| {
+            labelled([
+                ("call", format!("{}, step {} of {}, at {}", it.capability, it.step, or_dash(it.run.as_ref()), it.at)),
+                ("in force", it.comparison.in_force.to_string()),
+                ("shadow", it.comparison.candidate.to_string()),
+            ]) + "\n"
+        });
+        format!("{}{differing} of {compared} decisions would differ, under {version}.", each.collect::<String>())
+    });
+    Ok(Exit::Done)
+}

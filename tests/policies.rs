@@ -1,0 +1,114 @@
+//! `surety policy`, and replacing the policies in force.
+
+use serde_json::json;
+
+use crate::harness::{Dev, Folder, POLICIES, refund_of, text};
+
+const CASES: &str = "project/tests/refunds.toml";
+
+#[test]
+fn a_policy_that_does_not_fit_the_schemas_leaves_the_old_in_force() {
+    let dev = Dev::start();
+    assert_eq!(dev.surety("policy check project").succeeds()["policies"], 6);
+    let good = dev.read(POLICIES);
+    for (old, new, says) in [
+        ("totals.refunded <= 1000", "totals.refundd <= 1000", "refunded"),
+        ("arguments.currency ==", "arguments.amount ==", "String"),
+        ("payment.currency", "payment.curency", "currency"),
+        ("@approval(\"finance_op", "@aproval(\"finance_op", "did you mean `approval`"),
+        ("@reason(", "@approval(\"x\") @reason(", "lifts a `forbid`"),
+    ] {
+        dev.write(POLICIES, good.replacen(old, new, 1));
+        let checked = dev.surety("policy check project");
+        let message = checked.is_refused(2, "invalid_project");
+        assert!(message.contains("refunds.cedar:") && message.contains(says), "{message}");
+        let applied = dev.surety(
+            "broker apply project --as admin --set services.payments.url=http://127.0.0.1:1",
+        );
+        assert_eq!(applied.is_refused(2, "invalid_project"), message);
+    }
+    dev.refund("pay_1", 1000, "").succeeds();
+    dev.write(POLICIES, good.replace("1000 ", "100 "));
+    dev.apply("");
+    dev.refund("pay_2", 101, "").approval();
+}
+
+#[test]
+fn policy_test_compares_each_case_and_takes_no_mistake_for_a_denial() {
+    let folder = Folder::new();
+    assert_eq!(folder.surety("policy test project").succeeds()["passed"], 4);
+    folder.replace(POLICIES, "@approval(\"finance_operator\")", "");
+    let tested = folder.surety("policy test project");
+    assert_eq!((tested.exit, &tested.json["failed"]), (1, &json!(1)));
+    assert_eq!(tested.json["cases"][1]["unmet"], json!(["decision", "approvers"]));
+
+    let good = folder.read(CASES);
+    for (old, new, says) in [
+        ("spent.refunded", "spent.refundd", "`refunded`"),
+        ("given.facts.payment", "# ", "needs the fact `payment`"),
+        ("\"payments.refund\"", "\"payments.refnd\"", "`payments.refund`"),
+        ("rule =", "rules =", "`rule`"),
+    ] {
+        folder.write(CASES, good.replacen(old, new, 1));
+        let tested = folder.surety("policy test project");
+        let message = tested.is_refused(2, "invalid_project");
+        assert!(message.contains("refunds.toml:") && message.contains(says), "{message}");
+    }
+    std::fs::remove_file(folder.path(CASES)).unwrap();
+    folder.surety("policy test project").is_refused(2, "invalid_request");
+}
+
+#[test]
+fn policy_explain_agrees_with_what_the_broker_decided() {
+    let dev = Dev::start();
+    let imagine = |flags| {
+        let call = format!("--capability payments.refund --arguments {}", refund_of("pay_1", 6800));
+        dev.surety(&format!(r#"policy explain project {call} --fact payment={{"id":"pay_1","currency":"USD"}} {flags}"#)).succeeds()
+    };
+    assert_eq!(imagine("--user auditor")["reason"]["layer"], "user");
+    assert_eq!(imagine("--resource payment/pay_2")["reason"]["layer"], "delegation");
+    assert_eq!(imagine("--spent refunded=4000")["rules"], json!(["large-refund"]));
+    let imagined = imagine("");
+    assert!(
+        text(&imagined["policies"][0]).starts_with("policies/refunds.cedar:11"),
+        "{imagined:#}"
+    );
+
+    dev.refund("pay_2", 5, "").succeeds();
+    let run = dev.refund("pay_1", 6800, "");
+    dev.decide("approve", &run, "--as operator").succeeds();
+    dev.end_of(run.id()).succeeds();
+    dev.write(POLICIES, "");
+    dev.apply("");
+    let explain = |user| dev.surety(&format!("policy explain --run {} --as {user}", run.id()));
+    explain("requester").is_refused(1, "missing_role");
+    let decisions = explain("auditor").succeeds()["decisions"].take();
+    let made: Vec<_> =
+        decisions.as_array().unwrap().iter().map(|it| text(&it["decision"])).collect();
+    assert_eq!(made, ["allow", "wait", "allow", "allow"]);
+    for part in ["decision", "risk", "rules", "obligations", "policies"] {
+        assert_eq!(decisions[1][part], imagined[part]);
+    }
+}
+
+#[test]
+fn shadow_policies_are_recorded_and_never_obeyed() {
+    let folder = Folder::new();
+    let candidate = folder
+        .read(POLICIES)
+        .replace("1000 ", "100 ")
+        .replace("@approval(\"finance_manager\")", "");
+    folder.write("project/shadow/refunds.cedar", candidate);
+    let dev = Dev::with(folder, "");
+    dev.refund("pay_1", 100, "").succeeds();
+    let stricter = dev.refund("pay_2", 500, "").succeeds();
+    dev.refund("pay_3", 20_000, "").approval();
+
+    let report = dev.surety("policy shadow --as auditor").succeeds();
+    assert_eq!((&report["compared"], &report["differing"]), (&json!(6), &json!(2)));
+    let differences = &report["differences"];
+    assert_eq!(differences[0]["run"], stricter["run"]);
+    let sides = [0, 1]
+        .map(|at| ["in_force", "candidate"].map(|side| text(&differences[at][side]["decision"])));
+    assert_eq!(sides, [["allow", "wait"], ["wait", "allow"]]);
+}

@@ -1,0 +1,98 @@
+//! An identity provider's Shared Signals, pushed as RFC 8935 says.
+
+use serde_json::{Value, json};
+use surety_client::outside;
+use surety_protocol::{RunId, Timestamp};
+
+use crate::harness::{Issuer, Site, block_on, text};
+
+fn listening() -> Site {
+    let mut site = Site::installed("--set issuers.main.signals.audience=surety-signals");
+    site.restart_runtime();
+    site
+}
+
+fn event(site: &Site, kind: &str, at: i64, event: Value) -> Value {
+    json!({
+        "aud": "surety-signals", "jti": RunId::generate(), "iat": at, "sub": null, "exp": null, "roles": null,
+        "sub_id": {"format": "iss_sub", "iss": site.issuer.url, "sub": "clerk"},
+        "events": {format!("https://schemas.openid.net/secevent/{kind}"): event},
+    })
+}
+
+/// `accepted`, or the error's code.
+fn push(site: &Site, token: String) -> String {
+    let url = format!("{}/v1/signals", site.url);
+    let client = outside::client(&url.parse().unwrap(), Some(&site.read("ca.pem"))).unwrap();
+    let request = client.post(url).header("content-type", "application/secevent+jwt").body(token);
+    let response = block_on(async { request.send().await }).unwrap();
+    match response.status().as_u16() {
+        202 => "accepted".to_owned(),
+        400 => text(&block_on(response.json::<Value>()).unwrap()["err"]).to_owned(),
+        other => panic!("the broker answered {other}"),
+    }
+}
+
+fn send(site: &Site, claims: &Value) {
+    assert_eq!(push(site, site.issuer.sign("secevent+jwt", claims.clone())), "accepted");
+}
+
+#[test]
+fn a_leaver_is_revoked_until_their_account_is_enabled() {
+    let site = listening();
+    let now = Timestamp::now().unix_seconds();
+    let clerk = |issued| site.as_user("clerk", json!({"iat": issued}));
+    let run = site.refund("pay_1", 6800, &clerk(now - 50));
+    let disabled = event(&site, "risc/event-type/account-disabled", now - 40, json!({}));
+
+    let changed = |name: &str, value: Value| {
+        let mut claims = disabled.clone();
+        claims[name] = value;
+        claims
+    };
+    let sign = |claims| site.issuer.sign("secevent+jwt", claims);
+    for (token, error) in [
+        (
+            Issuer::start().sign("secevent+jwt", changed("iss", json!(site.issuer.url))),
+            "invalid_key",
+        ),
+        (sign(changed("iss", json!("https://other.example"))), "invalid_issuer"),
+        (sign(changed("aud", json!("surety"))), "invalid_audience"),
+        (sign(changed("sub_id", json!({"format": "email", "email": "clerk"}))), "invalid_request"),
+        (site.issuer.sign("JWT", disabled.clone()), "invalid_request"),
+    ] {
+        assert_eq!(push(&site, token), error);
+    }
+    site.show(run.id()).approval();
+
+    send(&site, &disabled);
+    site.show(run.id()).ends("failed", "revoked");
+    site.refund("pay_1", 5, &clerk(now - 30)).is_refused(1, "revoked");
+    send(&site, &event(&site, "risc/event-type/account-enabled", now - 20, json!({})));
+    send(&site, &disabled);
+    site.refund("pay_1", 5, &clerk(now - 50)).is_refused(1, "invalid_token");
+    site.refund("pay_1", 5, &clerk(now)).succeeds();
+}
+
+#[test]
+fn a_lost_role_or_session_ends_runs_and_outlasts_old_tokens() {
+    let site = listening();
+    let now = Timestamp::now().unix_seconds();
+    let clerk = |issued| site.as_user("clerk", json!({"iat": issued}));
+    let roles = |at, roles: Value| {
+        event(&site, "caep/event-type/token-claims-change", at, json!({"claims": {"roles": roles}}))
+    };
+    let run = site.refund("pay_1", 6800, &clerk(now - 50));
+    send(&site, &roles(now - 45, json!(["support", "finance_operator"])));
+    site.show(run.id()).approval();
+    send(&site, &roles(now - 40, json!([])));
+    site.show(run.id()).ends("failed", "revoked");
+    site.refund("pay_1", 5, &clerk(now - 50)).ends("denied", "missing_role");
+
+    let run = site.refund("pay_1", 6800, &clerk(now - 30));
+    run.approval();
+    send(&site, &event(&site, "caep/event-type/session-revoked", now - 20, json!({})));
+    site.show(run.id()).ends("failed", "revoked");
+    site.refund("pay_1", 5, &clerk(now - 30)).is_refused(1, "invalid_token");
+    site.refund("pay_1", 5, &clerk(now)).succeeds();
+}
