@@ -330,3 +330,33 @@ fn a_run_waits_through_a_kill_of_everything_on_postgres() {
     let Some(database) = postgres() else { return };
     a_run_waits_through_a_kill_of_everything(&format!("--database {database}"));
 }
+
+#[test]
+fn a_second_audience_of_one_issuer_makes_no_second_person() {
+    let mut site = Site::installed("");
+    let web = format!(
+        "[issuers.web]\nurl = \"{}\"\nca = \"issuer.pem\"\naudience = \"web\"\ntenant = \"default\"\nroles_claim = \"roles\"",
+        site.issuer.url
+    );
+    site.append("broker.toml", &web);
+    site.restart_broker();
+    site.restart_runtime();
+    let run = site.refund("pay_1", 6800, "");
+    let on_the_web = |who| site.as_user(who, json!({"aud": "web", "roles": ["finance_operator"]}));
+    site.decide("approve", &run, &on_the_web("first-admin")).is_refused(1, "separation_of_duties");
+    site.decide("approve", &run, &on_the_web("operator")).succeeds();
+}
+
+#[test]
+fn a_parent_cannot_do_itself_what_its_sub_agent_was_rejected_for() {
+    let folder = Folder::new();
+    folder.capability("agents.refund", "agent = \"refund\"");
+    folder.append(POLICIES, r#"@approval("finance_operator") permit (principal, action == Action::"agents.refund", resource);"#);
+    let guest =
+        Guest::default().call_with_input("agents.refund").call_with_input("payments.refund");
+    folder.agent("lead", guest.call("payments.get", r#"{"id":"pay_1"}"#));
+    let dev = Dev::with(folder, "");
+    let run = dev.start("lead", "", &refund_of("pay_1", 5));
+    dev.decide("reject", &run, "--as operator").succeeds();
+    assert_eq!(dev.end_of(run.id()).outcomes(), ["approval_rejected", "approval_rejected", "done"]);
+}

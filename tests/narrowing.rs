@@ -204,6 +204,8 @@ fn a_profile_limits_what_its_workloads_may_call_and_read() {
     site.replace(file, "clearance = \"restricted\"", "clearance = \"internal\"");
     site.apply("").succeeds();
     site.refund("pay_1", 5, "").is_denied_by("above_clearance", "workload", "clearance");
+    site.apply("--set purposes.duplicate-charge.input_class=confidential").succeeds();
+    site.refund("pay_1", 5, "").ends("denied", "above_clearance");
     site.assert_nothing_was_granted();
 }
 

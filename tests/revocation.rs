@@ -89,10 +89,17 @@ fn a_revocation_spares_others_and_names_something_real() {
     dev.surety("revoke agent --as admin").is_refused(2, "invalid_request");
     let (own, other) = (dev.refund("pay_1", 6800, ""), dev.refund("pay_2", 6800, "--as operator"));
     dev.surety(&format!("revoke run {}", other.id())).is_refused(1, "unknown_run");
+    let no_grant = dev
+        .surety(&format!("revoke grant {} --as admin", text(&dev.entries("delegation")[0]["id"])));
+    assert!(no_grant.is_refused(1, "not_found").contains(own.id()));
     lift(&dev, &dev.surety(&format!("revoke run {}", own.id())).succeeds(), "--as admin")
         .is_refused(1, "wrong_state");
     dev.surety("revoke connection payments/requester").succeeds();
-    dev.surety("revoke subject requester --as admin").succeeds();
+    assert!(dev.surety("revoke subject requestr --as admin").stderr.contains("spelling"));
+    assert_eq!(
+        dev.surety("revoke subject requester --as admin").succeeds()["subject"],
+        "requester"
+    );
     dev.surety("runs list").is_refused(1, "revoked");
     dev.decide("approve", &other, "--as manager").succeeds();
     dev.surety(&format!("runs wait {} --as operator", other.id())).succeeds();

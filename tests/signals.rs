@@ -71,7 +71,10 @@ fn a_leaver_is_revoked_until_their_account_is_enabled() {
     send(&site, &event(&site, "risc/event-type/account-enabled", now - 20, json!({})));
     send(&site, &disabled);
     site.refund("pay_1", 5, &clerk(now - 50)).is_refused(1, "invalid_token");
-    site.refund("pay_1", 5, &clerk(now)).succeeds();
+    let newer = site.refund("pay_1", 6800, &clerk(now));
+    send(&site, &event(&site, "risc/event-type/account-disabled", now - 25, json!({})));
+    send(&site, &event(&site, "caep/event-type/session-revoked", now - 45, json!({})));
+    site.show(newer.id()).approval();
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! Standing delegations, for a user or for the organisation.
 
+use axum::http::StatusCode;
 use serde_json::{Value, json};
 use surety_protocol::Timestamp;
 
-use crate::harness::{Dev, Folder, POLICIES, Ran, eventually, postgres, refund_of, text};
+use crate::harness::{Dev, Folder, POLICIES, Ran, SETTINGS, eventually, postgres, refund_of, text};
 
 fn unattended(flags: &str) -> Dev {
     let folder = Folder::new();
@@ -68,13 +69,15 @@ fn an_expired_standing_delegation_starts_nothing_until_it_is_confirmed() {
     eventually("its expiry", || {
         (dev.surety("standing show brief").json["status"] == "expired").then_some(())
     });
-    trigger(&dev, "duplicates", &refund_of("pay_1", 5)).ends("denied", "delegation_expired");
+    trigger(&dev, "duplicates --event 1", &refund_of("pay_1", 5))
+        .ends("denied", "delegation_expired");
     dev.assert_nothing_was_granted();
     assert_eq!(dev.alerts(), ["delegation_expired"]);
     dev.surety("standing confirm brief --as admin").is_refused(1, "missing_role");
-    eventually("a run in the five seconds", || {
+    eventually("the same event's run, in the five seconds", || {
         dev.surety("standing confirm brief").succeeds();
-        (trigger(&dev, "duplicates", &refund_of("pay_1", 5)).exit == 0).then_some(())
+        (dev.surety("standing trigger duplicates --event 1").json["status"] == "queued")
+            .then_some(())
     });
 }
 
@@ -152,4 +155,28 @@ fn a_standing_run_waits_while_its_users_roles_are_too_old() {
     dev.assert_nothing_was_granted();
     dev.apply("");
     dev.end_of(run.id()).succeeds();
+}
+
+#[test]
+fn those_behind_an_unattended_run_neither_approve_nor_read_it() {
+    let folder = Folder::new();
+    folder.purpose("unattended = \"organisation\"\ntrigger_roles = [\"support\"]");
+    folder.append(SETTINGS, r#"author = ["admin", "finance_operator"]"#);
+    let dev = Dev::with(folder, "");
+    create(&dev, "--id shared --watch duplicates --organisation --as author").succeeds();
+    dev.surety("standing confirm shared --as admin").succeeds();
+    let waiting = trigger(&dev, "duplicates", &refund_of("pay_1", 6800));
+    dev.decide("approve", &waiting, "--as author").is_refused(1, "separation_of_duties");
+
+    dev.tool.answer_refunds(|_| (StatusCode::BAD_REQUEST, "card 4111"));
+    assert!(
+        trigger(&dev, "duplicates --event 1", &refund_of("pay_2", 5))
+            .fails_its_call("service_error")
+            .contains("card")
+    );
+    assert!(
+        !dev.surety("standing trigger duplicates --event 1")
+            .ends("failed", "agent_failed")
+            .contains("card")
+    );
 }

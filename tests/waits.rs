@@ -66,6 +66,7 @@ fn a_takeover_approves_nothing_and_carries_no_value() {
     let dev = Dev::with(asking(), "");
     let run = dev.start("browser", "", &refund_of("pay_1", 6800));
     answer(&dev, &run, "--text my-password").is_refused(2, "invalid_request");
+    answer(&dev, &run, "").is_refused(2, "invalid_request");
     answer(&dev, &run, "--accept").succeeds();
     dev.after(&run).approval();
     assert!(dev.tool.refunds("pay_1").is_empty());

@@ -8,7 +8,7 @@ use surety_credentials::VerifiedWorkload;
 use surety_policy::{Rules, Workload};
 use surety_protocol::bundle::{Bundle, PROFILE_FOLDER};
 use surety_protocol::settings::SettingsError;
-use surety_protocol::{Code, DataClass, Digest, Name, TenantId};
+use surety_protocol::{Code, DataClass, Digest, Layer, Name, Refusal, TenantId};
 
 use crate::Broker;
 use crate::failure::{Result, internal, refuse};
@@ -58,6 +58,21 @@ impl Governance {
                 .map_or(Some([].into()), |profile| profile.capabilities().cloned()),
             clearance: profile.map_or(DataClass::Public, Profile::clearance),
         }
+    }
+
+    /// No runtime could ever claim a run with a label above every profile's clearance.
+    pub(crate) fn check_cleared(
+        &self,
+        tenant: &TenantId,
+        label: DataClass,
+    ) -> std::result::Result<DataClass, Refusal> {
+        let profiles = self.profiles.values().filter(|it| it.profile.serves(tenant));
+        if profiles.map(|it| it.profile.clearance()).max().is_none_or(|most| label <= most) {
+            return Ok(label);
+        }
+        let message =
+            format!("the purpose's input is {label} data, and no profile is cleared for that");
+        Err(Refusal::new(Code::AboveClearance, message).by(Layer::Workload, "clearance"))
     }
 
     pub(crate) fn trusts_a_simulator(&self) -> bool {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use surety_ledger::Event;
 use surety_protocol::project::find;
 use surety_protocol::{
-    Code, Digest, EntryId, FeedPage, Refusal, Revocation, RevocationId, RevocationPage,
-    RevocationRequest, Scope, Target, TenantId, random,
+    Code, Digest, FeedPage, Refusal, Revocation, RevocationId, RevocationPage, RevocationRequest,
+    Scope, Target, TenantId, random,
 };
 use surety_store::{Change, Lifetime, StoredRevocation};
 
@@ -67,7 +67,21 @@ impl Broker {
             .await?;
         }
         futures_util::future::join_all(tenants.iter().map(|tenant| self.review_soon(tenant))).await;
-        Ok(made)
+        self.with_subject(&user.account.tenant, made).await
+    }
+
+    async fn with_subject(
+        &self,
+        tenant: &TenantId,
+        mut revocation: Revocation,
+    ) -> Result<Revocation> {
+        let person = revocation.target.rsplit('/').next().and_then(|last| last.parse().ok());
+        if let Some(person) =
+            person.filter(|_| matches!(revocation.scope, Scope::Subject | Scope::Connection))
+        {
+            revocation.subject = self.store.subject(tenant, &person).await?;
+        }
+        Ok(revocation)
     }
 
     pub(crate) async fn lift(&self, user: &SignedIn, id: &RevocationId) -> Result<Revocation> {
@@ -103,7 +117,10 @@ impl Broker {
         user.require_role(&[ADMIN_ROLE, AUDITOR_ROLE], "listing revocations")?;
         let stored = self.store.liftable_revocations(&user.account.tenant, after, PAGE).await?;
         let mut page = RevocationPage::default();
-        page.revocations = stored.into_iter().map(|it| it.revocation).collect();
+        for stored in stored {
+            page.revocations
+                .push(self.with_subject(&user.account.tenant, stored.revocation).await?);
+        }
         page.next = page.revocations.get(PAGE as usize - 1).map(|last| last.id.clone());
         Ok(page)
     }
@@ -247,15 +264,22 @@ impl Broker {
                 if standing.as_ref().is_none_or(|standing| standing.user.person != user.person) {
                     admin()?;
                 }
-                if standing.is_none()
-                    && !self.store.has_entry(tenant, &parsed::<EntryId>(name)?).await?
-                {
-                    return Err(unknown(format!(
-                        "`{name}` is neither a standing delegation nor a call's grant"
-                    ))
-                    .into());
+                let entry = self.store.entry(tenant, &parsed(name)?).await?;
+                match entry.map(|entry| (entry.event, entry.run)) {
+                    _ if standing.is_some() => name.to_owned(),
+                    Some((Event::Grant { .. }, _)) => name.to_owned(),
+                    Some((Event::Regrant { grant, .. }, _)) => grant.to_string(),
+                    other => {
+                        let mend = other
+                            .and_then(|(_, run)| run)
+                            .map(|run| format!(": to end its run, use `revoke run {run}`"));
+                        return Err(unknown(format!(
+                            "`{name}` is neither a standing delegation nor a call's grant{}",
+                            mend.unwrap_or_default()
+                        ))
+                        .into());
+                    }
                 }
-                name.to_owned()
             }
             Scope::Connection => {
                 let (service, subject) = name

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use surety_protocol::capability::Performer;
+use surety_protocol::capability::{Effect, Performer};
 use surety_protocol::resource::ResourceId;
-use surety_protocol::{Code, Layer, Refusal, WaitId};
+use surety_protocol::{CapabilityName, Code, Layer, Refusal, WaitId};
 
-use crate::{Action, DecisionInput, Rules};
+use crate::{DecisionInput, Rules};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rejection {
@@ -46,26 +46,37 @@ impl Rejection {
 }
 
 impl Rules {
-    pub fn rejection(&self, approval: &WaitId, action: &Action) -> Rejection {
+    /// A parent holds all that it hands on, so a rejected sub-agent's operations are rejected too.
+    pub fn rejection(&self, approval: &WaitId, input: &DecisionInput) -> Rejection {
+        let acts = |name: &&CapabilityName| {
+            self.project
+                .capabilities
+                .get(*name)
+                .is_some_and(|it| it.effect != Effect::Read && it.ask.is_none())
+        };
+        let handed_on = input.child.iter().flat_map(|child| &child.capabilities).filter(acts);
         Rejection {
             approval: approval.clone(),
-            operations: self.operations(action),
-            resources: action.resources.clone(),
+            operations: handed_on
+                .chain([&input.action.capability])
+                .flat_map(|name| self.operations(name))
+                .collect(),
+            resources: input.action.resources.clone(),
         }
     }
 
     pub(crate) fn check_rejections(&self, input: &DecisionInput) -> Result<(), Refusal> {
         let binds = |it: &&Rejection| {
-            !it.operations.is_disjoint(&self.operations(&input.action))
+            !it.operations.is_disjoint(&self.operations(&input.action.capability))
                 && it.covers(&input.action.resources)
         };
         input.rejections.iter().find(binds).map_or(Ok(()), |rejection| Err(rejection.refusal()))
     }
 
-    /// Every name that the action's operation goes by.
-    fn operations(&self, action: &Action) -> BTreeSet<String> {
-        let mut names = BTreeSet::from([format!("capability {}", action.capability)]);
-        let Some(capability) = self.project.capabilities.get(&action.capability) else {
+    /// Every name that the capability's operation goes by.
+    fn operations(&self, name: &CapabilityName) -> BTreeSet<String> {
+        let mut names = BTreeSet::from([format!("capability {name}")]);
+        let Some(capability) = self.project.capabilities.get(name) else {
             return names;
         };
         names.extend(capability.operation.iter().map(|name| format!("operation {name}")));

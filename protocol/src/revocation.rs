@@ -64,7 +64,10 @@ pub struct Revocation {
     pub scope: Scope,
     /// Which one, with a user as their pseudonym. Empty for the kill switches.
     pub target: String,
-    /// Why.
+    /// That user's subject, if they have ever acted here. Only admins and auditors are told.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
+    /// Why. The feed leaves it out.
     pub reason: Option<String>,
     /// When it was made.
     pub at: Timestamp,
@@ -80,7 +83,7 @@ impl Revocation {
         reason: Option<String>,
         at: Timestamp,
     ) -> Self {
-        Self { id, scope, target, reason, at, lifted: None }
+        Self { id, scope, target, subject: None, reason, at, lifted: None }
     }
 
     pub fn aim(&self) -> Target {

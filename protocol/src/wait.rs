@@ -168,25 +168,51 @@ pub struct WaitPage {
 #[non_exhaustive]
 pub enum Response {
     /// Approves these exact arguments.
+    #[non_exhaustive]
     Approve {
         /// For the record.
         comment: Option<String>,
     },
     /// Rejects this operation on these resources, for the whole tree of runs.
+    #[non_exhaustive]
     Reject {
         /// For the record. The agent does not get it.
         comment: Option<String>,
     },
     /// Asks the run's user something. The approval stays pending.
+    #[non_exhaustive]
     Ask {
         /// The question.
         question: String,
     },
     /// Replaces the arguments. That is a new action, which is decided afresh and which they cannot approve.
+    #[non_exhaustive]
     Amend {
         /// All of the new arguments.
         arguments: Value,
     },
+}
+
+impl Response {
+    /// An approval.
+    pub fn approve(comment: Option<String>) -> Self {
+        Self::Approve { comment }
+    }
+
+    /// A rejection.
+    pub fn reject(comment: Option<String>) -> Self {
+        Self::Reject { comment }
+    }
+
+    /// A question.
+    pub fn ask(question: String) -> Self {
+        Self::Ask { question }
+    }
+
+    /// An amendment.
+    pub fn amend(arguments: Value) -> Self {
+        Self::Amend { arguments }
+    }
 }
 
 /// A person's answer to a run.

@@ -61,11 +61,11 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
             return Ok(Exit::Done);
         }
         Command::Show { id } => return Ok(report(&client.approval(&id).await?, output)),
-        Command::Approve { id, comment } => (id, Response::Approve { comment }),
-        Command::Reject { id, comment } => (id, Response::Reject { comment }),
-        Command::Ask { id, question } => (id, Response::Ask { question }),
+        Command::Approve { id, comment } => (id, Response::approve(comment)),
+        Command::Reject { id, comment } => (id, Response::reject(comment)),
+        Command::Ask { id, question } => (id, Response::ask(question)),
         Command::Amend { id, arguments } => {
-            (id, Response::Amend { arguments: parse_json("--arguments", &arguments)? })
+            (id, Response::amend(parse_json("--arguments", &arguments)?))
         }
     };
     Ok(report(&client.respond(&id, &response).await?, output))

@@ -144,9 +144,7 @@ impl Demo {
         );
 
         let approve = async |user| {
-            Ok::<_, Failure>(
-                self.client(user)?.respond(&wait.id, &Response::Approve { comment: None }).await,
-            )
+            Ok::<_, Failure>(self.client(user)?.respond(&wait.id, &Response::approve(None)).await)
         };
         let own = expected(
             approve("requester").await?.err().map(Refusal::from),

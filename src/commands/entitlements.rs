@@ -16,7 +16,7 @@ pub(crate) enum Command {
         /// The issuer that knows them [default: your own]
         #[arg(long, value_name = "NAME")]
         issuer: Option<Name>,
-        /// A role that they no longer have
+        /// A role that they no longer have. A newer token that lists it gives it back
         #[arg(long, value_name = "ROLE")]
         without: Vec<Name>,
         #[command(flatten)]

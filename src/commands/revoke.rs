@@ -7,7 +7,7 @@ use surety_protocol::{Name, Revocation, RevocationId, RevocationRequest, Scope};
 use super::runs::parse_duration;
 use crate::connection::Connection;
 use crate::failure::{Exit, Result};
-use crate::output::{Output, or_dash, table};
+use crate::output::{Output, notice, one_line, or_dash, table};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -58,10 +58,22 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
     let mut request = RevocationRequest::new(args.scope, args.id);
     (request.issuer, request.reason) = (args.issuer, args.reason);
     let revocation = args.connection.client()?.revoke(&request).await?;
+    match revocation.scope {
+        Scope::Subject if revocation.subject.is_none() => {
+            notice("warning: nobody with that subject has acted here: check its spelling")
+        }
+        Scope::Workload => {
+            notice("note: its runtime runs that agent no more until it is restarted")
+        }
+        _ => {}
+    }
     output.result(&revocation, || {
         let undo = match revocation.scope {
             Scope::Run | Scope::Grant => "That is final.".to_owned(),
-            _ => format!("To allow new work again: surety revocations lift {}", revocation.id),
+            _ => format!(
+                "To allow new work again, an admin runs: surety revocations lift {}",
+                revocation.id
+            ),
         };
         format!("Revoked: {}. {undo}", aim(&revocation))
     });
@@ -112,5 +124,8 @@ pub(crate) async fn revocations(args: RevocationsArgs, output: Output) -> Result
 }
 
 fn aim(revocation: &Revocation) -> String {
-    format!("{} {}", revocation.scope, revocation.target).trim_end().to_owned()
+    let subject = revocation.subject.iter().map(|subject| format!("({})", one_line(subject)));
+    format!("{} {} {}", revocation.scope, revocation.target, subject.collect::<String>())
+        .trim_end()
+        .to_owned()
 }

@@ -18,6 +18,8 @@ impl Step<'_> {
         let grant = CallGrant::new(allowed, &inquiry.input, request, audience);
         let mut call = self.new_call(&inquiry, CallState::Granted);
         call.targets.push(Target::new(Scope::Grant, &grant.entry));
+        let votes = inquiry.input.approval.iter().flat_map(|approval| &approval.votes);
+        call.targets.extend(votes.map(|vote| Target::new(Scope::Subject, &vote.person)));
         let mut change = self.spend(allowed, &inquiry)?;
         if grant.input.is_some() {
             change.run.state.step_targets.insert(POLICY_TARGET.to_owned());

@@ -3,7 +3,7 @@
 use surety_ledger::Event;
 use surety_policy::Allowed;
 use surety_protocol::call::Next;
-use surety_protocol::{CallState, Code, EntryId, RunId, RunRequest, RunStatus};
+use surety_protocol::{CallState, Code, EntryId, RunId, RunRequest, RunStatus, Scope, Target};
 use surety_store::Blocker;
 
 use super::{Inquiry, Step, reference};
@@ -32,6 +32,11 @@ impl Step<'_> {
         );
         founding.ancestors = inquiry.input.delegation.edges().cloned().collect();
         founding.trust = given.trust;
+        founding.inherited = parent.charter.inherited.clone();
+        founding.inherited.extend([
+            Target::new(Scope::Capability, &allowed.action().capability),
+            Target::new(Scope::Workload, self.workload.id()),
+        ]);
         founding.instigators = parent
             .charter
             .instigators

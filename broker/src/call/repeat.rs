@@ -64,6 +64,14 @@ impl Step<'_> {
             Some(Refusal::new(Code::MissingRole, "the user has lost a role since it was allowed"))
         } else if expired {
             Some(Refusal::new(Code::DelegationExpired, "the delegation has ended"))
+        } else if !grant
+            .terms()
+            .authority
+            .hours
+            .iter()
+            .all(|list| list.iter().any(|hours| hours.contains(self.run.now)))
+        {
+            Some(Refusal::new(Code::OutsideDelegation, "the delegated hours are over"))
         } else if grant.policy_version() != self.governance.version() {
             Some(Refusal::new(Code::PolicyDenied, "the project has changed since it was allowed"))
         } else if grant.holders.len() >= MAX_CREDENTIALS {

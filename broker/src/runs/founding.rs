@@ -9,7 +9,8 @@ use surety_protocol::canonical::CanonicalJson;
 use surety_protocol::claim::{REPLAY_VERSION, RunStart};
 use surety_protocol::delegation::{Delegation, Edge, Fraction, Grantee};
 use surety_protocol::{
-    Bytes, Code, EntryId, PersonId, Refusal, RunRequest, RunStatus, TenantId, Timestamp, random,
+    Bytes, Code, EntryId, PersonId, Refusal, RunRequest, RunStatus, Target, TenantId, Timestamp,
+    random,
 };
 use surety_store::{Charter, Release, RunChange};
 
@@ -29,6 +30,7 @@ pub(crate) struct Founding<'a> {
     pub(crate) ancestors: Vec<Edge>,
     pub(crate) trust: Fraction,
     pub(crate) instigators: BTreeSet<PersonId>,
+    pub(crate) inherited: Vec<Target>,
     pub(crate) trigger: Option<PersonId>,
 }
 
@@ -41,7 +43,7 @@ impl<'a> Founding<'a> {
         (release, authority): (Release, std::result::Result<Authority, Refusal>),
         now: Timestamp,
     ) -> Self {
-        let (ancestors, instigators, trigger) = Default::default();
+        let (ancestors, instigators, inherited, trigger) = Default::default();
         Self {
             user,
             subject,
@@ -53,6 +55,7 @@ impl<'a> Founding<'a> {
             ancestors,
             trust: Fraction::of::<1000>(),
             instigators,
+            inherited,
             trigger,
         }
     }
@@ -77,6 +80,7 @@ impl Broker {
             ancestors,
             trust,
             instigators,
+            inherited,
             trigger,
         } = founding;
         if input.text().len() > release.limits.message_bytes() {
@@ -91,7 +95,8 @@ impl Broker {
         let label = authority
             .as_ref()
             .map_err(Clone::clone)
-            .and_then(|_| governance.rules.admit_input(&request.purpose, &release.agent, &input));
+            .and_then(|_| governance.rules.admit_input(&request.purpose, &release.agent, &input))
+            .and_then(|label| governance.check_cleared(tenant, label));
         let to = Grantee::Run {
             id: request.id.clone(),
             agent: release.agent.name.clone(),
@@ -102,6 +107,7 @@ impl Broker {
         let mut charter = Charter {
             user,
             instigators,
+            inherited,
             agent: release.agent.clone(),
             purpose: request.purpose.clone(),
             delegation: own.map(|own| Delegation {

@@ -44,7 +44,7 @@ impl Broker {
         };
         match resolution {
             Resolution::Done { reply } => {
-                let reply = reply.to_string();
+                let reply = grant.request.reply.apply(reply.to_string())?;
                 if reply.len() > grant.request.max_reply_bytes {
                     return refuse(
                         Code::TooLarge,

@@ -8,8 +8,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use surety_policy::{Decision, DecisionInput};
 use surety_protocol::{
-    CallState, Digest, Need, Revocation, RevocationId, RunId, Scope, Target, TenantId, WaitKind,
-    WaitStatus,
+    CallState, Code, Digest, Need, Refusal, Revocation, RevocationId, RunId, Scope, Target,
+    TenantId, WaitKind, WaitStatus,
 };
 use surety_store::{Lifetime, RunChange, StoredCall, StoredRevocation, StoredWait};
 
@@ -56,6 +56,13 @@ impl Broker {
         let mut change = RunChange::new(run);
         if let Some(revocation) = self.revocation_of(tenant, &change.run.targets()).await? {
             return self.stop(change, None, revocation.refusal()).await;
+        }
+        if change.run.abandoned_at().is_some_and(|end| change.run.now >= end) {
+            let reason = Refusal::new(
+                Code::DelegationExpired,
+                "the delegation ended before any runtime took the run",
+            );
+            return self.stop(change, None, reason).await;
         }
         let governance = self.installed(tenant).await?;
         change.change.require_bundle(governance.version());

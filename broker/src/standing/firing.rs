@@ -3,7 +3,8 @@
 use serde_json::{Map, Value};
 use surety_protocol::canonical::CanonicalJson;
 use surety_protocol::{
-    Code, Name, PersonId, Run, RunId, RunRequest, StandingId, TenantId, WatchEvent,
+    Code, Name, PersonId, Refusal, Run, RunId, RunRequest, RunStatus, StandingId, TenantId,
+    WatchEvent,
 };
 use surety_store::{Change, RunChange, StoredStanding};
 
@@ -39,16 +40,29 @@ impl Broker {
             if let Some(run) = self.store.run(tenant, &id).await? {
                 return Ok(run);
             }
-            let mut change = self
-                .found_unattended(tenant, &standing, id, Some((&sender.person, &event.data)))
-                .await?;
+            let found = |id| {
+                self.found_unattended(tenant, &standing, id, Some((&sender.person, &event.data)))
+            };
+            let mut change = found(id).await?;
+            // A denial does not use up the event's id, so that it can be sent again.
+            if change.run.state.status == RunStatus::Denied {
+                change = found(RunId::generate()).await?;
+                if change.run.state.status != RunStatus::Denied {
+                    return Err(Failure::Conflict);
+                }
+            }
             self.store.remember(&mut change.change, &sender.person, &sender.account.subject)?;
             let run = change.run.clone();
             self.commit(change).await?;
             Ok(run)
         });
         // The sender may start the run, which does not make its output theirs.
-        Ok(crate::runs::alone(&run.await?))
+        let mut run = crate::runs::alone(&run.await?);
+        if self.visible_run(sender, &run.run).await.is_err() {
+            run.reason =
+                run.reason.map(|why| Refusal::new(why.code, "the watch's owner can see why"));
+        }
+        Ok(run)
     }
 
     /// Times that were missed start one run in all, and none starts while the last is still alive.
@@ -78,6 +92,8 @@ impl Broker {
         let run = self.run_for(tenant, &standing, &due.to_string());
         let founded = if is_busy {
             None
+        } else if let Err(too_many) = self.count_new_run(&standing.user.person) {
+            Some(Err(too_many))
         } else {
             Some(self.found_unattended(tenant, &standing, run.clone(), None).await)
         };
@@ -142,8 +158,7 @@ impl Broker {
             Founding::new((user, &subject), &request, input, (release, authority), now);
         founding.ancestors = vec![standing.edge.clone()];
         founding.trigger = event.map(|(sender, _)| sender.clone());
-        founding.instigators =
-            founding.trigger.iter().chain([&standing.sponsor]).cloned().collect();
+        founding.instigators = founding.trigger.iter().chain(&standing.sponsors).cloned().collect();
         let mut change = self.found(tenant, &governance, founding).await?;
         change.change.require_standing(&asked.id);
         Ok(change)

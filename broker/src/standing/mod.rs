@@ -18,6 +18,7 @@ use crate::runs::unreadable;
 use crate::users::{ADMIN_ROLE, SignedIn};
 
 const PAGE: u32 = 100;
+const MAX_EACH: i64 = 1000;
 
 impl Broker {
     pub(crate) async fn create_standing(
@@ -113,6 +114,14 @@ impl Broker {
             };
             self.store.remember(&mut change, &user.person, &format!("organisation:{tenant}"))?;
         }
+        if earlier.is_none() && self.store.count_standing(tenant, &user.person).await? >= MAX_EACH {
+            return refuse(
+                Code::TooLarge,
+                format!(
+                    "a user, or the organisation, may have {MAX_EACH} standing delegations: revoke one"
+                ),
+            );
+        }
         let (authority, risk) = governance.rules.delegate_standing(
             &user,
             &release.agent,
@@ -139,6 +148,12 @@ impl Broker {
             request: request.clone(),
             user,
             sponsor: by.person.clone(),
+            sponsors: earlier
+                .iter()
+                .flat_map(|it| &it.sponsors)
+                .chain([&by.person])
+                .cloned()
+                .collect(),
             edge: Edge { to, entry, authority, trust: Fraction::of::<1000>() },
             risk,
             due: earlier

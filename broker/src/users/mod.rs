@@ -14,7 +14,9 @@ use surety_client::key_set::{KeySet, KeySource};
 use surety_client::outside;
 use surety_policy::User;
 use surety_protocol::admin::{Account, LoginOption};
-use surety_protocol::{Code, Environment, Name, PersonId, Refusal, Secret, Timestamp, excerpt};
+use surety_protocol::{
+    Code, Environment, Name, PersonId, Refusal, Secret, TenantId, Timestamp, excerpt,
+};
 
 use crate::failure::{Result, refuse};
 use crate::{Broker, Settings, StartError};
@@ -181,7 +183,7 @@ impl Broker {
         let issuer = self.issuers.named_by(&unverified.claims)?;
         let claims = issuer.verify(token, &unverified.header).await?;
         let mut account = claims::account(&issuer.name, &issuer.settings, &claims)?;
-        let person = self.store.person(&account.tenant, &account.issuer, &account.subject);
+        let person = self.person_at(&account.tenant, issuer, &account.subject);
         account.roles = self.note_sign_in(&account, &person, claims::time(&claims, "iat")).await?;
         let methods = ["amr", "acr"]
             .into_iter()
@@ -199,10 +201,19 @@ impl Broker {
         subject: &str,
     ) -> Result<PersonId> {
         let issuer = issuer.unwrap_or(&caller.account.issuer);
-        if !self.settings.issuers.contains_key(issuer) {
-            return refuse(Code::NotFound, format!("the broker has no issuer `{issuer}`"));
+        match self.issuers.0.iter().find(|known| known.name == *issuer) {
+            Some(issuer) => Ok(self.person_at(&caller.account.tenant, issuer, subject)),
+            None => refuse(Code::NotFound, format!("the broker has no issuer `{issuer}`")),
         }
-        Ok(self.store.person(&caller.account.tenant, issuer, subject))
+    }
+
+    /// By the issuer's address, or one person would be two through two of its audiences. That of `surety dev` can move.
+    fn person_at(&self, tenant: &TenantId, issuer: &Issuer, subject: &str) -> PersonId {
+        let known_as = match self.settings.environment {
+            Environment::Development => issuer.name.as_str(),
+            _ => &issuer.settings.url.exact,
+        };
+        self.store.person(tenant, known_as, subject)
     }
 }
 

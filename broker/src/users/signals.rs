@@ -79,12 +79,13 @@ impl Broker {
 
     /// Safe to repeat, and to get out of order: a repeat of an older event undoes nothing that is newer.
     async fn apply_signal(&self, tenant: &TenantId, report: &Report<'_>) -> Result<()> {
-        let person = self.store.person(tenant, &report.issuer.name, report.subject);
+        let person = self.person_at(tenant, report.issuer, report.subject);
         let target = Target::new(Scope::Subject, &person);
         let (known, at) = (self.store.entitlements(tenant, &person).await?, Some(report.at));
         let lifetime = match &report.signal {
             Signal::Disabled if known.enabled <= at => Some(Lifetime::Liftable),
-            Signal::Disabled | Signal::SessionsEnded => Some(Lifetime::Momentary),
+            Signal::Disabled => None,
+            Signal::SessionsEnded => (known.sessions_ended < at).then_some(Lifetime::Momentary),
             Signal::Roles(roles) => (!known.roles.is_subset(roles)).then_some(Lifetime::Momentary),
             Signal::Enabled => None,
         };

@@ -92,7 +92,9 @@ impl Broker {
             (WaitKind::Review, comment, Some(accepted)) => {
                 json!({"accepted": accepted, "comment": comment})
             }
-            (WaitKind::Review, _, None) => return wrong("say `--accept` or `--decline`"),
+            (WaitKind::Review, _, None) | (WaitKind::Takeover, None, None) => {
+                return wrong("say `--accept` or `--decline`");
+            }
             // Otherwise a password that was meant for a site could reach the agent.
             (WaitKind::Takeover, Some(_), _) => return wrong("it takes no value"),
             (_, None, Some(false)) => {

@@ -55,9 +55,9 @@ impl Broker {
             return Err(Failure::Conflict);
         }
         let note = match response.clone() {
-            Response::Approve { comment } => ("approve", comment),
-            Response::Reject { comment } => ("reject", comment),
-            Response::Ask { question } => ("ask", Some(question)),
+            Response::Approve { comment, .. } => ("approve", comment),
+            Response::Reject { comment, .. } => ("reject", comment),
+            Response::Ask { question, .. } => ("ask", Some(question)),
             Response::Amend { .. } => ("amend", None),
             _ => return refuse(Code::InvalidRequest, "this broker does not know that act"),
         };
@@ -78,12 +78,12 @@ impl Broker {
                 status
             }
             Response::Reject { .. } => {
-                let rejection = governance.rules.rejection(id, &wait.input.action);
+                let rejection = governance.rules.rejection(id, &wait.input);
                 end_call(&mut change, &mut call, Err(rejection.refusal()))?;
                 change.run.state.rejections.push(rejection);
                 WaitStatus::Rejected
             }
-            Response::Amend { arguments } => {
+            Response::Amend { arguments, .. } => {
                 let arguments = CanonicalJson::from_serializable(arguments).map_err(unreadable)?;
                 let action = governance.rules.action(&call.capability, arguments.text())?;
                 if action.digest == wait.approval.action

@@ -1,5 +1,6 @@
 //! Reading the ledger.
 
+use surety_ledger::Entry;
 use surety_protocol::admin::{LedgerPage, LedgerRow};
 use surety_protocol::{EntryId, RunId, TenantId};
 
@@ -64,12 +65,14 @@ impl Store {
         Ok(page)
     }
 
-    pub async fn has_entry(&self, tenant: &TenantId, id: &EntryId) -> Result<bool, StoreError> {
-        Ok(self
-            .driver
-            .row(sql!("SELECT id FROM ledger WHERE tenant = $1 AND id = $2", tenant, id))
-            .await?
-            .is_some())
+    pub async fn entry(
+        &self,
+        tenant: &TenantId,
+        id: &EntryId,
+    ) -> Result<Option<Entry>, StoreError> {
+        let select = sql!("SELECT entry FROM ledger WHERE tenant = $1 AND id = $2", tenant, id);
+        let row = self.driver.row(select).await?;
+        row.map(|mut row| serde_json::from_slice(&row.bytes()?).map_err(|_| UNREADABLE)).transpose()
     }
 
     /// A page ends after the entry that fills it, since one entry can hold a whole reply.

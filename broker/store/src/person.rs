@@ -1,14 +1,14 @@
 //! Users. Everywhere else they are pseudonyms; only here, each under a key of their own, are they named.
 
-use surety_protocol::{Name, PersonId, TenantId};
+use surety_protocol::{PersonId, TenantId};
 
 use crate::driver::{Row, sql};
 use crate::sealing::SealingKey;
 use crate::{Change, Store, StoreError};
 
 impl Store {
-    pub fn person(&self, tenant: &TenantId, issuer: &Name, subject: &str) -> PersonId {
-        let fields = ["person", tenant.as_str(), issuer.as_str(), subject];
+    pub fn person(&self, tenant: &TenantId, issuer: &str, subject: &str) -> PersonId {
+        let fields = ["person", tenant.as_str(), issuer, subject];
         PersonId::from_keyed_hash(&self.keyring.keyed_hash(&fields))
     }
 

@@ -77,7 +77,9 @@ impl Change {
                 .required(),
         );
         let text = "INSERT INTO feed SELECT tenant, events, $2 FROM tenants WHERE tenant = $1";
-        self.writes.push(sql!(text, &self.tenant, record::encode(revocation)?));
+        let mut event = revocation.clone();
+        event.reason = None;
+        self.writes.push(sql!(text, &self.tenant, record::encode(&event)?));
         Ok(())
     }
 

@@ -24,6 +24,8 @@ pub struct Charter {
     pub user: User,
     /// Who else brought the run about, and so cannot approve its calls.
     pub instigators: BTreeSet<PersonId>,
+    /// What the calls that started it, down from the first run, rested on.
+    pub inherited: Vec<Target>,
     pub agent: Agent,
     pub purpose: PurposeName,
     /// Absent when the run was denied.
@@ -72,7 +74,7 @@ pub enum Blocker {
 impl Charter {
     /// All whose revocation ends the run.
     pub fn targets(&self) -> Vec<Target> {
-        let mut targets = Target::behind(&self.user.person);
+        let mut targets = [Target::behind(&self.user.person), self.inherited.clone()].concat();
         let Some(delegation) = &self.delegation else { return targets };
         targets.extend(delegation.standing().map(|(id, _)| Target::new(Scope::Grant, id)));
         for (run, agent, digest) in delegation.runs() {
@@ -87,6 +89,12 @@ impl Charter {
 }
 
 impl StoredRun {
+    /// When it fails if no runtime has ever claimed it. Until then, the agent itself is told that its time is over.
+    pub fn abandoned_at(&self) -> Option<Timestamp> {
+        let delegation = self.charter.delegation.as_ref().filter(|_| self.state.claim == 0)?;
+        Some(delegation.expires() + std::time::Duration::from_secs(60))
+    }
+
     /// The charter's, and the workload that last held it.
     pub fn targets(&self) -> Vec<Target> {
         let mut targets = self.charter.targets();

@@ -107,7 +107,7 @@ impl RunChange {
             state.label as u32,
             spaced(targets.filter(|_| is_alive)),
             u32::from(is_alive && !reviewed),
-            state.due.filter(|_| is_alive).map_or(0, Timestamp::unix_millis),
+            state.due.or(run.abandoned_at()).filter(|_| is_alive).map_or(0, Timestamp::unix_millis),
         );
         change.run_locks.push(update.required());
         for relative in relatives {

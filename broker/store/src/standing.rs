@@ -1,5 +1,7 @@
 //! Standing delegations.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use surety_policy::User;
 use surety_protocol::delegation::Edge;
@@ -17,6 +19,8 @@ pub struct StoredStanding {
     pub user: User,
     /// Who last confirmed it: that user, or an admin for the organisation.
     pub sponsor: PersonId,
+    /// Everyone who has made or confirmed it.
+    pub sponsors: BTreeSet<PersonId>,
     pub edge: Edge,
     pub risk: Risk,
     pub due: Option<Timestamp>,
@@ -104,6 +108,17 @@ impl Store {
             name.as_str()
         );
         Ok(self.read_standing(tenant, select).await?.pop())
+    }
+
+    /// How many that act for `person` are not revoked.
+    pub async fn count_standing(
+        &self,
+        tenant: &TenantId,
+        person: &PersonId,
+    ) -> Result<i64, StoreError> {
+        let text =
+            "SELECT COUNT(*) FROM standing WHERE tenant = $1 AND person = $2 AND revoked = 0";
+        self.driver.row(sql!(text, tenant, person)).await?.map_or(Ok(0), |mut row| row.integer())
     }
 
     /// Everyone's, or one person's.

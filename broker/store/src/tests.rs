@@ -100,8 +100,9 @@ impl Fixture {
     async fn new_run(&self, subject: &str, purpose: &str) -> StoredRun {
         let (issuer, now) = ("main".parse().unwrap(), self.store.now().await.unwrap());
         let charter = Charter {
+            inherited: Vec::new(),
             user: User {
-                person: self.store.person(&self.tenant, &issuer, subject),
+                person: self.store.person(&self.tenant, "issuer", subject),
                 issuer,
                 roles: [].into(),
                 confirmed: now,
@@ -333,7 +334,7 @@ async fn tenants_share_nothing(it: Fixture) {
     assert!(store.claimable_run(other, digest(), wanted).await.unwrap().is_none());
     assert!(store.runs(other, Viewer::Everyone, None, 10).await.unwrap().is_empty());
     assert!(store.ledger(other, None, 0).await.unwrap().entries.is_empty());
-    assert_ne!(store.person(other, &run.charter.user.issuer, "requester"), run.charter.user.person);
+    assert_ne!(store.person(other, "issuer", "requester"), run.charter.user.person);
 }
 
 async fn lists_runs_by_page_and_viewer(it: Fixture) {
