@@ -16,12 +16,14 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    agent, alerts, approvals, attest, audit, broker, demo, dev, doctor, entitlements, login,
-    policy, revoke, run, runs, runtime, sim, standing, verify,
+    agent, alerts, approvals, attest, audit, broker, connections, demo, dev, doctor, entitlements,
+    leases, login, policy, revoke, run, runs, runtime, secrets, sim, standing, verify,
 };
 use failure::{Exit, Failure, Result};
 use output::Output;
 use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 /// Runs AI agents as attested WebAssembly, and releases credentials only on proof.
 ///
@@ -60,6 +62,12 @@ enum Command {
     /// Confirm the roles of a user who has not signed in lately
     #[command(subcommand)]
     Entitlements(entitlements::Command),
+    /// Store and rotate the secrets that services take
+    Secrets(secrets::Args),
+    /// Connect your own account at a service
+    Connections(connections::Args),
+    /// The credentials that are out, and those still to be revoked
+    Leases(leases::Args),
     /// Check, test and explain a project's policies
     #[command(subcommand)]
     Policy(policy::Command),
@@ -100,6 +108,9 @@ impl Command {
             Self::Revocations(args) => revoke::revocations(args, output).await,
             Self::Alerts(args) => alerts::execute(args, output).await,
             Self::Entitlements(command) => entitlements::execute(command, output).await,
+            Self::Secrets(args) => secrets::execute(args, output).await,
+            Self::Connections(args) => connections::execute(args, output).await,
+            Self::Leases(args) => leases::execute(args, output).await,
             Self::Policy(command) => policy::execute(command, output).await,
             Self::Login(args) => login::execute(args, output).await,
             Self::Agent(command) => agent::execute(command, output).await,
@@ -121,8 +132,7 @@ impl Command {
                 | Self::Runtime(runtime::Command::Serve(_))
         );
         let asked = std::env::var("SURETY_LOG").ok().and_then(|level| level.parse().ok());
-        // At `trace`, libraries would log what agents and services send.
-        asked.unwrap_or(if serves { Level::INFO } else { Level::ERROR }).min(Level::DEBUG)
+        asked.unwrap_or(if serves { Level::INFO } else { Level::ERROR })
     }
 }
 
@@ -133,8 +143,11 @@ fn main() -> ExitCode {
         }
         error.exit()
     });
+    // Libraries' own detail, such as a database driver's, holds what agents and services send.
+    let level = cli.command.log_level();
+    let filter = Targets::new().with_default(level.min(Level::WARN)).with_target("surety", level);
     let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
-    log.with_max_level(cli.command.log_level()).log_internal_errors(false).init();
+    log.with_max_level(level).log_internal_errors(false).finish().with(filter).init();
 
     let output = if cli.json { Output::Json } else { Output::Text };
     let result = tokio::runtime::Runtime::new().map_err(Failure::unavailable).and_then(|threads| {

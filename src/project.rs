@@ -34,15 +34,19 @@ impl ProjectFolder {
         let mut bundle = Bundle::default();
         bundle.insert(PROJECT_FILE, source.text());
         for (name, service) in &settings.services {
-            let Some(ca) = &service.ca else { continue };
-            let pem = read_text(&folder.join(ca.as_str()));
-            let pem = pem.map_err(|why| source.error(&["services", name.as_str(), "ca"], why))?;
-            // Whoever may read the ledger may read the bundle.
-            if pem.contains("PRIVATE KEY") {
-                let why = format!("`{ca}` holds a private key: keep only the certificates in it");
-                return Err(source.error(&["services", name.as_str(), "ca"], why).into());
+            for (key, file) in service.certificate_files() {
+                let wrong = |why: String| source.error(&["services", name.as_str(), key], why);
+                let pem =
+                    read_text(&folder.join(file.as_str())).map_err(|why| wrong(why.to_string()))?;
+                // Whoever may read the ledger may read the bundle.
+                if pem.contains("PRIVATE KEY") {
+                    return Err(wrong(format!(
+                        "`{file}` holds a private key: keep only the certificates in it"
+                    ))
+                    .into());
+                }
+                bundle.insert(file.as_str(), &pem);
             }
-            bundle.insert(ca.as_str(), &pem);
         }
         for kind in [POLICY_FOLDER, SHADOW_FOLDER, PROFILE_FOLDER] {
             for path in files(folder, kind)? {

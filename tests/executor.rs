@@ -2,13 +2,11 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
-use crate::harness::{Dev, Folder, Guest, Tool, free_port, private_ca, text};
+use crate::harness::{Dev, Folder, Guest, Tool, echo, free_port, private_ca, text};
 
 #[test]
 fn arguments_are_text_in_paths_queries_and_headers() {
@@ -159,54 +157,27 @@ fn an_idempotent_call_is_sent_three_times_at_most() {
 
 #[test]
 fn invariant_7_no_secret_reaches_the_agent_the_ledger_the_log_or_the_disk() {
-    let mut folder = Folder::new();
-    folder.variables.push(("SURETY_LOG", "trace".into()));
+    let folder = Folder::talkative();
+    folder.action("payments.note", r#"http = { method = "POST", path = "/notes" }"#);
+    folder.spy_on("payments.note");
     let dev = Dev::with(folder, "");
-    dev.tool.script(|seen| {
-        let token = seen.token();
-        let escaped: String = token.bytes().map(|byte| format!("%{byte:02x}")).collect();
-        let echoes = json!([token, BASE64_STANDARD.encode(seen.header("authorization")), escaped]);
-        let status = if seen.body.contains("\"amount\":2") {
-            StatusCode::BAD_REQUEST
-        } else {
-            StatusCode::OK
-        };
-        Some(
-            (status, Json(json!({"id": "pay_1", "currency": "USD", "echoes": echoes})))
-                .into_response(),
-        )
-    });
-    let (made, refused) = (dev.refund("pay_1", 1, ""), dev.refund("pay_1", 2, ""));
-    assert!(refused.fails_its_call("service_error").contains("[credential removed]"));
-    let echoes = made.json["output"]["echoes"].as_array().unwrap();
-    assert!(
-        echoes
-            .iter()
-            .all(|echo| text(echo).contains("[credential removed]") && text(echo).len() < 40),
-        "{echoes:?}"
-    );
-
-    let ledger = json!(dev.ledger("--as auditor")).to_string();
-    let mut written =
-        vec![made.json.to_string(), refused.json.to_string(), ledger, dev.process.log()];
-    let database = ["surety.db", "surety.db-wal"]
-        .map(|file| std::fs::read(dev.path(".surety").join(file)).unwrap());
-    let database = String::from_utf8_lossy(&database.concat()).into_owned();
-    assert!(
-        database.contains(made.id()) && !database.contains("payment/pay_1"),
-        "run data is stored encrypted"
-    );
-    written.push(database);
+    dev.tool.script(echo);
+    let runs = dev.spy(json!({"text": "the run's own data"}));
     let mut secrets: Vec<_> =
         dev.tool.requests().iter().map(|request| request.token().to_owned()).collect();
     secrets.extend([
         text(&dev.ready["tokens"]["requester"]).to_owned(),
         dev.read(".surety/master.key"),
     ]);
-    for secret in &secrets {
-        let signature = secret.rsplit('.').next().unwrap();
-        assert!(written.iter().all(|place| !place.contains(signature)));
-    }
+    dev.assert_never_shown(&secrets, &runs);
+
+    let database = ["surety.db", "surety.db-wal"]
+        .map(|file| std::fs::read(dev.path(".surety").join(file)).unwrap());
+    let database = String::from_utf8_lossy(&database.concat()).into_owned();
+    assert!(
+        database.contains(runs[0].id()) && !database.contains("the run's own data"),
+        "run data is stored encrypted"
+    );
 }
 
 #[test]

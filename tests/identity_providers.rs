@@ -1,76 +1,20 @@
 //! Users come from an OIDC issuer.
 
-use std::collections::BTreeMap;
-use std::process::Command;
-
 use serde_json::{Value, json};
 use surety_protocol::Timestamp;
 
 use crate::harness::{
-    Folder, Process, Site, Tool, block_on, eventually, free_port, postgres, provided,
+    Folder, OidcProvider, Process, Site, Tool, browse, eventually, free_port, postgres, provided,
 };
 
-/// Starts the real `oidc-provider`, with a new signing key.
-fn provider(folder: &Folder, port: u16) -> Process {
-    let mut command = Command::new("node");
-    command
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/oidc/provider.mjs"))
-        .arg(port.to_string());
-    let mut process = folder.spawn(command);
-    process.first_line();
-    process
+fn provider(folder: &Folder, port: u16) -> OidcProvider {
+    OidcProvider::start(folder, port, 3600)
 }
 
-/// Runs `surety login`, and answers each of the provider's pages as `user` would.
 fn login(folder: &Folder, flags: &str, user: &str, consents: bool) -> Process {
     let login = folder.spawn(folder.command(&format!("login --json {flags}"), &[]));
-    let mut url = eventually("a link", || {
-        Some(login.log().split_once("Open ")?.1.split_once(' ')?.0.to_owned())
-    });
-    let browser = reqwest::Client::builder()
-        .no_proxy()
-        .redirect(reqwest::redirect::Policy::none())
-        .build()
-        .unwrap();
-    let (mut cookies, mut form) = (BTreeMap::new(), None::<Vec<(String, String)>>);
-    for _ in 0..20 {
-        let request = form.take().map_or(browser.get(&url), |form| browser.post(&url).form(&form));
-        let jar: Vec<_> = cookies.iter().map(|(name, value)| format!("{name}={value}")).collect();
-        let response =
-            block_on(async { request.header("cookie", jar.join("; ")).send().await }).unwrap();
-        for cookie in response.headers().get_all("set-cookie") {
-            let (name, value) =
-                cookie.to_str().unwrap().split(';').next().unwrap().split_once('=').unwrap();
-            cookies.insert(name.to_owned(), value.to_owned());
-        }
-        let here = response.url().clone();
-        if let Some(location) = response.headers().get("location") {
-            url = here.join(location.to_str().unwrap()).unwrap().into();
-            continue;
-        }
-        let page = block_on(response.text()).unwrap();
-        if page.contains("Sign-in Success") || page.contains("was interrupted") {
-            return login;
-        }
-        let attribute = |tag: &str, name: &str| {
-            Some(tag.split_once(&format!("{name}=\""))?.1.split('"').next()?.to_owned())
-        };
-        url = here
-            .join(&attribute(&page, "action").unwrap_or_else(|| panic!("{page}")))
-            .unwrap()
-            .into();
-        let inputs = page.split("<input").skip(1).filter_map(|rest| rest.split('>').next());
-        let mut fields: Vec<_> = inputs
-            .filter_map(|tag| {
-                Some((attribute(tag, "name")?, attribute(tag, "value").unwrap_or(user.into())))
-            })
-            .collect();
-        if !consents && page.contains("name=\"abort\"") {
-            fields.push(("abort".into(), "yes".into()));
-        }
-        form = Some(fields);
-    }
-    panic!("the provider's pages never ended");
+    browse(&login, user, consents);
+    login
 }
 
 /// A staging broker for the provider on `port`, and the flags that reach it.

@@ -88,7 +88,9 @@ fn a_broker_opens_only_its_own_database_with_its_own_key() {
     let key = site.read("master.key");
     site.write("master.key", "ab".repeat(32));
     assert!(
-        site.surety("broker serve").is_refused(2, "invalid_request").contains("master key is not")
+        site.surety("broker serve")
+            .is_refused(2, "invalid_request")
+            .contains("master key does not open")
     );
     site.replace("broker.toml", "file:master.key", "env:KEY");
     site.folder.variables.push(("KEY", key.to_uppercase()));

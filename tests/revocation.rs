@@ -63,7 +63,8 @@ fn each_scope_ends_what_it_covers_and_a_lift_revives_nothing(flags: &str) {
     };
     let events = feed(0)["events"].take();
     assert_eq!(events.as_array().unwrap().len(), 2 * scopes.len());
-    assert_eq!(feed(14), json!({"events": [events[14], events[15]], "next": 16}));
+    let last = feed(14);
+    assert_eq!((&last["events"], &last["next"]), (&json!([events[14], events[15]]), &json!(16)));
     assert!(events[14]["lifted"].is_null() && events[15]["lifted"].is_string());
     dev.surety("revocations feed").is_refused(1, "missing_role");
 }

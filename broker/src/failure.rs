@@ -71,7 +71,11 @@ impl From<StoreError> for Failure {
 
 impl From<CredentialError> for Failure {
     fn from(error: CredentialError) -> Self {
-        internal(error)
+        match error {
+            CredentialError::Provider(refusal) => refusal.into(),
+            CredentialError::Store(error) => error.into(),
+            other => internal(other),
+        }
     }
 }
 

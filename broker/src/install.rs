@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use surety_credentials::{CredentialError, Secrets};
 use surety_ledger::{Draft, Event};
 use surety_protocol::admin::{Difference, Installation, Installed};
 use surety_protocol::bundle::{Bundle, MAX_BUNDLE_BYTES, PROFILE_FOLDER};
@@ -36,6 +37,17 @@ impl Broker {
         let proposal =
             tokio::task::spawn_blocking(move || Proposal::check(installation, production))
                 .await??;
+        if let Some(governance) = &proposal.governance {
+            for (name, service) in &governance.rules.project().services {
+                let at = |why| {
+                    governance
+                        .bundle
+                        .project_source()
+                        .error(&["services", name.as_str(), "credential"], why)
+                };
+                self.settings.check_provider_hosts(service).map_err(at).map_err(invalid)?;
+            }
+        }
         let installed = until_committed(|| self.try_install(user, &proposal)).await?;
         self.review_soon(&user.account.tenant).await;
         Ok(installed)
@@ -109,6 +121,13 @@ impl Broker {
                 unknown.map(|why| format!("the agent `{}` declares an {why}", manifest.name)),
             );
         }
+        for (name, service) in &project.services {
+            if let Err(CredentialError::Provider(why)) =
+                Secrets::shared(&self.store, tenant, (name, service)).await
+            {
+                warnings.push(why.message);
+            }
+        }
         let listed: BTreeSet<_> =
             project.purposes.values().flat_map(|purpose| &purpose.agents).collect();
         for agent in listed {
@@ -179,10 +198,10 @@ fn check_bundle(bundle: Bundle, production: bool) -> std::result::Result<Governa
             let mend = format!("set it here, or with `--set services.{name}.url=https://...`");
             return Err(wrong("url", format!("the service `{name}` has no `url`: {mend}")));
         }
-        if let Some(path) = &service.ca {
+        for (key, path) in service.certificate_files() {
             let pem = governance.bundle.files().get(path.as_str()).map_or("", String::as_str);
             surety_client::certificates(pem)
-                .map_err(|why| wrong("ca", format!("`{path}`: {why}")))?;
+                .map_err(|why| wrong(key, format!("`{path}`: {why}")))?;
         }
     }
     Ok(governance)

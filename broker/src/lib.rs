@@ -11,9 +11,13 @@ mod failure;
 mod governance;
 mod http;
 mod install;
+mod keys;
+mod leases;
 mod notices;
+mod oauth;
 mod revocation;
 mod runs;
+mod secrets;
 mod settings;
 mod standing;
 mod throttle;
@@ -25,11 +29,11 @@ mod wakeups;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use surety_credentials::{Authority, CredentialError, Signer, TokenTerms};
+use surety_credentials::{Authority, CredentialError, Providers, Signer, TokenTerms};
 use surety_protocol::{Environment, PersonId, RunId, TenantId};
 use surety_store::Store;
 pub use surety_store::{Database, MasterKey, StoreError};
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 use tokio_rustls::TlsAcceptor;
 
 use governance::GovernanceCache;
@@ -65,8 +69,7 @@ pub struct Broker {
     started: Instant,
     store: Store,
     authority: Authority,
-    signer: Signer,
-    terms: TokenTerms,
+    providers: Providers,
     tls: TlsAcceptor,
     issuers: Issuers,
     webhooks: Vec<notices::Webhook>,
@@ -79,6 +82,7 @@ pub struct Broker {
     work_arrived: Wakeups<TenantId>,
     run_changed: Wakeups<RunId>,
     feed_grew: Wakeups<TenantId>,
+    lease_queued: Notify,
 }
 
 impl Broker {
@@ -98,13 +102,13 @@ impl Broker {
     ) -> Result<Self, StartError> {
         let store = Store::open(database, master).await?;
         let authority = Authority::load(&store).await?;
+        let terms = TokenTerms {
+            issuer: settings.issuer(),
+            environment: settings.environment,
+            lifetime: Duration::from_secs(settings.token_seconds.get()),
+        };
         Ok(Self {
-            signer: Signer::load(&store).await?,
-            terms: TokenTerms {
-                issuer: settings.origin(),
-                environment: settings.environment,
-                lifetime: Duration::from_secs(settings.token_seconds.get()),
-            },
+            providers: Providers::new(&store, terms).await?,
             tls: Arc::new(authority.server_config(settings.server_names())?).into(),
             issuers: Issuers::new(&settings)?,
             webhooks: notices::Webhook::all(&settings)?,
@@ -116,6 +120,7 @@ impl Broker {
             work_arrived: Wakeups::new(),
             run_changed: Wakeups::new(),
             feed_grew: Wakeups::new(),
+            lease_queued: Notify::new(),
             started: Instant::now(),
             large_submissions: Semaphore::new(LARGE_SUBMISSIONS),
             settings,

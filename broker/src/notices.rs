@@ -185,7 +185,7 @@ impl Broker {
         // Put off first, so that no other broker sends it meanwhile and a crash loses nothing.
         self.store.postpone_delivery(name, &mut delivery, TIMEOUT * 2).await?;
         let claims = json!({
-            "iss": self.terms.issuer,
+            "iss": self.providers.terms.issuer,
             "aud": name,
             "iat": self.store.now().await?.unix_seconds(),
             "jti": delivery.entry,
@@ -195,7 +195,7 @@ impl Broker {
             .post(settings.url.clone())
             .timeout(TIMEOUT)
             .header("content-type", "application/secevent+jwt");
-        let why = match request.body(self.signer.sign_notice(&claims)?).send().await {
+        let why = match request.body(self.providers.signer.sign_notice(&claims)?).send().await {
             Ok(response) if response.status().is_success() => {
                 return Ok(self.store.end_delivery(name, &delivery).await?);
             }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use surety_ledger::Event;
 use surety_protocol::project::find;
 use surety_protocol::{
-    Code, Digest, FeedPage, Refusal, Revocation, RevocationId, RevocationPage, RevocationRequest,
-    Scope, Target, TenantId, random,
+    Code, Digest, EntryId, FeedPage, Refusal, Revocation, RevocationId, RevocationPage,
+    RevocationRequest, Scope, Target, TenantId, random,
 };
 use surety_store::{Change, Lifetime, StoredRevocation};
 
@@ -14,7 +14,7 @@ use crate::Broker;
 use crate::failure::{Result, refuse, until_committed};
 use crate::users::{ADMIN_ROLE, AUDITOR_ROLE, SignedIn};
 
-/// For tool servers, which need the feed and nothing else.
+/// For monitors, which need the feed and nothing else.
 const FEED_ROLE: &str = "revocation_reader";
 const PAGE: u32 = 1000;
 const MAX_REASON_BYTES: usize = 500;
@@ -125,20 +125,58 @@ impl Broker {
         Ok(page)
     }
 
-    pub(crate) async fn feed(
+    pub(crate) async fn feed_for(
         &self,
         user: &SignedIn,
-        after: i64,
+        after: Option<i64>,
         patience: Duration,
     ) -> Result<FeedPage> {
         user.require_role(&[FEED_ROLE, ADMIN_ROLE, AUDITOR_ROLE], "reading the revocation feed")?;
-        let tenant = &user.account.tenant;
+        self.feed(&user.account.tenant, Some(after.unwrap_or(0)), patience).await
+    }
+
+    /// Without `after`, it starts with the events that could concern a token which is still good.
+    pub(crate) async fn feed(
+        &self,
+        tenant: &TenantId,
+        after: Option<i64>,
+        patience: Duration,
+    ) -> Result<FeedPage> {
+        let after = match after {
+            Some(after) => after,
+            None => self.store.feed_position(tenant, FeedPage::MATTERS_FOR).await?,
+        };
         let mut page = FeedPage::default();
         let read = || async { Ok(self.store.feed(tenant, after).await?) };
         page.events =
             self.feed_grew.wait(tenant, patience, read, |events| !events.is_empty()).await?;
         page.next = page.events.last().map_or(after, |event| event.sequence);
+        page.now = Some(self.store.now().await?);
         Ok(page)
+    }
+
+    /// On nobody's word but the broker's. It is safe to repeat.
+    pub(crate) async fn revoke_grant(
+        &self,
+        tenant: &TenantId,
+        grant: &EntryId,
+        why: &str,
+    ) -> Result<()> {
+        let id = RevocationId::from_cause(
+            self.store.secret_digest(&["grant revocation", grant.as_str()]),
+        );
+        let revocation = Revocation::new(
+            id,
+            Target::new(Scope::Grant, grant),
+            Some(why.to_owned()),
+            self.store.now().await?,
+        );
+        self.commit_revocation(
+            tenant,
+            &StoredRevocation { revocation, lifetime: Lifetime::Final, signalled: None },
+            None,
+        )
+        .await
     }
 
     /// Does nothing if its id has been used.

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use std::time::Duration;
 use surety_attestation::Kds;
+use surety_protocol::service::Service;
 use surety_protocol::settings::{Bounded, Format, SecretSource, SettingsError, Source};
 use surety_protocol::{Environment, Name, Refusal, Secret, TenantId};
 use url::{Host, Url};
@@ -25,6 +26,10 @@ pub struct Settings {
     #[serde(default)]
     pub environment: Environment,
     url: Url,
+    /// The `iss` of its tokens, where a federation reads the discovery documents from a copy.
+    issuer_url: Option<Url>,
+    /// The only hosts that projects may have it ask for credentials.
+    provider_hosts: Option<BTreeSet<String>>,
     pub listen: SocketAddr,
     #[serde(default)]
     other_names: Vec<String>,
@@ -118,6 +123,12 @@ impl Settings {
                 "url",
                 "write the address that clients use, like `https://broker.example.com:8443`",
             ))
+        } else if self
+            .issuer_url
+            .as_ref()
+            .is_some_and(|url| url.scheme() != "https" || url.query().or(url.fragment()).is_some())
+        {
+            Some(("issuer_url", "write it like `https://id.example.com/surety`, with no query"))
         } else if !self.other_names.iter().all(is_name) {
             Some(("other_names", "list host names or IP addresses, with no scheme or port"))
         } else if !(1..=255).contains(&self.trust_domain.len())
@@ -145,7 +156,32 @@ impl Settings {
         Ok(if *offline { kds.offline() } else { kds })
     }
 
-    /// The broker's address, which is also the `iss` of its tokens.
+    pub(crate) fn issuer(&self) -> String {
+        self.issuer_url
+            .as_ref()
+            .map_or_else(|| self.origin(), |url| url.as_str().trim_end_matches('/').to_owned())
+    }
+
+    /// A tenant's admin chooses these addresses, and the broker's network is the operator's.
+    pub(crate) fn check_provider_hosts(&self, service: &Service) -> Result<(), String> {
+        let is_listed = |host: &str| {
+            self.provider_hosts
+                .as_ref()
+                .is_none_or(|hosts| hosts.iter().any(|it| it.eq_ignore_ascii_case(host)))
+        };
+        match service
+            .provider_urls()
+            .iter()
+            .map(|url| url.host_str().unwrap_or_default())
+            .find(|host| !is_listed(host))
+        {
+            Some(host) => Err(format!(
+                "`{host}` is not in the broker's `provider_hosts`: ask its operator to add it"
+            )),
+            None => Ok(()),
+        }
+    }
+
     pub fn origin(&self) -> String {
         self.url.origin().ascii_serialization()
     }

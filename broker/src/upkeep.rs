@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use crate::Broker;
 use crate::failure::{Failure, Result};
 
-const INTERVAL: Duration = Duration::from_millis(500);
+pub(crate) const INTERVAL: Duration = Duration::from_millis(500);
 
 impl Broker {
     /// Each duty has its own loop, so that a slow webhook or a large revocation delays no other.
@@ -19,6 +19,8 @@ impl Broker {
             repeat(|| self.finish_reviews()),
             repeat(|| self.end_waits()),
             repeat(|| self.fire_schedules()),
+            repeat(|| async { Ok(self.providers.signer.reload(&self.store).await?) }),
+            self.clean_up_leases(),
             deliveries
         );
         never

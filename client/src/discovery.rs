@@ -6,7 +6,7 @@ use url::Url;
 
 use crate::{ClientError, outside};
 
-pub const DISCOVERY_PATH: &str = "/.well-known/openid-configuration";
+pub const DISCOVERY_PATH: &str = surety_protocol::routes::OIDC_METADATA;
 
 #[derive(Debug, Deserialize)]
 pub struct Discovery {

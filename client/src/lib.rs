@@ -1,14 +1,16 @@
 //! A client for Surety's API.
 //!
-//! [`Client`] starts runs for a user, follows them, approves and revokes. Hidden
-//! modules are internal: they exist for Surety's other crates and may change in any release.
+//! [`Client`] starts runs for a user, follows them, approves and revokes. [`Verifier`] checks tokens at a
+//! tool server. Hidden modules are internal: they exist for Surety's other crates and may change in any release.
 
 mod admin;
 mod authority;
 mod client;
+mod credentials;
 mod error;
 mod tls;
 mod transport;
+mod verifier;
 
 #[doc(hidden)]
 pub mod attestation;
@@ -21,14 +23,18 @@ pub mod key_set;
 #[doc(hidden)]
 pub mod outside;
 #[doc(hidden)]
+#[cfg(feature = "postgres")]
+pub mod postgres;
+#[doc(hidden)]
 pub mod workload;
 
 pub use client::Client;
 pub use error::ClientError;
 pub use surety_protocol::{
-    AgentName, Alert, AlertPage, Answer, CallState, CallSummary, CapabilityName, Code, DataClass,
-    Digest, FeedEvent, FeedPage, Hours, InvalidValueError, Layer, Name, Narrowing, Need, Note,
-    Platform, PurposeName, Refusal, Resolution, Response, Revocation, RevocationId, RevocationPage,
+    AgentName, Alert, AlertPage, Answer, CallState, CallSummary, CapabilityName, Code,
+    CredentialKind, DataClass, Digest, Environment, FeedEvent, FeedPage, Hours, InvalidValueError,
+    Layer, Lease, LeaseId, LeasePage, LeaseState, Name, Narrowing, Need, Note, Platform,
+    PurposeName, Refusal, Resolution, Response, Revocation, RevocationId, RevocationPage,
     RevocationRequest, Risk, Run, RunId, RunPage, RunRequest, RunStatus, Schedule, Scope, Secret,
     Standing, StandingId, StandingPage, StandingRequest, StandingStatus, Timestamp, Trust, Until,
     Wait, WaitId, WaitKind, WaitPage, WaitStatus, WatchEvent,
@@ -36,3 +42,4 @@ pub use surety_protocol::{
 pub use tls::BrokerAddress;
 #[doc(hidden)]
 pub use tls::certificates;
+pub use verifier::{Authorized, Guard, GuardLayer, PeerCertificate, Verifier, VerifierBuilder};

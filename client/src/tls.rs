@@ -4,6 +4,7 @@ use rustls::client::{Resumption, WantsClientCert};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore};
+use rustls_platform_verifier::BuilderVerifierExt;
 use surety_protocol::Digest;
 use surety_protocol::settings::normalise;
 use url::Url;
@@ -57,6 +58,22 @@ impl BrokerAddress {
         config.resumption = Resumption::disabled();
         Ok(config)
     }
+}
+
+/// For a server that is not Surety's. With `ca` it trusts those certificates alone; without, the system's.
+pub(crate) fn outside_tls(
+    ca: Option<&str>,
+) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, ClientError> {
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let builder = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(ClientError::unusable)?;
+    let Some(pem) = ca else {
+        return builder.with_platform_verifier().map_err(ClientError::unusable);
+    };
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates(pem)?);
+    Ok(builder.with_root_certificates(roots))
 }
 
 /// Every certificate in `pem`. It is an error if there is none, or one is damaged.

@@ -54,6 +54,10 @@ impl Transport {
         Ok(Self { http: builder.build().map_err(ClientError::unusable)?, url: url.clone(), token })
     }
 
+    pub(crate) fn http(&self) -> &reqwest::Client {
+        &self.http
+    }
+
     pub(crate) fn request(&self, method: Method, route: &str) -> RequestBuilder {
         let mut url = self.url.clone();
         url.set_path(route);

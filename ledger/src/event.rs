@@ -3,9 +3,11 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use surety_protocol::admin::Difference;
 use surety_protocol::handshake::Binding;
+use surety_protocol::secrets::{SecretKind, SecretState};
 use surety_protocol::{
-    AgentName, Alert, Bytes, CallState, Code, Digest, EntryId, Name, PersonId, Refusal, Revocation,
-    Risk, RunId, RunStatus, StandingId, Timestamp, Trust, WaitId, WaitKind, WaitStatus,
+    AgentName, Alert, Bytes, CallState, Code, CredentialKind, Digest, EntryId, LeaseId, Name,
+    PersonId, Refusal, Revocation, Risk, RunId, RunStatus, StandingId, Timestamp, Trust, WaitId,
+    WaitKind, WaitStatus,
 };
 
 /// The public part of what happened. Evidence, bundles and definitions are
@@ -55,6 +57,32 @@ pub enum Event {
         approval: Option<WaitId>,
         credential: CredentialRef,
     },
+    /// A call was allowed so far, and the broker is about to ask an outside provider. Nothing is charged yet.
+    Lease {
+        call: CallRef,
+        actor: Actor,
+        delegation: EntryId,
+        bundle: Digest,
+        lease: LeaseId,
+        service: Name,
+        provider: CredentialKind,
+        /// The SHA-256 of the token that the provider is shown, if it is shown one.
+        assertion: Option<Digest>,
+    },
+    /// A call was allowed, and no credential could be had for it.
+    NoCredential { call: CallRef, actor: Actor, service: Name, reason: Code },
+    /// A provider took a credential back. With somebody, they gave up on that instead.
+    LeaseEnd { lease: LeaseId, service: Name, forgotten_by: Option<PersonId> },
+    /// A secret was stored or removed. With nobody, the broker found that it no longer works.
+    Secret {
+        service: Name,
+        secret: SecretKind,
+        owner: Option<PersonId>,
+        by: Option<PersonId>,
+        state: SecretState,
+    },
+    /// The broker's operator changed its keys.
+    KeyRotation { change: KeyChange },
     /// A call was allowed, and started a sub-agent's run.
     Handoff {
         call: CallRef,
@@ -137,9 +165,22 @@ pub struct Actor {
 /// Identifies a credential without holding it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CredentialRef {
-    /// The token's `jti`.
-    pub id: String,
-    /// The SHA-256 of the token as it is sent.
+    pub id: LeaseId,
+    pub provider: CredentialKind,
+    /// The SHA-256 of a token that Surety signed. Of any other credential a keyed hash, so that none can be guessed from it.
     pub fingerprint: Digest,
+    /// No request starts with it after this.
     pub expires: Timestamp,
+    /// When it stops working by itself, if it is known to.
+    pub lasts_until: Option<Timestamp>,
+    /// Whether its provider is told when the call ends.
+    pub revocable: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KeyChange {
+    Signing { keys: Vec<String>, signs_from: Timestamp, earlier_withdrawn: bool },
+    MasterAdded,
+    MastersRetired,
 }

@@ -11,5 +11,5 @@ mod event;
 mod private;
 
 pub use entry::{Draft, Encoded, Entry};
-pub use event::{Actor, CallRef, CredentialRef, Event, IdentityRef};
+pub use event::{Actor, CallRef, CredentialRef, Event, IdentityRef, KeyChange};
 pub use private::Private;

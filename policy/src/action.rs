@@ -1,15 +1,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, json};
-use surety_protocol::canonical::{self, CanonicalJson};
+use serde_json::Map;
+use surety_protocol::canonical::CanonicalJson;
 use surety_protocol::capability::Capability;
 use surety_protocol::resource::ResourceId;
-use surety_protocol::{CapabilityName, Code, Digest, Layer, Name, Refusal};
+use surety_protocol::{CapabilityName, Code, Digest, Layer, Name, Refusal, action_digest};
 
 use crate::Rules;
 
-const ACTION_FORMAT: u32 = 1;
 pub(crate) const JSON_FORMAT: &str = "json";
 
 /// A call whose arguments have been parsed, once, and fit its capability.
@@ -76,10 +75,13 @@ impl Rules {
         })?;
         // Refused now, what the executor could not encode costs no credential.
         capability.http.iter().try_for_each(|http| http.render(&arguments).map(drop))?;
-        let format = capability
-            .format
-            .as_ref()
-            .map(|format| format.fill(values, |text| Ok(text.to_owned())));
+        let unencoded = |text: &str| Ok(text.to_owned());
+        capability
+            .access
+            .resources
+            .iter()
+            .try_for_each(|arn| arn.fill(values, unencoded).map(drop))?;
+        let format = capability.format.as_ref().map(|format| format.fill(values, unencoded));
         let format = format.transpose()?.unwrap_or_else(|| JSON_FORMAT.to_owned());
         let resources = (capability.resources.iter())
             .map(|template| ResourceId::from_template(template, values))
@@ -90,10 +92,9 @@ impl Rules {
             let why = "is an amount, so it must be a whole number and not negative";
             amounts.insert(amount.clone(), value.ok_or_else(|| path.refuse(why))?);
         }
-        let hashed = json!({"format": ACTION_FORMAT, "capability": name, "arguments": values});
         Ok(Action {
             capability: name.clone(),
-            digest: Digest::of(canonical::to_string(&hashed).map_err(invalid)?),
+            digest: action_digest(name.as_str(), values).map_err(invalid)?,
             format,
             arguments,
             resources,

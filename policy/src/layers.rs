@@ -60,7 +60,7 @@ impl Rules {
         capability: &Capability,
     ) -> Result<(), Refusal> {
         let clearance = match capability.performer() {
-            Some(Performer::Service(name, _)) => {
+            Some(Performer::Service(name)) => {
                 let own = self
                     .project
                     .capabilities

@@ -81,15 +81,14 @@ impl Rules {
         };
         names.extend(capability.operation.iter().map(|name| format!("operation {name}")));
         match capability.performer() {
-            Some(Performer::Service(service, http)) => {
+            Some(Performer::Service(service)) => {
                 let url =
                     self.project.services.get(service).and_then(|service| service.url.as_ref());
                 let base = url.map_or(service.as_str(), |url| url.as_str().trim_end_matches('/'));
-                names.insert(format!(
-                    "{:?} {base}{}",
-                    http.method,
-                    http.path.outline().trim_end_matches('/')
-                ));
+                names.extend(capability.http.iter().map(|http| {
+                    format!("{:?} {base}{}", http.method, http.path.outline().trim_end_matches('/'))
+                }));
+                names.extend(capability.sql.iter().map(|sql| format!("SQL {base} {}", sql.text())));
             }
             Some(Performer::Agent(agent)) => drop(names.insert(format!("agent {agent}"))),
             _ => {}

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Digest;
+use crate::manifest::RelativePath;
 use crate::project::{PROJECT_FILE, Project};
 use crate::settings::{SettingsError, Source, normalise};
 
@@ -28,6 +29,11 @@ impl Bundle {
 
     pub fn files(&self) -> &BTreeMap<String, String> {
         &self.files
+    }
+
+    /// The text of a file that a setting names. A missing one is empty, which no reader takes for certificates.
+    pub fn named_file(&self, path: Option<&RelativePath>) -> Option<String> {
+        path.map(|path| self.files.get(path.as_str()).cloned().unwrap_or_default())
     }
 
     /// The policy version that tokens and decisions name.

@@ -6,10 +6,12 @@ use url::Url;
 use crate::canonical::CanonicalJson;
 use crate::capability::Effect;
 use crate::claim::ClaimId;
+use crate::credential::Credential;
 use crate::http::HttpOperation;
 use crate::journal::JournalEntry;
 use crate::reply::ReplyLimits;
-use crate::{Name, Refusal, Secret};
+use crate::sql::SqlOperation;
+use crate::{Name, Refusal, Timestamp};
 
 /// The agent's call as it spelled it. Only the broker parses it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -39,8 +41,9 @@ pub struct Grant {
     /// Set when the request looks up a fact for the call, and is not the call itself.
     pub fact: Option<Name>,
     pub request: ServiceRequest,
-    #[serde(serialize_with = "Secret::reveal")]
-    pub credential: Secret,
+    pub credential: Credential,
+    /// The broker's clock, for signatures. A guest's own can be far off.
+    pub issued: Timestamp,
     /// How long the credential lasts. Nothing is sent after that.
     pub lifetime_ms: u64,
 }
@@ -51,13 +54,20 @@ pub struct ServiceRequest {
     pub url: Url,
     /// PEM certificates that replace the system's roots.
     pub ca: Option<String>,
-    pub operation: HttpOperation,
+    pub operation: Operation,
     pub arguments: CanonicalJson,
     pub effect: Effect,
     pub idempotency_key: String,
     pub timeout_ms: u64,
     pub max_reply_bytes: usize,
     pub reply: ReplyLimits,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Operation {
+    Http(HttpOperation),
+    Sql { sql: SqlOperation, tls: bool },
 }
 
 /// What came of sending a request.
@@ -70,6 +80,8 @@ pub enum Outcome {
     Oversized { status: u16 },
     /// The service answered, and its reply could not be brought within the delegated limits.
     Withheld { status: u16, reason: Refusal },
+    /// A database took the statement, and committed nothing.
+    RolledBack { reason: Refusal },
     /// No byte of the request left.
     Unsent { reason: String },
     /// The request may have reached the service.

@@ -9,7 +9,9 @@ use crate::canonical::MAX_SAFE_INTEGER;
 use crate::delegation::Fraction;
 use crate::hours::Zone;
 use crate::http::HttpOperation;
+use crate::provider::Access;
 use crate::settings::{Bounded, one_or_more};
+use crate::sql::SqlOperation;
 use crate::template::{ArgumentPath, Template};
 use crate::{AgentName, CapabilityName, Name, WaitKind};
 
@@ -19,6 +21,9 @@ pub struct Capability {
     pub description: Option<String>,
     pub service: Option<Name>,
     pub http: Option<HttpOperation>,
+    pub sql: Option<SqlOperation>,
+    #[serde(default)]
+    pub access: Access,
     /// The sub-agent that performs it, in place of a service.
     pub agent: Option<AgentName>,
     /// What a person is asked for, in place of a service.
@@ -125,7 +130,7 @@ pub struct RiskRise {
 /// Who carries a call out.
 #[derive(Clone, Copy, Debug)]
 pub enum Performer<'a> {
-    Service(&'a Name, &'a HttpOperation),
+    Service(&'a Name),
     Agent(&'a AgentName),
     Person(WaitKind),
 }
@@ -173,12 +178,13 @@ pub enum TotalScope {
 impl Capability {
     /// `None` unless the settings name exactly one.
     pub fn performer(&self) -> Option<Performer<'_>> {
-        match (&self.service, &self.http, &self.agent, self.ask) {
-            (Some(service), Some(http), None, None) => Some(Performer::Service(service, http)),
-            (None, None, Some(agent), None) => Some(Performer::Agent(agent)),
+        let operations = u8::from(self.http.is_some()) + u8::from(self.sql.is_some());
+        match (&self.service, operations, &self.agent, self.ask) {
+            (Some(service), 1, None, None) => Some(Performer::Service(service)),
+            (None, 0, Some(agent), None) => Some(Performer::Agent(agent)),
             (
                 None,
-                None,
+                0,
                 None,
                 Some(kind @ (WaitKind::Input | WaitKind::Review | WaitKind::Takeover)),
             ) => Some(Performer::Person(kind)),
@@ -202,6 +208,14 @@ impl Capability {
                     .iter()
                     .flat_map(|rise| &rise.argument)
                     .map(|path| ("risk_rises", path)),
+            )
+            .chain(self.sql.iter().flat_map(|sql| &sql.parameters).map(|path| ("sql", path)))
+            .chain(
+                self.access
+                    .resources
+                    .iter()
+                    .flat_map(Template::arguments)
+                    .map(|path| ("access", path)),
             )
             .chain(resources.map(|path| ("resources", path)))
             .chain(self.amounts.values().map(|path| ("amounts", path)))

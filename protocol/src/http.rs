@@ -14,12 +14,10 @@ use crate::{Code, Refusal};
 /// Everything but RFC 3986's unreserved characters.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const MAX_TARGET_BYTES: usize = 8 << 10;
-/// Headers that carry the credential, or that decide where a request goes and ends.
-const EXECUTOR_HEADERS: [&str; 12] = [
-    "authorization",
+/// Headers that decide where a request goes and ends.
+const CONNECTION_HEADERS: [&str; 10] = [
     "connection",
     "content-length",
-    "cookie",
     "expect",
     "host",
     "idempotency-key",
@@ -29,6 +27,7 @@ const EXECUTOR_HEADERS: [&str; 12] = [
     "transfer-encoding",
     "upgrade",
 ];
+const CREDENTIAL_HEADERS: [&str; 2] = ["authorization", "cookie"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
@@ -135,10 +134,11 @@ impl HttpOperation {
             return Some(("path", mend.to_owned()));
         }
         self.headers.iter().find_map(|(name, value)| {
-            let token = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
-            let why = if EXECUTOR_HEADERS.contains(&name.to_ascii_lowercase().as_str()) {
+            let why = if is_header_of_the_connection(name)
+                || CREDENTIAL_HEADERS.contains(&name.to_ascii_lowercase().as_str())
+            {
                 "is set by Surety alone: remove it"
-            } else if name.is_empty() || !name.chars().all(token) {
+            } else if !is_header_name(name) {
                 "is not a header's name: use letters, digits, `-` and `_`"
             } else if !is_header_value(&value.outline()) {
                 "has a value that is not printable ASCII: remove the other characters"
@@ -153,7 +153,10 @@ impl HttpOperation {
 /// Whether `url` names this machine.
 pub fn is_loopback(url: &Url) -> bool {
     match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
+        // Under a scheme such as `postgres`, an IPv4 address is left as a name.
+        Some(Host::Domain(name)) => {
+            name == "localhost" || name.parse().is_ok_and(|it: std::net::Ipv4Addr| it.is_loopback())
+        }
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.is_loopback(),
         None => false,
@@ -168,11 +171,19 @@ fn given<'a>(
     templates.iter().filter(|(_, template)| template.arguments().all(|p| p.find(values).is_some()))
 }
 
-fn encode(text: &str) -> String {
+pub fn encode(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
 
-fn is_header_value(text: &str) -> bool {
+pub(crate) fn is_header_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_'))
+}
+
+pub(crate) fn is_header_of_the_connection(name: &str) -> bool {
+    CONNECTION_HEADERS.contains(&name.to_ascii_lowercase().as_str())
+}
+
+pub(crate) fn is_header_value(text: &str) -> bool {
     text.bytes().all(|byte| matches!(byte, b' '..=b'~')) && text.trim() == text
 }
 

@@ -128,6 +128,18 @@ name!(
     RevocationId, "a revocation's id"
 );
 
+name!(
+    /// One credential that was given out for a call. A Surety token has it as its `jti`.
+    LeaseId, "a lease's id"
+);
+
+impl LeaseId {
+    #[doc(hidden)]
+    pub fn generate() -> Self {
+        Self(format!("lease_{}", hex::encode(crate::random::bytes::<16>())))
+    }
+}
+
 impl WaitId {
     #[doc(hidden)]
     pub fn generate(kind: crate::WaitKind) -> Self {
@@ -177,6 +189,7 @@ impl PersonId {
 /// What a broker is for, which decides what it may trust.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Environment {
     /// Real hardware and real identity providers only.
     #[default]
@@ -188,6 +201,7 @@ pub enum Environment {
 }
 
 impl Environment {
+    /// The environment as it is written.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Production => "production",

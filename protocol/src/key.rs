@@ -72,13 +72,16 @@ impl PublicKey {
         BASE64URL.encode(Digest::of(members).as_bytes())
     }
 
-    /// A JWKS that holds this key, under its thumbprint.
-    pub fn jwks(&self) -> Value {
+    /// This key, under its thumbprint.
+    pub fn jwk(&self) -> Value {
         let (x, y) = self.coordinates();
-        let key = json!({
+        json!({
             "kty": "EC", "crv": "P-256", "x": x, "y": y, "kid": self.thumbprint(), "alg": "ES256", "use": "sig",
-        });
-        json!({"keys": [key]})
+        })
+    }
+
+    pub fn jwks(&self) -> Value {
+        json!({"keys": [self.jwk()]})
     }
 
     pub fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {

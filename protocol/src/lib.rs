@@ -6,10 +6,12 @@
 #[macro_use]
 mod macros;
 
+mod action;
 mod bytes;
 mod digest;
 mod hours;
 mod id;
+mod lease;
 mod narrowing;
 mod refusal;
 mod revocation;
@@ -35,6 +37,8 @@ pub mod capability;
 #[doc(hidden)]
 pub mod claim;
 #[doc(hidden)]
+pub mod credential;
+#[doc(hidden)]
 pub mod definition;
 #[doc(hidden)]
 pub mod delegation;
@@ -53,6 +57,8 @@ pub mod manifest;
 #[doc(hidden)]
 pub mod project;
 #[doc(hidden)]
+pub mod provider;
+#[doc(hidden)]
 pub mod purpose;
 #[doc(hidden)]
 pub mod random;
@@ -60,11 +66,18 @@ pub mod random;
 pub mod reply;
 #[doc(hidden)]
 pub mod resource;
-
 #[doc(hidden)]
 pub mod routes;
 #[doc(hidden)]
+pub mod scrub;
+#[doc(hidden)]
+pub mod secrets;
+#[doc(hidden)]
+pub mod service;
+#[doc(hidden)]
 pub mod settings;
+#[doc(hidden)]
+pub mod sql;
 #[doc(hidden)]
 pub mod template;
 
@@ -76,11 +89,12 @@ pub use digest::Digest;
 pub use hours::Zone;
 pub use hours::{Hours, Schedule};
 pub use id::{
-    AgentName, CapabilityName, InvalidValueError, Name, PurposeName, RevocationId, RunId,
-    StandingId, TenantId, WaitId,
+    AgentName, CapabilityName, Environment, InvalidValueError, LeaseId, Name, PurposeName,
+    RevocationId, RunId, StandingId, TenantId, WaitId,
 };
 #[doc(hidden)]
-pub use id::{EntryId, Environment, PersonId};
+pub use id::{EntryId, PersonId};
+pub use lease::{CredentialKind, Lease, LeasePage, LeaseState};
 pub use narrowing::Narrowing;
 pub use refusal::{Code, Layer, Refusal};
 #[doc(hidden)]
@@ -96,7 +110,10 @@ pub use trust::{Platform, Trust};
 pub use wait::{Answer, Need, Note, Response, Wait, WaitKind, WaitPage, WaitStatus};
 #[doc(hidden)]
 pub use {
+    action::action_digest,
+    lease::LeaseParts,
     revocation::Target,
+    secret::Carried,
     standing::StandingParts,
     wait::{WaitParts, preview},
 };

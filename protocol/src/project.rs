@@ -4,16 +4,14 @@ use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
-use url::Url;
 
 use crate::authority::{CALLS_LIMIT, RATE_LIMIT};
 use crate::capability::{Capability, Effect, RiskRise, Total, TotalScope};
 use crate::guardrail::Guardrail;
-use crate::http::is_loopback;
-use crate::manifest::RelativePath;
 use crate::purpose::Purpose;
+use crate::service::Service;
 use crate::settings::{Bounded, Format, SettingsError, Source, suggestion};
-use crate::{CapabilityName, DataClass, Name, PurposeName};
+use crate::{CapabilityName, Name, PurposeName};
 
 pub const PROJECT_FILE: &str = "surety.toml";
 
@@ -37,32 +35,6 @@ pub struct Project {
     pub dev: DevSettings,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Service {
-    pub url: Option<Url>,
-    /// The `aud` of its tokens. Without it, the service's name.
-    pub audience: Option<String>,
-    /// PEM certificates that replace the system's roots for this service.
-    pub ca: Option<RelativePath>,
-    #[serde(default)]
-    pub allow_plain_http: bool,
-    #[serde(default = "Bounded::of::<30>")]
-    pub timeout_seconds: Bounded<1, 600>,
-    #[serde(default = "Bounded::of::<1024>")]
-    pub max_reply_kib: Bounded<1, 8192>,
-    /// The highest class of data that it may be sent. Without it, the highest that its capabilities give.
-    pub clearance: Option<DataClass>,
-    /// What `surety dev` starts when there is no `url`.
-    pub sample: Option<Sample>,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Sample {
-    Payments,
-}
-
 /// Read by `surety dev` alone.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -83,7 +55,7 @@ impl Project {
         for (name, service) in &project.services {
             service
                 .check()
-                .map_err(|why| source.error(&["services", name.as_str(), "url"], why))?;
+                .map_err(|(key, why)| source.error(&["services", name.as_str(), key], why))?;
         }
         for (name, capability) in &project.capabilities {
             project
@@ -119,11 +91,13 @@ impl Project {
 
     fn check_capability(&self, capability: &Capability) -> Result<(), Mistake> {
         if capability.performer().is_none() {
-            let mend = "set `service` with `http`, or `agent`, or `ask` to \"input\", \"review\" or \"takeover\"";
+            let mend = "set `service` with `http` or `sql`, or `agent`, or `ask` to \"input\", \"review\" or \"takeover\"";
             return Err(("service", format!("exactly one thing must perform it: {mend}")));
         }
         if let Some(service) = &capability.service {
-            find(&self.services, service.as_str(), "service").map_err(at("service"))?;
+            find(&self.services, service.as_str(), "service")
+                .map_err(at("service"))?
+                .check_capability(capability)?;
         }
         if !capability.answered_by.is_empty() && capability.ask.is_none() {
             return Err((
@@ -263,26 +237,8 @@ fn check_rise(capability: &Capability, rise: &RiskRise) -> Result<(), String> {
     }
 }
 
-impl Service {
-    fn check(&self) -> Result<(), &'static str> {
-        let Some(url) = &self.url else { return Ok(()) };
-        if !matches!(url.scheme(), "http" | "https") {
-            Err("this is not an HTTP address: start it with `https://`")
-        } else if !url.username().is_empty() || url.password().is_some() {
-            Err("a user name or password here would end up in the ledger: remove it")
-        } else if url.query().is_some() || url.fragment().is_some() {
-            Err("a service's address ends with its path: move the query to `http.query`")
-        } else if url.scheme() == "http" && !is_loopback(url) && !self.allow_plain_http {
-            Err("credentials would cross the network unencrypted: \
-                 use `https://`, or set `allow_plain_http = true`")
-        } else {
-            Ok(())
-        }
-    }
-}
-
 /// The key that is wrong, and why.
-type Mistake = (&'static str, String);
+pub(crate) type Mistake = (&'static str, String);
 
 fn at(key: &'static str) -> impl Fn(String) -> Mistake {
     move |why| (key, why)

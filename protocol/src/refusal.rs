@@ -144,7 +144,7 @@ codes! {
     Unauthenticated {
         /// The request carries no user token.
         NotSignedIn = "not_signed_in",
-        /// The user's token is not acceptable.
+        /// The token or key is not acceptable.
         InvalidToken = "invalid_token",
         /// The token comes from the issuer built into `surety dev`.
         DevelopmentIssuer = "development_issuer",
@@ -214,7 +214,7 @@ codes! {
         NotEnrolled = "not_enrolled",
         /// The tenant has no platform profile.
         NoProfile = "no_profile",
-        /// A production broker was offered a simulator's evidence or profile.
+        /// A simulator's evidence, profile or token was offered where only hardware will do.
         SimulatedEvidence = "simulated_evidence",
         /// The definition has not been released.
         NotReleased = "not_released",
@@ -268,6 +268,20 @@ codes! {
         TooDeep = "too_deep",
         /// A fact that the decision needs could not be read.
         FactUnavailable = "fact_unavailable",
+        /// The service needs a stored secret, and has none for its present address.
+        SecretMissing = "secret_missing",
+        /// The user must connect their account at the service, or connect it again.
+        ConnectionRequired = "connection_required",
+        /// The credential's provider answered, and gave none.
+        ProviderRefused = "provider_refused",
+        /// The token is for another service, tenant or environment.
+        WrongAudience = "wrong_audience",
+        /// The token is for another capability, or other arguments.
+        WrongAction = "wrong_action",
+        /// The token has been used already.
+        TokenReplayed = "token_replayed",
+        /// The token is not bound to the certificate that the connection presents.
+        WrongCertificate = "wrong_certificate",
     }
     Invalid {
         /// The request is malformed.
@@ -334,6 +348,8 @@ codes! {
     Unavailable {
         /// Something needed is down or busy. Trying again may help.
         Unavailable = "unavailable",
+        /// The credential's provider is down or slow. Nothing was sent or charged, so the call may be made again.
+        ProviderUnavailable = "provider_unavailable",
         /// The caller has made too many requests this minute.
         RateLimited = "rate_limited",
     }

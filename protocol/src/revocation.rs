@@ -136,6 +136,15 @@ pub struct FeedPage {
     pub events: Vec<FeedEvent>,
     /// Pass this as `after` to go on.
     pub next: i64,
+    /// The broker's clock.
+    pub now: Option<Timestamp>,
+}
+
+#[doc(hidden)]
+impl FeedPage {
+    /// Twice as long as any token lasts.
+    pub const MATTERS_FOR: std::time::Duration = std::time::Duration::from_secs(120);
+    pub const MOST_EVENTS: u32 = 1000;
 }
 
 /// An attempt that somebody should look at. It holds none of the run's data.

@@ -1,6 +1,11 @@
 //! The broker's routes. Those ending in `{...}` take that one parameter.
 
 pub const JWKS: &str = "/.well-known/jwks.json";
+pub const OAUTH_METADATA: &str = "/.well-known/oauth-authorization-server";
+pub const OIDC_METADATA: &str = "/.well-known/openid-configuration";
+pub const TOKEN: &str = "/v1/oauth/token";
+pub const INTROSPECTION: &str = "/v1/oauth/introspect";
+pub const TOKEN_REVOCATION: &str = "/v1/oauth/revoke";
 pub const LOGIN_OPTIONS: &str = "/v1/login-options";
 pub const ACCOUNT: &str = "/v1/account";
 
@@ -22,6 +27,15 @@ pub const FEED: &str = "/v1/revocation-feed";
 pub const SIGNALS: &str = "/v1/signals";
 pub const ALERTS: &str = "/v1/alerts";
 pub const ENTITLEMENTS: &str = "/v1/entitlements";
+pub const SECRETS: &str = "/v1/secrets";
+pub const SECRET: &str = "/v1/secrets/{id}";
+pub const SERVICE_KEY: &str = "/v1/service-keys/{id}";
+pub const CONNECTION: &str = "/v1/connections/{id}";
+pub const CONSENT: &str = "/v1/connections/{id}/consent";
+pub const REDIRECT_PORT: &str = "/v1/connections/{id}/port";
+pub const LEASES: &str = "/v1/leases";
+pub const LEASE_RETRY: &str = "/v1/leases/{id}/retry";
+pub const LEASE_FORGET: &str = "/v1/leases/{id}/forget";
 pub const INSTALLATIONS: &str = "/v1/installations";
 pub const LEDGER: &str = "/v1/ledger";
 pub const ARTIFACT: &str = "/v1/artifacts/{id}";

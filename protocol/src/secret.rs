@@ -1,6 +1,6 @@
 use std::fmt;
 
-use serde::{Deserialize, Deserializer, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use zeroize::Zeroizing;
 
 /// Text that must not be printed. It has no `Display` and no `Serialize`, its
@@ -30,9 +30,13 @@ impl Secret {
         secret: &Option<Self>,
         serializer: S,
     ) -> Result<S::Ok, S::Error> {
-        serde::Serialize::serialize(&secret.as_ref().map(Self::expose), serializer)
+        Serialize::serialize(&secret.as_ref().map(Self::expose), serializer)
     }
 }
+
+/// A secret inside a message or a sealed record whose job is to carry it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Carried(#[serde(serialize_with = "Secret::reveal")] pub Secret);
 
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

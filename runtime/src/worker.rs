@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::agent::Agent;
 use crate::backoff::Backoff;
+use crate::executor::Asked;
 use crate::sandbox::{Event, GuestCall};
 use crate::{RuntimeError, Services};
 
@@ -106,21 +107,22 @@ impl Worker<'_> {
         let _in_step = self.services.steps.read().await;
         let (capability, arguments) = (call.capability.clone(), call.arguments.clone());
         let request = &CallRequest { claim: self.claim.clone(), step, capability, arguments };
-        let (mut next, mut asked) = (Next::AskAgain, Instant::now());
+        let ask = || {
+            self.insist(|broker| async move {
+                let at = Instant::now();
+                Ok((broker.call(request).await?, Asked { at, by: broker }))
+            })
+        };
+        let (mut next, mut asked) = ask().await?;
         loop {
             next = match next {
                 Next::AskAgain => {
                     let answer;
-                    (answer, asked) = self
-                        .insist(|broker| async move {
-                            let asked = Instant::now();
-                            Ok((broker.call(request).await?, asked))
-                        })
-                        .await?;
+                    (answer, asked) = ask().await?;
                     answer
                 }
                 Next::Send(grant) => {
-                    let outcome = self.services.executor.send(&grant, asked).await;
+                    let outcome = self.services.executor.send(&grant, &asked).await;
                     let report = &OutcomeReport {
                         claim: self.claim.clone(),
                         step,

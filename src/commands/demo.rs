@@ -91,16 +91,16 @@ impl Demo {
         )?;
 
         let token = expected(
-            self.stack.payments.iter().find_map(|service| service.last_token()),
+            self.stack.payments.iter().find_map(|service| service.last_refund()),
             "a token at the service",
         )?;
-        let claim = |pointer| token.claims.pointer(pointer).cloned().unwrap_or_default();
+        let claim = |pointer| token.claims().pointer(pointer).cloned().unwrap_or_default();
         let lifetime = claim("/exp")
             .as_i64()
             .zip(claim("/iat").as_i64())
             .map_or(0, |(end, start)| end - start);
         let recorded = ledger.iter().find(
-            |entry| matches!(&entry.event, Event::Grant { credential, .. } if credential.fingerprint == token.fingerprint),
+            |entry| matches!(&entry.event, Event::Grant { credential, .. } if credential.fingerprint == token.fingerprint()),
         );
         let recorded = expected(recorded, "the token's fingerprint in the ledger")?;
         self.line(
@@ -123,7 +123,7 @@ impl Demo {
         self.line("ledger", format!("{} holds the token's fingerprint", recorded.id));
         self.line("agent got", reply);
         Ok(
-            json!({"run": run, "identity": identity, "token_claims": token.claims, "service_requests": self.requests()}),
+            json!({"run": run, "identity": identity, "token_claims": token.claims(), "service_requests": self.requests()}),
         )
     }
 

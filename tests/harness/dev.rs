@@ -3,7 +3,7 @@ use std::ops::Deref;
 use serde_json::Value;
 use surety_client::{BrokerAddress, Client, Secret, outside};
 
-use super::{Folder, Process, Tool, block_on, text};
+use super::{Folder, Process, Tool, block_on, eventually, text};
 
 /// `surety dev` on the folder's project, with a service that the test can watch.
 pub(crate) struct Dev {
@@ -61,10 +61,24 @@ impl Dev {
             .collect()
     }
 
+    pub(crate) fn leases(&self, flags: &str) -> Vec<Value> {
+        self.surety(&format!("leases list --as auditor {flags}")).succeeds()["leases"]
+            .as_array()
+            .unwrap()
+            .clone()
+    }
+
+    pub(crate) fn await_no_leases(&self) {
+        eventually("every lease to be revoked", || self.leases("").is_empty().then_some(()));
+    }
+
+    pub(crate) fn broker(&self) -> BrokerAddress {
+        BrokerAddress::new(text(&self.ready["url"]), &self.read(".surety/ca.pem")).unwrap()
+    }
+
     /// A client for tests that make more requests than they could start processes.
     pub(crate) fn client(&self, user: &str) -> Client {
-        let broker = BrokerAddress::new(text(&self.ready["url"]), &self.read(".surety/ca.pem"));
-        Client::new(&broker.unwrap(), Secret::new(text(&self.ready["tokens"][user]))).unwrap()
+        Client::new(&self.broker(), Secret::new(text(&self.ready["tokens"][user]))).unwrap()
     }
 
     #[track_caller]

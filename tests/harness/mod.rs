@@ -2,9 +2,12 @@
 
 mod applicant;
 pub(crate) mod bench;
+mod canary;
+mod database;
 mod dev;
 mod guest;
 mod issuer;
+mod oidc;
 mod process;
 mod project;
 mod relay;
@@ -18,16 +21,19 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub(crate) use applicant::Applicant;
+pub(crate) use canary::echo;
+pub(crate) use database::Database;
 pub(crate) use dev::Dev;
 pub(crate) use guest::Guest;
 pub(crate) use issuer::Issuer;
+pub(crate) use oidc::{OidcProvider, browse};
 pub(crate) use process::{Folder, Process, Ran};
 pub(crate) use project::{POLICIES, SETTINGS, refund_of};
 pub(crate) use relay::Relay;
 use serde_json::Value;
 pub(crate) use site::Site;
 use surety_client::ClientError;
-pub(crate) use tool::{Tool, private_ca};
+pub(crate) use tool::{Seen, Tool, loopback_certificate, private_ca};
 
 /// Only a bound on hanging: no test measures time.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);

@@ -1,6 +1,7 @@
 //! Running the binary in a folder of its own.
 
 use std::fs::File;
+use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
@@ -86,7 +87,13 @@ impl Folder {
     }
 
     pub(crate) fn surety_with(&self, line: &str, more: &[&str]) -> Ran {
-        let output = self.command(line, more).arg("--json").output().unwrap();
+        self.surety_reading(line, more, "")
+    }
+
+    pub(crate) fn surety_reading(&self, line: &str, more: &[&str], stdin: &str) -> Ran {
+        let mut input = tempfile::tempfile().unwrap();
+        input.write_all(stdin.as_bytes()).and_then(|()| input.rewind()).unwrap();
+        let output = self.command(line, more).arg("--json").stdin(input).output().unwrap();
         let stderr = String::from_utf8(output.stderr).unwrap();
         let json = serde_json::from_slice(&output.stdout)
             .unwrap_or_else(|_| panic!("`{line}` printed no JSON: {stderr}"));
@@ -194,17 +201,13 @@ impl Ran {
         )
     }
 
-    /// Asserts that the agent failed because its last call did, and returns the message.
+    /// Asserts that the agent failed because its last call did, and returns that call's message.
     #[track_caller]
     pub(crate) fn fails_its_call(&self, code: &str) -> &str {
         let message = self.ends("failed", "agent_failed");
-        assert_eq!(
-            self.json["calls"].as_array().unwrap().last().unwrap()["reason"]["code"],
-            code,
-            "{self:#?}"
-        );
-        assert!(message.starts_with(code), "{message}");
-        message
+        let reason = &self.json["calls"].as_array().unwrap().last().unwrap()["reason"];
+        assert!(reason["code"] == code && message.starts_with(code), "{self:#?}");
+        text(&reason["message"])
     }
 
     #[track_caller]

@@ -103,3 +103,25 @@ impl Ran {
         assert_eq!((text(&reason["layer"]), text(&reason["rule"])), (layer, rule), "{reason}");
     }
 }
+
+impl Folder {
+    pub(crate) fn service(&self, name: &str, url: &str, credential: &str) {
+        self.append(
+            SETTINGS,
+            &format!("[services.{name}]\nurl = \"{url}\"\ncredential = {credential}"),
+        );
+    }
+
+    /// A capability of the service that its name starts with, and an agent of that name which calls it with its input.
+    pub(crate) fn action(&self, name: &str, settings: &str) {
+        self.capability(
+            name,
+            &format!("service = \"{}\"\n{settings}", name.split('.').next().unwrap()),
+        );
+        self.agent(name, Guest::default().call_with_input(name));
+    }
+
+    pub(crate) fn set_secret(&self, flags: &str, value: &str) -> Ran {
+        self.surety_reading(&format!("secrets set {flags}"), &[], value)
+    }
+}

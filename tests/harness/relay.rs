@@ -1,8 +1,8 @@
-//! A TCP relay between runtime and broker that can drop one chosen chunk.
+//! A TCP relay that can stall, hang up, or drop one chosen chunk.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -19,15 +19,20 @@ struct State {
     flowing: watch::Sender<bool>,
     /// Chunks still to pass before the cut. Negative when there is to be none.
     countdown: AtomicI64,
+    down: AtomicBool,
 }
 
 impl Relay {
-    pub(crate) fn to(broker: &str) -> Self {
-        let upstream: SocketAddr = broker.trim_start_matches("https://").parse().unwrap();
+    pub(crate) fn to(server: &str) -> Self {
+        let (scheme, address) = server.split_once("://").unwrap();
+        let upstream: SocketAddr = address.parse().unwrap();
         let listener = block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let url = format!("https://{}", listener.local_addr().unwrap());
-        let state =
-            Arc::new(State { flowing: watch::Sender::new(true), countdown: AtomicI64::new(-1) });
+        let url = format!("{scheme}://{}", listener.local_addr().unwrap());
+        let state = Arc::new(State {
+            flowing: watch::Sender::new(true),
+            countdown: AtomicI64::new(-1),
+            down: false.into(),
+        });
         let shared = state.clone();
         THREADS.spawn(async move {
             while let Ok((mut near, _)) = listener.accept().await {
@@ -44,6 +49,11 @@ impl Relay {
             }
         });
         Self { url, state }
+    }
+
+    /// While it is down, it hangs up on whoever sends anything.
+    pub(crate) fn set_down(&self, down: bool) {
+        self.state.down.store(down, Ordering::SeqCst);
     }
 
     pub(crate) fn pause(&self) {
@@ -74,6 +84,9 @@ impl State {
         let mut chunk = vec![0; 1 << 16];
         while let length @ 1.. = from.read(&mut chunk).await? {
             self.flowing.subscribe().wait_for(|flowing| *flowing).await.unwrap();
+            if self.down.load(Ordering::SeqCst) {
+                break;
+            }
             if self.countdown.fetch_sub(1, Ordering::SeqCst) == 0 {
                 self.flowing.send_replace(false);
                 break;

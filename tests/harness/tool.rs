@@ -139,18 +139,22 @@ async fn answer(state: Arc<State>, request: Request) -> Response {
     })
 }
 
-/// Puts TLS from a new private CA in front of `plain_url`. Returns the new address, and the CA.
-pub(crate) fn private_ca(plain_url: impl FnOnce(&str) -> String) -> (String, String) {
+/// A certificate for 127.0.0.1, its key, and its new CA.
+pub(crate) fn loopback_certificate() -> (rcgen::Certificate, rcgen::KeyPair, String) {
     let mut root = rcgen::CertificateParams::default();
     root.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     root.distinguished_name.push(rcgen::DnType::CommonName, "Test CA");
     let root =
         rcgen::CertifiedIssuer::self_signed(root, rcgen::KeyPair::generate().unwrap()).unwrap();
     let key = rcgen::KeyPair::generate().unwrap();
-    let leaf = rcgen::CertificateParams::new(["127.0.0.1".to_owned()])
-        .unwrap()
-        .signed_by(&key, &root)
-        .unwrap();
+    let leaf =
+        rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &root);
+    (leaf.unwrap(), key, root.pem())
+}
+
+/// Puts TLS from a new private CA in front of `plain_url`. Returns the new address, and the CA.
+pub(crate) fn private_ca(plain_url: impl FnOnce(&str) -> String) -> (String, String) {
+    let (leaf, key, ca) = loopback_certificate();
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let config = rustls::ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
@@ -176,5 +180,5 @@ pub(crate) fn private_ca(plain_url: impl FnOnce(&str) -> String) -> (String, Str
             });
         }
     });
-    (url, root.pem())
+    (url, ca)
 }

@@ -45,14 +45,14 @@ impl Authority {
     /// Makes the authority, unless the store has one.
     pub async fn create(store: &Store) -> Result<(), CredentialError> {
         store.put_key_once(KEY, &Zeroizing::new(KeyPair::generate()?.serialize_der())).await?;
-        let key = KeyPair::try_from(store.key(KEY).await?.as_slice())?;
+        let key = KeyPair::try_from(store.key(KEY).await?.material.as_slice())?;
         let certificate = root_parameters()?.self_signed(&key)?;
         Ok(store.put_key_once(CERTIFICATE, certificate.pem().as_bytes()).await?)
     }
 
     pub async fn load(store: &Store) -> Result<Self, CredentialError> {
-        let key = KeyPair::try_from(store.key(KEY).await?.as_slice())?;
-        let pem = String::from_utf8(store.key(CERTIFICATE).await?.to_vec())
+        let key = KeyPair::try_from(store.key(KEY).await?.material.as_slice())?;
+        let pem = String::from_utf8(store.key(CERTIFICATE).await?.material.to_vec())
             .map_err(|_| CredentialError::Encoding("the authority's certificate"))?;
         Ok(Self { issuer: Issuer::new(root_parameters()?, key), pem })
     }

@@ -1,4 +1,5 @@
 use surety_protocol::key::KeyError;
+use surety_protocol::{Code, Refusal};
 use surety_store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
@@ -17,4 +18,17 @@ pub enum CredentialError {
     NotRecorded,
     #[error("the workload is not attested for this run's agent digest")]
     WrongWorkload,
+    /// No fault of the broker's. The agent is told.
+    #[error(transparent)]
+    Provider(#[from] Refusal),
+}
+
+pub(crate) type Result<T> = std::result::Result<T, CredentialError>;
+
+pub(crate) fn unavailable(why: impl std::fmt::Display) -> CredentialError {
+    Refusal::new(Code::ProviderUnavailable, why).into()
+}
+
+pub(crate) fn refused(why: impl std::fmt::Display) -> CredentialError {
+    Refusal::new(Code::ProviderRefused, why).into()
 }

@@ -1,21 +1,26 @@
-//! The broker's certificate authority and token signer.
+//! The broker's certificate authority, its signer, and the providers of every other credential.
 //!
 //! A credential takes three proofs: a [`VerifiedWorkload`] (or, for a
 //! certificate, appraised evidence), a grant that policy allowed, and the
-//! commit of a ledger entry that names it. See [`Unrecorded`].
+//! commit of a ledger entry that names it. See [`Order`] and [`Unrecorded`].
 //!
 //! This crate is internal to Surety. Its API may change in any release.
 
 mod authority;
+mod claims;
 mod error;
+mod lanes;
+mod order;
+mod providers;
 mod signer;
-mod token;
 mod unrecorded;
 mod workload;
 
 pub use authority::{Authority, spiffe_id};
+pub use claims::TokenTerms;
 pub use error::CredentialError;
-pub use signer::Signer;
-pub use token::TokenTerms;
+pub use order::{Order, Secrets, secret_kinds, secret_state};
+pub use providers::{Issued, Opening, Providers, read_session};
+pub use signer::{Rotation, Signer};
 pub use unrecorded::Unrecorded;
 pub use workload::{PeerCertificate, VerifiedWorkload};

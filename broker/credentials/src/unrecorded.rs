@@ -4,6 +4,7 @@ use surety_store::Committed;
 use crate::CredentialError;
 
 /// A credential that nobody can read until the ledger names it.
+#[derive(Clone)]
 #[must_use]
 pub struct Unrecorded<T> {
     credential: T,

@@ -31,7 +31,11 @@ impl PeerCertificate {
     /// Looks the identity up, for one request. `None` once it has expired.
     pub async fn verify(&self, store: &Store) -> Result<Option<VerifiedWorkload>, StoreError> {
         let identity = store.identity(&self.tenant, self.fingerprint).await?;
-        Ok(identity.map(|identity| VerifiedWorkload { tenant: self.tenant.clone(), identity }))
+        Ok(identity.map(|identity| VerifiedWorkload {
+            tenant: self.tenant.clone(),
+            certificate: self.fingerprint,
+            identity,
+        }))
     }
 }
 
@@ -39,6 +43,7 @@ impl PeerCertificate {
 #[derive(Clone, Debug)]
 pub struct VerifiedWorkload {
     tenant: TenantId,
+    pub(crate) certificate: Digest,
     identity: IdentityRecord,
 }
 

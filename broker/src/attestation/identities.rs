@@ -75,7 +75,7 @@ impl Broker {
                 Ok(issued) => issued,
                 Err(reason) => return Ok(Verdict::Refused(reason)),
             };
-            let ear = self.signer.sign_ear(&Ear {
+            let ear = self.providers.signer.sign_ear(&Ear {
                 trust,
                 identity: Some((&identity.spiffe_id, subject.key.id())),
                 profile: Some(accepted.profile_digest),

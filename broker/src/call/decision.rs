@@ -122,10 +122,7 @@ impl Step<'_> {
 
     /// Uses up what an allowed call costs: its budgets, its approval, and the run's freedom to send data anywhere.
     pub(super) fn spend(&self, allowed: &Allowed, inquiry: &Inquiry) -> Result<RunChange> {
-        let approvers =
-            inquiry.approvers.iter().map(|(person, _)| Target::new(Scope::Subject, person));
-        let mut change =
-            self.authorised(&approvers.chain(inquiry.targets.iter().cloned()).collect::<Vec<_>>())?;
+        let mut change = self.authorised_for(inquiry)?;
         change.set_totals(&inquiry.totals, u64::saturating_add);
         if allowed.terms().obligations.alert {
             self.broker.raise_alert(&mut change, Some(self.request.step), None)?;
@@ -150,19 +147,26 @@ impl Step<'_> {
         Ok(change)
     }
 
+    /// What an allowed call rests on, its approvers included.
+    pub(super) fn authorised_for(&self, inquiry: &Inquiry) -> Result<RunChange> {
+        let approvers =
+            inquiry.approvers.iter().map(|(person, _)| Target::new(Scope::Subject, person));
+        self.authorised(&approvers.chain(inquiry.targets.iter().cloned()).collect::<Vec<_>>())
+    }
+
     pub(super) fn close_approval(&self, change: &mut RunChange, status: WaitStatus) -> Result<()> {
         change.run.state.due = None;
         self.approval.clone().map_or(Ok(()), |mut wait| set_status(change, &mut wait, status, None))
     }
 
-    pub(super) fn decision_record(&self, inquiry: Inquiry, reason: Option<Refusal>) -> Private {
+    pub(super) fn decision_record(&self, inquiry: &Inquiry, reason: Option<Refusal>) -> Private {
         let shadow = self.governance.rules.compare(&inquiry.input, &self.run.subject).map(Box::new);
-        Private::Decision { input: Box::new(inquiry.input), reason, shadow }
+        Private::Decision { input: Box::new(inquiry.input.clone()), reason, shadow }
     }
 
     pub(super) async fn deny(&self, inquiry: Inquiry, reason: Refusal) -> Result<Next> {
         let call = self.new_call(&inquiry, CallState::Denied);
-        let private = self.decision_record(inquiry, Some(reason.clone()));
+        let private = self.decision_record(&inquiry, Some(reason.clone()));
         self.record_denial(call, reason, private).await
     }
 

@@ -1,21 +1,22 @@
 //! From an allowed call to a credential, which leaves only after its ledger entry is on disk.
 
+use std::time::Duration;
+
 use surety_ledger::{CredentialRef, Event, Private};
 use surety_policy::Allowed;
-use surety_protocol::call::{Grant, Next, ServiceRequest};
-use surety_protocol::capability::Performer;
-
-use surety_protocol::{CallState, Digest, EntryId, Scope, Target};
+use surety_protocol::call::{Grant, Next, Operation, ServiceRequest};
+use surety_protocol::{CallState, Digest, EntryId, Name, Scope, Target};
 use surety_store::{CallGrant, FactSlot, Holder, RunChange, StoredCall};
 
+use super::credential::is_about_credential;
 use super::{Inquiry, Step, reference, reply_room};
-use crate::failure::{Result, internal};
+use crate::failure::{Failure, Result, internal};
 use crate::runs::POLICY_TARGET;
 
 impl Step<'_> {
     pub(super) async fn grant(&self, allowed: &Allowed, inquiry: Inquiry) -> Result<Next> {
-        let (request, audience) = self.service_request(allowed, inquiry.fact.as_ref())?;
-        let grant = CallGrant::new(allowed, &inquiry.input, request, audience);
+        let (request, service) = self.service_request(allowed, inquiry.fact.as_ref())?;
+        let grant = CallGrant::new(allowed, &inquiry.input, request, service.clone());
         let mut call = self.new_call(&inquiry, CallState::Granted);
         call.targets.push(Target::new(Scope::Grant, &grant.entry));
         let votes = inquiry.input.approval.iter().flat_map(|approval| &approval.votes);
@@ -25,7 +26,7 @@ impl Step<'_> {
             change.run.state.step_targets.insert(POLICY_TARGET.to_owned());
         }
         let (id, place) = (grant.entry.clone(), reference(&call));
-        self.issue(change, call, grant, |credential| {
+        let entry = |credential| {
             let event = Event::Grant {
                 call: place,
                 actor: self.actor(),
@@ -36,64 +37,67 @@ impl Step<'_> {
                 approval: allowed.approval().cloned(),
                 credential,
             };
-            (id, event, Some(self.decision_record(inquiry, None)))
-        })
-        .await
+            (id, event, Some(self.decision_record(&inquiry, None)))
+        };
+        match self.issue(change, (call, grant), Some(&inquiry), entry).await {
+            Err(Failure::Refused(why)) if is_about_credential(&why) => {
+                self.go_without(&inquiry, service, why).await
+            }
+            issued => issued.map(Next::Send),
+        }
     }
 
     /// A fresh credential for a call that is already allowed and charged.
-    pub(super) async fn regrant(&self, call: StoredCall, grant: CallGrant) -> Result<Next> {
+    pub(super) async fn regrant(&self, call: StoredCall, grant: CallGrant) -> Result<Box<Grant>> {
         let (place, first) = (reference(&call), grant.entry.clone());
-        self.issue(self.authorised(&call.targets)?, call, grant, |credential| {
+        let entry = |credential| {
             (
                 EntryId::generate(),
                 Event::Regrant { call: place, actor: self.actor(), grant: first, credential },
                 None,
             )
-        })
-        .await
+        };
+        self.issue(self.authorised(&call.targets)?, (call, grant), None, entry).await
     }
 
     async fn issue(
         &self,
         mut change: RunChange,
-        mut call: StoredCall,
-        mut grant: CallGrant,
+        (mut call, mut grant): (StoredCall, CallGrant),
+        inquiry: Option<&Inquiry>,
         entry: impl FnOnce(CredentialRef) -> (EntryId, Event, Option<Private>),
-    ) -> Result<Next> {
-        let broker = self.broker;
-        let (token, credential) =
-            broker.signer.mint(&broker.terms, self.workload, &change.run, &grant)?;
-        let lifetime = credential.expires.since(self.run.now);
+    ) -> Result<Box<Grant>> {
+        let issued = self.credential_for(&mut change, (&call, &grant), inquiry).await?;
+        let (expires, asked) = (issued.reference.expires, issued.lease.record.created);
+        // A request that starts in time may run to its end.
+        let due = expires + Duration::from_millis(grant.request.timeout_ms);
+        self.broker.store.activate_lease(&mut change, (&call, &mut grant), &issued.lease, due)?;
         grant.holders.push(Holder {
             claim: self.request.claim.number,
             workload: self.workload.id(),
             reported: false,
         });
-        grant.in_flight_until = Some(credential.expires);
+        grant.in_flight_until = Some(expires);
         let (request, fact) = (grant.request.clone(), reference(&call).fact);
         call.grant = Some(grant);
 
-        let (id, event, private) = entry(credential);
+        let (id, event, private) = entry(issued.reference);
         change.record(id, event, private)?;
         change.put_call(&call)?;
-        let committed = broker.commit(change).await?;
+        let committed = self.broker.commit(change).await?;
+        self.fetched.take();
 
-        let credential = token.release(&committed)?;
-        Ok(Next::Send(Box::new(Grant {
-            fact,
-            request,
-            credential,
-            lifetime_ms: lifetime.as_millis() as u64,
-        })))
+        let credential = issued.credential.release(&committed)?;
+        let lifetime_ms = expires.since(asked).as_millis() as u64;
+        Ok(Box::new(Grant { fact, request, credential, issued: self.run.now, lifetime_ms }))
     }
 
-    /// Where and how the executor sends the action, and the audience of its token.
+    /// Where and how the executor sends the action, and the service's name.
     fn service_request(
         &self,
         allowed: &Allowed,
         fact: Option<&FactSlot>,
-    ) -> Result<(ServiceRequest, String)> {
+    ) -> Result<(ServiceRequest, Name)> {
         let action = allowed.action();
         let (_, capability) = self.governance.rules.capability(action.capability.as_str())?;
         let unusable = || {
@@ -102,11 +106,13 @@ impl Step<'_> {
                 action.capability
             ))
         };
-        let Some(Performer::Service(name, http)) = capability.performer() else {
-            return Err(unusable());
-        };
+        let name = capability.service.as_ref().ok_or_else(unusable)?;
         let service = self.governance.rules.project().services.get(name).ok_or_else(unusable)?;
         let url = service.url.clone().ok_or_else(unusable)?;
+        let sql =
+            capability.sql.clone().map(|sql| Operation::Sql { sql, tls: service.needs_tls() });
+        let operation =
+            capability.http.clone().map(Operation::Http).or(sql).ok_or_else(unusable)?;
         let mut max_reply_bytes =
             usize::try_from(service.max_reply_kib.get() << 10).unwrap_or(usize::MAX);
         if fact.is_none() {
@@ -119,10 +125,8 @@ impl Step<'_> {
             Digest::of_fields(&[run.as_bytes(), &self.request.step.to_be_bytes(), slot.as_bytes()]);
         let request = ServiceRequest {
             url,
-            ca: service.ca.as_ref().map(|path| {
-                self.governance.bundle.files().get(path.as_str()).cloned().unwrap_or_default()
-            }),
-            operation: http.clone(),
+            ca: self.governance.bundle.named_file(service.ca.as_ref()),
+            operation,
             arguments: action.arguments.clone(),
             effect: capability.effect,
             idempotency_key: key.to_hex().chars().take(32).collect(),
@@ -130,6 +134,6 @@ impl Step<'_> {
             max_reply_bytes,
             reply: allowed.terms().reply.clone(),
         };
-        Ok((request, service.audience.clone().unwrap_or_else(|| name.to_string())))
+        Ok((request, name.clone()))
     }
 }

@@ -71,7 +71,7 @@ impl Step<'_> {
             approval: allowed.approval().cloned(),
             child: id.clone(),
         };
-        change.record(EntryId::generate(), event, Some(self.decision_record(inquiry, None)))?;
+        change.record(EntryId::generate(), event, Some(self.decision_record(&inquiry, None)))?;
         change.put_call(&call)?;
         change.run.state.blocker = Some(Blocker::Child(id));
         change.relatives.push(child);

@@ -1,5 +1,6 @@
 //! The path of a call: the one place where a credential can be asked for.
 
+mod credential;
 mod decision;
 mod grant;
 mod handoff;
@@ -22,6 +23,7 @@ use surety_store::{Entitlements, FactSlot, RunChange, StoredCall, StoredRun, Sto
 use crate::Broker;
 use crate::failure::{Result, refuse, until_committed};
 use crate::governance::Governance;
+use credential::{Fetched, is_about_credential};
 use decision::Inquiry;
 pub(crate) use settlement::needs_a_person;
 
@@ -39,6 +41,7 @@ struct Step<'a> {
     /// The approval that the call has waited for, while that could still be used.
     approval: Option<StoredWait>,
     entitlements: Entitlements,
+    fetched: &'a Fetched,
 }
 
 impl Broker {
@@ -47,10 +50,18 @@ impl Broker {
         workload: &VerifiedWorkload,
         request: &CallRequest,
     ) -> Result<Next> {
-        until_committed(|| self.try_call(workload, request)).await
+        let fetched = Fetched::default();
+        let next = until_committed(|| self.try_call(workload, request, &fetched)).await;
+        self.discard(&fetched).await;
+        next
     }
 
-    async fn try_call(&self, workload: &VerifiedWorkload, request: &CallRequest) -> Result<Next> {
+    async fn try_call(
+        &self,
+        workload: &VerifiedWorkload,
+        request: &CallRequest,
+        fetched: &Fetched,
+    ) -> Result<Next> {
         let governance = self.governance_over(workload).await?;
         let run = self.held_run(workload, &request.claim).await?;
         check_request(workload, &run, request)?;
@@ -62,12 +73,26 @@ impl Broker {
         if calls.iter().any(|call| call.request != digest) {
             return diverged(request.step);
         }
+        self.step((workload, governance), run, (request, digest), calls, fetched)
+            .await?
+            .take()
+            .await
+    }
+
+    async fn step<'a>(
+        &'a self,
+        (workload, governance): (&'a VerifiedWorkload, Arc<Governance>),
+        run: StoredRun,
+        (request, digest): (&'a CallRequest, Digest),
+        calls: Vec<StoredCall>,
+        fetched: &'a Fetched,
+    ) -> Result<Step<'a>> {
         let mut approval = None;
         if let Some(id) = calls.iter().find_map(|call| call.hold.wait.as_ref()) {
             approval = Some(self.store.wait(&run, id).await?).filter(StoredWait::is_open);
         }
         let entitlements = self.store.entitlements(&run.tenant, &run.charter.user.person).await?;
-        Step {
+        Ok(Step {
             broker: self,
             workload,
             governance,
@@ -77,9 +102,8 @@ impl Broker {
             calls,
             approval,
             entitlements,
-        }
-        .take()
-        .await
+            fetched,
+        })
     }
 
     pub(crate) async fn current_calls(&self, run: &StoredRun) -> Result<Vec<StoredCall>> {
@@ -143,7 +167,10 @@ impl Step<'_> {
 
     /// A lookup is a call like any other: decided, granted and recorded by itself.
     async fn look_up(self, parent: Inquiry, fact: Name) -> Result<Next> {
-        let unavailable = |why: &Refusal| surety_policy::unavailable(&fact, why);
+        let unavailable = |why: &Refusal| match is_about_credential(why) {
+            true => why.clone(),
+            false => surety_policy::unavailable(&fact, why),
+        };
         let slot = FactSlot { name: fact.clone(), claim: self.request.claim.number };
         if let Some(lookup) = self.stored(Some(&slot)) {
             return match &lookup.reason {

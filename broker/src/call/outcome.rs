@@ -51,6 +51,14 @@ impl Broker {
         }
         grant.holders.iter_mut().for_each(|holder| holder.reported |= is_reporter(holder));
 
+        if let Outcome::Replied { status: 401, .. } = report.outcome {
+            // Losing a race here costs one more refused call.
+            let _ = self
+                .providers
+                .forget_access_tokens(&run.tenant, &run.charter.user.person, &grant.service)
+                .await;
+        }
+
         let on_time = holds(workload, &report.claim, &run) && call.state == CallState::Granted;
         let mut change = RunChange::new(run);
         let settlement = Settlement::of(&report.outcome, &call, &grant);

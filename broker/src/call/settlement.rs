@@ -40,6 +40,10 @@ impl Settlement {
             }
             Outcome::Oversized { status: status @ 300.. } => Self::error(*status, ""),
             Outcome::Oversized { status } => too_large(status),
+            Outcome::RolledBack { reason } if call.fact.is_some() => {
+                Self::Rejected(Refusal::new(reason.code.clone(), "the statement was rolled back"))
+            }
+            Outcome::RolledBack { reason } => Self::Rejected(reason.clone()),
             Outcome::Withheld { reason, .. } => Self::Failed(reason.clone()),
             Outcome::Replied { status, body } if body.len() > grant.request.max_reply_bytes => {
                 too_large(status)

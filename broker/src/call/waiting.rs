@@ -138,7 +138,7 @@ impl Step<'_> {
             wait: wait.id().clone(),
             waits_for: wait.kind,
         };
-        change.record(entry.clone(), event, Some(self.decision_record(inquiry, None)))?;
+        change.record(entry.clone(), event, Some(self.decision_record(&inquiry, None)))?;
         self.broker.announce_wait(&mut change, &entry, &wait)?;
         change.put_wait(&wait)?;
         change.put_call(&call)?;

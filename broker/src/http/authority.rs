@@ -14,7 +14,7 @@ use surety_protocol::{
     Code, Fault, Name, Refusal, RevocationId, RunId, StandingId, WaitId, WaitKind, routes,
 };
 
-use super::extract::{Body, Id, Parameters, read_exactly};
+use super::extract::{Body, FeedReader, Id, Parameters, read_exactly};
 use super::routes::{LONGEST_WAIT, Shared};
 use crate::Broker;
 use crate::failure::Failure;
@@ -101,15 +101,15 @@ pub(super) fn router() -> Router<Arc<Broker>> {
         )
         .route(
             routes::FEED,
-            get(async |broker: Shared, user: SignedIn, Parameters::<Page<i64>>(page)| {
-                broker
-                    .feed(
-                        &user,
-                        page.after.unwrap_or(0),
-                        Duration::from_millis(page.wait_ms).min(LONGEST_WAIT),
-                    )
-                    .await
-                    .map(Json)
+            get(async |broker: Shared, reader: FeedReader, Parameters::<Page<i64>>(page)| {
+                let patience = Duration::from_millis(page.wait_ms).min(LONGEST_WAIT);
+                match reader {
+                    FeedReader::User(user) => broker.feed_for(&user, page.after, patience).await,
+                    FeedReader::Service(service) => {
+                        broker.feed(&service.tenant, page.after, patience).await
+                    }
+                }
+                .map(Json)
             }),
         )
         .route(

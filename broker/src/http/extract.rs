@@ -9,14 +9,18 @@ use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 use surety_credentials::VerifiedWorkload;
 use surety_protocol::canonical::CanonicalJson;
+use surety_protocol::secrets::service_key_owner;
 use surety_protocol::{Code, ErrorBody, Fault, Refusal, Scope, Secret, Target, excerpt};
 
 use super::Connection;
 use crate::Broker;
 use crate::failure::{Failure, Result, refuse};
+use crate::secrets::KnownService;
 use crate::users::SignedIn;
 
 pub(super) const INPUT_MIB: usize = 10;
@@ -26,14 +30,55 @@ impl FromRequestParts<Arc<Broker>> for SignedIn {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, broker: &Arc<Broker>) -> Result<Self> {
-        let header = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-        match header.and_then(|value| value.split_once(' ')) {
-            Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
-                broker.sign_in(&Secret::new(token.trim())).await
+        match presented(parts) {
+            Some(token) => broker.sign_in(&token).await,
+            None => {
+                refuse(Code::NotSignedIn, "the request has no bearer token: run `surety login`")
             }
-            _ => refuse(Code::NotSignedIn, "the request has no bearer token: run `surety login`"),
         }
     }
+}
+
+impl FromRequestParts<Arc<Broker>> for KnownService {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, broker: &Arc<Broker>) -> Result<Self> {
+        match presented(parts) {
+            Some(key) => broker.recognise(&key).await,
+            None => refuse(
+                Code::NotSignedIn,
+                "the request has no service key: see `surety secrets service-key`",
+            ),
+        }
+    }
+}
+
+pub(super) enum FeedReader {
+    User(SignedIn),
+    Service(KnownService),
+}
+
+impl FromRequestParts<Arc<Broker>> for FeedReader {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, broker: &Arc<Broker>) -> Result<Self> {
+        match presented(parts).as_ref().and_then(service_key_owner) {
+            Some(_) => KnownService::from_request_parts(parts, broker).await.map(Self::Service),
+            None => SignedIn::from_request_parts(parts, broker).await.map(Self::User),
+        }
+    }
+}
+
+/// A bearer token, or a service key as the password that OAuth clients send by HTTP Basic.
+fn presented(parts: &Parts) -> Option<Secret> {
+    let (scheme, value) =
+        parts.headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    if !scheme.eq_ignore_ascii_case("basic") {
+        return scheme.eq_ignore_ascii_case("bearer").then(|| Secret::new(value.trim()));
+    }
+    let pair = Secret::new(String::from_utf8(BASE64_STANDARD.decode(value.trim()).ok()?).ok()?);
+    let password = percent_decode_str(pair.expose().split_once(':')?.1).decode_utf8().ok()?;
+    Some(Secret::new(password)).filter(|key| service_key_owner(key).is_some())
 }
 
 /// A workload whose identity holds for this request, however old its connection.
@@ -98,6 +143,20 @@ impl<T: DeserializeOwned, S: Send + Sync, const MIB: usize> FromRequest<S> for B
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
         serde_json::from_slice(&read_body(request, MIB).await?).map(Self).map_err(malformed)
+    }
+}
+
+/// A JSON body that holds a secret. The parser's message could quote it.
+pub(super) struct Confidential<T>(pub(super) T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Confidential<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        let body = read_body(request, INPUT_MIB).await?;
+        serde_json::from_slice(&body)
+            .map(Self)
+            .map_err(|_| malformed("it is not the expected JSON"))
     }
 }
 

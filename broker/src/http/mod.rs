@@ -1,7 +1,9 @@
 //! The broker's TLS server.
 
 mod authority;
+mod credentials;
 mod extract;
+mod oauth;
 mod routes;
 
 use std::convert::Infallible;

@@ -37,7 +37,6 @@ pub(super) type Shared = State<Arc<Broker>>;
 pub(super) fn router(broker: Arc<Broker>) -> Router {
     Router::new()
         // Anyone.
-        .route(routes::JWKS, get(async |broker: Shared| Json(broker.signer.jwks())))
         .route(
             routes::LOGIN_OPTIONS,
             get(async |broker: Shared| Json(broker.issuers.login_options())),
@@ -55,6 +54,9 @@ pub(super) fn router(broker: Arc<Broker>) -> Router {
         .route(routes::LEDGER, get(ledger))
         .route(routes::ARTIFACT, get(artifact))
         .merge(super::authority::router())
+        .merge(super::credentials::router())
+        // Tool servers.
+        .merge(super::oauth::router())
         // Attested workloads.
         .route(routes::WORK, post(work))
         .route(routes::DEFINITION, get(definition))

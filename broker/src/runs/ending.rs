@@ -44,9 +44,10 @@ impl Broker {
             Ending::Suspended => {
                 match (self.unknown_call(&change.run).await?, &change.run.state.blocker) {
                     (Some(call), _) => (RunStatus::Waiting, None, call.reason),
-                    (_, Some(Blocker::Person { reason, .. })) => {
-                        (RunStatus::Waiting, None, Some(reason.clone()))
-                    }
+                    (
+                        _,
+                        Some(Blocker::Person { reason, .. } | Blocker::Provider { reason, .. }),
+                    ) => (RunStatus::Waiting, None, Some(reason.clone())),
                     (_, Some(Blocker::Child(_))) => (RunStatus::Waiting, None, None),
                     // It was settled while the runtime was letting go.
                     (None, None) => (RunStatus::Queued, None, None),

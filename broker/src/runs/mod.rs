@@ -30,6 +30,9 @@ impl Broker {
             .map(|it| (it.run.id.clone(), it.run.state.status))
             .collect();
         let committed = self.store.commit_run(change).await?;
+        if committed.queued_a_lease {
+            self.lease_queued.notify_one();
+        }
         for (id, status) in runs {
             match status {
                 RunStatus::Queued => self.work_arrived.wake(&tenant),

@@ -8,10 +8,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use surety_policy::{Decision, DecisionInput};
 use surety_protocol::{
-    CallState, Code, Digest, Need, Refusal, Revocation, RevocationId, RunId, Scope, Target,
-    TenantId, WaitKind, WaitStatus,
+    CallState, Code, Need, Refusal, RunId, Scope, Target, TenantId, WaitKind, WaitStatus,
 };
-use surety_store::{Lifetime, RunChange, StoredCall, StoredRevocation, StoredWait};
+use surety_store::{Blocker, RunChange, StoredCall, StoredWait};
 
 use crate::Broker;
 use crate::call::resume;
@@ -82,10 +81,17 @@ impl Broker {
                     change.put_call(&call)?;
                 }
                 (CallState::Granted, None) => {
-                    self.review_lease(&change, &call, &governance).await?
+                    self.review_grant(&change, &call, &governance).await?
                 }
                 _ => {}
             }
+        }
+        match change.run.state.blocker {
+            Some(Blocker::Provider { retry, .. }) if change.run.now < retry => {
+                change.run.state.due = change.run.state.due.into_iter().chain([retry]).min();
+            }
+            Some(Blocker::Provider { .. }) => resume(&mut change.run),
+            _ => {}
         }
         self.commit(change).await.map(drop)
     }
@@ -177,7 +183,7 @@ impl Broker {
     }
 
     /// Revokes a high-risk grant that the new policies would not give.
-    async fn review_lease(
+    async fn review_grant(
         &self,
         change: &RunChange,
         call: &StoredCall,
@@ -195,20 +201,8 @@ impl Broker {
             Decision::Allow(_) => Ok(()),
             Decision::Wait(terms) if terms.obligations.needs.iter().all(was_met) => Ok(()),
             _ => {
-                let id = RevocationId::from_cause(Digest::of(grant.entry.as_str()));
-                let why = "the policies have changed, and no longer allow it".to_owned();
-                let revocation = Revocation::new(
-                    id,
-                    Target::new(Scope::Grant, &grant.entry),
-                    Some(why),
-                    change.run.now,
-                );
-                self.commit_revocation(
-                    &change.run.tenant,
-                    &StoredRevocation { revocation, lifetime: Lifetime::Final, signalled: None },
-                    None,
-                )
-                .await?;
+                let why = "the policies have changed, and no longer allow it";
+                self.revoke_grant(&change.run.tenant, &grant.entry, why).await?;
                 // That flagged this run again.
                 Err(Failure::Conflict)
             }

@@ -19,6 +19,11 @@ pub(super) fn account(
     let subject = (claims.get("sub").and_then(Value::as_str))
         .filter(|subject| (1..=MAX_SUBJECT_BYTES).contains(&subject.len()))
         .ok_or_else(|| invalid("its `sub` is empty or over 255 bytes"))?;
+    // It becomes the `sub` of tokens, where it must not pass for a workload's or a tenant's.
+    if ["spiffe:", "organisation:"].iter().any(|own| subject.to_ascii_lowercase().starts_with(own))
+    {
+        return Err(invalid("its `sub` starts as only Surety's own subjects do"));
+    }
     let mut roles = roles(issuer, claims)?;
     if issuer.admins.contains(subject) {
         roles.extend(ADMIN_ROLE.parse::<Name>());

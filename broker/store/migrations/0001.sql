@@ -177,6 +177,7 @@ CREATE INDEX revocations_by_state ON revocations (state, tenant, id);
 CREATE TABLE feed (
     tenant TEXT NOT NULL,
     sequence BIGINT NOT NULL,
+    published BIGINT NOT NULL,
     record {bytes} NOT NULL,
     PRIMARY KEY (tenant, sequence)
 );
@@ -198,3 +199,34 @@ CREATE TABLE deliveries (
     PRIMARY KEY (tenant, id, webhook)
 );
 CREATE INDEX deliveries_due ON deliveries (webhook, due);
+
+CREATE TABLE secrets (
+    tenant TEXT NOT NULL,
+    -- A person, or `admin` or `service`.
+    owner TEXT NOT NULL,
+    service TEXT NOT NULL,
+    -- New each time that somebody sets it.
+    generation TEXT NOT NULL,
+    version BIGINT NOT NULL,
+    -- Until when one broker is refreshing it.
+    held BIGINT NOT NULL,
+    sealed_secret {bytes} NOT NULL,
+    PRIMARY KEY (tenant, owner, service)
+);
+
+CREATE TABLE leases (
+    tenant TEXT NOT NULL,
+    id TEXT NOT NULL,
+    service TEXT NOT NULL,
+    -- Its run, step and slot.
+    call TEXT NOT NULL,
+    -- One of `opening`, `active` and `ending`.
+    state TEXT NOT NULL,
+    -- When it is next cleaned up, whatever its state.
+    due BIGINT NOT NULL,
+    attempts BIGINT NOT NULL,
+    sealed_lease {bytes} NOT NULL,
+    PRIMARY KEY (tenant, id)
+);
+CREATE INDEX leases_by_call ON leases (tenant, call);
+CREATE INDEX leases_due ON leases (due);

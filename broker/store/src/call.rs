@@ -44,6 +44,8 @@ pub struct Hold {
     /// The arguments that replace the agent's.
     pub amendment: Option<CanonicalJson>,
     pub amenders: BTreeSet<PersonId>,
+    /// How often it has waited for a credential.
+    pub outages: u32,
 }
 
 /// A fact belongs to the claim that read it, so a resumed run reads it afresh.
@@ -78,7 +80,9 @@ pub struct CallGrant {
     pub revoked: Option<Refusal>,
     pub entry: EntryId,
     pub request: ServiceRequest,
-    pub audience: String,
+    pub service: Name,
+    /// Whether the provider of its latest credential can take that back.
+    pub revocable: bool,
     /// One for each credential issued.
     pub holders: Vec<Holder>,
     /// Until when a holder that has not reported could still send the request.
@@ -96,7 +100,7 @@ impl CallGrant {
         allowed: &Allowed,
         input: &DecisionInput,
         request: ServiceRequest,
-        audience: String,
+        service: Name,
     ) -> Self {
         Self {
             action: allowed.action().clone(),
@@ -109,7 +113,8 @@ impl CallGrant {
             roles: input.user.roles.clone(),
             entry: EntryId::generate(),
             request,
-            audience,
+            service,
+            revocable: false,
             holders: Vec::new(),
             in_flight_until: None,
             doubts: 0,

@@ -22,12 +22,15 @@ pub struct Change {
     /// Last, so that time spent waiting for a lock counts.
     pub(crate) deadlines: Vec<Statement>,
     recorded: Vec<Digest>,
+    pub(crate) queues_a_lease: bool,
 }
 
 /// Proof that a change is on disk. Only a successful commit makes one.
 #[derive(Debug)]
 pub struct Committed {
     recorded: Vec<Digest>,
+    /// Whether it left a lease for the clean-up queue.
+    pub queued_a_lease: bool,
 }
 
 impl Committed {
@@ -50,6 +53,7 @@ impl Change {
             writes,
             deadlines,
             recorded,
+            queues_a_lease: false,
         }
     }
 
@@ -68,6 +72,7 @@ impl Change {
         self.writes.extend(other.writes);
         self.deadlines.extend(other.deadlines);
         self.recorded.extend(other.recorded);
+        self.queues_a_lease |= other.queues_a_lease;
     }
 
     /// Marks every live run that rests on `target` for review, and makes any change that has read one conflict.
@@ -120,6 +125,9 @@ fn fingerprints(event: &Event) -> Vec<Digest> {
         Event::Grant { credential, .. } | Event::Regrant { credential, .. } => {
             vec![credential.fingerprint]
         }
+        Event::Lease { lease, assertion, .. } => {
+            vec![assertion.unwrap_or(Digest::of(lease.as_str()))]
+        }
         Event::Attestation { verdicts, .. } => (verdicts.iter())
             .filter_map(|verdict| match verdict {
                 IdentityRef::Issued { certificate, .. } => Some(*certificate),
@@ -139,6 +147,6 @@ impl Store {
             .chain(change.writes)
             .chain(change.deadlines);
         self.driver.commit(statements.collect()).await?;
-        Ok(Committed { recorded: change.recorded })
+        Ok(Committed { recorded: change.recorded, queued_a_lease: change.queues_a_lease })
     }
 }

@@ -7,7 +7,7 @@ pub enum StoreError {
     Unavailable(String),
     #[error("the database holds no Surety installation: run `surety broker init`")]
     NotInitialised,
-    #[error("the master key is not the one that this database was set up with")]
+    #[error("the master key does not open this database: it is wrong, or has been retired")]
     WrongMasterKey,
     #[error("the database has schema {found}, and this build knows up to {known}: upgrade Surety")]
     TooNew { found: i64, known: i64 },

@@ -90,7 +90,7 @@ impl Store {
             &delivery.entry,
             webhook.as_str(),
             delivery.attempts,
-            u32::try_from(pause.as_millis()).unwrap_or(u32::MAX),
+            pause,
         );
         delivery.attempts += 1;
         self.driver.commit(vec![update.required()]).await

@@ -1,7 +1,9 @@
 //! Revocations and their feed. Making or lifting one takes the tenant's lock exclusively.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
-use surety_protocol::{FeedEvent, Revocation, RevocationId, Target, TenantId, Timestamp};
+use surety_protocol::{FeedEvent, FeedPage, Revocation, RevocationId, Target, TenantId, Timestamp};
 
 use crate::driver::{Statement, list, spaced, sql};
 use crate::{Change, Store, StoreError, record};
@@ -76,7 +78,8 @@ impl Change {
             sql!("UPDATE tenants SET events = events + 1 WHERE tenant = $1", &self.tenant)
                 .required(),
         );
-        let text = "INSERT INTO feed SELECT tenant, events, $2 FROM tenants WHERE tenant = $1";
+        let text =
+            "INSERT INTO feed SELECT tenant, events, {now}, $2 FROM tenants WHERE tenant = $1";
         let mut event = revocation.clone();
         event.reason = None;
         self.writes.push(sql!(text, &self.tenant, record::encode(&event)?));
@@ -145,11 +148,17 @@ impl Store {
     }
 
     pub async fn feed(&self, tenant: &TenantId, after: i64) -> Result<Vec<FeedEvent>, StoreError> {
-        let text = "SELECT sequence, record FROM feed WHERE tenant = $1 AND sequence > $2 ORDER BY sequence LIMIT 1000";
-        let mut rows = self.driver.rows(sql!(text, tenant, after)).await?;
+        let text = "SELECT sequence, record FROM feed WHERE tenant = $1 AND sequence > $2 ORDER BY sequence LIMIT $3";
+        let mut rows = self.driver.rows(sql!(text, tenant, after, FeedPage::MOST_EVENTS)).await?;
         rows.iter_mut()
             .map(|row| Ok(FeedEvent::new(row.integer()?, record::decode(&row.bytes()?)?)))
             .collect()
+    }
+
+    /// The last sequence number that was published more than `age` ago.
+    pub async fn feed_position(&self, tenant: &TenantId, age: Duration) -> Result<i64, StoreError> {
+        let text = "SELECT sequence FROM feed WHERE tenant = $1 AND published < {now} - $2 ORDER BY sequence DESC LIMIT 1";
+        self.driver.row(sql!(text, tenant, age)).await?.map_or(Ok(0), |mut row| row.integer())
     }
 
     async fn revocations(&self, select: Statement) -> Result<Vec<StoredRevocation>, StoreError> {

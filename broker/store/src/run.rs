@@ -67,8 +67,17 @@ pub struct RunState {
 /// What keeps the current step from going on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Blocker {
-    Person { wait: WaitId, kind: WaitKind, reason: Refusal },
+    Person {
+        wait: WaitId,
+        kind: WaitKind,
+        reason: Refusal,
+    },
     Child(RunId),
+    /// An approved call found no credential. It keeps its approval, and is tried again.
+    Provider {
+        reason: Refusal,
+        retry: Timestamp,
+    },
 }
 
 impl Charter {

@@ -6,12 +6,13 @@ use std::time::Duration;
 use surety_ledger::{Draft, Event, Private};
 use surety_protocol::claim::{ClaimId, RunStart};
 use surety_protocol::journal::JournalEntry;
-use surety_protocol::{Digest, EntryId, RunId, RunStatus, TenantId, Timestamp};
+use surety_protocol::{CallState, Digest, EntryId, RunId, RunStatus, TenantId, Timestamp};
 
 use crate::driver::{Statement, spaced, sql};
 use crate::sealing::SealingKey;
 use crate::{
-    Change, Charter, Committed, RunState, Store, StoreError, StoredCall, StoredRun, Total,
+    CallGrant, Change, Charter, Committed, RunState, Store, StoreError, StoredCall, StoredRun,
+    Total,
 };
 
 #[must_use]
@@ -45,6 +46,15 @@ impl RunChange {
     pub fn put_call(&mut self, call: &StoredCall) -> Result<(), StoreError> {
         if call.step == self.run.state.journal.steps {
             self.run.state.step_targets.extend(call.targets.iter().map(ToString::to_string));
+        }
+        // Here, so that no way of ending a call can forget its lease.
+        let is_over = |grant: &&CallGrant| {
+            call.state != CallState::Granted
+                || grant.revoked.is_some()
+                || grant.holders.iter().all(|holder| holder.reported)
+        };
+        if let Some(grant) = call.grant.as_ref().filter(is_over) {
+            self.end_lease_of(call, grant);
         }
         let slot = call.slot();
         let sealed = self.run.key.seal_record(&["call", &call.step.to_string(), &slot], call)?;
@@ -207,7 +217,7 @@ fn renewal(tenant: &TenantId, claim: &ClaimId, workload: Digest, lifetime: Durat
         &claim.run,
         claim.number,
         workload,
-        u32::try_from(lifetime.as_millis()).unwrap_or(u32::MAX),
+        lifetime,
     );
     update.required()
 }

@@ -162,7 +162,7 @@ async fn reopens_only_with_its_master_key(it: Fixture) {
     let again = Store::create(&it.database, &it.master).await.unwrap();
     again.put_key_once("signing", b"second").await.unwrap();
     let reopened = Store::open(&it.database, &it.master).await.unwrap();
-    assert_eq!(*reopened.key("signing").await.unwrap(), b"first");
+    assert_eq!(*reopened.key("signing").await.unwrap().material, b"first");
     assert!(matches!(
         Store::open(&it.database, &new_master()).await,
         Err(StoreError::WrongMasterKey)

@@ -2,6 +2,7 @@
 
 mod apply;
 mod init;
+mod keys;
 mod setup;
 
 use std::path::PathBuf;
@@ -23,12 +24,14 @@ pub(crate) enum Command {
     Serve(SettingsFile),
     /// Install a project and release its agents, as one ledgered change
     Apply(apply::Args),
+    /// Rotate the signing keys and the master key, while brokers serve
+    Keys(keys::Args),
 }
 
 #[derive(clap::Args)]
 pub(crate) struct SettingsFile {
     /// The broker's settings. Paths in them are relative to this file
-    #[arg(long, default_value = "broker.toml", value_name = "FILE")]
+    #[arg(long, global = true, default_value = "broker.toml", value_name = "FILE")]
     config: PathBuf,
 }
 
@@ -36,6 +39,7 @@ pub(crate) async fn execute(command: Command, output: Output) -> Result<Exit> {
     match command {
         Command::Init(args) => init::execute(*args, output).await,
         Command::Serve(file) => serve(file, output).await,
+        Command::Keys(args) => keys::execute(args, output).await,
         Command::Apply(args) => apply::execute(args, output).await,
     }
 }

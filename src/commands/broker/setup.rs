@@ -3,14 +3,14 @@ use std::path::Path;
 use surety_broker::{Broker, Database, DatabaseSetting, MasterKey, Settings};
 use surety_protocol::settings::{SecretSource, Source};
 
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::files::{read_secret, read_text, write_private};
 
 /// A broker's settings, with the database and the master key that they point to.
 pub(crate) struct Setup {
     pub(crate) settings: Settings,
-    database: Database,
-    master: MasterKey,
+    pub(super) database: Database,
+    pub(super) master: MasterKey,
 }
 
 impl Setup {
@@ -21,25 +21,15 @@ impl Setup {
     /// Like [`Self::read`], but first makes the master key if its file does not exist.
     pub(crate) fn create(source: &Source, folder: &Path) -> Result<Self> {
         let settings = parse(source, folder)?;
-        if let SecretSource::File(path) = &settings.master_key
-            && !folder.join(path).exists()
-        {
-            write_private(&folder.join(path), MasterKey::generate().expose())?;
-        }
+        create_master_key(&settings.master_key, folder)?;
         Self::resolve(settings, source, folder)
     }
 
     fn resolve(settings: Settings, source: &Source, folder: &Path) -> Result<Self> {
         let secret =
             |key, place| read_secret(place, folder).map_err(|why| source.error(&[key], why));
-        let master =
-            MasterKey::parse(&secret("master_key", &settings.master_key)?).ok_or_else(|| {
-                let why = format!(
-                    "`{}` does not hold 64 hex digits, as from `openssl rand -hex 32`",
-                    settings.master_key
-                );
-                source.error(&["master_key"], why)
-            })?;
+        let master = read_master_key(&settings.master_key, folder)
+            .map_err(|why| source.error(&["master_key"], why))?;
         let database = match &settings.database {
             DatabaseSetting::Sqlite(path) => Database::Sqlite(folder.join(path)),
             DatabaseSetting::Postgres(url) => Database::Postgres(url.clone()),
@@ -56,6 +46,25 @@ impl Setup {
     pub(crate) async fn open(self) -> Result<Broker> {
         Ok(Broker::open(self.settings, &self.database, &self.master).await?)
     }
+}
+
+/// Does nothing unless `source` is a file that does not exist.
+pub(super) fn create_master_key(source: &SecretSource, folder: &Path) -> Result<()> {
+    match source {
+        SecretSource::File(path) if !folder.join(path).exists() => {
+            write_private(&folder.join(path), MasterKey::generate().expose())
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn read_master_key(source: &SecretSource, folder: &Path) -> Result<MasterKey> {
+    let wrong = || {
+        Failure::usage(format!(
+            "`{source}` does not hold 64 hex digits, as from `openssl rand -hex 32`"
+        ))
+    };
+    MasterKey::parse(&read_secret(source, folder)?).ok_or_else(wrong)
 }
 
 fn parse(source: &Source, folder: &Path) -> Result<Settings> {

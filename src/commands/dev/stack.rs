@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use axum::Router;
 use surety_broker::ADMIN_ROLE;
-use surety_client::{BrokerAddress, Client};
-use surety_protocol::project::{Project, Sample};
+use surety_client::{BrokerAddress, Client, Environment, Verifier};
+use surety_protocol::project::Project;
+use surety_protocol::service::Sample;
 use surety_protocol::settings::Source;
 use surety_protocol::{Name, Secret, TenantId, routes};
 use surety_runtime::Runtime;
@@ -23,7 +24,7 @@ use super::{Args, TENANT};
 use crate::commands::broker::Setup;
 use crate::commands::runtime::{Machine, new_settings};
 use crate::failure::{Failure, Result};
-use crate::files::write_public;
+use crate::files::{write_private, write_public};
 use crate::output::notice;
 use crate::overrides::{self, Override, quoted};
 use crate::project::ProjectFolder;
@@ -62,7 +63,11 @@ impl Stack {
             Starting { args, state: State::open(&args.state)?, servers: JoinSet::new() };
         let issuer = starting.issuer(&settings).await?;
         let (url, ca_pem) = starting.broker(&issuer).await?;
-        let (samples, payments) = starting.samples(&settings, &url, &ca_pem).await?;
+        let listeners = starting.sample_listeners(&settings).await?;
+        let samples = listeners
+            .iter()
+            .map(|(name, listener)| Ok((name.clone(), format!("http://{}", address(listener)?))));
+        let samples: BTreeMap<Name, String> = samples.collect::<Result<_>>()?;
         let machine = starting.machine(&url)?;
 
         let folder = starting.state.folder.clone();
@@ -77,11 +82,11 @@ impl Stack {
         project.add_profile(&profile)?;
         let broker = BrokerAddress::new(&url, &ca_pem)?;
         let installer = issuer.token(&name(INSTALLER)?, &[name(ADMIN_ROLE)?].into())?;
-        let installed = Client::new(&broker, Secret::new(installer))?
-            .install(&project.installation(false))
-            .await?;
+        let admin = Client::new(&broker, Secret::new(installer))?;
+        let installed = admin.install(&project.installation(false)).await?;
         installed.warnings.iter().for_each(|warning| notice(&format!("warning: {warning}")));
 
+        let payments = starting.samples(&settings, listeners, (&broker, &admin)).await?;
         let runtime = machine.attest().await?;
 
         let users = users(&settings)?;
@@ -145,7 +150,10 @@ roles_claim = "roles"
             quoted(self.args.database.as_deref().unwrap_or("surety.db")),
             issuer.url,
         );
-        let setup = Setup::create(&self.overridden("broker", &text)?, &self.state.folder)?;
+        let source = self.overridden("broker", &text)?;
+        let setup = Setup::create(&source, &self.state.folder)?;
+        // For `surety broker keys`. It may hold a database's password.
+        write_private(&self.state.folder.join("broker.toml"), source.text())?;
         let (url, ca_pem) = (setup.settings.origin(), setup.initialise().await?);
         write_public(&self.state.folder.join("ca.pem"), &ca_pem)?;
         let broker = setup.open().await?;
@@ -153,27 +161,37 @@ roles_claim = "roles"
         Ok((url, ca_pem))
     }
 
-    /// Starts the sample of each service that has no address.
+    /// One for each service that has a sample and no address.
+    async fn sample_listeners(&mut self, project: &Project) -> Result<BTreeMap<Name, TcpListener>> {
+        let mut listeners = BTreeMap::new();
+        for (name, service) in &project.services {
+            if let (None, Some(Sample::Payments)) = (&service.url, service.sample) {
+                listeners
+                    .insert(name.clone(), self.state.listen(&format!("services.{name}")).await?);
+            }
+        }
+        Ok(listeners)
+    }
+
     async fn samples(
         &mut self,
         project: &Project,
-        broker: &str,
-        ca_pem: &str,
-    ) -> Result<(BTreeMap<Name, String>, Vec<Arc<Payments>>)> {
-        let (mut addresses, mut started) = (BTreeMap::new(), Vec::new());
+        mut listeners: BTreeMap<Name, TcpListener>,
+        (broker, admin): (&BrokerAddress, &Client),
+    ) -> Result<Vec<Arc<Payments>>> {
+        let mut started = Vec::new();
         for (name, service) in &project.services {
-            let (None, Some(Sample::Payments)) = (&service.url, service.sample) else { continue };
-            let listener = self.state.listen(&format!("services.{name}")).await?;
-            let payments = Payments::new(
-                broker,
-                ca_pem,
-                service.audience.as_deref().unwrap_or(name.as_str()),
-            )?;
-            addresses.insert(name.clone(), format!("http://{}", address(&listener)?));
-            self.serve(listener, payments.clone().router());
+            let Some(listener) = listeners.remove(name) else { continue };
+            // Keys that the developer has made go on working.
+            let key = admin.service_key(name, u32::MAX).await?;
+            let verifier = Verifier::builder(broker, service.audience(name), key)
+                .environment(Environment::Development)
+                .allow_simulated();
+            let payments = Arc::<Payments>::default();
+            self.serve(listener, payments.clone().router(&verifier.start().await?));
             started.push(payments);
         }
-        Ok((addresses, started))
+        Ok(started)
     }
 
     /// Its settings are written out, so that `surety runtime check` can use them too.

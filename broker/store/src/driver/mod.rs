@@ -8,10 +8,11 @@ mod postgres;
 mod sqlite;
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use surety_protocol::{
-    AgentName, Digest, EntryId, PersonId, PurposeName, RevocationId, RunId, StandingId, TenantId,
-    Timestamp, WaitId,
+    AgentName, Digest, EntryId, LeaseId, Name, PersonId, PurposeName, RevocationId, RunId,
+    StandingId, TenantId, Timestamp, WaitId,
 };
 
 use crate::{Database, StoreError};
@@ -97,10 +98,11 @@ values! {
     i64 => |it| Self::Integer(it);
     u32 => |it| Self::Integer(it.into());
     Timestamp => |it| Self::Integer(it.unix_millis());
+    Duration => |it| Self::Integer(i64::try_from(it.as_millis()).unwrap_or(i64::MAX / 2));
     String => |it| Self::Text(it);
     Vec<u8> => |it| Self::Bytes(it);
 }
-values!(text: &str, Digest, &TenantId, &RunId, &PersonId, &AgentName, &PurposeName, &EntryId, &WaitId, &StandingId, &RevocationId);
+values!(text: &str, Digest, &TenantId, &RunId, &PersonId, &AgentName, &PurposeName, &EntryId, &WaitId, &StandingId, &RevocationId, &LeaseId, &Name);
 
 /// A result row, read from left to right.
 pub(crate) struct Row(std::vec::IntoIter<Value>);

@@ -2,32 +2,43 @@
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD};
-use surety_protocol::Secret;
+use percent_encoding::percent_decode_str;
 use zeroize::Zeroizing;
+
+use crate::Secret;
 
 const REPLACEMENT: &[u8] = b"[credential removed]";
 /// Shorter text could be there by chance.
-const MIN_NEEDLE_BYTES: usize = 8;
+pub(crate) const MIN_NEEDLE_BYTES: usize = 8;
 
-pub(super) struct Scrubber {
+pub struct Scrubber {
     /// Longest first, so that a whole token goes before its signature does.
     needles: Vec<Zeroizing<Vec<u8>>>,
 }
 
 impl Scrubber {
-    pub(super) fn new(credential: &Secret) -> Self {
-        let whole = credential.expose();
-        // The rest of a JWT can be rebuilt from its claims, so its signature alone is as good as the whole.
-        let signature = whole.rsplit_once('.').map(|(_, signature)| signature);
-        let mut needles: Vec<_> =
-            [whole].into_iter().chain(signature).flat_map(spellings).collect();
+    pub fn new<'a>(secrets: impl IntoIterator<Item = &'a Secret>) -> Self {
+        let mut needles = Vec::new();
+        for whole in secrets.into_iter().map(Secret::expose) {
+            // The rest of a JWT can be rebuilt from its claims, so its signature alone is as good as the whole.
+            let signature = whole.rsplit_once('.').map(|(_, signature)| signature);
+            // Servers decode a cookie before they show it.
+            let decoded =
+                Zeroizing::new(percent_decode_str(whole.trim_matches('"')).collect::<Vec<_>>());
+            let forms = [whole].into_iter().chain(signature).map(str::as_bytes);
+            needles.extend(
+                forms
+                    .chain([decoded.as_slice()].into_iter().filter(|it| *it != whole.as_bytes()))
+                    .flat_map(spellings),
+            );
+        }
         needles.retain(|needle| needle.len() >= MIN_NEEDLE_BYTES);
         needles.sort_by_key(|needle| std::cmp::Reverse(needle.len()));
         Self { needles }
     }
 
     /// Takes the whole reply, so that no echo hides across chunks.
-    pub(super) fn clean(&self, reply: &[u8]) -> String {
+    pub fn clean(&self, reply: &[u8]) -> String {
         let mut can_start = [false; 256];
         for first in self.needles.iter().filter_map(|needle| needle.first()).chain(b"%\\") {
             can_start.get_mut(usize::from(*first)).into_iter().for_each(|flag| *flag = true);
@@ -55,10 +66,10 @@ impl Scrubber {
 }
 
 /// The secret itself, and its base64 in both alphabets at each of the three offsets within longer data.
-fn spellings(secret: &str) -> Vec<Zeroizing<Vec<u8>>> {
-    let mut all = vec![Zeroizing::new(secret.as_bytes().to_vec())];
+fn spellings(secret: &[u8]) -> Vec<Zeroizing<Vec<u8>>> {
+    let mut all = vec![Zeroizing::new(secret.to_vec())];
     for offset in 0..3 {
-        let shifted = Zeroizing::new([&vec![0; offset], secret.as_bytes()].concat());
+        let shifted = Zeroizing::new([&vec![0; offset], secret].concat());
         // The characters at either end also depend on the neighbouring data.
         let own = (offset * 8).div_ceil(6)..shifted.len() * 8 / 6;
         for alphabet in [BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD] {
@@ -74,6 +85,10 @@ fn spellings(secret: &str) -> Vec<Zeroizing<Vec<u8>>> {
 
 /// What follows `needle`, if `text` starts with it in any mix of plain and escaped bytes.
 fn after_echo<'a>(text: &'a [u8], needle: &[u8]) -> Option<&'a [u8]> {
+    // First as it stands, since a secret may itself hold what looks like an escape.
+    if let Some(rest) = text.strip_prefix(needle) {
+        return Some(rest);
+    }
     let (first, others) = needle.split_first()?;
     others
         .iter()
@@ -89,6 +104,7 @@ fn after_byte(text: &[u8], wanted: u8) -> Option<&[u8]> {
         [b'%', high, low, rest @ ..] if is_wanted([high, low]) => Some(rest),
         [b'\\', b'u', b'0', b'0', high, low, rest @ ..] if is_wanted([high, low]) => Some(rest),
         [b'\\', escaped @ (b'/' | b'"' | b'\\'), rest @ ..] if *escaped == wanted => Some(rest),
+        [b'+', rest @ ..] if wanted == b' ' => Some(rest),
         [plain, rest @ ..] if *plain == wanted => Some(rest),
         _ => None,
     }
@@ -114,7 +130,7 @@ mod tests {
     const TOKEN: &str = "eyJhbGciOiJFUzI1NiJ9.eyJzdWIiOiJ4In0~???>>>/.c2lnbmF0dXJl-_c2lnbmF0dXJl";
 
     fn clean(reply: &str) -> String {
-        Scrubber::new(&Secret::new(TOKEN)).clean(reply.as_bytes())
+        Scrubber::new([&Secret::new(TOKEN)]).clean(reply.as_bytes())
     }
 
     #[test]
@@ -150,6 +166,16 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn secrets_that_hold_escapes_are_removed_raw_and_decoded() {
+        let secrets = ["s%3Asession%25.id", r"two words\\here"].map(Secret::new);
+        let echoes = r"s%3Asession%25.id s:session%.id s%253Asession%2525.id two words\\here two+words%5C%5Chere";
+        assert_eq!(
+            Scrubber::new(&secrets).clean(echoes.as_bytes()),
+            ["[credential removed]"; 5].join(" ")
+        );
     }
 
     #[test]

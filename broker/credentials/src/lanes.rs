@@ -1,0 +1,68 @@
+//! Each service's provider has a lane of its own, so that a slow one holds up only its own calls.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use surety_protocol::{Name, TenantId};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, timeout_at};
+
+use crate::error::{Result, unavailable};
+
+const WIDTH: usize = 8;
+/// A waiting call holds one of a runtime's workers, so none waits behind a provider that has been silent this long.
+const SILENCE: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(crate) struct Lanes(Mutex<HashMap<(TenantId, Name), Arc<Lane>>>);
+
+struct Lane {
+    places: Arc<Semaphore>,
+    /// When the provider last gave a credential, or was last left alone.
+    progress: Mutex<Instant>,
+}
+
+pub(crate) struct Place {
+    lane: Arc<Lane>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Lanes {
+    pub(crate) async fn enter(&self, tenant: &TenantId, service: &Name) -> Result<Place> {
+        let new = || {
+            Arc::new(Lane {
+                places: Arc::new(Semaphore::new(WIDTH)),
+                progress: Mutex::new(Instant::now()),
+            })
+        };
+        let lane =
+            lock(&self.0).entry((tenant.clone(), service.clone())).or_insert_with(new).clone();
+        if lane.places.available_permits() == WIDTH {
+            *lock(&lane.progress) = Instant::now();
+        }
+        let mut turn = std::pin::pin!(lane.places.clone().acquire_owned());
+        loop {
+            let seen = *lock(&lane.progress);
+            match timeout_at(seen + SILENCE, &mut turn).await {
+                Ok(Ok(permit)) => return Ok(Place { lane, _permit: permit }),
+                Err(_) if *lock(&lane.progress) > seen => {}
+                _ => {
+                    return Err(unavailable(format!(
+                        "it has not answered the {WIDTH} requests before this one"
+                    )));
+                }
+            }
+        }
+    }
+}
+
+impl Place {
+    pub(crate) fn note_progress(&self) {
+        *lock(&self.lane.progress) = Instant::now();
+    }
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

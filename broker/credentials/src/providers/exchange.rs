@@ -1,0 +1,60 @@
+//! OAuth token exchange (RFC 8693): the workload's assertion for the service's own token, with no stored secret.
+
+use std::collections::BTreeMap;
+
+use surety_protocol::Carried;
+use surety_protocol::credential::Credential;
+use surety_protocol::provider::{Algorithm, ClientAuthentication, Exchange};
+
+use super::oauth::{OAuthClient, spaced};
+use super::{Obtained, Provider, Request, Undo};
+use crate::error::Result;
+
+impl Provider for Exchange {
+    fn assertion(&self) -> Option<(&str, Algorithm)> {
+        Some((
+            self.assertion_audience.as_deref().unwrap_or(self.token_url.as_str()),
+            self.algorithm,
+        ))
+    }
+
+    async fn obtain(&self, request: &mut Request<'_>) -> Result<Obtained> {
+        let (assertion, scope) = (request.assertion()?, spaced(&request.order.access.scopes));
+        let mut form = BTreeMap::from([
+            ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
+            ("subject_token", assertion.expose()),
+            ("subject_token_type", "urn:ietf:params:oauth:token-type:jwt"),
+            ("requested_token_type", "urn:ietf:params:oauth:token-type:access_token"),
+        ]);
+        form.extend(Some(("scope", scope.as_str())).filter(|_| !scope.is_empty()));
+        form.extend(self.parameters.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+        let client = OAuthClient {
+            ca: request.order.provider_ca(),
+            id: self.client_id.clone(),
+            authentication: ClientAuthentication::None,
+            secret: None,
+        };
+        let tokens = client
+            .tokens(
+                &request.providers.clients,
+                &self.token_url,
+                (form.into_iter().collect(), &assertion),
+            )
+            .await?;
+        let tokens = tokens.map_err(|denied| denied.error)?;
+        let (token, lasts_until) =
+            (tokens.bearer()?, tokens.seconds().map(|seconds| request.after(seconds)));
+        // It cannot be noted before it exists. After a crash here nobody has it.
+        if let Some(url) = self.revocation_url.clone() {
+            request
+                .prepare_undo(&Undo::OAuth {
+                    client,
+                    url,
+                    token: Carried(token.clone()),
+                    lasts_until,
+                })
+                .await?;
+        }
+        Ok(Obtained { credential: Credential::bearer(token), lasts_until })
+    }
+}

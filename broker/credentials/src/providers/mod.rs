@@ -1,0 +1,263 @@
+//! Where credentials come from: one interface, and a file for each provider.
+
+mod api_key;
+mod aws;
+mod connection;
+mod exchange;
+mod http;
+mod oauth;
+mod postgres;
+mod session;
+mod token;
+mod undo;
+mod vault;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use surety_ledger::CredentialRef;
+use surety_protocol::credential::Credential;
+use surety_protocol::provider::{Algorithm, ProviderSettings};
+use surety_protocol::{Code, CredentialKind, Digest, LeaseId, LeaseState, Secret, Timestamp};
+use surety_store::{Committed, LeaseRecord, Store, StoreError, StoredLease};
+
+use crate::error::{Result, unavailable};
+use crate::lanes::Lanes;
+use crate::{CredentialError, Order, Signer, TokenTerms, Unrecorded};
+pub use session::read_session;
+use undo::Undo;
+
+/// A source of credentials. It is implemented on a provider's settings.
+trait Provider {
+    /// Whether it asks another server. If so, a lease is recorded first.
+    const IS_OUTSIDE: bool = true;
+
+    /// The audience and algorithm of the JWT-SVID that it shows to that server, if it shows one.
+    fn assertion(&self) -> Option<(&str, Algorithm)> {
+        None
+    }
+
+    /// Whatever must be revoked later, it first gives to [`Request::prepare_undo`].
+    async fn obtain(&self, request: &mut Request<'_>) -> Result<Obtained>;
+}
+
+macro_rules! with_provider {
+    ($settings:expr, $it:ident => $body:expr) => {
+        match $settings {
+            ProviderSettings::Token($it) => $body,
+            ProviderSettings::JwtSvid($it) => $body,
+            ProviderSettings::Exchange($it) => $body,
+            ProviderSettings::Aws($it) => $body,
+            ProviderSettings::Connection($it) => $body,
+            ProviderSettings::Vault($it) => $body,
+            ProviderSettings::Postgres($it) => $body,
+            ProviderSettings::ApiKey($it) => $body,
+            ProviderSettings::Session($it) => $body,
+        }
+    };
+}
+
+struct Request<'a> {
+    providers: &'a Providers,
+    order: &'a Order<'a>,
+    lease: StoredLease,
+    assertion: Option<Secret>,
+}
+
+struct Obtained {
+    credential: Credential,
+    /// When it stops working by itself.
+    lasts_until: Option<Timestamp>,
+}
+
+pub struct Providers {
+    store: Store,
+    pub signer: Signer,
+    pub terms: TokenTerms,
+    clients: Arc<http::Clients>,
+    lanes: Lanes,
+}
+
+/// A lease at an outside provider, before the ledger names it.
+pub struct Opening {
+    pub lease: StoredLease,
+    /// The fingerprint of the assertion.
+    pub assertion: Option<Digest>,
+    /// When it is cleaned up, unless a grant has activated it.
+    pub deadline: Timestamp,
+    pass: Unrecorded<Option<Secret>>,
+}
+
+/// A credential and its lease, before a grant's commit releases it.
+#[derive(Clone)]
+pub struct Issued {
+    pub credential: Unrecorded<Credential>,
+    pub reference: CredentialRef,
+    pub lease: StoredLease,
+}
+
+impl Providers {
+    pub async fn new(store: &Store, terms: TokenTerms) -> Result<Self> {
+        let (clients, lanes) = Default::default();
+        Ok(Self { store: store.clone(), signer: Signer::load(store).await?, terms, clients, lanes })
+    }
+
+    /// `None` for a provider inside the broker, which needs no lease beforehand.
+    pub fn open(&self, order: &Order<'_>) -> Result<Option<Opening>> {
+        if !with_provider!(&order.service.credential, it => is_outside(it)) {
+            return Ok(None);
+        }
+        let lease = order.lease(LeaseState::Opening, self.terms.lifetime + order.patience());
+        let assertion = with_provider!(&order.service.credential, it => it.assertion()).map(
+            |(audience, algorithm)| {
+                self.signer.sign(
+                    algorithm,
+                    "JWT",
+                    &order.workload_claims(&self.terms, &lease, audience),
+                )
+            },
+        );
+        let token = assertion.transpose()?.map(Secret::new);
+        let assertion = token.as_ref().map(|token| Digest::of(token.expose()));
+        let pass = Unrecorded::new(token, assertion.unwrap_or(Digest::of(lease.id.as_str())));
+        let deadline = lease.record.expires.max(order.run.now + order.patience());
+        Ok(Some(Opening { lease, assertion, deadline, pass }))
+    }
+
+    /// From an outside provider, once the opening is on disk.
+    pub async fn fetch(
+        &self,
+        order: &Order<'_>,
+        opening: Opening,
+        committed: &Committed,
+    ) -> Result<Issued> {
+        let request = Request {
+            providers: self,
+            order,
+            lease: opening.lease,
+            assertion: opening.pass.release(committed)?,
+        };
+        let fetching = async {
+            let place = self.lanes.enter(&order.run.tenant, &order.grant.service).await?;
+            request.issue().await.inspect(|_| place.note_progress())
+        };
+        let issued = tokio::time::timeout(order.patience(), fetching).await;
+        let issued = issued.unwrap_or_else(|_| {
+            Err(unavailable(format!("no answer in {} s", order.patience().as_secs())))
+        });
+        issued.map_err(|error| match error {
+            CredentialError::Provider(mut why) if why.code != Code::ConnectionRequired => {
+                let (kind, service) = (order.service.credential.kind(), &order.grant.service);
+                why.message = format!(
+                    "the `{kind}` provider of `{service}` gave no credential: {}",
+                    why.message
+                );
+                why.into()
+            }
+            other => other,
+        })
+    }
+
+    /// From a provider inside the broker.
+    pub async fn make(&self, order: &Order<'_>) -> Result<Issued> {
+        if with_provider!(&order.service.credential, it => is_outside(it)) {
+            return Err(CredentialError::NotRecorded);
+        }
+        Request {
+            providers: self,
+            order,
+            lease: order.lease(LeaseState::Active, self.terms.lifetime),
+            assertion: None,
+        }
+        .issue()
+        .await
+    }
+}
+
+impl Order<'_> {
+    fn patience(&self) -> Duration {
+        Duration::from_secs(self.service.provider_timeout_seconds.get())
+    }
+
+    fn provider_ca(&self) -> Option<String> {
+        self.bundle.named_file(self.service.provider_ca.as_ref())
+    }
+
+    fn lease(&self, state: LeaseState, lifetime: Duration) -> StoredLease {
+        let record = LeaseRecord {
+            kind: self.service.credential.kind(),
+            run: Some(self.run.id.clone()),
+            created: self.run.now,
+            expires: self.expiry(lifetime),
+            simulated: self.run.state.simulated,
+            undo: None,
+            error: None,
+        };
+        let (tenant, service) = (self.run.tenant.clone(), self.grant.service.clone());
+        StoredLease { tenant, id: LeaseId::generate(), service, state, attempts: 0, record }
+    }
+}
+
+impl Request<'_> {
+    async fn issue(mut self) -> Result<Issued> {
+        let order = self.order;
+        let Obtained { credential, lasts_until } =
+            with_provider!(&order.service.credential, it => it.obtain(&mut self).await)?;
+        let lease = self.lease;
+        let fingerprint = match (lease.record.kind, credential.token()) {
+            (CredentialKind::Token | CredentialKind::JwtSvid, Some(token)) => {
+                Digest::of(token.expose())
+            }
+            _ => {
+                let secrets = credential.secrets().into_iter().map(Secret::expose);
+                self.providers.store.secret_digest(
+                    &["credential", lease.tenant.as_str()]
+                        .into_iter()
+                        .chain(secrets)
+                        .collect::<Vec<_>>(),
+                )
+            }
+        };
+        let reference = CredentialRef {
+            id: lease.id.clone(),
+            provider: lease.record.kind,
+            fingerprint,
+            expires: lasts_until.into_iter().fold(lease.record.expires, Ord::min),
+            lasts_until,
+            revocable: lease.record.undo.is_some(),
+        };
+        Ok(Issued { credential: Unrecorded::new(credential, fingerprint), reference, lease })
+    }
+
+    /// Once this returns, the clean-up happens whatever crashes.
+    async fn prepare_undo(&mut self, undo: &Undo) -> Result<()> {
+        self.lease.record.undo = Some(undo.encode()?);
+        match self.providers.store.update_lease(&self.lease, None).await {
+            Err(StoreError::Conflict) => Err(unavailable("it answered too late")),
+            noted => Ok(noted?),
+        }
+    }
+
+    fn assertion(&self) -> Result<Secret> {
+        self.assertion.clone().ok_or(CredentialError::NotRecorded)
+    }
+
+    fn shared_secret(&self) -> Result<Secret> {
+        let stored = self
+            .order
+            .secrets
+            .shared
+            .as_ref()
+            .ok_or(CredentialError::Encoding("a stored secret"))?;
+        Ok(stored.record.content.0.clone())
+    }
+
+    /// The end of something that a provider says lasts `seconds`, counted from before it was asked.
+    fn after(&self, seconds: u64) -> Timestamp {
+        self.order.run.now + Duration::from_secs(seconds)
+    }
+}
+
+fn is_outside<P: Provider>(_: &P) -> bool {
+    P::IS_OUTSIDE
+}

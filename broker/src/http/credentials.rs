@@ -1,0 +1,113 @@
+//! The routes for secrets, connections and leases.
+
+use std::sync::Arc;
+
+use axum::routing::{get, post, put};
+use axum::{Json, Router};
+use serde::Deserialize;
+use surety_protocol::secrets::SecretKind;
+use surety_protocol::{LeaseId, Name, routes};
+
+use super::extract::{Body, Confidential, Id, Parameters};
+use super::routes::Shared;
+use crate::Broker;
+use crate::users::SignedIn;
+
+#[derive(Deserialize)]
+struct LeaseListing {
+    after: Option<LeaseId>,
+    #[serde(default)]
+    stuck: bool,
+}
+
+/// Whose secret an admin means, when it is not their own.
+#[derive(Deserialize)]
+struct Whose {
+    kind: Option<SecretKind>,
+    subject: Option<String>,
+    issuer: Option<Name>,
+}
+
+pub(super) fn router() -> Router<Arc<Broker>> {
+    Router::new()
+        .route(
+            routes::SECRETS,
+            get(async |broker: Shared, user: SignedIn| broker.list_secrets(&user).await.map(Json)),
+        )
+        .route(
+            routes::SECRET,
+            put(
+                async |broker: Shared,
+                       user: SignedIn,
+                       Id::<Name>(service),
+                       Confidential::<_>(new)| {
+                    broker.set_secret(&user, &service, new).await.map(Json)
+                },
+            )
+            .delete(
+                async |broker: Shared,
+                       user: SignedIn,
+                       Id::<Name>(service),
+                       Parameters::<Whose>(whose)| {
+                    let person = whose
+                        .subject
+                        .map(|subject| broker.person_named(&user, whose.issuer.as_ref(), &subject));
+                    broker
+                        .remove_secret(&user, &service, (whose.kind, person.transpose()?))
+                        .await
+                        .map(Json)
+                },
+            ),
+        )
+        .route(
+            routes::SERVICE_KEY,
+            post(
+                async |broker: Shared, user: SignedIn, Id::<Name>(service), Body::<_>(request)| {
+                    broker.issue_service_key(&user, &service, &request).await.map(Json)
+                },
+            ),
+        )
+        .route(
+            routes::REDIRECT_PORT,
+            get(async |broker: Shared, user: SignedIn, Id::<Name>(service)| {
+                broker.redirect_port(&user, &service).await.map(Json)
+            }),
+        )
+        .route(
+            routes::CONSENT,
+            post(
+                async |broker: Shared, user: SignedIn, Id::<Name>(service), Body::<_>(request)| {
+                    broker.ask_consent(&user, &service, request).await.map(Json)
+                },
+            ),
+        )
+        .route(
+            routes::CONNECTION,
+            put(
+                async |broker: Shared,
+                       user: SignedIn,
+                       Id::<Name>(service),
+                       Confidential::<_>(given)| {
+                    broker.connect(&user, &service, given).await.map(Json)
+                },
+            ),
+        )
+        .route(
+            routes::LEASES,
+            get(async |broker: Shared, user: SignedIn, Parameters::<LeaseListing>(listing)| {
+                broker.list_leases(&user, listing.stuck, listing.after.as_ref()).await.map(Json)
+            }),
+        )
+        .route(
+            routes::LEASE_RETRY,
+            post(async |broker: Shared, user: SignedIn, Id::<LeaseId>(id)| {
+                broker.retry_lease(&user, &id).await.map(Json)
+            }),
+        )
+        .route(
+            routes::LEASE_FORGET,
+            post(async |broker: Shared, user: SignedIn, Id::<LeaseId>(id)| {
+                broker.forget_lease(&user, &id).await.map(Json)
+            }),
+        )
+}

@@ -1,0 +1,107 @@
+//! The standard routes for tool servers and workloads. They answer, and refuse, as their RFCs say.
+
+use std::sync::Arc;
+
+use axum::extract::Request;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use surety_protocol::{Code, Fault, Refusal, Secret, routes};
+
+use super::extract::{Attested, malformed, read_body};
+use super::routes::Shared;
+use crate::Broker;
+use crate::failure::{Failure, Result};
+use crate::oauth::{EXCHANGE_GRANT, Exchange, Party};
+use crate::secrets::KnownService;
+
+#[derive(Deserialize)]
+struct AboutToken {
+    token: Secret,
+}
+
+#[derive(Deserialize)]
+struct GrantType {
+    grant_type: String,
+}
+
+pub(super) fn router() -> Router<Arc<Broker>> {
+    let metadata = || get(async |broker: Shared| Json(broker.metadata()));
+    Router::new()
+        .route(routes::JWKS, get(async |broker: Shared| Json(broker.providers.signer.jwks())))
+        .route(routes::OAUTH_METADATA, metadata())
+        .route(routes::OIDC_METADATA, metadata())
+        .route(routes::INTROSPECTION, post(introspect))
+        .route(routes::TOKEN_REVOCATION, post(revoke))
+        .route(routes::TOKEN, post(exchange))
+}
+
+async fn introspect(broker: Shared, service: Result<KnownService>, request: Request) -> Response {
+    answer(service, async |service| {
+        let AboutToken { token } = form(&read_body(request, 1).await?)?;
+        broker.introspect(service, &token).await
+    })
+    .await
+}
+
+async fn revoke(
+    broker: Shared,
+    workload: Result<Attested>,
+    service: Result<KnownService>,
+    request: Request,
+) -> Response {
+    let party = workload
+        .map(|Attested(workload)| Party::Workload(workload.into()))
+        .or(service.map(Party::Service));
+    answer(party, async |party| {
+        let AboutToken { token } = form(&read_body(request, 1).await?)?;
+        broker.revoke_token(&party, &token).await.map(|()| json!({}))
+    })
+    .await
+}
+
+async fn exchange(broker: Shared, workload: Result<Attested>, request: Request) -> Response {
+    answer(workload, async |Attested(workload)| {
+        let body = read_body(request, 1).await?;
+        if form::<GrantType>(&body)?.grant_type != EXCHANGE_GRANT {
+            let code = Code::Other("unsupported_grant_type".to_owned());
+            return Err(Refusal::new(code, "the one grant type is token exchange").into());
+        }
+        broker.exchange_token(&workload, &form::<Exchange>(&body)?).await
+    })
+    .await
+}
+
+fn form<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    serde_urlencoded::from_bytes(body).map_err(malformed)
+}
+
+async fn answer<C>(client: Result<C>, serve: impl AsyncFnOnce(C) -> Result<Value>) -> Response {
+    let is_known = client.is_ok();
+    let (status, body) = match async { serve(client?).await }.await.map_err(Refusal::from) {
+        Ok(body) => (StatusCode::OK, body),
+        Err(why) if why.code.fault() == Fault::Unavailable => {
+            return Failure::from(why).into_response();
+        }
+        Err(why) => {
+            let (status, error) = match &why.code {
+                _ if !is_known => (StatusCode::UNAUTHORIZED, "invalid_client"),
+                Code::WrongAudience => (StatusCode::BAD_REQUEST, "invalid_target"),
+                Code::WrongIdentity => (StatusCode::BAD_REQUEST, "unauthorized_client"),
+                Code::Other(standard) => (StatusCode::BAD_REQUEST, standard.as_str()),
+                _ => (StatusCode::BAD_REQUEST, "invalid_request"),
+            };
+            // RFC 6749 allows printable ASCII but for these two.
+            let description = why
+                .to_string()
+                .replace(|c| !matches!(c, ' '..='~') || matches!(c, '"' | '\\'), "'");
+            (status, json!({"error": error, "error_description": description}))
+        }
+    };
+    let challenge = (!is_known).then_some([(header::WWW_AUTHENTICATE, "Basic realm=\"surety\"")]);
+    (status, challenge, [(header::CACHE_CONTROL, "no-store")], Json(body)).into_response()
+}

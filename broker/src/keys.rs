@@ -1,0 +1,58 @@
+//! Rotating the broker's own keys. Whoever has the master key does this, and every tenant's ledger records it.
+
+use std::time::Duration;
+
+use surety_credentials::Rotation;
+use surety_ledger::{Draft, Event, KeyChange};
+use surety_protocol::Timestamp;
+use surety_store::{Change, Database, MasterKey, Store};
+
+use crate::{Broker, StartError};
+
+impl Broker {
+    /// Publishes new keys, which sign after `delay`. Without one they sign at once, and all earlier keys are withdrawn.
+    /// Returns their ids, and when they begin.
+    pub async fn rotate_signing_keys(
+        database: &Database,
+        master: &MasterKey,
+        delay: Option<Duration>,
+    ) -> Result<(Vec<String>, Timestamp), StartError> {
+        let store = Store::open(database, master).await?;
+        let rotation = Rotation::prepare(&store, delay).await?;
+        let (keys, signs_from) = (rotation.key_ids.clone(), rotation.signs_from);
+        let change = KeyChange::Signing {
+            keys: keys.clone(),
+            signs_from,
+            earlier_withdrawn: delay.is_none(),
+        };
+        rotation.commit(&store, entries(&store, change).await?).await?;
+        Ok((keys, signs_from))
+    }
+
+    pub async fn add_master_key(
+        database: &Database,
+        master: &MasterKey,
+        new: &MasterKey,
+    ) -> Result<(), StartError> {
+        let store = Store::open(database, master).await?;
+        Ok(store.add_master(master, new, entries(&store, KeyChange::MasterAdded).await?).await?)
+    }
+
+    pub async fn retire_master_keys(
+        database: &Database,
+        kept: &MasterKey,
+    ) -> Result<(), StartError> {
+        let store = Store::open(database, kept).await?;
+        Ok(store.retire_masters(kept, entries(&store, KeyChange::MastersRetired).await?).await?)
+    }
+}
+
+async fn entries(store: &Store, change: KeyChange) -> Result<Vec<Change>, StartError> {
+    let now = store.now().await?;
+    let entry = |tenant| {
+        let mut entry = Change::new(&tenant);
+        entry.record(Draft::new(now, false, Event::KeyRotation { change: change.clone() }))?;
+        Ok(entry)
+    };
+    store.tenants().await?.into_iter().map(entry).collect()
+}

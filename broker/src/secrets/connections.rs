@@ -1,0 +1,148 @@
+//! A user connects their account: authorization code with PKCE, redirected to their own machine (RFC 8252).
+//!
+//! Both halves need the same signed-in user, so nobody can be lured into connecting their account to another's name.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use surety_credentials::Secrets;
+use surety_protocol::project::Project;
+use surety_protocol::provider::{Connection, ProviderSettings};
+use surety_protocol::secrets::{
+    Consent, ConsentGiven, ConsentRequest, SecretKind, SecretSummary, Ticket,
+};
+use surety_protocol::service::Service;
+use surety_protocol::{CapabilityName, Code, Name, Refusal, random};
+use surety_store::SecretRecord;
+
+use super::{chosen, service_named};
+use crate::Broker;
+use crate::failure::{Result, internal, refuse};
+use crate::users::SignedIn;
+
+const CONSENT_TIME: Duration = Duration::from_secs(900);
+
+impl Broker {
+    pub(crate) async fn redirect_port(&self, user: &SignedIn, name: &Name) -> Result<Option<u16>> {
+        Ok(connectable(self.installed(&user.account.tenant).await?.rules.project(), name)?
+            .1
+            .redirect_port)
+    }
+
+    pub(crate) async fn ask_consent(
+        &self,
+        user: &SignedIn,
+        name: &Name,
+        request: ConsentRequest,
+    ) -> Result<Consent> {
+        let governance = self.installed(&user.account.tenant).await?;
+        let project = governance.rules.project();
+        let (service, settings) = connectable(project, name)?;
+        Secrets::shared(&self.store, &user.account.tenant, (name, service)).await?;
+        let ticket = Ticket {
+            nonce: hex::encode(random::bytes::<16>()),
+            expires: self.store.now().await? + CONSENT_TIME,
+            port: request.port,
+            capabilities: chosen(project, name, request.capabilities)?,
+        };
+        let state = self.consent_state(user, (name, service), &ticket)?;
+        let url = self.providers.consent_url(
+            settings,
+            &scopes_of(project, &ticket.capabilities),
+            (&ticket.redirect_uri(), &state),
+        );
+        Ok(Consent { url, ticket, state })
+    }
+
+    pub(crate) async fn connect(
+        &self,
+        user: &SignedIn,
+        name: &Name,
+        ConsentGiven { ticket, state, code }: ConsentGiven,
+    ) -> Result<SecretSummary> {
+        let (governance, now) =
+            (self.installed(&user.account.tenant).await?, self.store.now().await?);
+        let project = governance.rules.project();
+        let (service, settings) = connectable(project, name)?;
+        let expected = self.consent_state(user, (name, service), &ticket)?;
+        // By hash, so that the comparison's time tells nothing.
+        if surety_protocol::Digest::of(expected) != surety_protocol::Digest::of(&state)
+            || now >= ticket.expires
+        {
+            return refuse(
+                Code::InvalidRequest,
+                "this consent is too old, or was not asked of you for this service: connect again",
+            );
+        }
+        self.settings
+            .check_provider_hosts(service)
+            .map_err(|why| Refusal::new(Code::ProviderRefused, why))?;
+        let secrets = Secrets::shared(&self.store, &user.account.tenant, (name, service)).await?;
+        let client =
+            (settings, governance.bundle.named_file(service.provider_ca.as_ref()), &secrets);
+        let asked = scopes_of(project, &ticket.capabilities);
+        let (content, given) = self
+            .providers
+            .connect(client, &asked, (&ticket.redirect_uri(), &state), &code.0)
+            .await?;
+        // A user may leave some of the provider's boxes unticked.
+        let mut capabilities = ticket.capabilities;
+        capabilities.retain(|capability| scopes_of(project, [capability]).is_subset(&given));
+        if capabilities.is_empty() {
+            return refuse(
+                Code::ProviderRefused,
+                "the scopes that were given are enough for no capability: connect again, and allow them",
+            );
+        }
+        let record = SecretRecord {
+            kind: SecretKind::Connection,
+            content,
+            destination: service.destination(),
+            set: now,
+            capabilities,
+            lapses: None,
+        };
+        self.store_secret(user, name, &record).await
+    }
+
+    fn consent_state(
+        &self,
+        user: &SignedIn,
+        (name, service): (&Name, &Service),
+        ticket: &Ticket,
+    ) -> Result<String> {
+        let ticket = serde_json::to_string(ticket).map_err(internal)?;
+        Ok(self
+            .store
+            .secret_digest(&[
+                "consent",
+                user.person.as_str(),
+                name.as_str(),
+                &service.destination().to_hex(),
+                &ticket,
+            ])
+            .to_hex())
+    }
+}
+
+fn connectable<'a>(project: &'a Project, name: &Name) -> Result<(&'a Service, &'a Connection)> {
+    let service = service_named(project, name)?;
+    match &service.credential {
+        ProviderSettings::Connection(settings) => Ok((service, settings)),
+        other => refuse(
+            Code::InvalidRequest,
+            format!(
+                "`{name}` has a credential of the kind `{}`, which takes no connection",
+                other.kind()
+            ),
+        ),
+    }
+}
+
+fn scopes_of<'a>(
+    project: &Project,
+    capabilities: impl IntoIterator<Item = &'a CapabilityName>,
+) -> BTreeSet<String> {
+    let known = capabilities.into_iter().filter_map(|name| project.capabilities.get(name));
+    known.flat_map(|capability| capability.access.scopes.iter().cloned()).collect()
+}

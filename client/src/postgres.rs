@@ -1,0 +1,69 @@
+//! Connections to a service that is a PostgreSQL database.
+
+use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
+use surety_protocol::Secret;
+use tokio::task::JoinHandle;
+use tokio_postgres::config::SslMode;
+use tokio_postgres::{Client, Config, Error, NoTls};
+use tokio_postgres_rustls::MakeRustlsConnect;
+use url::Url;
+
+use crate::ClientError;
+use crate::tls::outside_tls;
+use crate::transport::CONNECT_TIMEOUT;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Address {
+    pub url: Url,
+    pub ca: Option<String>,
+    /// If so, the server's certificate and name are always verified.
+    pub tls: bool,
+}
+
+/// Dropping it closes the socket at once, so the server rolls back whatever is open.
+pub struct Session {
+    pub client: Client,
+    socket: JoinHandle<Result<(), Error>>,
+}
+
+impl Address {
+    /// The outer error is in the settings, and the inner one from the server.
+    pub fn connect(
+        &self,
+        user: &str,
+        password: &Secret,
+    ) -> Result<impl Future<Output = Result<Session, Error>> + use<>, ClientError> {
+        let mut config = Config::new();
+        config
+            .host(self.url.host_str().unwrap_or_default().trim_matches(['[', ']']))
+            .port(self.url.port().unwrap_or(5432))
+            .dbname(percent_decode_str(self.url.path().trim_start_matches('/')).decode_utf8_lossy())
+            .user(user)
+            .password(password.expose())
+            .application_name("surety")
+            .connect_timeout(CONNECT_TIMEOUT)
+            .ssl_mode(if self.tls { SslMode::Require } else { SslMode::Disable });
+        let tls = self.tls.then(|| outside_tls(self.ca.as_deref())).transpose()?;
+        let tls = tls.map(|tls| MakeRustlsConnect::new(tls.with_no_client_auth()));
+        Ok(async move {
+            let (client, socket) = match tls {
+                Some(tls) => config
+                    .connect(tls)
+                    .await
+                    .map(|(client, socket)| (client, tokio::spawn(socket)))?,
+                None => config
+                    .connect(NoTls)
+                    .await
+                    .map(|(client, socket)| (client, tokio::spawn(socket)))?,
+            };
+            Ok(Session { client, socket })
+        })
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.socket.abort();
+    }
+}

@@ -1,0 +1,156 @@
+//! Following the revocation feed. It also tells the broker's time, so a tool server's own clock does not matter.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use reqwest::Method;
+use surety_protocol::{Code, FeedPage, Refusal, Revocation, RevocationId, Timestamp, routes};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep};
+
+use super::lock;
+use crate::ClientError;
+use crate::client::LONGEST_POLL;
+use crate::transport::Transport;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+
+pub(super) struct Feed {
+    known: Arc<Mutex<Known>>,
+    max_staleness: Duration,
+    /// By the broker's clock. Of an older token, an earlier process may have seen a use.
+    started: Timestamp,
+    follower: JoinHandle<()>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Standing {
+    Clear,
+    /// Only the broker can say.
+    Doubtful,
+    Revoked,
+}
+
+struct Known {
+    /// By their targets, each with when it was heard of.
+    revocations: HashMap<String, HashMap<RevocationId, (Revocation, Instant)>>,
+    next: Option<i64>,
+    /// Every revocation from before this is known.
+    complete_at: Option<Instant>,
+    clock: (Timestamp, Instant),
+    trouble: Option<ClientError>,
+}
+
+impl Feed {
+    pub(super) async fn follow(
+        transport: Transport,
+        max_staleness: Duration,
+    ) -> Result<Self, ClientError> {
+        let clock = (Timestamp::from_unix_millis(0), Instant::now());
+        let known = Arc::new(Mutex::new(Known {
+            revocations: HashMap::new(),
+            next: None,
+            complete_at: None,
+            clock,
+            trouble: None,
+        }));
+        while lock(&known).complete_at.is_none() {
+            read(&transport, &known, Duration::ZERO).await?;
+        }
+        let (shared, started) = (known.clone(), lock(&known).now());
+        let follower = tokio::spawn(async move {
+            loop {
+                // What one reading vouches for must last through the next.
+                let patience = (max_staleness / 4).min(LONGEST_POLL)
+                    * u32::from(lock(&shared).trouble.is_none());
+                if let Err(trouble) = read(&transport, &shared, patience).await {
+                    lock(&shared).trouble = Some(trouble);
+                    sleep(RETRY_PAUSE).await;
+                }
+            }
+        });
+        Ok(Self { known, max_staleness, started, follower })
+    }
+
+    /// The broker's time, unless the feed is stale.
+    pub(super) fn now(&self) -> Result<Timestamp, Refusal> {
+        let known = lock(&self.known);
+        if known.complete_at.is_some_and(|at| at.elapsed() <= self.max_staleness) {
+            return Ok(known.now());
+        }
+        let why = known
+            .trouble
+            .as_ref()
+            .map_or("the broker has not answered".to_owned(), ToString::to_string);
+        Err(Refusal::new(
+            Code::Unavailable,
+            format!("the revocation feed is stale, so no token passes: {why}"),
+        ))
+    }
+
+    pub(super) fn standing(&self, targets: &[String], issued: Timestamp) -> Standing {
+        let known = lock(&self.known);
+        let against = targets
+            .iter()
+            .filter_map(|target| known.revocations.get(target))
+            .flat_map(HashMap::values);
+        let each = against.map(|(revocation, _)| match revocation.lifted {
+            _ if issued <= revocation.at => Standing::Revoked,
+            Some(lifted) if issued > lifted => Standing::Clear,
+            // It raced the revocation, or follows a lift that has not been heard of yet.
+            _ => Standing::Doubtful,
+        });
+        each.fold(
+            if issued <= self.started { Standing::Doubtful } else { Standing::Clear },
+            Ord::max,
+        )
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.follower.abort();
+    }
+}
+
+impl Known {
+    fn now(&self) -> Timestamp {
+        self.clock.0 + self.clock.1.elapsed()
+    }
+}
+
+async fn read(
+    transport: &Transport,
+    known: &Mutex<Known>,
+    patience: Duration,
+) -> Result<(), ClientError> {
+    let (after, asked) = (lock(known).next, Instant::now());
+    let request = transport
+        .request(Method::GET, routes::FEED)
+        .query(&[("after", after)])
+        .query(&[("wait_ms", patience.as_millis().to_string())]);
+    let page: FeedPage = transport.json(request.timeout(patience + super::ONLINE_TIMEOUT)).await?;
+    let now = page
+        .now
+        .ok_or_else(|| ClientError::Unusable("the broker's feed tells no time".to_owned()))?;
+    let mut known = lock(known);
+    // Never backwards, or a token that was forgotten as expired could pass again.
+    known.clock = (now.max(known.now()), Instant::now());
+    (known.next, known.trouble) = (Some(page.next), None);
+    if page.events.len() < FeedPage::MOST_EVENTS as usize {
+        known.complete_at = Some(asked);
+    }
+    known.revocations.retain(|_, all| {
+        all.retain(|_, (_, heard)| heard.elapsed() < FeedPage::MATTERS_FOR);
+        !all.is_empty()
+    });
+    for revocation in page.events.into_iter().map(|event| event.revocation) {
+        known
+            .revocations
+            .entry(revocation.aim().to_string())
+            .or_default()
+            .insert(revocation.id.clone(), (revocation, Instant::now()));
+    }
+    Ok(())
+}

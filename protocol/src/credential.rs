@@ -1,0 +1,91 @@
+//! A credential on its way to the executor, in the form that its service takes.
+
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD as BASE64URL, Engine};
+use serde::{Deserialize, Serialize};
+
+use crate::provider::Placement;
+use crate::scrub::{MIN_NEEDLE_BYTES, Scrubber};
+use crate::{Carried, Digest, Secret};
+
+const MAX_SECRET_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Credential {
+    /// One value, in a header or the query.
+    Placed(Placement, Carried),
+    /// A bearer token that works only with the workload's certificate.
+    Bound(Carried),
+    Cookies(Vec<(String, Carried)>),
+    Aws(Box<AwsKeys>),
+    Database {
+        user: String,
+        password: Carried,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AwsKeys {
+    pub region: String,
+    pub service: String,
+    pub key_id: Carried,
+    pub secret_key: Carried,
+    pub session_token: Carried,
+}
+
+impl Credential {
+    pub fn bearer(token: Secret) -> Self {
+        Self::Placed(Placement::default(), Carried(token))
+    }
+
+    /// The token, if the credential is just one value.
+    pub fn token(&self) -> Option<&Secret> {
+        match self {
+            Self::Placed(_, Carried(token)) | Self::Bound(Carried(token)) => Some(token),
+            _ => None,
+        }
+    }
+
+    /// Also knows the secret as the request spells it, since a service may encode that once more.
+    pub fn scrubber(&self) -> Scrubber {
+        let as_sent = match self {
+            Self::Placed(Placement { query: Some(_), .. }, Carried(key)) => {
+                Some(url::form_urlencoded::byte_serialize(key.expose().as_bytes()).collect())
+            }
+            Self::Placed(Placement { basic_user: Some(user), .. }, Carried(key)) => Some(
+                BASE64_STANDARD.encode(Secret::new(format!("{user}:{}", key.expose())).expose()),
+            ),
+            _ => None,
+        };
+        Scrubber::new(self.secrets().into_iter().chain(&as_sent.map(Secret::new)))
+    }
+
+    pub fn secrets(&self) -> Vec<&Secret> {
+        match self {
+            Self::Placed(_, secret)
+            | Self::Bound(secret)
+            | Self::Database { password: secret, .. } => vec![&secret.0],
+            Self::Cookies(cookies) => cookies.iter().map(|(_, value)| &value.0).collect(),
+            Self::Aws(keys) => vec![&keys.key_id.0, &keys.secret_key.0, &keys.session_token.0],
+        }
+    }
+}
+
+/// RFC 8705's `x5t#S256`, from the hash of a certificate.
+pub fn thumbprint(certificate: Digest) -> String {
+    BASE64URL.encode(certificate.as_bytes())
+}
+
+/// Why `secret` could not be sent, or kept out of replies. The reason never quotes it.
+pub fn check_secret(secret: &Secret) -> Result<(), &'static str> {
+    let text = secret.expose();
+    if text.len() < MIN_NEEDLE_BYTES {
+        Err("is under 8 characters, too short to be told from a reply's own text")
+    } else if text.len() > MAX_SECRET_BYTES {
+        Err("is over 16 KiB")
+    } else if !text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        Err("must be one line of printable ASCII")
+    } else {
+        Ok(())
+    }
+}

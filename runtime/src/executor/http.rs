@@ -1,0 +1,155 @@
+//! A call as an HTTP request.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+
+use reqwest::header::{ACCEPT, CONTENT_TYPE, COOKIE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Client, Request, RequestBuilder};
+use surety_client::outside;
+use surety_protocol::call::Outcome;
+use surety_protocol::capability::Effect;
+use surety_protocol::credential::Credential;
+use surety_protocol::http::{HttpOperation, Method};
+use surety_protocol::provider::Placement;
+use surety_protocol::{Carried, Digest, Secret};
+
+use super::{Failure, Sending, sigv4};
+
+const KEPT_CLIENTS: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Clients(Mutex<HashMap<ClientKind, Client>>);
+
+#[derive(PartialEq, Eq, Hash)]
+struct ClientKind {
+    ca: Option<String>,
+    secure: bool,
+    pooled: bool,
+    /// The certificate that it shows.
+    identity: Option<Digest>,
+}
+
+impl Sending<'_> {
+    /// An error means that nothing was sent.
+    pub(super) async fn request(
+        &self,
+        clients: &Clients,
+        operation: &HttpOperation,
+    ) -> Result<Outcome, Failure> {
+        let client = self.client(clients)?;
+        let request = self.prepare(&client, operation)?;
+        self.check_in_time()?;
+        let exchange = async {
+            let response = client.execute(request).await?;
+            let status = response.status().as_u16();
+            reqwest::Result::Ok((
+                status,
+                outside::read_body(response, self.grant.request.max_reply_bytes).await?,
+            ))
+        };
+        match exchange.await.map_err(reqwest::Error::without_url) {
+            Ok((status, Some(body))) => Ok(self.replied(status, &body)),
+            Ok((status, None)) => Ok(Outcome::Oversized { status }),
+            Err(error) if error.is_connect() => Err(error.into()),
+            Err(error) => Ok(Outcome::Unknown { reason: self.describe(&error) }),
+        }
+    }
+
+    fn prepare(&self, client: &Client, operation: &HttpOperation) -> Result<Request, Failure> {
+        let service = &self.grant.request;
+        let rendered = operation.render(&service.arguments)?;
+        let method = match operation.method {
+            Method::Get => reqwest::Method::GET,
+            Method::Post => reqwest::Method::POST,
+            Method::Put => reqwest::Method::PUT,
+            Method::Patch => reqwest::Method::PATCH,
+            Method::Delete => reqwest::Method::DELETE,
+        };
+        let mut headers = HeaderMap::new();
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json, */*;q=0.5"));
+        if rendered.body.is_some() {
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        }
+        for (name, value) in &rendered.headers {
+            headers.insert(HeaderName::try_from(name)?, value.try_into()?);
+        }
+        let url = format!("{}{}", service.url.as_str().trim_end_matches('/'), rendered.target);
+        let mut request = client
+            .request(method, url)
+            .headers(headers)
+            .header("idempotency-key", &service.idempotency_key)
+            .timeout(self.timeout());
+        if let Some(body) = rendered.body {
+            request = request.body(body);
+        }
+        self.authenticate(request)
+    }
+
+    fn authenticate(&self, request: RequestBuilder) -> Result<Request, Failure> {
+        let sensitive = |text: Secret| {
+            HeaderValue::try_from(text.expose()).map(|mut value| {
+                value.set_sensitive(true);
+                value
+            })
+        };
+        let request = match &self.grant.credential {
+            Credential::Placed(Placement { header: Some(name), prefix, .. }, Carried(key)) => {
+                request.header(name, sensitive(Secret::new(format!("{prefix}{}", key.expose())))?)
+            }
+            Credential::Placed(Placement { query: Some(name), .. }, Carried(key)) => {
+                request.query(&[(name, key.expose())])
+            }
+            Credential::Placed(Placement { basic_user: Some(user), .. }, Carried(key)) => {
+                request.basic_auth(user, Some(key.expose()))
+            }
+            Credential::Placed(_, Carried(token)) | Credential::Bound(Carried(token)) => {
+                request.bearer_auth(token.expose())
+            }
+            Credential::Cookies(cookies) => {
+                let pairs: Vec<_> = cookies
+                    .iter()
+                    .map(|(name, value)| format!("{name}={}", value.0.expose()))
+                    .collect();
+                request.header(COOKIE, sensitive(Secret::new(pairs.join("; ")))?)
+            }
+            Credential::Aws(keys) => {
+                return sigv4::signed(request.build()?, keys, self.grant.issued);
+            }
+            Credential::Database { .. } => {
+                return Err("a database's credential cannot go in a request".into());
+            }
+        };
+        Ok(request.build().map_err(reqwest::Error::without_url)?)
+    }
+
+    fn client(&self, clients: &Clients) -> Result<Client, Failure> {
+        let service = &self.grant.request;
+        // On a pooled connection that the service has just closed, nobody can
+        // tell whether a request arrived. On a new one, a failure to connect is certain.
+        let pooled = service.effect != Effect::Once;
+        let identity = matches!(self.grant.credential, Credential::Bound(_))
+            .then(|| self.asked.by.certificate());
+        let kind = ClientKind {
+            ca: service.ca.clone(),
+            secure: service.url.scheme() == "https",
+            pooled,
+            identity,
+        };
+        let mut clients = clients.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(client) = clients.get(&kind) {
+            return Ok(client.clone());
+        }
+        // No proxy: the environment is not measured, and must not redirect a credential.
+        let mut builder = outside::builder(&service.url, service.ca.as_deref())?.no_proxy();
+        if identity.is_some() {
+            builder = builder
+                .tls_backend_preconfigured(self.asked.by.tls_to_service(service.ca.as_deref())?);
+        }
+        let client = builder.pool_max_idle_per_host(if pooled { 64 } else { 0 }).build()?;
+        if clients.len() >= KEPT_CLIENTS {
+            clients.clear();
+        }
+        clients.insert(kind, client.clone());
+        Ok(client)
+    }
+}

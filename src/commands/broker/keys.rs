@@ -1,0 +1,84 @@
+//! `surety broker keys`. It works on the database, with the master key, so no user's role is enough for it.
+
+use std::path::Path;
+use std::time::Duration;
+
+use serde_json::json;
+use surety_broker::Broker;
+use surety_protocol::settings::SecretSource;
+
+use super::setup::{create_master_key, read_master_key};
+use super::{SettingsFile, Setup};
+use crate::commands::runs::parse_duration;
+use crate::failure::{Exit, Failure, Result};
+use crate::files::{folder_of, read_source};
+use crate::output::Output;
+
+/// For every broker to publish the new keys, and for a verifier that has just fetched the old ones to ask again.
+const SHORTEST_DELAY: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    file: SettingsFile,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Publish new signing keys now, and sign with them later
+    RotateSigning {
+        /// When they begin to sign. Make it longer than any verifier caches the keys
+        #[arg(long, default_value = "1h", value_parser = parse_duration, value_name = "TIME")]
+        after: Duration,
+        /// After a leak: sign with them at once and withdraw all others. Calls under way may fail
+        #[arg(long, conflicts_with = "after")]
+        now: bool,
+    },
+    /// Let a second master key open the database
+    AddMaster {
+        /// `env:NAME`, or `file:PATH`, which is made if it does not exist
+        source: String,
+    },
+    /// Let no master key open the database but the one in the settings
+    RetireMasters,
+}
+
+pub(super) async fn execute(Args { command, file }: Args, output: Output) -> Result<Exit> {
+    let Setup { settings, database, master } =
+        Setup::read(&read_source(&file.config)?, folder_of(&file.config))?;
+    match command {
+        Command::RotateSigning { after, .. } if after < SHORTEST_DELAY => {
+            return Err(Failure::usage(
+                "verifiers need at least 5 seconds to learn new keys: raise `--after`, or use `--now`",
+            ));
+        }
+        Command::RotateSigning { after, now } => {
+            let (keys, signs_from) =
+                Broker::rotate_signing_keys(&database, &master, (!now).then_some(after)).await?;
+            output.result(&json!({"keys": keys, "signs_from": signs_from}), || {
+                format!("New keys are published, and sign from {signs_from}. If `issuer_url` serves a copy of them, renew it before then.")
+            });
+        }
+        Command::AddMaster { source } => {
+            let (source, here) =
+                (SecretSource::try_from(source).map_err(Failure::usage)?, Path::new("."));
+            create_master_key(&source, here)?;
+            Broker::add_master_key(&database, &master, &read_master_key(&source, here)?).await?;
+            output.result(&json!({"added": source.to_string()}), || {
+                format!("{source} now opens the database too. Back it up, make it every broker's `master_key`, and then run `surety broker keys retire-masters`.")
+            });
+        }
+        Command::RetireMasters => {
+            Broker::retire_master_keys(&database, &master).await?;
+            let kept = settings.master_key.to_string();
+            output.result(&json!({"kept": kept}), || {
+                format!(
+                    "Only {kept} opens the database now. Earlier backups still need their own key."
+                )
+            });
+        }
+    }
+    Ok(Exit::Done)
+}

@@ -1,0 +1,204 @@
+//! Users' connections, against `oidc-provider` with rotating refresh tokens.
+
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use serde_json::{Value, json};
+use surety_protocol::secrets::{ConsentGiven, ConsentRequest};
+use surety_protocol::{Carried, Secret};
+
+use crate::harness::{
+    Dev, Folder, OidcProvider, Relay, Tool, block_on, browse, echo, eventually, free_port,
+    postgres, provided, refusal, text,
+};
+
+struct Crm {
+    dev: Dev,
+    tool: Tool,
+    provider: OidcProvider,
+    /// In front of the token endpoint.
+    relay: Relay,
+}
+
+impl Crm {
+    fn start(access_token_seconds: u32, flags: &str) -> Option<Self> {
+        provided("SURETY_TEST_OIDC")?;
+        let (folder, tool) = (Folder::talkative(), Tool::start());
+        let provider = OidcProvider::start(&folder, free_port(), access_token_seconds);
+        let relay = Relay::to(&provider.url);
+        let credential = format!(
+            "{{ kind = 'connection', authorization_url = '{0}/auth', token_url = '{1}/token', revocation_url = '{0}/token/revocation', client_id = 'crm-app', \
+             client_authentication = 'client_secret_basic', connect_scopes = ['openid', 'offline_access'], parameters.prompt = 'consent' }}",
+            provider.url, relay.url,
+        );
+        folder.service("crm", &tool.url, &credential);
+        folder.action(
+            "crm.read",
+            "http = { method = 'GET', path = '/contacts' }\naccess.scopes = ['contacts.read']",
+        );
+        folder.action(
+            "crm.write",
+            "http = { method = 'POST', path = '/contacts' }\naccess.scopes = ['contacts.write']",
+        );
+        folder.spy_on("crm.write");
+        let dev = Dev::with(folder, flags);
+        dev.surety("connections connect crm").is_refused(1, "secret_missing");
+        dev.set_secret("crm --as admin", OidcProvider::CLIENT_SECRET).succeeds();
+        Some(Self { dev, tool, provider, relay })
+    }
+
+    fn connect(&self, flags: &str) -> Value {
+        let mut command = self
+            .dev
+            .spawn(self.dev.command(&format!("connections connect crm --json {flags}"), &[]));
+        browse(&command, "their-crm-account", true);
+        command.first_line()
+    }
+
+    fn call(&self, capability: &str, flags: &str) -> crate::harness::Ran {
+        self.dev.start(capability, flags, &json!({}))
+    }
+
+    fn state(&self) -> Value {
+        self.dev.surety("connections list").succeeds()["secrets"][0]["state"].take()
+    }
+
+    fn refresh_tokens(&self) -> Vec<String> {
+        self.provider.events("refresh_token").iter().map(|token| text(token).to_owned()).collect()
+    }
+}
+
+#[test]
+fn invariant_7_each_call_gets_its_own_scopes_and_the_refresh_token_stays_in_the_broker() {
+    let Some(crm) = Crm::start(3600, "") else { return };
+    assert_eq!(crm.state(), "missing");
+    assert!(
+        crm.call("crm.read", "")
+            .fails_its_call("connection_required")
+            .contains("surety connections connect crm")
+    );
+    assert_eq!(crm.connect("--capability crm.read")["capabilities"], json!(["crm.read"]));
+    crm.call("crm.write", "").fails_its_call("connection_required");
+
+    crm.connect("");
+    for (capability, scope) in [
+        ("crm.read", "contacts.read"),
+        ("crm.write", "contacts.write"),
+        ("crm.read", "contacts.read"),
+    ] {
+        crm.call(capability, "").succeeds();
+        let token = crm.provider.introspect(crm.tool.requests().pop().unwrap().token());
+        assert_eq!((text(&token["scope"]), text(&token["sub"])), (scope, "their-crm-account"));
+    }
+    assert_eq!(
+        crm.refresh_tokens().len(),
+        4,
+        "two connections, and one refresh for each set of scopes"
+    );
+    crm.call("crm.read", "--as operator").fails_its_call("connection_required");
+
+    crm.tool.script(echo);
+    let runs = crm.dev.spy(json!({}));
+    let mut secrets = crm.refresh_tokens();
+    assert!(secrets.iter().all(|token| !format!("{:?}", crm.tool.requests()).contains(token)));
+    secrets.extend(
+        [OidcProvider::CLIENT_SECRET, crm.tool.requests().pop().unwrap().token()]
+            .map(str::to_owned),
+    );
+    crm.dev.assert_never_shown(&secrets, &runs);
+}
+
+#[test]
+fn a_connection_by_itself_authorises_nothing_and_is_nobody_elses_to_finish() {
+    let Some(crm) = Crm::start(3600, "") else { return };
+    crm.connect("--as auditor");
+    crm.call("crm.read", "--as auditor").ends("denied", "missing_role");
+    crm.connect("");
+    crm.dev.surety("revoke connection crm/requester").succeeds();
+    crm.call("crm.read", "").fails_its_call("revoked");
+    assert_eq!((crm.refresh_tokens().len(), crm.tool.requests().len()), (2, 0));
+
+    let service = "crm".parse().unwrap();
+    let request = ConsentRequest { port: 1, capabilities: [].into() };
+    let consent = block_on(crm.dev.client("requester").ask_consent(&service, &request)).unwrap();
+    let given = ConsentGiven {
+        ticket: consent.ticket,
+        state: consent.state,
+        code: Carried(Secret::new("made-up-code")),
+    };
+    assert_eq!(
+        refusal(block_on(crm.dev.client("operator").connect(&service, &given))),
+        "invalid_request"
+    );
+    assert_eq!(
+        refusal(block_on(crm.dev.client("requester").connect(&service, &given))),
+        "provider_refused"
+    );
+}
+
+#[test]
+fn concurrent_calls_never_lose_a_rotating_refresh_token() {
+    let Some(database) = postgres() else { return };
+    for flags in [String::new(), format!("--database {database}")] {
+        // Too short to be kept for another call, so that every call refreshes.
+        let Some(crm) =
+            Crm::start(35, &format!("{flags} --set services.crm.provider_timeout_seconds=30"))
+        else {
+            return;
+        };
+        crm.connect("");
+        let runs: Vec<_> = (0..8)
+            .map(|index| crm.call(["crm.read", "crm.write"][index % 2], "--detach"))
+            .inspect(|_| crm.relay.pause())
+            .collect();
+        crm.relay.resume();
+        runs.iter().for_each(|run| _ = crm.dev.end_of(run.id()).succeeds());
+        assert_eq!((crm.refresh_tokens().len(), crm.state()), (9, json!("ready")));
+        assert!(
+            crm.tool
+                .requests()
+                .iter()
+                .all(|seen| crm.provider.introspect(seen.token())["active"] == true)
+        );
+    }
+}
+
+#[test]
+fn a_refresh_that_outlasts_its_call_is_still_stored() {
+    let Some(crm) = Crm::start(3600, "--set services.crm.provider_timeout_seconds=1") else {
+        return;
+    };
+    crm.connect("");
+    crm.relay.pause();
+    crm.call("crm.read", "").fails_its_call("provider_unavailable");
+    crm.relay.resume();
+    eventually("the late refresh", || (crm.refresh_tokens().len() == 2).then_some(()));
+    crm.dev.apply("");
+    crm.call("crm.write", "").succeeds();
+}
+
+#[test]
+fn a_connection_that_its_provider_has_ended_says_connect_again() {
+    let Some(crm) = Crm::start(3600, "") else { return };
+    crm.connect("");
+    crm.call("crm.read", "").succeeds();
+    crm.provider.revoke(&crm.refresh_tokens().pop().unwrap());
+    crm.tool.script(|_| Some(StatusCode::UNAUTHORIZED.into_response()));
+    crm.call("crm.read", "").fails_its_call("service_error");
+    crm.tool.script(|_| None);
+    assert!(
+        crm.call("crm.read", "").fails_its_call("connection_required").contains("no longer works")
+    );
+    assert_eq!(
+        [crm.state(), crm.dev.entries("secret").pop().unwrap()["state"].take()],
+        ["connect_again", "connect_again"]
+    );
+
+    crm.connect("");
+    crm.call("crm.read", "").succeeds();
+    let token = crm.refresh_tokens().pop().unwrap();
+    assert_eq!(crm.provider.introspect(&token)["active"], true);
+    crm.dev.surety("connections disconnect crm").succeeds();
+    crm.call("crm.read", "").fails_its_call("connection_required");
+    crm.dev.await_no_leases();
+    assert_eq!(crm.provider.introspect(&token)["active"], false);
+}

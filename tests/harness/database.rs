@@ -1,0 +1,113 @@
+//! A PostgreSQL server as a service would have it: on TCP, with TLS and passwords.
+
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
+
+use super::{Folder, Process, block_on, eventually, free_port, loopback_certificate, provided};
+
+const NOBODY: u32 = 65_534;
+
+pub(crate) struct Database {
+    pub(crate) port: u16,
+    pub(crate) server: Process,
+    superuser: Client,
+    _files: tempfile::TempDir,
+}
+
+impl Database {
+    pub(crate) const ADMIN_PASSWORD: &str = "canary admin's password 4711";
+
+    /// Writes its CA to the project, as `database.pem`. Its `admin` is no superuser.
+    pub(crate) fn start(folder: &Folder) -> Option<Self> {
+        let programs = provided("SURETY_TEST_POSTGRES_PROGRAMS")?;
+        // Not under TMPDIR, which can be too long for a socket's path.
+        let (files, port) = (tempfile::tempdir_in("/tmp").unwrap(), free_port());
+        let root = files.path();
+        // PostgreSQL refuses to run as root.
+        let owner = (root.metadata().unwrap().uid() == 0).then_some(NOBODY);
+        let (certificate, key, ca) = loopback_certificate();
+        folder.write("project/database.pem", ca);
+        for (name, contents) in [("cert", certificate.pem()), ("key", key.serialize_pem())] {
+            std::fs::write(root.join(name), contents).unwrap();
+            std::fs::set_permissions(root.join(name), PermissionsExt::from_mode(0o600)).unwrap();
+            chown(root.join(name), owner, owner).unwrap();
+        }
+        chown(root, owner, owner).unwrap();
+        let command = |program: &str, line: &str| {
+            let mut command = Command::new(Path::new(&programs).join(program));
+            command.args(line.split(' ')).current_dir(root);
+            owner.into_iter().for_each(|id| _ = command.uid(id).gid(id));
+            command
+        };
+        let init = "-D data -U postgres --auth-local trust --auth-host scram-sha-256 -E UTF8 --no-locale --no-sync";
+        let made = command("initdb", init).output().unwrap();
+        assert!(made.status.success(), "{made:?}");
+        let (socket, tls) =
+            (root.display(), "-c ssl=on -c ssl_cert_file=../cert -c ssl_key_file=../key");
+        let server = folder.spawn(command(
+            "postgres",
+            &format!("-D data -h 127.0.0.1 -p {port} -k {socket} -F {tls} -c log_statement=all"),
+        ));
+        let superuser = eventually("PostgreSQL to start", || {
+            connect(&format!("host={socket} port={port} user=postgres"))
+        });
+        let database = Self { port, server, superuser, _files: files };
+        database.query(&format!(
+            "CREATE ROLE admin LOGIN CREATEROLE PASSWORD '{}'; CREATE ROLE reader ADMIN admin; CREATE ROLE writer ADMIN admin;
+             CREATE TABLE contacts (id int PRIMARY KEY, name text, tags text[], extra jsonb, since date);
+             INSERT INTO contacts VALUES (1, 'first', '{{a}}', '{{}}', '2020-01-31'), (2, 'second', NULL, NULL, NULL);
+             GRANT SELECT ON contacts TO reader; GRANT ALL ON contacts TO writer",
+            postgres_protocol::password::scram_sha_256(Self::ADMIN_PASSWORD.as_bytes()),
+        ));
+        Some(database)
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("postgres://127.0.0.1:{}/postgres", self.port)
+    }
+
+    /// The first column of each row, as a superuser.
+    pub(crate) fn query(&self, statements: &str) -> Vec<String> {
+        let first = |message| match message {
+            SimpleQueryMessage::Row(row) => Some(row.get(0).unwrap_or("NULL").to_owned()),
+            _ => None,
+        };
+        block_on(self.superuser.simple_query(statements))
+            .unwrap()
+            .into_iter()
+            .filter_map(first)
+            .collect()
+    }
+
+    /// Those that a provider has made.
+    pub(crate) fn roles(&self) -> Vec<String> {
+        self.query("SELECT rolname FROM pg_roles WHERE rolname ~ '^(surety_|v-)'")
+    }
+
+    pub(crate) fn sign_in(&self, user: &str, password: &str) -> Option<Client> {
+        connect(&format!(
+            "host=127.0.0.1 port={} dbname=postgres user={user} password={password}",
+            self.port
+        ))
+    }
+}
+
+impl Drop for Database {
+    /// Killed outright, it would leave its shared memory behind.
+    fn drop(&mut self) {
+        self.server.signal("QUIT");
+        self.server.exit_code();
+    }
+}
+
+fn connect(settings: &str) -> Option<Client> {
+    block_on(async {
+        let (client, connection) = tokio_postgres::connect(settings, NoTls).await.ok()?;
+        tokio::spawn(connection);
+        Some(client)
+    })
+}
