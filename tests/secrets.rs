@@ -41,7 +41,7 @@ fn invariant_7_an_api_key_goes_to_its_own_service_alone_in_each_place_and_is_nev
     }
     dev.refund("pay_1", 5, "").succeeds();
     assert!(!format!("{:?}", dev.tool.requests()).contains("canary"));
-    dev.assert_never_shown(&[KEY, "canary%2Fkey%2Bwith", &basic[12..]], &runs);
+    dev.assert_never_shown(&[KEY, "canary%2Fkey%2Bwith", basic.get(12..).unwrap()], &runs);
     let credential = dev.entries("grant").remove(0)["credential"].take();
     assert_eq!(
         (&credential["provider"], &credential["revocable"]),
