@@ -38,15 +38,33 @@ enum Known {
 
 impl Connection {
     pub(crate) fn client(&self) -> Result<Client> {
-        let url = self.url.as_deref().filter(|url| !url.is_empty());
-        let ca = self.ca.as_deref().filter(|path| !path.as_os_str().is_empty());
-        let token = self
-            .token
+        let (broker, token) = self.resolve()?;
+        Ok(Client::new(&broker, token)?)
+    }
+
+    /// The MCP address of the gateway of the `dev` that runs here, if one does.
+    pub(crate) fn dev_gateway(&self) -> Result<Option<String>> {
+        let Some(Known::Dev(dev)) = self.known(self.url.as_deref())? else { return Ok(None) };
+        Ok(dev.mcp)
+    }
+
+    pub(crate) fn token(&self) -> Result<Secret> {
+        self.given_token().map_or_else(|| Ok(self.resolve()?.1), |token| Ok(Secret::new(token)))
+    }
+
+    fn given_token(&self) -> Option<&str> {
+        self.token
             .as_deref()
             .map(str::trim)
-            .filter(|token| !token.is_empty() && self.user.is_none());
+            .filter(|token| !token.is_empty() && self.user.is_none())
+    }
+
+    fn resolve(&self) -> Result<(BrokerAddress, Secret)> {
+        let url = self.url.as_deref().filter(|url| !url.is_empty());
+        let ca = self.ca.as_deref().filter(|path| !path.as_os_str().is_empty());
+        let token = self.given_token();
         if let (Some(url), Some(ca), Some(token)) = (url, ca, token) {
-            return Ok(Client::new(&broker_address(url, ca)?, Secret::new(token))?);
+            return Ok((broker_address(url, ca)?, Secret::new(token)));
         }
         let Some(known) = self.known(url)? else {
             return Err(match (url, ca) {
@@ -71,7 +89,7 @@ impl Connection {
                 None => (BrokerAddress::new(&login.url, &login.ca_pem)?, login.token),
             },
         };
-        Ok(Client::new(&broker, token.map_or(own_token, Secret::new))?)
+        Ok((broker, token.map_or(own_token, Secret::new)))
     }
 
     /// A stored token only ever goes to the address that it was stored for.

@@ -68,6 +68,7 @@ impl Display for Failure {
 impl From<Refusal> for Failure {
     fn from(reason: Refusal) -> Self {
         let exit = match reason.code.fault() {
+            _ if reason.code == Code::SecondPersonRequired => Exit::Waiting,
             Fault::Invalid => Exit::Usage,
             Fault::Unavailable => Exit::Unavailable,
             _ => Exit::Refused,

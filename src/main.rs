@@ -17,7 +17,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use commands::{
     agent, alerts, approvals, attest, audit, broker, connections, demo, dev, doctor, entitlements,
-    leases, login, policy, revoke, run, runs, runtime, secrets, sim, standing, verify,
+    leases, login, mcp, policy, revoke, run, runs, runtime, secrets, sim, standing, tools, verify,
 };
 use failure::{Exit, Failure, Result};
 use output::Output;
@@ -73,7 +73,12 @@ enum Command {
     Policy(policy::Command),
     /// Sign in to a broker through your identity provider
     Login(login::Args),
-    /// Work with an agent's definition
+    /// Bring in the tools of an MCP server or an OpenAPI file
+    #[command(subcommand)]
+    Tools(tools::Command),
+    /// Speak MCP on stdin and stdout, and pass it to a gateway
+    Mcp(mcp::Args),
+    /// Start, build, compare, sign and release an agent
     #[command(subcommand)]
     Agent(agent::Command),
     /// Set up and serve a broker, and install a project at it
@@ -113,6 +118,8 @@ impl Command {
             Self::Leases(args) => leases::execute(args, output).await,
             Self::Policy(command) => policy::execute(command, output).await,
             Self::Login(args) => login::execute(args, output).await,
+            Self::Tools(command) => tools::execute(command, output).await,
+            Self::Mcp(args) => mcp::execute(args).await,
             Self::Agent(command) => agent::execute(command, output).await,
             Self::Broker(command) => broker::execute(command, output).await,
             Self::Runtime(command) => runtime::execute(command, output).await,

@@ -6,18 +6,23 @@ use std::path::{Path, PathBuf};
 use surety_protocol::admin::Installation;
 use surety_protocol::bundle::{Bundle, POLICY_FOLDER, PROFILE_FOLDER, SHADOW_FOLDER};
 use surety_protocol::definition::Definition;
-use surety_protocol::manifest::MANIFEST_FILE;
+use surety_protocol::manifest::{MANIFEST_FILE, Manifest};
 use surety_protocol::project::{PROJECT_FILE, Project};
+use surety_protocol::publisher::{SIGNATURE_FILE, Signature};
+use surety_protocol::service::Service;
 
 use crate::failure::Result;
-use crate::files::{folder_of, read_bytes, read_source, read_text, wrong};
+use crate::files::{folder_of, read_bytes, read_json, read_source, read_text, wrong};
 use crate::output::notice;
 use crate::overrides::{self, Override};
+
+pub(crate) const AGENTS_FOLDER: &str = "agents";
 
 pub(crate) struct ProjectFolder {
     pub(crate) settings: Project,
     pub(crate) bundle: Bundle,
     pub(crate) definitions: Vec<Definition>,
+    pub(crate) signatures: Vec<Signature>,
 }
 
 impl ProjectFolder {
@@ -53,9 +58,42 @@ impl ProjectFolder {
                 insert(&mut bundle, kind, &path)?;
             }
         }
-        let agents = entries(&folder.join("agents"))?.into_iter().filter(|path| path.is_dir());
-        let definitions = agents.map(|agent| load_definition(&agent)).collect::<Result<_>>()?;
-        Ok(Self { settings, bundle, definitions })
+        let (mut definitions, mut signatures) = (Vec::new(), Vec::new());
+        for agent in entries(&folder.join(AGENTS_FOLDER))?.into_iter().filter(|path| path.is_dir())
+        {
+            definitions.push(load_definition(&agent)?);
+            signatures.extend(load_signature(&agent)?);
+        }
+        Ok(Self { settings, bundle, definitions, signatures })
+    }
+
+    /// Every file and folder whose change could change the project. It need not be valid.
+    pub(crate) fn inputs(folder: &Path) -> Vec<PathBuf> {
+        let mut inputs = vec![folder.join(PROJECT_FILE)];
+        for (subfolder, _) in [POLICY_FOLDER, SHADOW_FOLDER, PROFILE_FOLDER] {
+            inputs.extend(entries(&folder.join(subfolder)).unwrap_or_default());
+        }
+        let project = read_source(&folder.join(PROJECT_FILE))
+            .ok()
+            .and_then(|source| source.parse::<Project>().ok());
+        let services = project.iter().flat_map(|project| project.services.values());
+        inputs.extend(
+            services
+                .flat_map(Service::certificate_files)
+                .map(|(_, file)| folder.join(file.as_str())),
+        );
+        for agent in entries(&folder.join(AGENTS_FOLDER)).unwrap_or_default() {
+            let manifest = read_source(&agent.join(MANIFEST_FILE))
+                .ok()
+                .and_then(|source| source.parse::<Manifest>().ok());
+            let named = manifest
+                .iter()
+                .flat_map(|it| it.component.iter().chain(&it.prompt).chain(&it.files));
+            inputs.extend(
+                named.map(|file| file.as_str()).chain([MANIFEST_FILE]).map(|file| agent.join(file)),
+            );
+        }
+        inputs
     }
 
     /// Adds a profile that is kept outside the project.
@@ -66,22 +104,40 @@ impl ProjectFolder {
     pub(crate) fn installation(self, dry_run: bool) -> Installation {
         let definitions =
             self.definitions.iter().map(|definition| definition.contents().clone()).collect();
-        Installation { bundle: Some(self.bundle), definitions, dry_run }
+        Installation {
+            bundle: Some(self.bundle),
+            definitions,
+            signatures: self.signatures,
+            dry_run,
+            unreviewed: false,
+        }
     }
 }
 
 /// From an agent's folder, or its `agent.toml`.
-pub(crate) fn load_definition(path: &Path) -> Result<Definition> {
+pub(crate) fn manifest_path(path: &Path) -> Result<PathBuf> {
     let manifest = if path.is_file() { path.to_owned() } else { path.join(MANIFEST_FILE) };
-    if !manifest.is_file() {
-        return Err(wrong(path)(format!(
-            "there is no `{MANIFEST_FILE}` here: name an agent's folder"
-        )));
+    if manifest.is_file() {
+        Ok(manifest)
+    } else {
+        Err(wrong(path)(format!("there is no `{MANIFEST_FILE}` here: name an agent's folder")))
     }
-    let folder = folder_of(&manifest);
+}
+
+pub(crate) fn load_definition(path: &Path) -> Result<Definition> {
+    let manifest = manifest_path(path)?;
     Ok(Definition::assemble(&read_source(&manifest)?, |file| {
-        read_bytes(&folder.join(file.as_str()))
+        read_bytes(&folder_of(&manifest).join(file.as_str())).map_err(|error| match error.kind() {
+            ErrorKind::NotFound if file.as_str().ends_with(".wasm") => {
+                format!("{error}: run `surety agent build`")
+            }
+            _ => error.to_string(),
+        })
     })?)
+}
+
+pub(crate) fn load_signature(path: &Path) -> Result<Option<Signature>> {
+    read_json(&manifest_path(path)?.with_file_name(SIGNATURE_FILE))
 }
 
 /// Nothing is left out silently, since a missing `forbid` would widen what is allowed.

@@ -21,7 +21,7 @@ struct Crm {
 
 impl Crm {
     fn start(access_token_seconds: u32, flags: &str) -> Option<Self> {
-        provided("SURETY_TEST_OIDC")?;
+        provided("SURETY_TEST_NODE")?;
         let (folder, tool) = (Folder::talkative(), Tool::start());
         let provider = OidcProvider::start(&folder, free_port(), access_token_seconds);
         let relay = Relay::to(&provider.url);
@@ -197,7 +197,16 @@ fn a_connection_that_its_provider_has_ended_says_connect_again() {
     crm.call("crm.read", "").succeeds();
     let token = crm.refresh_tokens().pop().unwrap();
     assert_eq!(crm.provider.introspect(&token)["active"], true);
+    // It is revoked with the secret that is stored then, and not the one of its last refresh.
+    crm.dev.set_secret("crm --as admin", "a-secret-since-rotated").succeeds();
     crm.dev.surety("connections disconnect crm").succeeds();
+    eventually("a try with the current secret", || {
+        crm.dev
+            .leases("")
+            .pop()
+            .filter(|lease| lease["error"].to_string().contains("invalid_client"))
+    });
+    crm.dev.set_secret("crm --as admin", OidcProvider::CLIENT_SECRET).succeeds();
     crm.call("crm.read", "").fails_its_call("connection_required");
     crm.dev.await_no_leases();
     assert_eq!(crm.provider.introspect(&token)["active"], false);

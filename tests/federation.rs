@@ -16,7 +16,7 @@ const OBJECT: &str =
 
 #[test]
 fn invariant_7_an_assertion_is_exchanged_for_a_token_that_ends_with_its_call() {
-    let Some(_) = provided("SURETY_TEST_OIDC") else { return };
+    let Some(_) = provided("SURETY_TEST_NODE") else { return };
     let (folder, crm) = (Folder::talkative(), Tool::start());
     let provider = OidcProvider::start(&folder, free_port(), 3600);
     let urls =

@@ -32,7 +32,7 @@ fn broker(folder: &Folder, port: u16, flags: &str) -> (Process, String) {
 
 #[test]
 fn from_an_empty_folder_to_a_refund_with_oidc_provider_and_postgres() {
-    let Some((_, database)) = provided("SURETY_TEST_OIDC").zip(postgres()) else { return };
+    let Some((_, database)) = provided("SURETY_TEST_NODE").zip(postgres()) else { return };
     let (folder, tool, port) = (Folder::new(), Tool::start(), free_port());
     let _provider = provider(&folder, port);
     let (_broker, reach) = broker(&folder, port, &format!("--database {database}"));
@@ -62,7 +62,7 @@ fn from_an_empty_folder_to_a_refund_with_oidc_provider_and_postgres() {
 
 #[test]
 fn oidc_providers_access_tokens_are_mapped_and_its_keys_rotate() {
-    let Some(_) = provided("SURETY_TEST_OIDC") else { return };
+    let Some(_) = provided("SURETY_TEST_NODE") else { return };
     let (folder, port) = (Folder::new(), free_port());
     let first = provider(&folder, port);
     let api = "https://surety.example.com";

@@ -90,6 +90,7 @@ fn a_secret_that_cannot_be_used_is_refused_without_being_repeated() {
         ("crm", "canary", "under 8"),
         ("crm", "canary-one\ncanary-two", "one line"),
         ("crm canary-as-an-argument", "", "history"),
+        ("crm=canary", "", "history"),
         ("payments", "canary-for-a-token", "takes no stored secret"),
     ] {
         let refused = dev.set_secret(&format!("{flags} --as admin"), value);
@@ -155,6 +156,10 @@ fn a_session_is_read_as_browsers_and_people_write_it() {
         dev.start("crm.note", "", &json!({})).succeeds();
         assert_eq!(crm.requests().pop().unwrap().header("cookie"), "sid=0123456789; theme=");
     }
+    dev.apply("--set services.crm.credential.cookies=['sid']");
+    set("zone=Europe%2FBerlin; sid=0123456789").succeeds();
+    dev.start("crm.note", "", &json!({})).succeeds();
+    assert_eq!(crm.requests().pop().unwrap().header("cookie"), "sid=0123456789");
     assert!(
         set("#\n127.0.0.1 FALSE / FALSE 0 sid x")
             .is_refused(2, "invalid_request")

@@ -137,6 +137,8 @@ fn a_token_passes_once_and_only_for_its_own_audience_and_action(start: Start) {
     for token in [&forged, text(&dev.ready["tokens"]["admin"]), "nonsense"] {
         assert_eq!(server.refund(token, "pay_1", 5), "401 invalid_token");
     }
+    let moved = r#"{"payment_id": "pay_1", "amount": 5}"#.to_owned();
+    assert_eq!(server.send("/refunds?currency=USD", &refund, Some(moved)), "403 wrong_action");
     assert_eq!(server.send("/payments/pay%5F1", &lookup, None), "200 passed");
     let respelled = r#"{ "payment_id": "pay_1", "currency": "\u0055SD", "amount": 5 }"#;
     assert_eq!(server.send("/refunds", &refund, Some(respelled.to_owned())), "200 passed");
@@ -207,6 +209,21 @@ fn high_risk_is_checked_online(start: Start) {
     assert_eq!(server.refund(&token, "pay_1", 20_000), "401 revoked");
 }
 
+fn signing_keys_rotate_with_no_refusal(start: Start) {
+    let dev = dev();
+    let server = start(&dev, USUAL);
+    let mut payments = (0..).map(|number| format!("pay_{number}"));
+    let mut signer = || {
+        let payment = payments.next().unwrap();
+        let (.., token) = tokens(&dev, &payment);
+        assert_eq!(server.refund(&token, &payment, 5), "200 passed");
+        jsonwebtoken::decode_header(&token).unwrap().kid
+    };
+    let first = signer();
+    dev.surety("broker keys rotate-signing --after 5s --config .surety/broker.toml").succeeds();
+    eventually("the next key to sign", || (signer() != first).then_some(()));
+}
+
 macro_rules! in_both_languages {
     ($($test:ident),*) => {$(
         mod $test {
@@ -226,7 +243,8 @@ macro_rules! in_both_languages {
 in_both_languages!(
     a_token_passes_once_and_only_for_its_own_audience_and_action,
     revocations_bite_and_a_stale_feed_fails_closed,
-    high_risk_is_checked_online
+    high_risk_is_checked_online,
+    signing_keys_rotate_with_no_refusal
 );
 
 #[test]
@@ -259,7 +277,7 @@ fn invariant_3_another_tenants_token_is_refused_though_its_audience_matches() {
 }
 
 #[test]
-fn a_token_expires_by_the_brokers_clock() {
+fn an_expired_token_is_refused() {
     let dev = Dev::with(Folder::new(), "--set broker.token_seconds=3");
     let server = rust(&dev, USUAL);
     let (.., token) = tokens(&dev, "pay_1");

@@ -9,12 +9,14 @@ use surety_protocol::admin::{Difference, Installation, Installed};
 use surety_protocol::bundle::{Bundle, MAX_BUNDLE_BYTES, PROFILE_FOLDER};
 use surety_protocol::definition::Definition;
 use surety_protocol::project::find;
-use surety_protocol::{Code, EntryId, Refusal, TenantId};
+use surety_protocol::publisher::Signature;
+use surety_protocol::{Code, EntryId, Environment, Refusal, TenantId};
 use surety_store::Change;
 
 use crate::Broker;
 use crate::failure::{Result, refuse, until_committed};
 use crate::governance::Governance;
+use crate::releases::Review;
 use crate::runs::POLICY_TARGET;
 use crate::users::{ADMIN_ROLE, SignedIn};
 
@@ -23,7 +25,9 @@ struct Proposal {
     governance: Option<Arc<Governance>>,
     definitions: Vec<Definition>,
     policy_warnings: Vec<String>,
+    signatures: Vec<Signature>,
     dry_run: bool,
+    unreviewed: bool,
 }
 
 impl Broker {
@@ -33,6 +37,12 @@ impl Broker {
         installation: Installation,
     ) -> Result<Installed> {
         user.require_role(&[ADMIN_ROLE], "installing")?;
+        if installation.unreviewed && self.settings.environment != Environment::Development {
+            return refuse(
+                Code::InvalidRequest,
+                "only the broker of `surety dev` takes an unreviewed installation",
+            );
+        }
         let production = self.is_production();
         let proposal =
             tokio::task::spawn_blocking(move || Proposal::check(installation, production))
@@ -67,16 +77,40 @@ impl Broker {
         let mut changes =
             file_changes(current.as_ref().map(|current| &current.bundle), &next.bundle);
         let (id, mut change) = (EntryId::generate(), Change::new(tenant));
+        let projects: Vec<_> = current.iter().chain([next]).map(|it| it.rules.project()).collect();
+        let mut review = Review::default();
         for definition in &proposal.definitions {
             let (agent, digest) = (definition.manifest().name.clone(), definition.digest());
             let latest = self.store.latest_release(tenant, &agent).await?;
-            if latest.is_none_or(|latest| latest.agent.digest != digest) {
+            if latest.as_ref().is_none_or(|latest| latest.agent.digest != digest) {
+                if !proposal.unreviewed {
+                    review.check_signature(definition, &proposal.signatures, &projects)?;
+                }
+                // Whoever sets a tenant up is alone in it, as is a developer with a new agent.
+                let is_new_to_dev =
+                    latest.is_none() && self.settings.environment == Environment::Development;
+                if !proposal.unreviewed && head.is_some() && !is_new_to_dev {
+                    self.check_gains(
+                        (&mut review, &mut change),
+                        user,
+                        (definition, latest.as_ref()),
+                        &projects,
+                    )
+                    .await?;
+                }
                 change.release(definition, &id)?;
                 changes.push(Difference::Released { agent, digest });
             }
         }
         let mut warnings = self.warnings(tenant, next, &proposal.definitions).await?;
         warnings.extend(proposal.policy_warnings.iter().cloned());
+        match review.outstanding() {
+            Some(needed) if proposal.dry_run => warnings.push(needed.message),
+            Some(needed) => {
+                return self.record_request(user, &review).await.and(Err(needed.into()));
+            }
+            None => {}
+        }
         let applied = !proposal.dry_run && !changes.is_empty();
         if applied {
             if head.is_none() {
@@ -86,7 +120,9 @@ impl Broker {
             change.flag_runs(&POLICY_TARGET);
             self.store.remember(&mut change, &user.person, &user.account.subject)?;
             let (by, bundle) = (user.person.clone(), next.version());
-            let event = Event::Installation { by, bundle, changes: changes.clone() };
+            let Review { signatures, asked_by, .. } = review;
+            let event =
+                Event::Installation { by, bundle, changes: changes.clone(), signatures, asked_by };
             let draft = Draft::new(self.store.now().await?, next.trusts_a_simulator(), event);
             change.record(Draft { id, ..draft })?;
             self.store.commit(change).await?;
@@ -115,7 +151,18 @@ impl Broker {
             warnings.extend(unknown.map(|why| format!("the profile `{profile}` lists an {why}")));
         }
         for manifest in definitions.iter().map(Definition::manifest) {
-            let unknown = (manifest.capabilities.iter())
+            let model = manifest.model.as_ref().filter(|name| {
+                project.capabilities.get(*name).is_some_and(|it| it.model.is_none())
+            });
+            warnings.extend(model.map(|name| {
+                format!(
+                    "the `model` of the agent `{}` is `{name}`, which is no model",
+                    manifest.name
+                )
+            }));
+            let declared = manifest.declared();
+            let unknown = declared
+                .iter()
                 .filter_map(|name| find(&project.capabilities, name.as_str(), "capability").err());
             warnings.extend(
                 unknown.map(|why| format!("the agent `{}` declares an {why}", manifest.name)),
@@ -127,6 +174,11 @@ impl Broker {
             {
                 warnings.push(why.message);
             }
+        }
+        if self.is_production() && project.publishers.is_empty() {
+            warnings.push(
+                "the project lists no `[publishers]`, so its releases need no signature".to_owned(),
+            );
         }
         let listed: BTreeSet<_> =
             project.purposes.values().flat_map(|purpose| &purpose.agents).collect();
@@ -165,7 +217,9 @@ impl Proposal {
             governance: governance.map(Arc::new),
             definitions,
             policy_warnings,
+            signatures: installation.signatures,
             dry_run: installation.dry_run,
+            unreviewed: installation.unreviewed,
         })
     }
 }

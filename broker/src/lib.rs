@@ -8,6 +8,7 @@
 mod attestation;
 mod call;
 mod failure;
+mod gateway;
 mod governance;
 mod http;
 mod install;
@@ -15,6 +16,7 @@ mod keys;
 mod leases;
 mod notices;
 mod oauth;
+mod releases;
 mod revocation;
 mod runs;
 mod secrets;

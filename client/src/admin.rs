@@ -3,7 +3,8 @@
 use reqwest::Method;
 use surety_protocol::admin::{Account, Installation, Installed, LedgerPage, LoginOption, Renewal};
 use surety_protocol::bundle::Bundle;
-use surety_protocol::{Digest, RunId, routes};
+use surety_protocol::definition::DefinitionFiles;
+use surety_protocol::{AgentName, Digest, RunId, routes};
 
 use crate::{BrokerAddress, Client, ClientError};
 
@@ -19,6 +20,10 @@ impl Client {
 
     pub async fn install(&self, installation: &Installation) -> Result<Installed, ClientError> {
         self.transport.post(routes::INSTALLATIONS, installation).await
+    }
+
+    pub async fn released(&self, agent: &AgentName) -> Result<DefinitionFiles, ClientError> {
+        self.transport.get(&routes::with(routes::AGENT, agent)).await
     }
 
     pub async fn bundle(&self, digest: Digest) -> Result<Bundle, ClientError> {

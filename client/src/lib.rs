@@ -21,6 +21,9 @@ pub mod discovery;
 #[doc(hidden)]
 pub mod key_set;
 #[doc(hidden)]
+#[cfg(feature = "mcp")]
+pub mod mcp;
+#[doc(hidden)]
 pub mod outside;
 #[doc(hidden)]
 #[cfg(feature = "postgres")]
@@ -31,7 +34,7 @@ pub mod workload;
 pub use client::Client;
 pub use error::ClientError;
 pub use surety_protocol::{
-    AgentName, Alert, AlertPage, Answer, CallState, CallSummary, CapabilityName, Code,
+    AgentName, Alert, AlertPage, Answer, Assurance, CallState, CallSummary, CapabilityName, Code,
     CredentialKind, DataClass, Digest, Environment, FeedEvent, FeedPage, Hours, InvalidValueError,
     Layer, Lease, LeaseId, LeasePage, LeaseState, Name, Narrowing, Need, Note, Platform,
     PurposeName, Refusal, Resolution, Response, Revocation, RevocationId, RevocationPage,

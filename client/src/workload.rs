@@ -7,6 +7,7 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use surety_protocol::call::{CallRequest, Next, OutcomeReport};
 use surety_protocol::claim::{Claim, ClaimId, ClaimRequest, SignedHandback, Work, WorkQuery};
 use surety_protocol::definition::DefinitionFiles;
+use surety_protocol::gateway::{GatewayCall, GatewayNext, Offer, Visitor};
 use surety_protocol::key::SigningKey;
 use surety_protocol::{AgentName, Digest, routes};
 
@@ -79,6 +80,18 @@ impl WorkloadClient {
 
     pub async fn report(&self, report: &OutcomeReport) -> Result<Next, ClientError> {
         self.transport.post(routes::OUTCOMES, report).await
+    }
+
+    pub async fn offer(&self, visitor: &Visitor) -> Result<Offer, ClientError> {
+        self.transport.post(routes::GATEWAY_TOOLS, visitor).await
+    }
+
+    pub async fn relay(&self, call: &GatewayCall) -> Result<GatewayNext, ClientError> {
+        self.transport.post(routes::GATEWAY_CALLS, call).await
+    }
+
+    pub async fn issuers(&self) -> Result<Vec<String>, ClientError> {
+        self.transport.get(routes::ISSUERS).await
     }
 
     pub async fn hand_back(&self, handback: &SignedHandback) -> Result<(), ClientError> {

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import http.client
 import json
 import ssl
 import threading
@@ -17,6 +18,7 @@ MAX_STALENESS = 30.0
 # Twice as long as any token lasts.
 MEMORY = 120.0
 FULL_PAGE = 1000
+UNREACHABLE = (OSError, ValueError, http.client.HTTPException, jwt.PyJWKClientError)
 
 
 class Refused(Exception):
@@ -102,14 +104,16 @@ class Verifier:
         try:
             form = urllib.parse.urlencode({"token": token}).encode()
             return self.ask("/v1/oauth/introspect", form)["active"] is True
-        except OSError as error:
+        except UNREACHABLE as error:
             raise Refused("unavailable", 503) from error
 
     def follow_feed(self) -> None:
         while True:
             try:
-                self.read_feed(wait=self.max_staleness / 4)
-            except (OSError, ValueError):
+                self.read_feed(wait=min(self.max_staleness / 4, 2))
+                # PyJWT is slow to ask about a key that it does not know, so learn new ones before they sign.
+                self.keys.get_jwk_set(refresh=True)
+            except UNREACHABLE:
                 time.sleep(0.25)
 
     def read_feed(self, wait: float) -> None:

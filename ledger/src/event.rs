@@ -1,13 +1,14 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use surety_protocol::admin::Difference;
 use surety_protocol::handshake::Binding;
+use surety_protocol::publisher::Signature;
 use surety_protocol::secrets::{SecretKind, SecretState};
 use surety_protocol::{
-    AgentName, Alert, Bytes, CallState, Code, CredentialKind, Digest, EntryId, LeaseId, Name,
-    PersonId, Refusal, Revocation, Risk, RunId, RunStatus, StandingId, Timestamp, Trust, WaitId,
-    WaitKind, WaitStatus,
+    AgentName, Alert, Assurance, Bytes, CallState, Code, CredentialKind, Digest, EntryId, LeaseId,
+    Name, PersonId, Refusal, Revocation, Risk, RunId, RunStatus, StandingId, Timestamp, Trust,
+    WaitId, WaitKind, WaitStatus,
 };
 
 /// The public part of what happened. Evidence, bundles and definitions are
@@ -16,7 +17,17 @@ use surety_protocol::{
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Event {
     /// An admin changed the bundle, released definitions, or both.
-    Installation { by: PersonId, bundle: Digest, changes: Vec<Difference> },
+    Installation {
+        by: PersonId,
+        bundle: Digest,
+        changes: Vec<Difference>,
+        /// Of the definitions that it releases, each by a listed publisher.
+        signatures: Vec<Signature>,
+        /// Who had asked before for each release that needed a second person.
+        asked_by: BTreeMap<Digest, PersonId>,
+    },
+    /// An admin asked for releases that need a second person. Nothing was installed.
+    ReleaseRequest { by: PersonId, digests: Vec<Digest> },
     /// A machine met a profile. Each subject of the binding has a verdict, in order.
     Attestation {
         evidence: Digest,
@@ -44,6 +55,7 @@ pub enum Event {
         /// The installation that released the digest.
         release: EntryId,
         bundle: Digest,
+        assurance: Assurance,
         refused: Option<Code>,
     },
     /// A call was allowed, and this credential made for it.
@@ -54,6 +66,7 @@ pub enum Event {
         bundle: Digest,
         rules: Vec<String>,
         risk: Risk,
+        assurance: Assurance,
         approval: Option<WaitId>,
         credential: CredentialRef,
     },

@@ -1,9 +1,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Map;
+use serde_json::{Map, Value};
 use surety_protocol::canonical::CanonicalJson;
 use surety_protocol::capability::Capability;
+use surety_protocol::model;
 use surety_protocol::resource::ResourceId;
 use surety_protocol::{CapabilityName, Code, Digest, Layer, Name, Refusal, action_digest};
 
@@ -62,8 +63,22 @@ impl Rules {
         })
     }
 
-    fn checked(&self, name: &CapabilityName, arguments: CanonicalJson) -> Result<Action, Refusal> {
+    pub(crate) fn checked(
+        &self,
+        name: &CapabilityName,
+        mut arguments: CanonicalJson,
+    ) -> Result<Action, Refusal> {
         let (_, capability) = self.capability(name.as_str())?;
+        let mut amounts = BTreeMap::new();
+        if let (Some(model), Value::Object(request)) = (&capability.model, arguments.value()) {
+            let mut request = request.clone();
+            let max_output = model.confine(&mut request).map_err(invalid)?;
+            arguments = CanonicalJson::from_serializable(&request).map_err(invalid)?;
+            amounts.insert(
+                model::TOKENS.parse().map_err(invalid)?,
+                model::estimate(arguments.text(), max_output),
+            );
+        }
         let values = arguments.value();
         if !values.is_object() {
             return Err(invalid("they must be a JSON object"));
@@ -86,7 +101,6 @@ impl Rules {
         let resources = (capability.resources.iter())
             .map(|template| ResourceId::from_template(template, values))
             .collect::<Result<_, _>>()?;
-        let mut amounts = BTreeMap::new();
         for (amount, path) in &capability.amounts {
             let value = path.require(values)?.as_u64();
             let why = "is an amount, so it must be a whole number and not negative";
@@ -104,7 +118,7 @@ impl Rules {
     }
 }
 
-fn invalid(why: impl std::fmt::Display) -> Refusal {
+pub(crate) fn invalid(why: impl std::fmt::Display) -> Refusal {
     let why: String = why.to_string().chars().take(500).collect();
     Refusal::new(Code::InvalidArguments, format!("the arguments are wrong: {why}"))
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use surety_protocol::authority::{CALLS_LIMIT, RATE_LIMIT};
 use surety_protocol::capability::TotalScope;
 use surety_protocol::delegation::{Delegation, Grantee};
+use surety_protocol::model::TOKENS;
 use surety_protocol::resource::ResourceId;
 use surety_protocol::{Code, Layer, Name, PersonId, Refusal, RunId, Timestamp, Zone};
 
@@ -34,6 +35,8 @@ pub enum Counter {
 pub struct Charge {
     pub counter: Counter,
     pub amount: u64,
+    /// A model's tokens, which its reply corrects.
+    pub estimated: bool,
 }
 
 impl Counter {
@@ -99,12 +102,14 @@ impl Rules {
                 .map(|(name, amount)| (name.as_str(), *amount))
                 .chain([(CALLS_LIMIT, 1)])
         };
+        let is_estimate = |amount: &str| capability.model.is_some() && amount == TOKENS;
         let purpose = self.project.purposes.get(&delegation.purpose);
         let mut charges = Vec::new();
         for edge in delegation.edges() {
             charges.extend(amounts().map(|(limit, amount)| Charge {
                 counter: Counter::Edge { edge: edge.to.key(), limit: limit.to_owned() },
                 amount,
+                estimated: is_estimate(limit),
             }));
             if edge.authority.limits.contains_key(RATE_LIMIT)
                 || purpose.is_some_and(|it| it.limits.contains_key(RATE_LIMIT))
@@ -115,32 +120,33 @@ impl Rules {
                         tick: now.unix_seconds() / TICK_SECONDS,
                     },
                     amount: 1,
+                    estimated: false,
                 });
             }
         }
+        let root = delegation.session().or(delegation.runs().next().map(|(root, ..)| root));
         for (name, total) in &capability.totals {
             let Some((_, amount)) = amounts().find(|(name, _)| *name == total.amount.as_str())
             else {
                 continue;
             };
+            let estimated = is_estimate(total.amount.as_str());
             let per = |scope| total.per.contains(&scope);
             let counter = |resource: Option<&ResourceId>| Counter::Total {
                 name: name.clone(),
-                run: delegation
-                    .runs()
-                    .next()
-                    .filter(|_| per(TotalScope::Run))
-                    .map(|(root, ..)| root.clone()),
+                run: root.filter(|_| per(TotalScope::Run)).cloned(),
                 resource: resource.cloned(),
                 person: per(TotalScope::User).then(|| person.clone()),
                 day: per(TotalScope::Day)
                     .then(|| total.zone.as_ref().unwrap_or(&Zone::UTC).day(now)),
             };
             match per(TotalScope::Resource) {
-                true => charges.extend(
-                    action.resources.iter().map(|id| Charge { counter: counter(Some(id)), amount }),
-                ),
-                false => charges.push(Charge { counter: counter(None), amount }),
+                true => charges.extend(action.resources.iter().map(|id| Charge {
+                    counter: counter(Some(id)),
+                    amount,
+                    estimated,
+                })),
+                false => charges.push(Charge { counter: counter(None), amount, estimated }),
             }
         }
         charges

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use regex::RegexSet;
 use serde_json::Value;
-use surety_protocol::guardrail::Stage;
+use surety_protocol::guardrail::{Guardrail, Stage};
 use surety_protocol::project::Project;
 use surety_protocol::settings::{SettingsError, Source};
 use surety_protocol::{CapabilityName, Code, Layer, Name, PurposeName, Refusal};
@@ -24,6 +24,11 @@ impl Guardrails {
 }
 
 impl Rules {
+    /// Whether a purpose's output must be seen whole before any of it leaves.
+    pub fn guards_output(&self, purpose: &PurposeName) -> bool {
+        self.project.guardrails.values().any(|guardrail| applies(guardrail, Stage::Output, purpose))
+    }
+
     /// The refusal never quotes the text. `capability` is whose arguments these are.
     pub fn guard(
         &self,
@@ -33,8 +38,7 @@ impl Rules {
         text: &str,
     ) -> Result<(), Refusal> {
         let applying = self.project.guardrails.iter().filter(|(_, guardrail)| {
-            guardrail.on.contains(&stage)
-                && guardrail.purposes.as_ref().is_none_or(|listed| listed.contains(purpose))
+            applies(guardrail, stage, purpose)
                 && guardrail
                     .capabilities
                     .as_ref()
@@ -56,6 +60,11 @@ impl Rules {
         }
         Ok(())
     }
+}
+
+fn applies(guardrail: &Guardrail, stage: Stage, purpose: &PurposeName) -> bool {
+    guardrail.on.contains(&stage)
+        && guardrail.purposes.as_ref().is_none_or(|listed| listed.contains(purpose))
 }
 
 /// In JSON, each key and value by itself and with its escapes undone. Otherwise the whole text.

@@ -61,7 +61,7 @@ impl Agent {
         Self {
             name: manifest.name.clone(),
             digest,
-            capabilities: manifest.capabilities.clone(),
+            capabilities: manifest.declared(),
             clearance: manifest.clearance,
         }
     }

@@ -10,6 +10,8 @@ mod budget;
 mod cedar;
 mod decision;
 mod delegation;
+mod discovery;
+mod fetch;
 mod guardrails;
 mod input;
 mod layers;

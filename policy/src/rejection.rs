@@ -9,7 +9,7 @@ use surety_protocol::{CapabilityName, Code, Layer, Refusal, WaitId};
 
 use crate::{DecisionInput, Rules};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Rejection {
     approval: WaitId,
     operations: BTreeSet<String>,
@@ -85,6 +85,7 @@ impl Rules {
                 let url =
                     self.project.services.get(service).and_then(|service| service.url.as_ref());
                 let base = url.map_or(service.as_str(), |url| url.as_str().trim_end_matches('/'));
+                names.extend(capability.mcp.iter().map(|mcp| format!("MCP {base} {}", mcp.tool)));
                 names.extend(capability.http.iter().map(|http| {
                     format!("{:?} {base}{}", http.method, http.path.outline().trim_end_matches('/'))
                 }));

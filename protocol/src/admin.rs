@@ -7,6 +7,7 @@ use serde_json::value::RawValue;
 
 use crate::bundle::Bundle;
 use crate::definition::DefinitionFiles;
+use crate::publisher::Signature;
 use crate::{AgentName, Digest, Name, TenantId};
 
 /// What `surety login` needs to know about one issuer.
@@ -50,7 +51,12 @@ pub struct Renewal {
 pub struct Installation {
     pub bundle: Option<Bundle>,
     pub definitions: Vec<DefinitionFiles>,
+    #[serde(default)]
+    pub signatures: Vec<Signature>,
     pub dry_run: bool,
+    /// Needs no signature and no second person. Only `surety dev`'s broker takes it.
+    #[serde(default)]
+    pub unreviewed: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

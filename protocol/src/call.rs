@@ -11,6 +11,7 @@ use crate::http::HttpOperation;
 use crate::journal::JournalEntry;
 use crate::reply::ReplyLimits;
 use crate::sql::SqlOperation;
+use crate::tool::McpOperation;
 use crate::{Name, Refusal, Timestamp};
 
 /// The agent's call as it spelled it. Only the broker parses it.
@@ -61,6 +62,8 @@ pub struct ServiceRequest {
     pub timeout_ms: u64,
     pub max_reply_bytes: usize,
     pub reply: ReplyLimits,
+    /// Whether a gateway may pass the reply on as it comes.
+    pub stream: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -68,6 +71,7 @@ pub struct ServiceRequest {
 pub enum Operation {
     Http(HttpOperation),
     Sql { sql: SqlOperation, tls: bool },
+    Mcp(McpOperation),
 }
 
 /// What came of sending a request.
@@ -80,8 +84,8 @@ pub enum Outcome {
     Oversized { status: u16 },
     /// The service answered, and its reply could not be brought within the delegated limits.
     Withheld { status: u16, reason: Refusal },
-    /// A database took the statement, and committed nothing.
-    RolledBack { reason: Refusal },
+    /// The service was reached and surely did nothing, as when a statement is rolled back.
+    Declined { reason: Refusal },
     /// No byte of the request left.
     Unsent { reason: String },
     /// The request may have reached the service.

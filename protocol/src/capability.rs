@@ -9,10 +9,13 @@ use crate::canonical::MAX_SAFE_INTEGER;
 use crate::delegation::Fraction;
 use crate::hours::Zone;
 use crate::http::HttpOperation;
+use crate::model::{Model, TOKENS};
+use crate::project::Mistake;
 use crate::provider::Access;
 use crate::settings::{Bounded, one_or_more};
 use crate::sql::SqlOperation;
 use crate::template::{ArgumentPath, Template};
+use crate::tool::McpOperation;
 use crate::{AgentName, CapabilityName, Name, WaitKind};
 
 #[derive(Clone, Debug, Deserialize)]
@@ -22,6 +25,9 @@ pub struct Capability {
     pub service: Option<Name>,
     pub http: Option<HttpOperation>,
     pub sql: Option<SqlOperation>,
+    pub mcp: Option<McpOperation>,
+    /// Reading the project fills in `http` from it.
+    pub model: Option<Model>,
     #[serde(default)]
     pub access: Access,
     /// The sub-agent that performs it, in place of a service.
@@ -52,7 +58,8 @@ pub struct Capability {
     pub risk: Risk,
     #[serde(default = "internal")]
     pub data_class: DataClass,
-    /// A JSON Schema.
+    /// A JSON Schema. Only a model needs none.
+    #[serde(default, deserialize_with = "table_or_json")]
     pub arguments: Value,
     #[serde(default)]
     pub resources: Vec<Template>,
@@ -135,6 +142,15 @@ pub enum Performer<'a> {
     Person(WaitKind),
 }
 
+/// TOML has no null, which schemas from elsewhere do have.
+fn table_or_json<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Value, D::Error> {
+    match Value::deserialize(deserializer)? {
+        Value::String(text) => serde_json::from_str(&text)
+            .map_err(|why| serde::de::Error::custom(format!("this text is not JSON: {why}"))),
+        table => Ok(table),
+    }
+}
+
 fn yes() -> bool {
     true
 }
@@ -178,7 +194,9 @@ pub enum TotalScope {
 impl Capability {
     /// `None` unless the settings name exactly one.
     pub fn performer(&self) -> Option<Performer<'_>> {
-        let operations = u8::from(self.http.is_some()) + u8::from(self.sql.is_some());
+        let operations = u8::from(self.http.is_some())
+            + u8::from(self.sql.is_some())
+            + u8::from(self.mcp.is_some());
         match (&self.service, operations, &self.agent, self.ask) {
             (Some(service), 1, None, None) => Some(Performer::Service(service)),
             (None, 0, Some(agent), None) => Some(Performer::Agent(agent)),
@@ -190,6 +208,41 @@ impl Capability {
             ) => Some(Performer::Person(kind)),
             _ => None,
         }
+    }
+
+    /// What follows from `model`.
+    pub(crate) fn complete(&mut self) -> Result<(), Mistake> {
+        let Some(model) = &self.model else {
+            return if self.arguments.is_null() {
+                Err((
+                    "arguments",
+                    "the setting `arguments` is missing: add it to this table".into(),
+                ))
+            } else {
+                Ok(())
+            };
+        };
+        if self.http.is_some() || self.amounts.contains_key(TOKENS) {
+            return Err((
+                "model",
+                "a model has its own `http` and its own amount `tokens`: remove them".into(),
+            ));
+        }
+        self.http = Some(model.api.operation().map_err(|why| ("model", why.to_string()))?);
+        self.effect = Effect::Read;
+        if self.arguments.is_null() {
+            self.arguments = serde_json::json!({"type": "object", "required": ["messages"]});
+        }
+        Ok(())
+    }
+
+    pub fn amount_names(&self) -> impl Iterator<Item = &str> {
+        self.amounts.keys().map(Name::as_str).chain(self.model.as_ref().map(|_| TOKENS))
+    }
+
+    /// The most that any call of it can have.
+    pub fn highest_risk(&self) -> Risk {
+        self.risk_rises.iter().map(|rise| rise.to).fold(self.risk, Risk::max)
     }
 
     /// Every argument that a setting refers to, with that setting's key.

@@ -41,8 +41,11 @@ impl Definition {
             let message = format!("more than {MAX_FILES} files: bundle fewer");
             return Err(source.error(&["files"], message));
         }
-        let named = [("component", &manifest.component)]
-            .into_iter()
+        manifest.mistake().map_or(Ok(()), |(key, why)| Err(source.error(&[key], why)))?;
+        let named = manifest
+            .component
+            .iter()
+            .map(|path| ("component", path))
             .chain(manifest.prompt.iter().map(|path| ("prompt", path)))
             .chain(manifest.files.iter().map(|path| ("files", path)));
         let mut files = BTreeMap::new();
@@ -92,12 +95,17 @@ impl Definition {
         &self.manifest
     }
 
+    /// The manifest as it was written, with no defaults.
+    pub fn manifest_values(&self) -> &Value {
+        &self.manifest_values
+    }
+
     pub fn contents(&self) -> &DefinitionFiles {
         &self.contents
     }
 
-    pub fn component(&self) -> &[u8] {
-        self.file(&self.manifest.component).unwrap_or_default()
+    pub fn component(&self) -> Option<&[u8]> {
+        self.file(self.manifest.component.as_ref()?)
     }
 
     pub fn prompt(&self) -> Option<&str> {

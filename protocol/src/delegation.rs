@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::authority::Authority;
-use crate::{AgentName, Digest, EntryId, PurposeName, RunId, StandingId, Timestamp};
+use crate::{AgentName, Assurance, Digest, EntryId, PurposeName, RunId, StandingId, Timestamp};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Delegation {
@@ -25,8 +25,17 @@ pub struct Edge {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Grantee {
-    Standing { id: StandingId, confirmed: Timestamp },
-    Run { id: RunId, agent: AgentName, digest: Digest },
+    Standing {
+        id: StandingId,
+        confirmed: Timestamp,
+    },
+    Run {
+        id: RunId,
+        agent: AgentName,
+        digest: Digest,
+        /// A gateway makes a run of each call. Those of one caller and window share this, and so their limits.
+        session: Option<RunId>,
+    },
 }
 
 impl Delegation {
@@ -37,7 +46,7 @@ impl Delegation {
     /// The runs of the chain, from the root down to this one.
     pub fn runs(&self) -> impl DoubleEndedIterator<Item = (&RunId, &AgentName, Digest)> {
         self.edges().filter_map(|edge| match &edge.to {
-            Grantee::Run { id, agent, digest } => Some((id, agent, *digest)),
+            Grantee::Run { id, agent, digest, .. } => Some((id, agent, *digest)),
             Grantee::Standing { .. } => None,
         })
     }
@@ -59,6 +68,19 @@ impl Delegation {
         }
     }
 
+    /// The gateway session that it starts in.
+    pub fn session(&self) -> Option<&RunId> {
+        match &self.edges().next()?.to {
+            Grantee::Run { session, .. } => session.as_ref(),
+            Grantee::Standing { .. } => None,
+        }
+    }
+
+    /// A sub-agent of an outside agent does that agent's bidding, so it has no more.
+    pub fn assurance(&self) -> Assurance {
+        if self.session().is_some() { Assurance::Gateway } else { Assurance::Sandboxed }
+    }
+
     pub fn expires(&self) -> Timestamp {
         self.own.authority.expires
     }
@@ -74,6 +96,7 @@ impl Grantee {
     pub fn key(&self) -> String {
         match self {
             Self::Standing { id, .. } => format!("standing:{id}"),
+            Self::Run { session: Some(id), .. } => format!("session:{id}"),
             Self::Run { id, .. } => format!("run:{id}"),
         }
     }

@@ -43,6 +43,10 @@ pub mod definition;
 #[doc(hidden)]
 pub mod delegation;
 #[doc(hidden)]
+pub mod fetch;
+#[doc(hidden)]
+pub mod gateway;
+#[doc(hidden)]
 pub mod guardrail;
 #[doc(hidden)]
 pub mod handshake;
@@ -55,9 +59,13 @@ pub mod key;
 #[doc(hidden)]
 pub mod manifest;
 #[doc(hidden)]
+pub mod model;
+#[doc(hidden)]
 pub mod project;
 #[doc(hidden)]
 pub mod provider;
+#[doc(hidden)]
+pub mod publisher;
 #[doc(hidden)]
 pub mod purpose;
 #[doc(hidden)]
@@ -80,6 +88,8 @@ pub mod settings;
 pub mod sql;
 #[doc(hidden)]
 pub mod template;
+#[doc(hidden)]
+pub mod tool;
 
 #[doc(hidden)]
 pub use bytes::Bytes;
@@ -106,7 +116,7 @@ pub use run::{CallState, CallSummary, Resolution, Run, RunPage, RunRequest, RunS
 pub use secret::Secret;
 pub use standing::{Standing, StandingPage, StandingRequest, StandingStatus, WatchEvent};
 pub use time::Timestamp;
-pub use trust::{Platform, Trust};
+pub use trust::{Assurance, Platform, Trust};
 pub use wait::{Answer, Need, Note, Response, Wait, WaitKind, WaitPage, WaitStatus};
 #[doc(hidden)]
 pub use {

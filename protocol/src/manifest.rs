@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::gateway::GatewaySettings;
 use crate::settings::{Bounded, Format};
 use crate::{AgentName, CapabilityName, DataClass, InvalidValueError};
 
@@ -18,7 +19,11 @@ pub struct Manifest {
     pub format: Format,
     pub name: AgentName,
     pub description: Option<String>,
-    pub component: RelativePath,
+    pub component: Option<RelativePath>,
+    /// The model capability that the built-in loop asks, in place of a component.
+    pub model: Option<CapabilityName>,
+    /// In place of either: the agent stays outside.
+    pub gateway: Option<GatewaySettings>,
     pub prompt: Option<RelativePath>,
     #[serde(default)]
     pub files: BTreeSet<RelativePath>,
@@ -28,6 +33,31 @@ pub struct Manifest {
     pub clearance: DataClass,
     #[serde(default)]
     pub limits: Limits,
+}
+
+impl Manifest {
+    /// The wrong key, and why.
+    pub(crate) fn mistake(&self) -> Option<(&'static str, &'static str)> {
+        match (&self.component, &self.model, &self.gateway) {
+            (None, Some(_), None) if self.prompt.is_none() => {
+                Some(("model", "a model needs a `prompt`: name its file"))
+            }
+            (Some(_), None, None) | (None, Some(_), None) | (None, None, Some(_)) => None,
+            (None, None, None) => Some((
+                "name",
+                "the setting `component` is missing: add it, or `model` for a prompt agent, or `[gateway]`",
+            )),
+            _ => Some((
+                "component",
+                "keep just one of `component`, `model` and `[gateway]`; a component lists its model in `capabilities`",
+            )),
+        }
+    }
+
+    /// All that it may call.
+    pub fn declared(&self) -> BTreeSet<CapabilityName> {
+        self.capabilities.iter().chain(&self.model).cloned().collect()
+    }
 }
 
 /// What one run of the agent may use. A run keeps the limits it started with.

@@ -8,9 +8,11 @@ use serde::Deserialize;
 use crate::authority::{CALLS_LIMIT, RATE_LIMIT};
 use crate::capability::{Capability, Effect, RiskRise, Total, TotalScope};
 use crate::guardrail::Guardrail;
+use crate::publisher::Publisher;
 use crate::purpose::Purpose;
 use crate::service::Service;
 use crate::settings::{Bounded, Format, SettingsError, Source, suggestion};
+use crate::tool::RESERVED_PREFIX;
 use crate::{CapabilityName, Name, PurposeName};
 
 pub const PROJECT_FILE: &str = "surety.toml";
@@ -28,6 +30,9 @@ pub struct Project {
     pub purposes: BTreeMap<PurposeName, Purpose>,
     #[serde(default)]
     pub guardrails: BTreeMap<Name, Guardrail>,
+    /// With any, each release needs the signature of one.
+    #[serde(default)]
+    pub publishers: BTreeMap<Name, Publisher>,
     /// How long a user's roles count after their last sign-in.
     #[serde(default = "Bounded::of::<604_800>")]
     pub entitlement_seconds: Bounded<1, 31_536_000>,
@@ -51,7 +56,29 @@ pub struct DevSettings {
 impl Project {
     /// Parses the file, and checks that every name in it refers to something.
     pub fn parse(source: &Source) -> Result<Self, SettingsError> {
-        let project: Self = source.parse()?;
+        let mut project: Self = source.parse()?;
+        let mut tool_names = BTreeMap::new();
+        for (name, capability) in &mut project.capabilities {
+            let wrong =
+                |(key, why): Mistake| source.error(&["capabilities", name.as_str(), key], why);
+            capability.complete().map_err(wrong)?;
+            if name.as_str().starts_with(RESERVED_PREFIX) {
+                return Err(wrong((
+                    "",
+                    format!(
+                        "names that start with `{RESERVED_PREFIX}` are built in: choose another"
+                    ),
+                )));
+            } else if let Some(other) = tool_names.insert(name.tool_name(), name.clone()) {
+                return Err(wrong((
+                    "",
+                    format!(
+                        "to a model, this and `{other}` are both `{}`: rename one",
+                        name.tool_name()
+                    ),
+                )));
+            }
+        }
         for (name, service) in &project.services {
             service
                 .check()
@@ -85,13 +112,13 @@ impl Project {
     /// The limits that a run with these capabilities can be given.
     pub fn limit_names<'a>(&'a self, capabilities: &BTreeSet<CapabilityName>) -> BTreeSet<&'a str> {
         let known = capabilities.iter().filter_map(|name| self.capabilities.get(name));
-        let amounts = known.flat_map(|capability| capability.amounts.keys().map(Name::as_str));
+        let amounts = known.flat_map(Capability::amount_names);
         amounts.chain([CALLS_LIMIT, RATE_LIMIT]).collect()
     }
 
     fn check_capability(&self, capability: &Capability) -> Result<(), Mistake> {
         if capability.performer().is_none() {
-            let mend = "set `service` with `http` or `sql`, or `agent`, or `ask` to \"input\", \"review\" or \"takeover\"";
+            let mend = "set `service` with `http`, `sql`, `mcp` or `model`, or `agent`, or `ask` to \"input\", \"review\" or \"takeover\"";
             return Err(("service", format!("exactly one thing must perform it: {mend}")));
         }
         if let Some(service) = &capability.service {
@@ -220,8 +247,13 @@ impl Project {
 }
 
 fn check_total(capability: &Capability, total: &Total) -> Result<(), String> {
-    if total.amount.as_str() != CALLS_LIMIT {
-        find(&capability.amounts, total.amount.as_str(), "amount")?;
+    let known = || capability.amount_names().chain([CALLS_LIMIT]);
+    if known().all(|name| name != total.amount.as_str()) {
+        return Err(format!(
+            "unknown amount `{}`: {}",
+            total.amount,
+            suggestion(total.amount.as_str(), known())
+        ));
     }
     if total.per.contains(&TotalScope::Resource) && capability.resources.is_empty() {
         return Err("a total per resource needs `resources`: add it".into());

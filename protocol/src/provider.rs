@@ -146,7 +146,10 @@ pub struct ApiKey {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Session {}
+pub struct Session {
+    /// The only cookies that are kept. Without it, all of the site's.
+    pub cookies: Option<BTreeSet<String>>,
+}
 
 /// Where a value goes in a request. With nothing set, it is a bearer token.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

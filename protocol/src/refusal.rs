@@ -65,6 +65,24 @@ impl Refusal {
     }
 
     #[doc(hidden)]
+    pub fn from_service(status: u16, body: &str) -> Self {
+        let said =
+            if body.is_empty() { String::new() } else { format!(": {}", excerpt(body, 1000)) };
+        Self::new(Code::ServiceError, format!("the service answered {status}{said}"))
+    }
+
+    /// The status and body that [`Self::from_service`] was given.
+    #[doc(hidden)]
+    pub fn service_answer(&self) -> Option<(u16, &str)> {
+        let rest = self
+            .message
+            .strip_prefix("the service answered ")
+            .filter(|_| self.code == Code::ServiceError)?;
+        let (status, body) = rest.split_once(": ").unwrap_or((rest, ""));
+        Some((status.parse().ok()?, body))
+    }
+
+    #[doc(hidden)]
     #[must_use]
     pub fn by(self, layer: Layer, rule: impl fmt::Display) -> Self {
         Self { layer: Some(layer), rule: Some(rule.to_string().into()), ..self }
@@ -278,6 +296,12 @@ codes! {
         WrongAudience = "wrong_audience",
         /// The token is for another capability, or other arguments.
         WrongAction = "wrong_action",
+        /// An MCP server's tool is no longer the one that was reviewed.
+        ToolChanged = "tool_changed",
+        /// No publisher that the project lists has signed the definition.
+        NotSigned = "not_signed",
+        /// The release gains a high-risk capability, and waits for a second person.
+        SecondPersonRequired = "second_person_required",
         /// The token has been used already.
         TokenReplayed = "token_replayed",
         /// The token is not bound to the certificate that the connection presents.
@@ -324,6 +348,10 @@ codes! {
         Unsent = "unsent",
         /// The request may or may not have taken effect.
         OutcomeUnknown = "outcome_unknown",
+        /// The model's reply was unreadable, or was cut off.
+        ModelFailed = "model_failed",
+        /// The call has not ended yet. Making it again gives its result.
+        InProgress = "in_progress",
         /// The agent returned an error.
         AgentFailed = "agent_failed",
         /// The agent is not a component that this runtime can run.

@@ -40,6 +40,8 @@ pub const INSTALLATIONS: &str = "/v1/installations";
 pub const LEDGER: &str = "/v1/ledger";
 pub const ARTIFACT: &str = "/v1/artifacts/{id}";
 
+pub const AGENT: &str = "/v1/agents/{id}";
+
 pub const CHALLENGE: &str = "/v1/attestation/challenge";
 pub const ACTIVATION: &str = "/v1/attestation/activation";
 pub const EVIDENCE: &str = "/v1/attestation/evidence";
@@ -51,6 +53,9 @@ pub const CLAIMS: &str = "/v1/runtime/claims";
 pub const RENEWALS: &str = "/v1/runtime/renewals";
 pub const CALLS: &str = "/v1/runtime/calls";
 pub const OUTCOMES: &str = "/v1/runtime/outcomes";
+pub const GATEWAY_TOOLS: &str = "/v1/runtime/gateway-tools";
+pub const GATEWAY_CALLS: &str = "/v1/runtime/gateway-calls";
+pub const ISSUERS: &str = "/v1/runtime/issuers";
 pub const HANDBACKS: &str = "/v1/runtime/handbacks";
 
 /// `route` for one name, id or digest. Those types hold nothing that needs escaping.

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    AgentName, DataClass, Digest, Name, Narrowing, PurposeName, Refusal, RunId, StandingId,
-    Timestamp, Wait, WaitId,
+    AgentName, Assurance, DataClass, Digest, Name, Narrowing, PurposeName, Refusal, RunId,
+    StandingId, Timestamp, Wait, WaitId,
 };
 
 /// Asks for a run, and says what the user delegates to it.
@@ -100,6 +100,8 @@ pub struct Run {
     pub standing: Option<StandingId>,
     /// The highest class of data that it has been given.
     pub label: DataClass,
+    /// Whether its agent ran in the sandbox.
+    pub assurance: Assurance,
     /// Why it failed, was denied or waits.
     pub reason: Option<Refusal>,
     /// The agent's name.
@@ -136,6 +138,7 @@ impl Run {
             parent,
             standing,
             label: DataClass::Public,
+            assurance: Assurance::Sandboxed,
             reason,
             agent,
             digest,

@@ -37,32 +37,54 @@ impl Scrubber {
         Self { needles }
     }
 
-    /// Takes the whole reply, so that no echo hides across chunks.
     pub fn clean(&self, reply: &[u8]) -> String {
+        let (cleaned, _) =
+            self.scan(reply.strip_prefix("\u{feff}".as_bytes()).unwrap_or(reply), false);
+        String::from_utf8_lossy(&cleaned).into_owned()
+    }
+
+    /// Takes out of `pending` all that is safe to pass on, and leaves whatever the next chunk could make an echo.
+    pub fn clean_so_far(&self, pending: &mut Vec<u8>) -> Vec<u8> {
+        let (cleaned, held) = self.scan(pending, true);
+        pending.drain(..pending.len() - held);
+        cleaned
+    }
+
+    /// Also returns how many bytes at the end were held back.
+    fn scan(&self, mut rest: &[u8], more_follows: bool) -> (Vec<u8>, usize) {
         let mut can_start = [false; 256];
         for first in self.needles.iter().filter_map(|needle| needle.first()).chain(b"%\\") {
             can_start.get_mut(usize::from(*first)).into_iter().for_each(|flag| *flag = true);
         }
-        let mut cleaned = Vec::with_capacity(reply.len());
-        let mut rest = reply.strip_prefix("\u{feff}".as_bytes()).unwrap_or(reply);
+        let mut cleaned = Vec::with_capacity(rest.len());
         while let [byte, tail @ ..] = rest {
             let candidates = self
                 .needles
                 .iter()
                 .take_while(|_| can_start.get(usize::from(*byte)) == Some(&true));
-            match candidates.filter_map(|needle| after_echo(rest, needle)).next() {
-                Some(after) => {
+            let is_news = |found: &Result<_, &[u8]>| {
+                found.map_or_else(|left| more_follows && is_unfinished(left), |_| true)
+            };
+            match candidates.map(|needle| after_echo(rest, needle)).find(is_news) {
+                Some(Ok(after)) => {
                     cleaned.extend(REPLACEMENT);
                     rest = after;
                 }
+                Some(Err(_)) => break,
                 None => {
                     cleaned.push(*byte);
                     rest = tail;
                 }
             }
         }
-        String::from_utf8_lossy(&cleaned).into_owned()
+        (cleaned, rest.len())
     }
+}
+
+/// Whether a comparison that stopped here may only have run out of text.
+fn is_unfinished(left: &[u8]) -> bool {
+    matches!(left, [] | [b'\r'] | [b'%'] | [b'%', _])
+        || (left.starts_with(b"\\") && left.len() < br"\u0000".len())
 }
 
 /// The secret itself, and its base64 in both alphabets at each of the three offsets within longer data.
@@ -83,16 +105,20 @@ fn spellings(secret: &[u8]) -> Vec<Zeroizing<Vec<u8>>> {
     all
 }
 
-/// What follows `needle`, if `text` starts with it in any mix of plain and escaped bytes.
-fn after_echo<'a>(text: &'a [u8], needle: &[u8]) -> Option<&'a [u8]> {
+/// What follows `needle`, if `text` starts with it in any mix of plain and escaped bytes. Otherwise, the text from where they part.
+fn after_echo<'a>(text: &'a [u8], needle: &[u8]) -> Result<&'a [u8], &'a [u8]> {
     // First as it stands, since a secret may itself hold what looks like an escape.
     if let Some(rest) = text.strip_prefix(needle) {
-        return Some(rest);
+        return Ok(rest);
+    } else if needle.starts_with(text) {
+        return Err(&[]);
     }
-    let (first, others) = needle.split_first()?;
-    others
-        .iter()
-        .try_fold(after_byte(text, *first)?, |text, byte| after_byte(after_line_break(text), *byte))
+    let mut rest = text;
+    for (index, byte) in needle.iter().enumerate() {
+        let here = if index == 0 { rest } else { after_line_break(rest) };
+        rest = after_byte(here, *byte).ok_or(here)?;
+    }
+    Ok(rest)
 }
 
 fn after_byte(text: &[u8], wanted: u8) -> Option<&[u8]> {
@@ -176,6 +202,31 @@ mod tests {
             Scrubber::new(&secrets).clean(echoes.as_bytes()),
             ["[credential removed]"; 5].join(" ")
         );
+    }
+
+    #[test]
+    fn a_stream_is_cleaned_the_same_wherever_it_is_cut() {
+        let escaped: String = TOKEN.bytes().map(|byte| format!("%{byte:02x}")).collect();
+        let (first, second) = TOKEN.split_at(20);
+        let reply = format!(
+            "data: {TOKEN} {escaped} {first}\\r\\n{} {}\n\n",
+            second.replace('>', "\\u003e"),
+            BASE64_STANDARD.encode(TOKEN)
+        );
+        let scrubber = Scrubber::new([&Secret::new(TOKEN)]);
+        for size in 1..reply.len() {
+            let (mut pending, mut passed) = (Vec::new(), Vec::new());
+            for chunk in reply.as_bytes().chunks(size) {
+                pending.extend(chunk);
+                passed.extend(scrubber.clean_so_far(&mut pending));
+            }
+            assert_eq!(
+                (String::from_utf8(passed).unwrap(), pending),
+                (clean(&reply), vec![]),
+                "{size}"
+            );
+        }
+        assert_eq!(clean(&reply).matches("[credential removed]").count(), 4);
     }
 
     #[test]

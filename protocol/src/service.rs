@@ -30,6 +30,10 @@ pub struct Service {
     pub clearance: Option<DataClass>,
     /// What `surety dev` starts when there is no `url`.
     pub sample: Option<Sample>,
+    /// The replies of a scripted sample.
+    pub script: Option<RelativePath>,
+    /// A further address by which a guest's `fetch` means it.
+    pub fetch_url: Option<Url>,
     #[serde(default)]
     pub credential: ProviderSettings,
     /// As `ca`, for the credential's provider.
@@ -42,6 +46,7 @@ pub struct Service {
 #[serde(rename_all = "snake_case")]
 pub enum Sample {
     Payments,
+    Scripted,
 }
 
 impl Service {
@@ -102,6 +107,12 @@ impl Service {
         self.credential.check().map_err(|why| ("credential", why))?;
         for url in self.credential.urls() {
             self.check_http(&url).map_err(|why| ("credential", why.to_owned()))?;
+        }
+        if matches!(self.sample, Some(Sample::Scripted)) != self.script.is_some() {
+            return Err((
+                "sample",
+                "`sample = \"scripted\"` and a `script` go together: set both".into(),
+            ));
         }
         let Some(url) = &self.url else { return Ok(()) };
         self.check_address(url).map_err(|why| ("url", why.to_owned()))?;
@@ -165,6 +176,14 @@ impl Service {
             return Err((
                 "service",
                 "a `postgres://` service takes `sql`, and any other takes `http`".into(),
+            ));
+        }
+        if capability.mcp.is_some()
+            && matches!(self.credential, ProviderSettings::Aws(_) | ProviderSettings::Session(_))
+        {
+            return Err((
+                "mcp",
+                "an MCP server takes no credential of this kind: change the service's".into(),
             ));
         }
         capability.access.check(self.credential.kind()).map_err(|why| ("access", why))?;

@@ -84,6 +84,22 @@ impl Template {
         self.slots.iter().map(|(_, path)| path)
     }
 
+    /// The text in each slot, if `text` is this template filled in.
+    pub fn read<'a>(&'a self, text: &'a str) -> Option<Vec<(&'a ArgumentPath, &'a str)>> {
+        let mut rest = text.strip_suffix(&self.tail)?;
+        let mut found = Vec::new();
+        let mut slots = self.slots.iter().peekable();
+        while let Some((literal, path)) = slots.next() {
+            rest = rest.strip_prefix(literal)?;
+            let end =
+                slots.peek().map_or(Some(rest.len()), |(next, _)| rest.find(next.as_str()))?;
+            let (value, after) = rest.split_at_checked(end)?;
+            found.push((path, value));
+            rest = after;
+        }
+        rest.is_empty().then_some(found)
+    }
+
     /// The text with `x` in every slot, for checking the literal parts.
     pub fn outline(&self) -> String {
         let literals = self.slots.iter().map(|(literal, _)| literal.as_str());

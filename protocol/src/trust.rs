@@ -53,3 +53,13 @@ impl Trust {
         Self { platform, measurement, simulated: true, host_trusted: true, memory_encrypted: false }
     }
 }
+
+words! {
+    /// How much of what decided a call was attested.
+    Assurance {
+        /// The agent itself, which ran in the sandbox.
+        Sandboxed = "sandboxed",
+        /// Only the gateway that an outside agent called.
+        Gateway = "gateway",
+    }
+}

@@ -123,6 +123,8 @@ view! {
         digest: Digest,
         /// What the runtime that asked had proved.
         attestation: Trust,
+        /// Whether that covers the agent, or only a gateway.
+        assurance: crate::Assurance,
         /// Why it runs.
         purpose: PurposeName,
         /// What it calls.

@@ -7,7 +7,7 @@ use surety_protocol::handshake::IssuedIdentity;
 use surety_protocol::{Code, Digest, Refusal};
 
 use crate::identity::Workload;
-use crate::sandbox::Program;
+use crate::program::Program;
 use crate::{RuntimeError, Services};
 
 pub(crate) struct Agent {
@@ -45,7 +45,7 @@ impl Services {
             attested => attested?,
         };
         tracing::info!(identity = %identity.spiffe_id, "attested");
-        let program = self.sandbox.compile(Arc::new(definition)).await;
+        let program = Program::of(Arc::new(definition), &self.sandbox).await;
         Ok((Agent { digest, workload, program }, identity))
     }
 

@@ -104,7 +104,7 @@ impl Dispatcher {
         let Some(claim) = claim.await? else { return Ok(false) };
         let (services, run) = (self.services.clone(), claim.id.run.clone());
         let task = self.tasks.spawn(async move {
-            worker::execute(&services, &agent, claim).await;
+            worker::execute(&services, &agent, claim, None).await;
             None
         });
         self.running.insert(task.id(), run);

@@ -10,7 +10,10 @@ mod config;
 mod dispatch;
 mod error;
 mod executor;
+mod gateway;
 mod identity;
+mod program;
+mod prompt;
 mod sandbox;
 mod worker;
 
@@ -27,6 +30,7 @@ use agent::Agent;
 pub use config::{Config, configuration_digest};
 pub use error::RuntimeError;
 use executor::Executor;
+pub use gateway::{Gateway, GatewayConfig};
 use identity::{Identities, Workload};
 use sandbox::Sandbox;
 
@@ -62,7 +66,8 @@ impl Runtime {
         let services = Services {
             identities,
             own,
-            sandbox: Sandbox::new()?,
+            // On real hardware the host reads the log, and a guest may print any of its data.
+            sandbox: Sandbox::new(identity.trust.simulated)?,
             executor: Executor::default(),
             steps: RwLock::default(),
         };
@@ -76,6 +81,11 @@ impl Runtime {
 
     pub fn identity(&self) -> &IssuedIdentity {
         &self.identity
+    }
+
+    /// It attests its definition when its first request comes.
+    pub fn gateway(&self, config: GatewayConfig) -> Gateway {
+        Gateway::new(self.services.clone(), config)
     }
 
     /// Attests and compiles a definition from local files, ahead of its first run.

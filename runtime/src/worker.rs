@@ -14,8 +14,8 @@ use tokio::time::{Instant, sleep};
 
 use crate::agent::Agent;
 use crate::backoff::Backoff;
-use crate::executor::Asked;
-use crate::sandbox::{Event, GuestCall};
+use crate::executor::{Asked, Tap};
+use crate::program::{Call, Event};
 use crate::{RuntimeError, Services};
 
 const RESEND_PAUSE: Duration = Duration::from_millis(500);
@@ -27,6 +27,7 @@ struct Worker<'a> {
     claim: ClaimId,
     /// Becomes true when the broker says that the run is no longer ours.
     lost: watch::Sender<bool>,
+    tap: Option<Tap>,
 }
 
 /// Why the worker stops before the agent has returned.
@@ -36,9 +37,9 @@ enum Interruption {
     Abandon(RuntimeError),
 }
 
-pub(crate) async fn execute(services: &Services, agent: &Agent, claim: Claim) {
+pub(crate) async fn execute(services: &Services, agent: &Agent, claim: Claim, tap: Option<Tap>) {
     let worker =
-        Worker { services, agent, claim: claim.id.clone(), lost: watch::Sender::new(false) };
+        Worker { services, agent, claim: claim.id.clone(), lost: watch::Sender::new(false), tap };
     let lifetime = Duration::from_millis(claim.lifetime_ms);
     let result = tokio::select! {
         result = worker.run(claim) => result,
@@ -68,7 +69,7 @@ impl Worker<'_> {
 
     async fn drive(&self, claim: Claim, journal: &mut JournalHead) -> Result<String, Interruption> {
         let program = self.agent.program.as_ref().map_err(Clone::clone)?;
-        let mut guest = self.services.sandbox.start(program, claim.start);
+        let mut guest = program.start(&self.services.sandbox, &claim);
         let mut recorded = claim.journal.into_iter().enumerate();
         let mut lost = self.lost.subscribe();
         loop {
@@ -103,7 +104,7 @@ impl Worker<'_> {
     }
 
     /// Does as the broker says until it has journaled the call's result.
-    async fn step(&self, step: u32, call: &GuestCall) -> Result<JournalEntry, Interruption> {
+    async fn step(&self, step: u32, call: &Call) -> Result<JournalEntry, Interruption> {
         let _in_step = self.services.steps.read().await;
         let (capability, arguments) = (call.capability.clone(), call.arguments.clone());
         let request = &CallRequest { claim: self.claim.clone(), step, capability, arguments };
@@ -122,7 +123,8 @@ impl Worker<'_> {
                     answer
                 }
                 Next::Send(grant) => {
-                    let outcome = self.services.executor.send(&grant, &asked).await;
+                    let outcome =
+                        self.services.executor.send(&grant, &asked, self.tap.as_ref()).await;
                     let report = &OutcomeReport {
                         claim: self.claim.clone(),
                         step,

@@ -1,7 +1,9 @@
 //! `surety approvals`, and how any command shows a wait.
 
 use serde_json::json;
-use surety_protocol::{Need, Response, Wait, WaitId, WaitKind, WaitPage, WaitStatus, excerpt};
+use surety_protocol::{
+    Assurance, Need, Response, Wait, WaitId, WaitKind, WaitPage, WaitStatus, excerpt,
+};
 
 use super::run::parse_json;
 use crate::connection::Connection;
@@ -78,6 +80,11 @@ pub(super) fn report(wait: &Wait, output: Output) -> Exit {
 
 fn describe(wait: &Wait) -> String {
     let agents: Vec<_> = wait.agents.iter().map(|agent| agent.as_str()).collect();
+    let outside = if wait.assurance == Assurance::Gateway {
+        "; that is a gateway, and its caller is not attested"
+    } else {
+        ""
+    };
     let simulated = if wait.attestation.simulated { "simulated " } else { "" };
     let mut lines = vec![
         ("id", wait.id.to_string()),
@@ -87,7 +94,7 @@ fn describe(wait: &Wait) -> String {
         (
             "agent",
             format!(
-                "{} {}, on {simulated}{}",
+                "{} {}, on {simulated}{}{outside}",
                 agents.join(" > "),
                 wait.digest,
                 wait.attestation.platform

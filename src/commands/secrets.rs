@@ -4,8 +4,9 @@ use std::io::{IsTerminal, Read, stdin};
 use std::time::Duration;
 
 use serde_json::json;
-use surety_protocol::secrets::{NewSecret, SecretKind, SecretList};
-use surety_protocol::{CapabilityName, Carried, Name, Secret};
+use surety_client::Client;
+use surety_protocol::secrets::{NewSecret, SecretKind, SecretList, SecretSummary};
+use surety_protocol::{CapabilityName, Carried, Code, Name, Secret};
 
 use super::runs::parse_duration;
 use crate::connection::Connection;
@@ -26,7 +27,8 @@ pub(crate) struct Args {
 enum Command {
     /// Store or replace a service's API key, client secret, admin password or your browser session
     Set {
-        service: Name,
+        /// The service's name
+        service: String,
         /// What a browser session may be used for
         #[arg(long = "capability", value_name = "NAME")]
         capabilities: Vec<CapabilityName>,
@@ -73,14 +75,20 @@ impl Whose {
 pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
     let client = args.connection.client()?;
     match args.command {
-        Command::Set { misplaced, .. } if !misplaced.is_empty() => {
-            return Err(Failure::usage(
-                "an argument stays in your shell's history: leave the value out, and type it at the prompt or pipe it in",
-            ));
-        }
-        Command::Set { service, capabilities, .. } => {
+        Command::Set { service, capabilities, misplaced } => {
+            let mend = "name just the service. An argument stays in your shell's history, so type the value at the prompt or pipe it in";
+            let service: Name = service
+                .parse()
+                .ok()
+                .filter(|_| misplaced.is_empty())
+                .ok_or_else(|| Failure::usage(mend))?;
+            let value = if stdin().is_terminal() {
+                prompt(&client, &service).await?
+            } else {
+                read_piped()?
+            };
             let new = NewSecret {
-                value: Carried(read_value(&service)?),
+                value: Carried(value),
                 capabilities: capabilities.into_iter().collect(),
             };
             let stored = client.set_secret(&service, &new).await?;
@@ -119,14 +127,33 @@ pub(crate) fn show(list: &SecretList, output: Output) {
     output.result(list, || table(["SERVICE", "KIND", "STATE", "SET", "FOR"], rows, None));
 }
 
-fn read_value(service: &Name) -> Result<Secret> {
-    let unreadable =
-        |why: std::io::Error| Failure::usage(format!("the secret cannot be read: {why}"));
-    if stdin().is_terminal() {
-        return rpassword::prompt_password(format!("Secret for `{service}` (not shown): "))
-            .map(Secret::new)
-            .map_err(unreadable);
+/// Asks only for what the user could set, and what fits on one line: the rest of a paste would go to their shell.
+async fn prompt(client: &Client, service: &Name) -> Result<Secret> {
+    let is_set_here = |it: &SecretSummary| {
+        it.service == *service
+            && !matches!(it.kind, SecretKind::Connection | SecretKind::ServiceKey)
+    };
+    match client.secrets().await?.secrets.into_iter().find(is_set_here).map(|it| it.kind) {
+        None => Err(Failure::new(
+            Code::NotFound,
+            format!("`{service}` has no secret that you could set: see `surety secrets list`"),
+        )),
+        Some(SecretKind::Session) => {
+            Err(Failure::usage("a session may be many lines: pipe it in, as in `< cookies.txt`"))
+        }
+        Some(kind) => {
+            rpassword::prompt_password(format!("The {kind} of `{service}` (not shown): "))
+                .map(Secret::new)
+                .map_err(unreadable)
+        }
     }
+}
+
+fn unreadable(why: std::io::Error) -> Failure {
+    Failure::usage(format!("the secret cannot be read: {why}"))
+}
+
+fn read_piped() -> Result<Secret> {
     let value = Secret::new(
         std::io::read_to_string(stdin().take(MAX_INPUT_BYTES + 1)).map_err(unreadable)?,
     );

@@ -23,8 +23,10 @@ impl Dev {
     }
 
     pub(crate) fn with_tool(folder: Folder, tool: Tool, flags: &str) -> Self {
-        let mut process =
-            folder.serve(&format!("dev project --set services.payments.url={} {flags}", tool.url));
+        let mut process = folder.serve(&format!(
+            "dev project --no-reload --set services.payments.url={} {flags}",
+            tool.url
+        ));
         Self { ready: process.first_line(), process, tool, folder }
     }
 

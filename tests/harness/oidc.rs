@@ -18,7 +18,7 @@ impl OidcProvider {
     /// With a new signing key.
     pub(crate) fn start(folder: &Folder, port: u16, access_token_seconds: u32) -> Self {
         let mut command = Command::new("node");
-        command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/oidc/provider.mjs"));
+        command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/node/oidc-provider.mjs"));
         command
             .args([port.to_string(), access_token_seconds.to_string()])
             .env("JWKS", folder.path("jwks.json"));

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::{Folder, Guest, Ran, eventually, text};
 
 pub(crate) const SETTINGS: &str = "project/surety.toml";
+pub(crate) const GATEWAY: &str = "project/agents/refund-gateway/agent.toml";
 pub(crate) const POLICIES: &str = "project/policies/refunds.cedar";
 
 pub(crate) fn refund_of(payment: &str, amount: u64) -> Value {
@@ -123,5 +124,18 @@ impl Folder {
 
     pub(crate) fn set_secret(&self, flags: &str, value: &str) -> Ran {
         self.surety_reading(&format!("secrets set {flags}"), &[], value)
+    }
+}
+
+impl Folder {
+    /// A model `chat`, at `url` or else scripted, that the purpose lists and the gateway declares.
+    pub(crate) fn model(&self, api: &str, url: Option<&str>, script: &str) {
+        self.write("project/model.toml", script);
+        let place = url.map_or("sample = 'scripted'\nscript = 'model.toml'".to_owned(), |url| {
+            format!("url = '{url}'")
+        });
+        self.append(SETTINGS, &format!("[services.model]\n{place}\nclearance = 'confidential'\ncredential = {{ kind = 'api_key' }}"));
+        self.capability("chat", &format!("service = 'model'\nmodel = {{ api = '{api}', name = 'the-model', max_output_tokens = 500 }}"));
+        self.replace(GATEWAY, "capabilities = [", "capabilities = [\"chat\", ");
     }
 }

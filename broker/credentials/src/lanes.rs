@@ -1,10 +1,10 @@
-//! Each service's provider has a lane of its own, so that a slow one holds up only its own calls.
+//! Each provider's server has a lane of its own, so that a slow one holds up only its own calls.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use surety_protocol::{Name, TenantId};
+use surety_protocol::TenantId;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
 
@@ -15,7 +15,7 @@ const WIDTH: usize = 8;
 const SILENCE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub(crate) struct Lanes(Mutex<HashMap<(TenantId, Name), Arc<Lane>>>);
+pub(crate) struct Lanes(Mutex<HashMap<(TenantId, String), Arc<Lane>>>);
 
 struct Lane {
     places: Arc<Semaphore>,
@@ -29,15 +29,14 @@ pub(crate) struct Place {
 }
 
 impl Lanes {
-    pub(crate) async fn enter(&self, tenant: &TenantId, service: &Name) -> Result<Place> {
+    pub(crate) async fn enter(&self, tenant: &TenantId, server: String) -> Result<Place> {
         let new = || {
             Arc::new(Lane {
                 places: Arc::new(Semaphore::new(WIDTH)),
                 progress: Mutex::new(Instant::now()),
             })
         };
-        let lane =
-            lock(&self.0).entry((tenant.clone(), service.clone())).or_insert_with(new).clone();
+        let lane = lock(&self.0).entry((tenant.clone(), server)).or_insert_with(new).clone();
         if lane.places.available_permits() == WIDTH {
             *lock(&lane.progress) = Instant::now();
         }

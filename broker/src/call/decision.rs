@@ -6,6 +6,7 @@ use surety_protocol::call::Next;
 use surety_protocol::{CallState, EntryId, PersonId, Refusal, Scope, Target, WaitStatus, excerpt};
 use surety_store::{Entitlements, FactSlot, Release, RunChange, StoredCall, Total};
 
+use super::discovery::targets_of;
 use super::{Step, reference};
 use crate::failure::{Result, internal};
 use crate::users::entitled;
@@ -39,13 +40,7 @@ impl Step<'_> {
         });
 
         let (_, capability) = rules.capability(action.capability.as_str())?;
-        let mut targets = vec![Target::new(Scope::Capability, &action.capability)];
-        if let Some(service) = &capability.service {
-            targets.extend([
-                Target::new(Scope::Connection, service),
-                Target::connection(service, &charter.user.person),
-            ]);
-        }
+        let mut targets = targets_of((&action.capability, capability), &charter.user.person);
         let mut child = None;
         if let Some(agent) = &capability.agent {
             child = store.latest_release(&run.tenant, agent).await?;
@@ -67,7 +62,7 @@ impl Step<'_> {
             facts: facts.collect(),
             spent: totals.iter().map(|total| total.spent.clone()).collect(),
             label: run.state.label,
-            rejections: run.state.rejections.clone(),
+            rejections: [run.state.rejections.as_slice(), &self.rejected_elsewhere].concat(),
             approval,
             revocation: self
                 .broker

@@ -5,6 +5,8 @@ use std::time::Duration;
 use surety_ledger::{CredentialRef, Event, Private};
 use surety_policy::Allowed;
 use surety_protocol::call::{Grant, Next, Operation, ServiceRequest};
+use surety_protocol::model::is_streamed;
+use surety_protocol::reply::ReplyLimits;
 use surety_protocol::{CallState, Digest, EntryId, Name, Scope, Target};
 use surety_store::{CallGrant, FactSlot, Holder, RunChange, StoredCall};
 
@@ -34,6 +36,7 @@ impl Step<'_> {
                 bundle: allowed.policy_version(),
                 rules: allowed.terms().rules.clone(),
                 risk: allowed.terms().risk,
+                assurance: self.run.charter.assurance(),
                 approval: allowed.approval().cloned(),
                 credential,
             };
@@ -111,8 +114,13 @@ impl Step<'_> {
         let url = service.url.clone().ok_or_else(unusable)?;
         let sql =
             capability.sql.clone().map(|sql| Operation::Sql { sql, tls: service.needs_tls() });
-        let operation =
-            capability.http.clone().map(Operation::Http).or(sql).ok_or_else(unusable)?;
+        let operation = capability
+            .http
+            .clone()
+            .map(Operation::Http)
+            .or(sql)
+            .or(capability.mcp.clone().map(Operation::Mcp))
+            .ok_or_else(unusable)?;
         let mut max_reply_bytes =
             usize::try_from(service.max_reply_kib.get() << 10).unwrap_or(usize::MAX);
         if fact.is_none() {
@@ -133,6 +141,12 @@ impl Step<'_> {
             timeout_ms: service.timeout_seconds.get() * 1000,
             max_reply_bytes,
             reply: allowed.terms().reply.clone(),
+            stream: self.run.charter.visit.is_some()
+                && fact.is_none()
+                && capability.model.is_some()
+                && is_streamed(action.arguments.value().get("stream"))
+                && allowed.terms().reply == ReplyLimits::default()
+                && !self.governance.rules.guards_output(&self.run.charter.purpose),
         };
         Ok((request, name.clone()))
     }

@@ -3,7 +3,7 @@
 use surety_ledger::Event;
 use surety_policy::Allowed;
 use surety_protocol::call::Next;
-use surety_protocol::{CallState, Code, EntryId, RunId, RunRequest, RunStatus, Scope, Target};
+use surety_protocol::{CallState, EntryId, Fault, RunId, RunRequest, RunStatus, Scope, Target};
 use surety_store::Blocker;
 
 use super::{Inquiry, Step, reference};
@@ -45,7 +45,7 @@ impl Step<'_> {
             .cloned()
             .collect();
         let mut child = match self.broker.found(&parent.tenant, &self.governance, founding).await {
-            Err(Failure::Refused(reason)) if reason.code == Code::TooLarge => {
+            Err(Failure::Refused(reason)) if reason.code.fault() == Fault::Invalid => {
                 return self.deny(inquiry, reason).await;
             }
             found => found?,
@@ -55,7 +55,7 @@ impl Step<'_> {
             return self.deny(inquiry, reason).await;
         }
         state.label = state.label.max(parent.state.label);
-        state.rejections = parent.state.rejections.clone();
+        state.rejections = inquiry.input.rejections.clone();
         state.simulated |= parent.state.simulated;
 
         let id: RunId = request.id.clone();

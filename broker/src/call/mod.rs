@@ -2,6 +2,7 @@
 
 mod credential;
 mod decision;
+mod discovery;
 mod grant;
 mod handoff;
 mod outcome;
@@ -13,10 +14,12 @@ use std::sync::Arc;
 
 use surety_credentials::VerifiedWorkload;
 use surety_ledger::{Actor, CallRef};
-use surety_policy::{Allowed, Decision};
+use surety_policy::{Action, Allowed, Decision, Rejection};
 use surety_protocol::call::{CallRequest, Next};
 use surety_protocol::capability::Performer;
+use surety_protocol::fetch::FETCH_CALL;
 use surety_protocol::journal::{CallResult, JournalEntry, MAX_JOURNAL_BYTES, request_digest};
+use surety_protocol::tool::TOOLS_CALL;
 use surety_protocol::{CallState, Code, Digest, Name, Refusal, RunStatus};
 use surety_store::{Entitlements, FactSlot, RunChange, StoredCall, StoredRun, StoredWait};
 
@@ -42,6 +45,8 @@ struct Step<'a> {
     approval: Option<StoredWait>,
     entitlements: Entitlements,
     fetched: &'a Fetched,
+    /// What people have rejected in the caller's other runs at a gateway.
+    rejected_elsewhere: Vec<Rejection>,
 }
 
 impl Broker {
@@ -82,7 +87,7 @@ impl Broker {
     async fn step<'a>(
         &'a self,
         (workload, governance): (&'a VerifiedWorkload, Arc<Governance>),
-        run: StoredRun,
+        mut run: StoredRun,
         (request, digest): (&'a CallRequest, Digest),
         calls: Vec<StoredCall>,
         fetched: &'a Fetched,
@@ -90,6 +95,10 @@ impl Broker {
         let mut approval = None;
         if let Some(id) = calls.iter().find_map(|call| call.hold.wait.as_ref()) {
             approval = Some(self.store.wait(&run, id).await?).filter(StoredWait::is_open);
+        }
+        let mut rejected_elsewhere = Vec::new();
+        if let Some(visit) = &run.charter.visit {
+            (run.state.label, rejected_elsewhere) = self.store.marks_of(&run, visit).await?;
         }
         let entitlements = self.store.entitlements(&run.tenant, &run.charter.user.person).await?;
         Ok(Step {
@@ -103,6 +112,7 @@ impl Broker {
             approval,
             entitlements,
             fetched,
+            rejected_elsewhere,
         })
     }
 
@@ -122,7 +132,9 @@ impl Broker {
 
 impl Step<'_> {
     async fn take(self) -> Result<Next> {
-        let mut arguments = self.request.arguments.as_str();
+        if self.request.capability == TOOLS_CALL {
+            return self.list_tools().await;
+        }
         match self.stored(None) {
             Some(call) if call.state != CallState::Waiting => {
                 return self.repeat(call.clone()).await;
@@ -134,12 +146,9 @@ impl Step<'_> {
                 return Ok(Next::Wait);
             }
             // It is decided afresh, with this claim's identity and facts.
-            Some(call) => {
-                arguments = call.hold.amendment.as_ref().map_or(arguments, |amended| amended.text())
-            }
-            None => {}
+            _ => {}
         }
-        let action = match self.governance.rules.action(&self.request.capability, arguments) {
+        let action = match self.action() {
             Ok(action) => action,
             Err(reason) => return self.deny_unreadable(reason).await,
         };
@@ -150,6 +159,19 @@ impl Step<'_> {
             Decision::Wait(terms) => self.await_approval(*terms, inquiry).await,
             Decision::Stale(reason) => self.await_entitlements(reason, inquiry).await,
             Decision::NeedFact(fact) => self.look_up(inquiry, fact).await,
+        }
+    }
+
+    fn action(&self) -> std::result::Result<Action, Refusal> {
+        let (rules, CallRequest { capability, arguments, .. }) =
+            (&self.governance.rules, self.request);
+        match self
+            .stored(None)
+            .and_then(|call| Some((&call.capability, call.hold.amendment.as_ref()?)))
+        {
+            Some((capability, amended)) => rules.action(capability, amended.text()),
+            None if capability == FETCH_CALL => rules.fetched(&self.run.charter.agent, arguments),
+            None => rules.action(capability, arguments),
         }
     }
 

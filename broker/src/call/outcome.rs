@@ -4,7 +4,7 @@ use surety_credentials::VerifiedWorkload;
 use surety_ledger::{Actor, Event, Private};
 use surety_protocol::call::{Next, Outcome, OutcomeReport};
 use surety_protocol::capability::Effect;
-use surety_protocol::{CallState, Code, EntryId};
+use surety_protocol::{CallState, Code, EntryId, model};
 use surety_store::{CallGrant, FactSlot, Holder, RunChange, StoredCall};
 
 use super::settlement::{Settlement, unknown};
@@ -110,6 +110,13 @@ impl Broker {
     ) -> Result<()> {
         let charged = !matches!(settlement, Settlement::Rejected(_) | Settlement::Unsent(_));
         grant.succeeded = matches!(settlement, Settlement::Succeeded(_));
+        match &settlement {
+            Settlement::Succeeded(reply) => self.meter(change, grant, reply).await?,
+            Settlement::Rejected(why) if why.code == Code::ToolChanged => {
+                self.raise_alert(change, Some(call.step), Some(why))?
+            }
+            _ => {}
+        }
         (call.state, call.reply, call.reason) = match settlement {
             Settlement::Succeeded(reply) => (CallState::Done, Some(reply), None),
             Settlement::Failed(why) | Settlement::Rejected(why) => {
@@ -118,7 +125,9 @@ impl Broker {
             Settlement::Unsent(why) => (CallState::Unsent, None, Some(why)),
             Settlement::Doubtful(why) => {
                 grant.doubts += 1;
-                if may_resend && grant.request.effect != Effect::Once && grant.doubts < MAX_SENDS {
+                // Part of a stream may have been passed on.
+                let is_repeatable = grant.request.effect != Effect::Once && !grant.request.stream;
+                if may_resend && is_repeatable && grant.doubts < MAX_SENDS {
                     (CallState::Granted, None, None)
                 } else {
                     (CallState::Unknown, None, Some(unknown(call, &why)))
@@ -130,6 +139,29 @@ impl Broker {
         }
         self.set_charged(change, grant, charged).await?;
         call.grant = Some(grant.clone());
+        Ok(())
+    }
+
+    /// Replaces a model call's estimate with what its reply says that it used. A send that was lost keeps it.
+    async fn meter(
+        &self,
+        change: &mut RunChange,
+        grant: &mut CallGrant,
+        reply: &str,
+    ) -> Result<()> {
+        let estimates: Vec<_> =
+            grant.charges.iter().filter(|charge| charge.estimated).cloned().collect();
+        let is_exact = !estimates.is_empty() && grant.charged && grant.doubts == 0;
+        let Some(used) = is_exact.then(|| model::usage(reply)).flatten() else { return Ok(()) };
+        let totals = self.store.totals(&change.run, &estimates).await?;
+        change.set_totals(&totals, |spent, estimate| {
+            spent.saturating_sub(estimate).saturating_add(used)
+        });
+        grant
+            .charges
+            .iter_mut()
+            .filter(|charge| charge.estimated)
+            .for_each(|charge| charge.amount = used);
         Ok(())
     }
 

@@ -31,6 +31,12 @@ impl Broker {
         let Some(grant) = call.grant.clone().filter(|_| is_current) else {
             return refuse(Code::ClaimLost, "this workload no longer holds the run");
         };
+        if grant.request.effect == Effect::Once {
+            return refuse(
+                Code::WrongState,
+                "a call that must act at most once has one token: no service could tell two apart",
+            );
+        }
         let request = CallRequest {
             claim,
             step: call.step,

@@ -40,10 +40,11 @@ impl Settlement {
             }
             Outcome::Oversized { status: status @ 300.. } => Self::error(*status, ""),
             Outcome::Oversized { status } => too_large(status),
-            Outcome::RolledBack { reason } if call.fact.is_some() => {
-                Self::Rejected(Refusal::new(reason.code.clone(), "the statement was rolled back"))
-            }
-            Outcome::RolledBack { reason } => Self::Rejected(reason.clone()),
+            Outcome::Declined { reason } if call.fact.is_some() => Self::Rejected(Refusal::new(
+                reason.code.clone(),
+                "the service did not carry it out",
+            )),
+            Outcome::Declined { reason } => Self::Rejected(reason.clone()),
             Outcome::Withheld { reason, .. } => Self::Failed(reason.clone()),
             Outcome::Replied { status, body } if body.len() > grant.request.max_reply_bytes => {
                 too_large(status)
@@ -66,10 +67,7 @@ impl Settlement {
     }
 
     fn error(status: u16, body: &str) -> Self {
-        let said =
-            if body.is_empty() { String::new() } else { format!(": {}", excerpt(body, 1000)) };
-        let error =
-            Refusal::new(Code::ServiceError, format!("the service answered {status}{said}"));
+        let error = Refusal::from_service(status, body);
         match status {
             300..400 => {
                 let message =

@@ -21,7 +21,7 @@ use super::Connection;
 use crate::Broker;
 use crate::failure::{Failure, Result, refuse};
 use crate::secrets::KnownService;
-use crate::users::SignedIn;
+use crate::users::{Door, SignedIn};
 
 pub(super) const INPUT_MIB: usize = 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(120);
@@ -31,7 +31,7 @@ impl FromRequestParts<Arc<Broker>> for SignedIn {
 
     async fn from_request_parts(parts: &mut Parts, broker: &Arc<Broker>) -> Result<Self> {
         match presented(parts) {
-            Some(token) => broker.sign_in(&token).await,
+            Some(token) => broker.sign_in(&token, Door::Api).await,
             None => {
                 refuse(Code::NotSignedIn, "the request has no bearer token: run `surety login`")
             }

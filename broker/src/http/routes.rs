@@ -19,7 +19,7 @@ use surety_protocol::{
 
 use super::Connection;
 use super::extract::{
-    Attested, Body, INPUT_MIB, Id, Parameters, malformed, read_body, read_exactly,
+    Attested, Body, Confidential, INPUT_MIB, Id, Parameters, malformed, read_body, read_exactly,
 };
 use crate::Broker;
 use crate::failure::{Result, refuse};
@@ -51,6 +51,7 @@ pub(super) fn router(broker: Arc<Broker>) -> Router {
         .route(routes::RUN_CANCEL, post(cancel))
         .route(routes::RUN_RESOLVE, post(resolve))
         .route(routes::INSTALLATIONS, post(install))
+        .route(routes::AGENT, get(released_definition))
         .route(routes::LEDGER, get(ledger))
         .route(routes::ARTIFACT, get(artifact))
         .merge(super::authority::router())
@@ -66,6 +67,24 @@ pub(super) fn router(broker: Arc<Broker>) -> Router {
         .route(routes::CALLS, post(call))
         .route(routes::OUTCOMES, post(report))
         .route(routes::HANDBACKS, post(take_back))
+        .route(
+            routes::GATEWAY_TOOLS,
+            post(async |broker: Shared, Attested(workload), Confidential::<_>(visitor)| {
+                broker.offer(&workload, &visitor).await.map(Json)
+            }),
+        )
+        .route(
+            routes::GATEWAY_CALLS,
+            post(async |broker: Shared, Attested(workload), Body::<_, MESSAGE_MIB>(call)| {
+                broker.relay(&workload, &call).await.map(Json)
+            }),
+        )
+        .route(
+            routes::ISSUERS,
+            get(async |broker: Shared, Attested(workload)| {
+                Json(serde_json::json!(broker.issuers.urls_for(workload.tenant())))
+            }),
+        )
         .fallback(async || refuse::<()>(Code::NotFound, "this broker has no such route"))
         .method_not_allowed_fallback(async || {
             refuse::<()>(Code::NotFound, "this route has no such method")
@@ -183,6 +202,16 @@ async fn ledger(
 async fn artifact(broker: Shared, user: SignedIn, Id(digest): Id<Digest>) -> Result<Vec<u8>> {
     user.require_role(&[AUDITOR_ROLE, ADMIN_ROLE], "reading the ledger")?;
     stored_bytes(&broker, &user.account.tenant, digest).await
+}
+
+async fn released_definition(
+    broker: Shared,
+    user: SignedIn,
+    Id(name): Id<AgentName>,
+) -> Result<Vec<u8>> {
+    user.require_role(&[AUDITOR_ROLE, ADMIN_ROLE], "reading a release")?;
+    let (_, release) = broker.released(&user.account.tenant, &name).await?;
+    stored_bytes(&broker, &user.account.tenant, release.agent.digest).await
 }
 
 async fn definition(

@@ -69,7 +69,18 @@ impl Broker {
             digest,
             self.claimable(request.replay_version, &request.holding, clearance),
         );
-        let Some(run) = found.await? else { return Ok(None) };
+        match found.await? {
+            Some(run) => self.give_claim(workload, run).await,
+            None => Ok(None),
+        }
+    }
+
+    /// `None` if the run had to be ended instead.
+    pub(crate) async fn give_claim(
+        &self,
+        workload: &VerifiedWorkload,
+        run: StoredRun,
+    ) -> Result<Option<Claim>> {
         let mut change = RunChange::new(run);
         if change.run.state.status == RunStatus::Running {
             change.run.state.crashes += 1;
@@ -146,13 +157,12 @@ impl Broker {
         held: &'a [RunId],
         clearance: DataClass,
     ) -> Claimable<'a> {
-        // No claim could be renewed while the broker was down, so their holders get a turn first.
-        Claimable {
-            replay_version,
-            held,
-            clearance,
-            takeovers: self.started.elapsed() >= self.claim_lifetime(),
-        }
+        Claimable { replay_version, held, clearance, takeovers: self.allows_takeovers() }
+    }
+
+    /// No claim could be renewed while the broker was down, so their holders get a turn first.
+    pub(crate) fn allows_takeovers(&self) -> bool {
+        self.started.elapsed() >= self.claim_lifetime()
     }
 
     fn claim_lifetime(&self) -> Duration {

@@ -8,11 +8,12 @@ use surety_protocol::authority::Authority;
 use surety_protocol::canonical::CanonicalJson;
 use surety_protocol::claim::{REPLAY_VERSION, RunStart};
 use surety_protocol::delegation::{Delegation, Edge, Fraction, Grantee};
+use surety_protocol::gateway::NO_REPLAY;
 use surety_protocol::{
-    Bytes, Code, EntryId, PersonId, Refusal, RunRequest, RunStatus, Target, TenantId, Timestamp,
-    random,
+    Bytes, Code, EntryId, PersonId, Refusal, RunId, RunRequest, RunStatus, Target, TenantId,
+    Timestamp, random,
 };
-use surety_store::{Charter, Release, RunChange};
+use surety_store::{Charter, Release, RunChange, Visit};
 
 use super::start::request_digest;
 use crate::Broker;
@@ -32,6 +33,8 @@ pub(crate) struct Founding<'a> {
     pub(crate) instigators: BTreeSet<PersonId>,
     pub(crate) inherited: Vec<Target>,
     pub(crate) trigger: Option<PersonId>,
+    /// With its session.
+    pub(crate) visit: Option<(Visit, RunId)>,
 }
 
 impl<'a> Founding<'a> {
@@ -43,7 +46,7 @@ impl<'a> Founding<'a> {
         (release, authority): (Release, std::result::Result<Authority, Refusal>),
         now: Timestamp,
     ) -> Self {
-        let (ancestors, instigators, inherited, trigger) = Default::default();
+        let (ancestors, instigators, inherited, trigger, visit) = Default::default();
         Self {
             user,
             subject,
@@ -57,6 +60,7 @@ impl<'a> Founding<'a> {
             instigators,
             inherited,
             trigger,
+            visit,
         }
     }
 }
@@ -82,7 +86,16 @@ impl Broker {
             instigators,
             inherited,
             trigger,
+            visit,
         } = founding;
+        let (visit, session) = visit.unzip();
+        if release.gateway.is_some() != visit.is_some() {
+            return refuse(
+                Code::InvalidRequest,
+                format!("`{}` is a gateway: it is called, and cannot be run", release.agent.name),
+            );
+        }
+        let replay_version = if visit.is_some() { NO_REPLAY } else { REPLAY_VERSION };
         if input.text().len() > release.limits.message_bytes() {
             let most = release.limits.message_kib.get();
             return refuse(
@@ -101,6 +114,7 @@ impl Broker {
             id: request.id.clone(),
             agent: release.agent.name.clone(),
             digest: release.agent.digest,
+            session,
         };
         let own =
             authority.ok().map(|authority| Edge { to, entry: entry.clone(), authority, trust });
@@ -118,6 +132,7 @@ impl Broker {
             delegation_entry: entry.clone(),
             request: request_digest(request)?,
             limits: release.limits,
+            visit,
             created: now,
         };
         let targets = charter.targets();
@@ -136,6 +151,7 @@ impl Broker {
             digest: release.agent.digest,
             release: release.entry,
             bundle: governance.version(),
+            assurance: charter.assurance(),
             refused: reason.as_ref().map(|reason| reason.code.clone()),
         };
         let private = Private::Delegation {
@@ -145,13 +161,8 @@ impl Broker {
             reason: reason.clone(),
         };
         let seed = Bytes(random::bytes::<32>().into());
-        let start = RunStart {
-            input: input.into(),
-            seed,
-            at: now,
-            limits: release.limits,
-            replay_version: REPLAY_VERSION,
-        };
+        let start =
+            RunStart { input: input.into(), seed, at: now, limits: release.limits, replay_version };
         let mut change = self.store.new_run((tenant, &request.id), charter, subject, &start)?;
         change.change.require_bundle(governance.version());
         change.run.state.simulated = governance.trusts_a_simulator();

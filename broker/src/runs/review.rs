@@ -59,7 +59,7 @@ impl Broker {
         if change.run.abandoned_at().is_some_and(|end| change.run.now >= end) {
             let reason = Refusal::new(
                 Code::DelegationExpired,
-                "the delegation ended before any runtime took the run",
+                "the delegation ended with no runtime holding the run",
             );
             return self.stop(change, None, reason).await;
         }

@@ -91,7 +91,7 @@ impl Broker {
     }
 
     /// The run, and the one of its tree that is at work. A parent waits only while its sub-agent needs a person.
-    async fn outline(&self, stored: &StoredRun) -> Result<(Run, StoredRun)> {
+    pub(crate) async fn outline(&self, stored: &StoredRun) -> Result<(Run, StoredRun)> {
         let (mut run, active) = (alone(stored), self.deepest(stored.clone()).await?);
         if run.status == RunStatus::Waiting {
             let needs_a_person =
@@ -120,6 +120,7 @@ pub(crate) fn alone(stored: &StoredRun) -> Run {
     );
     run.reason = state.reason.clone();
     run.label = state.label;
+    run.assurance = charter.assurance();
     run.parent = charter.delegation.as_ref().and_then(|it| it.parent().cloned());
     run.standing = charter.delegation.as_ref().and_then(|it| Some(it.standing()?.0.clone()));
     run

@@ -13,9 +13,9 @@ use surety_protocol::secrets::{
 };
 use surety_protocol::service::Service;
 use surety_protocol::{CapabilityName, Code, Name, Refusal, random};
-use surety_store::SecretRecord;
+use surety_store::{Change, SecretRecord};
 
-use super::{chosen, service_named};
+use super::{chosen, place_of, service_named};
 use crate::Broker;
 use crate::failure::{Result, internal, refuse};
 use crate::users::SignedIn;
@@ -88,12 +88,6 @@ impl Broker {
         // A user may leave some of the provider's boxes unticked.
         let mut capabilities = ticket.capabilities;
         capabilities.retain(|capability| scopes_of(project, [capability]).is_subset(&given));
-        if capabilities.is_empty() {
-            return refuse(
-                Code::ProviderRefused,
-                "the scopes that were given are enough for no capability: connect again, and allow them",
-            );
-        }
         let record = SecretRecord {
             kind: SecretKind::Connection,
             content,
@@ -102,7 +96,21 @@ impl Broker {
             capabilities,
             lapses: None,
         };
-        self.store_secret(user, name, &record).await
+        if !record.capabilities.is_empty() {
+            return self.store_secret(user, name, &record).await;
+        }
+        let (mut change, place) =
+            (Change::new(&user.account.tenant), place_of(user, name, record.kind, None));
+        // At some providers an earlier connection shares this one's grant, and would end with it.
+        if self.store.secret(&place).await?.is_none() {
+            self.queue_revocation(&mut change, (&place, &record), governance.trusts_a_simulator())
+                .await?;
+            self.store.commit(change).await?;
+        }
+        refuse(
+            Code::ProviderRefused,
+            "the scopes that were given are enough for no capability: connect again, and allow them",
+        )
     }
 
     fn consent_state(

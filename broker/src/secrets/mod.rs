@@ -9,6 +9,7 @@ use surety_credentials::{Providers, read_session, secret_kinds, secret_state};
 use surety_ledger::Event;
 use surety_protocol::credential::check_secret;
 use surety_protocol::project::{Project, find};
+use surety_protocol::provider::ProviderSettings;
 use surety_protocol::secrets::{NewSecret, SecretKind, SecretList, SecretState, SecretSummary};
 use surety_protocol::service::Service;
 use surety_protocol::settings::suggestion;
@@ -16,9 +17,7 @@ use surety_protocol::{
     CapabilityName, Carried, Code, CredentialKind, LeaseId, LeaseState, Name, PersonId, Refusal,
     Secret,
 };
-use surety_store::{
-    Change, LeaseRecord, Owner, SecretPlace, SecretRecord, StoredLease, StoredSecret,
-};
+use surety_store::{Change, LeaseRecord, Owner, SecretPlace, SecretRecord, StoredLease};
 
 use crate::Broker;
 use crate::failure::{Result, refuse, until_committed};
@@ -76,8 +75,12 @@ impl Broker {
             (self.installed(&user.account.tenant).await?, self.store.now().await?);
         let project = governance.rules.project();
         let service = service_named(project, name)?;
-        let (kind, content, capabilities, lapses) = match (secret_kinds(service), &service.url) {
-            ((_, Some(kind @ SecretKind::Session)), Some(url)) => {
+        let (kind, content, capabilities, lapses) = match (
+            &service.credential,
+            secret_kinds(service),
+            &service.url,
+        ) {
+            (ProviderSettings::Session(settings), (_, Some(kind)), Some(url)) => {
                 if new.capabilities.is_empty() {
                     let mend =
                         suggestion("", capabilities_at(project, name).map(CapabilityName::as_str));
@@ -86,10 +89,10 @@ impl Broker {
                         format!("say with `--capability` what the session may be used for: {mend}"),
                     );
                 }
-                let (cookies, lapses) = read_session(&new.value.0, url, now)?;
+                let (cookies, lapses) = read_session(&new.value.0, (settings, url), now)?;
                 (kind, cookies, chosen(project, name, new.capabilities)?, lapses)
             }
-            ((Some(kind), _), _) => {
+            (_, (Some(kind), _), _) => {
                 user.require_role(&[ADMIN_ROLE], "storing a service's secret")?;
                 if !new.capabilities.is_empty() {
                     return refuse(
@@ -158,7 +161,12 @@ impl Broker {
             };
             let mut change = Change::new(&place.tenant);
             change.remove_secret(&stored);
-            self.queue_revocation(&mut change, &stored, governance.trusts_a_simulator()).await?;
+            self.queue_revocation(
+                &mut change,
+                (&place, &stored.record),
+                governance.trusts_a_simulator(),
+            )
+            .await?;
             self.commit_secret(
                 change,
                 user,
@@ -214,23 +222,23 @@ impl Broker {
     async fn queue_revocation(
         &self,
         change: &mut Change,
-        stored: &StoredSecret,
+        (place, secret): (&SecretPlace, &SecretRecord),
         simulated: bool,
     ) -> Result<()> {
-        if stored.record.kind != SecretKind::Connection {
+        if secret.kind != SecretKind::Connection {
             return Ok(());
         }
-        let (undo, now) = (Providers::undo_of_connection(stored)?, self.store.now().await?);
+        let (undo, now) = (Providers::undo_of_connection(secret)?, self.store.now().await?);
         let record = LeaseRecord {
             kind: CredentialKind::Connection,
             run: None,
-            created: stored.record.set,
+            created: secret.set,
             expires: now,
             simulated,
             undo,
             error: None,
         };
-        let SecretPlace { tenant, service, .. } = stored.place.clone();
+        let SecretPlace { tenant, service, .. } = place.clone();
         let lease = StoredLease {
             tenant,
             id: LeaseId::generate(),

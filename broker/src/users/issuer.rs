@@ -35,6 +35,9 @@ pub(crate) struct IssuerSettings {
     #[serde(default)]
     pub(super) admins: BTreeSet<String>,
     pub(super) signals: Option<SignalSettings>,
+    /// Its tokens work at gateways alone.
+    #[serde(default)]
+    pub(super) for_gateways: bool,
 }
 
 /// The issuer's Shared Signals transmitter.

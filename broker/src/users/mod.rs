@@ -36,6 +36,8 @@ pub(crate) struct SignedIn {
     /// The token's `amr` and `acr`.
     pub(crate) methods: BTreeSet<String>,
     pub(crate) authenticated: Option<Timestamp>,
+    /// The OAuth client that the token was issued to, if it says.
+    pub(crate) client: String,
 }
 
 impl SignedIn {
@@ -62,6 +64,13 @@ impl SignedIn {
         }
         refuse(Code::MissingRole, format!("{action} needs the role `{}`", roles.join("` or `")))
     }
+}
+
+/// Where a token is shown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Door {
+    Api,
+    Gateway,
 }
 
 pub(crate) struct Issuers(Vec<Issuer>);
@@ -92,6 +101,29 @@ impl Issuers {
 
     pub(crate) fn login_options(&self) -> Vec<LoginOption> {
         self.0.iter().filter_map(|issuer| issuer.settings.login_option(&issuer.name)).collect()
+    }
+
+    pub(crate) fn urls_for(&self, tenant: &TenantId) -> BTreeSet<&str> {
+        let serving = self.0.iter().filter(|issuer| issuer.settings.tenants().contains(tenant));
+        serving.map(|issuer| issuer.settings.url.exact.as_str()).collect()
+    }
+
+    /// An outside agent holds its user's token, and must not be able to approve or start runs with it.
+    fn check_door(&self, issuer: &Issuer, door: Door) -> Result<()> {
+        let has_own = || {
+            self.0.iter().any(|other| {
+                other.settings.for_gateways && other.settings.url.exact == issuer.settings.url.exact
+            })
+        };
+        match (door, issuer.settings.for_gateways) {
+            (Door::Api, true) => {
+                Err(invalid("it is for a gateway alone: run `surety login`").into())
+            }
+            (Door::Gateway, false) if has_own() => {
+                Err(invalid("it is for the broker, and not for a gateway").into())
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The issuer that unverified claims point at. One address may be listed once for each audience.
@@ -165,7 +197,7 @@ impl Issuer {
 }
 
 impl Broker {
-    pub(crate) async fn sign_in(&self, token: &Secret) -> Result<SignedIn> {
+    pub(crate) async fn sign_in(&self, token: &Secret, door: Door) -> Result<SignedIn> {
         let unverified = jsonwebtoken::dangerous::insecure_decode::<Value>(token.expose())
             .map_err(|_| {
                 invalid("it is not a signed JWT; an issuer may need `resource` to give one")
@@ -182,6 +214,12 @@ impl Broker {
         }
         let issuer = self.issuers.named_by(&unverified.claims)?;
         let claims = issuer.verify(token, &unverified.header).await?;
+        self.issuers.check_door(issuer, door)?;
+        let client = ["client_id", "azp", "appid", "cid"]
+            .iter()
+            .find_map(|name| claims.get(name)?.as_str())
+            .unwrap_or_default()
+            .to_owned();
         let mut account = claims::account(&issuer.name, &issuer.settings, &claims)?;
         let person = self.person_at(&account.tenant, issuer, &account.subject);
         account.roles = self.note_sign_in(&account, &person, claims::time(&claims, "iat")).await?;
@@ -190,7 +228,13 @@ impl Broker {
             .flat_map(|claim| claims::strings(claims.get(claim)))
             .map(str::to_owned)
             .collect();
-        Ok(SignedIn { account, person, methods, authenticated: claims::time(&claims, "auth_time") })
+        Ok(SignedIn {
+            account,
+            person,
+            methods,
+            client,
+            authenticated: claims::time(&claims, "auth_time"),
+        })
     }
 
     /// Someone in the caller's tenant, at `issuer` or else at the caller's own.

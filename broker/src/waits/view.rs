@@ -70,6 +70,7 @@ impl Broker {
             agents: input.delegation.runs().map(|(_, agent, _)| agent.clone()).collect(),
             digest: input.agent.digest,
             attestation: input.workload.trust.clone(),
+            assurance: input.delegation.assurance(),
             purpose: run.charter.purpose.clone(),
             capability: input.action.capability.clone(),
             arguments: input.action.arguments.value().clone(),

@@ -72,6 +72,11 @@ CREATE TABLE runs (
     flagged BIGINT NOT NULL,
     -- When its wait ends, or 0.
     due BIGINT NOT NULL,
+    -- For a gateway's run, keyed hashes of who called and of what they asked. Otherwise empty.
+    caller TEXT NOT NULL,
+    action TEXT NOT NULL,
+    touched BIGINT NOT NULL,
+    rejections BIGINT NOT NULL,
     PRIMARY KEY (tenant, run)
 );
 CREATE INDEX runs_by_age ON runs (tenant, created, run);
@@ -79,6 +84,9 @@ CREATE INDEX runs_by_person ON runs (tenant, person, created, run);
 CREATE INDEX runs_to_claim ON runs (tenant, digest, created) WHERE status IN ('queued', 'running');
 CREATE INDEX runs_alive ON runs (tenant) WHERE status IN ('queued', 'running', 'waiting');
 CREATE INDEX runs_flagged ON runs (tenant, created, run) WHERE flagged = 1;
+CREATE INDEX runs_by_caller ON runs (tenant, caller, label, touched) WHERE caller <> '';
+CREATE INDEX runs_rejected ON runs (tenant, caller, touched) WHERE caller <> '' AND rejections > 0;
+CREATE INDEX runs_by_action ON runs (tenant, action, created) WHERE action <> '';
 CREATE INDEX runs_due ON runs (due) WHERE due > 0;
 
 -- Apart from `runs`, so that a large input is not rewritten at every step.
@@ -230,3 +238,12 @@ CREATE TABLE leases (
 );
 CREATE INDEX leases_by_call ON leases (tenant, call);
 CREATE INDEX leases_due ON leases (due);
+
+CREATE TABLE release_requests (
+    tenant TEXT NOT NULL,
+    -- Names the definition, and the release that it would follow.
+    step TEXT NOT NULL,
+    person TEXT NOT NULL,
+    expires BIGINT NOT NULL,
+    PRIMARY KEY (tenant, step, person)
+);

@@ -9,13 +9,13 @@ use surety_protocol::delegation::Delegation;
 use surety_protocol::journal::{JournalEntry, JournalHead};
 use surety_protocol::manifest::Limits;
 use surety_protocol::{
-    DataClass, Digest, EntryId, PersonId, PurposeName, Refusal, RunId, RunStatus, Scope, Target,
-    TenantId, Timestamp, WaitId, WaitKind,
+    Assurance, DataClass, Digest, EntryId, PersonId, PurposeName, Refusal, RunId, RunStatus, Scope,
+    Target, TenantId, Timestamp, WaitId, WaitKind,
 };
 
 use crate::driver::{Row, sql};
 use crate::sealing::SealingKey;
-use crate::{Store, StoreError};
+use crate::{Store, StoreError, Visit};
 
 /// What is fixed when a run is asked for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,6 +34,8 @@ pub struct Charter {
     /// The hash of the request, to tell a retry from a reused id.
     pub request: Digest,
     pub limits: Limits,
+    /// Set when it is one call through a gateway.
+    pub visit: Option<Visit>,
     pub created: Timestamp,
 }
 
@@ -81,6 +83,11 @@ pub enum Blocker {
 }
 
 impl Charter {
+    pub fn assurance(&self) -> Assurance {
+        let denied = if self.visit.is_some() { Assurance::Gateway } else { Assurance::Sandboxed };
+        self.delegation.as_ref().map_or(denied, Delegation::assurance)
+    }
+
     /// All whose revocation ends the run.
     pub fn targets(&self) -> Vec<Target> {
         let mut targets = [Target::behind(&self.user.person), self.inherited.clone()].concat();
@@ -98,9 +105,14 @@ impl Charter {
 }
 
 impl StoredRun {
-    /// When it fails if no runtime has ever claimed it. Until then, the agent itself is told that its time is over.
+    /// When it fails if no runtime has ever claimed it, or if its caller never comes back to a gateway.
+    /// Until then, the agent itself is told that its time is over.
     pub fn abandoned_at(&self) -> Option<Timestamp> {
-        let delegation = self.charter.delegation.as_ref().filter(|_| self.state.claim == 0)?;
+        let delegation = self
+            .charter
+            .delegation
+            .as_ref()
+            .filter(|_| self.state.claim == 0 || self.charter.visit.is_some())?;
         Some(delegation.expires() + std::time::Duration::from_secs(60))
     }
 

@@ -105,7 +105,7 @@ impl RunChange {
         let update = sql!(
             "UPDATE runs SET version = version + 1, status = $4, claim = $5, holder = $6, \
              sealed_state = $7, claim_expires = CASE $4 WHEN 'running' THEN claim_expires ELSE 0 END, \
-             label = $8, targets = $9, flagged = flagged * $10, due = $11 \
+             label = $8, targets = $9, flagged = flagged * $10, due = $11, touched = {now}, rejections = $12 \
              WHERE tenant = $1 AND run = $2 AND version = $3",
             &run.tenant,
             &run.id,
@@ -118,6 +118,7 @@ impl RunChange {
             spaced(targets.filter(|_| is_alive)),
             u32::from(is_alive && !reviewed),
             state.due.or(run.abandoned_at()).filter(|_| is_alive).map_or(0, Timestamp::unix_millis),
+            u32::from(!state.rejections.is_empty()),
         );
         change.run_locks.push(update.required());
         for relative in relatives {
@@ -163,7 +164,7 @@ impl Store {
         let mut change = Change::new(tenant);
         self.remember(&mut change, &charter.user.person, subject)?;
         let insert = sql!(
-            "INSERT INTO runs VALUES ($1, $2, $3, $4, $5, $6, $7, 0, '', 0, '', 0, $8, $9, $10, 0, '', 0, 0) \
+            "INSERT INTO runs VALUES ($1, $2, $3, $4, $5, $6, $7, 0, '', 0, '', 0, $8, $9, $10, 0, '', 0, 0, $11, $12, $7, 0) \
              ON CONFLICT DO NOTHING",
             tenant,
             id,
@@ -175,6 +176,8 @@ impl Store {
             self.keyring.wrapping.wrap(&["run", tenant.as_str(), id.as_str()], &key)?,
             key.seal_record(&["charter"], &charter)?,
             Vec::new(),
+            charter.visit.as_ref().map(|visit| visit.caller.to_hex()).unwrap_or_default(),
+            charter.visit.as_ref().map(|visit| visit.action.to_hex()).unwrap_or_default(),
         );
         change.run_locks.push(insert.required());
         let sealed = key.seal_record(&["start"], start)?;

@@ -81,10 +81,10 @@ impl Change {
         self.guards.push(secret.place.statement(sql!(text, secret.generation)).required());
     }
 
-    /// Conflicts if it has changed since it was read.
+    /// Conflicts if it has changed since it was read, or a refresh is about to change it.
     pub fn remove_secret(&mut self, secret: &StoredSecret) {
         self.lock_tenant();
-        let text = "DELETE FROM secrets WHERE tenant = $1 AND owner = $2 AND service = $3 AND version = $4";
+        let text = "DELETE FROM secrets WHERE tenant = $1 AND owner = $2 AND service = $3 AND version = $4 AND held <= {now}";
         self.writes.push(secret.place.statement(sql!(text, secret.version)).required());
     }
 

@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 use surety_policy::Agent;
 use surety_protocol::bundle::Bundle;
 use surety_protocol::definition::Definition;
+use surety_protocol::gateway::GatewaySettings;
 use surety_protocol::manifest::Limits;
-use surety_protocol::{AgentName, Digest, EntryId, TenantId};
+use surety_protocol::{AgentName, Digest, EntryId, PersonId, TenantId, Timestamp};
 
 use crate::driver::{Statement, sql};
 use crate::{Change, Store, StoreError, record};
@@ -23,6 +24,7 @@ pub struct TenantHead {
 pub struct Release {
     pub agent: Agent,
     pub limits: Limits,
+    pub gateway: Option<GatewaySettings>,
     /// The installation that first released it.
     pub entry: EntryId,
 }
@@ -78,6 +80,22 @@ impl Store {
         self.find_release(sql!(text, tenant, name)).await
     }
 
+    /// Those besides `person` whose request for this step still stands.
+    pub async fn other_askers(
+        &self,
+        tenant: &TenantId,
+        step: Digest,
+        person: &PersonId,
+    ) -> Result<Vec<PersonId>, StoreError> {
+        let text = "SELECT person FROM release_requests WHERE tenant = $1 AND step = $2 AND person <> $3 AND expires > {now}";
+        self.driver
+            .rows(sql!(text, tenant, step, person))
+            .await?
+            .iter_mut()
+            .map(|row| row.text())
+            .collect()
+    }
+
     async fn find_release(&self, select: Statement) -> Result<Option<Release>, StoreError> {
         self.driver.row(select).await?.map(|mut row| record::decode(&row.bytes()?)).transpose()
     }
@@ -102,7 +120,12 @@ impl Change {
     pub fn release(&mut self, definition: &Definition, entry: &EntryId) -> Result<(), StoreError> {
         let (digest, manifest) = (definition.digest(), definition.manifest());
         let agent = Agent::of(manifest, digest);
-        let release = Release { agent, limits: manifest.limits, entry: entry.clone() };
+        let release = Release {
+            agent,
+            limits: manifest.limits,
+            gateway: manifest.gateway.clone(),
+            entry: entry.clone(),
+        };
         self.keep(digest, serde_json::to_vec(definition.contents()).map_err(|_| UNREADABLE)?);
         self.writes.push(sql!(
             "INSERT INTO releases VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
@@ -117,6 +140,20 @@ impl Change {
             digest,
         ));
         Ok(())
+    }
+
+    pub fn ask_for_release(&mut self, step: Digest, person: &PersonId, expires: Timestamp) {
+        let text = "INSERT INTO release_requests VALUES ($1, $2, $3, $4) ON CONFLICT (tenant, step, person) DO UPDATE SET expires = $4";
+        self.writes.push(sql!(text, &self.tenant, step, person, expires));
+    }
+
+    /// So that a request is good for one release.
+    pub fn close_release_requests(&mut self, step: Digest) {
+        self.writes.push(sql!(
+            "DELETE FROM release_requests WHERE tenant = $1 AND step = $2",
+            &self.tenant,
+            step
+        ));
     }
 
     /// Keeps evidence as it was received, and returns the digest that finds it.

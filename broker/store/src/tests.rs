@@ -120,6 +120,7 @@ impl Fixture {
             delegation_entry: EntryId::generate(),
             request: digest(),
             limits: Default::default(),
+            visit: None,
             created: now,
         };
         let input = "the input".to_owned();
@@ -231,6 +232,7 @@ async fn a_commit_depends_on_the_bundle_and_the_clock(it: Fixture) {
 async fn racing_charges_never_lose_an_update(it: Fixture) {
     let resource = serde_json::from_str("\"payment/1\"").unwrap();
     let charges = [Charge {
+        estimated: false,
         counter: Counter::Total {
             name: "refunded".parse().unwrap(),
             run: None,

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::Value;
 use surety_protocol::{
-    AgentName, Digest, Environment, LeaseId, PurposeName, Risk, RunId, TenantId, Timestamp,
+    AgentName, Assurance, Digest, Environment, LeaseId, PurposeName, Risk, RunId, TenantId,
+    Timestamp,
 };
 
 const FORMAT: u32 = 1;
@@ -30,6 +31,7 @@ pub(super) struct Claims {
     exp: i64,
     sub: String,
     purpose: PurposeName,
+    assurance: Assurance,
     act: Actor,
     /// All whose revocation ends the token, as `scope:target`.
     pub(super) rests_on: Vec<String>,
@@ -71,6 +73,11 @@ impl Authorized {
     /// Why that run exists.
     pub fn purpose(&self) -> &PurposeName {
         &self.typed().purpose
+    }
+
+    /// Whether the agent itself was attested, or only a gateway that it called.
+    pub fn assurance(&self) -> Assurance {
+        self.typed().assurance
     }
 
     /// Every claim of the token.

@@ -135,8 +135,7 @@ async fn read(
         .now
         .ok_or_else(|| ClientError::Unusable("the broker's feed tells no time".to_owned()))?;
     let mut known = lock(known);
-    // Never backwards, or a token that was forgotten as expired could pass again.
-    known.clock = (now.max(known.now()), Instant::now());
+    known.clock = (now, Instant::now());
     (known.next, known.trouble) = (Some(page.next), None);
     if page.events.len() < FeedPage::MOST_EVENTS as usize {
         known.complete_at = Some(asked);

@@ -29,7 +29,9 @@ type ReadArguments = dyn Fn(&Parts, &[u8]) -> Option<Value> + Send + Sync;
 pub struct GuardLayer {
     verifier: Verifier,
     capability: Arc<str>,
-    arguments: Arc<ReadArguments>,
+    path: Arc<str>,
+    query: Arc<[String]>,
+    custom: Option<Arc<ReadArguments>>,
 }
 
 /// A service behind a [`GuardLayer`].
@@ -41,14 +43,16 @@ pub struct Guard<S> {
 
 impl Verifier {
     /// A layer that lets a request through only with a token for `capability` and for the request's own arguments:
-    /// the members of its JSON body, and its query parameters as strings.
+    /// the members of its JSON body, and those that the layer is told are in its path or query.
     ///
     /// It answers 401 or 403 with the reason as JSON, or 503 when it cannot tell.
     pub fn layer(&self, capability: &str) -> GuardLayer {
         GuardLayer {
             verifier: self.clone(),
             capability: capability.into(),
-            arguments: Arc::new(|parts, body| arguments("", parts, body)),
+            path: "".into(),
+            query: [].into(),
+            custom: None,
         }
     }
 }
@@ -56,8 +60,12 @@ impl Verifier {
 impl GuardLayer {
     /// Also takes string arguments from the end of the path, as in `/payments/{id}`.
     pub fn with_path(self, template: &str) -> Self {
-        let template = template.to_owned();
-        self.with_arguments(move |parts, body| arguments(&template, parts, body))
+        Self { path: template.into(), ..self }
+    }
+
+    /// Also takes these string arguments from the query, which must then be where the handler reads them. Any other parameter is refused.
+    pub fn with_query(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { query: names.into_iter().map(Into::into).collect(), ..self }
     }
 
     /// Reads the arguments some other way. They must come out as the agent gave them, and cover all that the handler acts on.
@@ -65,7 +73,7 @@ impl GuardLayer {
         self,
         read: impl Fn(&Parts, &[u8]) -> Option<Value> + Send + Sync + 'static,
     ) -> Self {
-        Self { arguments: Arc::new(read), ..self }
+        Self { custom: Some(Arc::new(read)), ..self }
     }
 
     async fn check<B>(&self, request: Request<B>) -> Result<Request<B>, Refusal>
@@ -87,10 +95,14 @@ impl GuardLayer {
         let body = body.map_err(|_| {
             Refusal::new(Code::TooLarge, "the request is over 8 MiB, or was cut short")
         })?;
-        let arguments = (self.arguments)(&parts, &body).ok_or_else(|| {
+        let arguments = self
+            .custom
+            .as_ref()
+            .map_or_else(|| arguments(self, &parts, &body), |read| read(&parts, &body));
+        let arguments = arguments.ok_or_else(|| {
             Refusal::new(
                 Code::WrongAction,
-                "the request's arguments cannot be read, or one is given twice",
+                "the request's arguments cannot be read, or are not in their places",
             )
         })?;
         parts
@@ -138,15 +150,23 @@ where
     }
 }
 
-fn arguments(template: &str, parts: &Parts, body: &[u8]) -> Option<Value> {
+/// Each has one place. Otherwise a token's holder could move one to where the handler does not look.
+fn arguments(layer: &GuardLayer, parts: &Parts, body: &[u8]) -> Option<Value> {
     let mut members = match body {
         [] => Map::new(),
+        _ if parts.method.is_safe() => return None,
         _ => CanonicalJson::parse(str::from_utf8(body).ok()?).ok()?.value().as_object()?.clone(),
     };
     let mut texts: Vec<_> =
         url::form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).collect();
+    let is_in_query = |name: &str| texts.iter().any(|(given, _)| given == name);
+    if texts.iter().any(|(name, _)| layer.query.iter().all(|known| known != name))
+        || layer.query.iter().any(|name| members.contains_key(name) && !is_in_query(name))
+    {
+        return None;
+    }
     let mut segments = parts.uri.path().rsplit('/');
-    for part in template.rsplit('/').filter(|part| !part.is_empty()) {
+    for part in layer.path.rsplit('/').filter(|part| !part.is_empty()) {
         let segment = segments.next()?;
         match part.strip_prefix('{').and_then(|slot| slot.strip_suffix('}')) {
             Some(name) => {

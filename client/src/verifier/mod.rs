@@ -76,8 +76,15 @@ struct Shared {
     transport: Transport,
     keys: KeySet,
     feed: Feed,
+    used: Mutex<Used>,
+}
+
+#[derive(Default)]
+struct Used {
     /// Each token that has passed and is unexpired.
-    used: Mutex<BTreeSet<(Timestamp, LeaseId)>>,
+    tokens: BTreeSet<(Timestamp, LeaseId)>,
+    /// The latest expiry that was forgotten. If the clock goes back, no token up to it passes again.
+    forgotten: Option<Timestamp>,
 }
 
 impl PeerCertificate {
@@ -253,11 +260,11 @@ impl Verifier {
         // Last, and under one lock with the clock, so that no token is forgotten while it could still pass.
         let mut used = lock(&self.0.used);
         let now = self.0.feed.now()?;
-        unexpired(claims, now)?;
-        while used.first().is_some_and(|(expires, _)| *expires <= now) {
-            used.pop_first();
+        while used.tokens.first().is_some_and(|(expires, _)| *expires <= now) {
+            used.forgotten = used.tokens.pop_first().map(|(expires, _)| expires);
         }
-        match used.insert((claims.expires(), claims.jti.clone())) {
+        unexpired(claims, used.forgotten.into_iter().fold(now, Ord::max))?;
+        match used.tokens.insert((claims.expires(), claims.jti.clone())) {
             true => Ok(call),
             false => Err(Refusal::new(Code::TokenReplayed, "the token has been used already")),
         }

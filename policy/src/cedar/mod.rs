@@ -6,13 +6,14 @@ mod schema;
 
 use std::collections::{BTreeSet, HashMap};
 
+use cedar_policy::{ActionConstraint, Effect, EntityUid};
 use cedar_policy::{Authorizer, Policy, PolicyId, PolicySet, ValidationMode, Validator};
 use miette::Diagnostic;
 use surety_protocol::bundle::Bundle;
 use surety_protocol::capability::Capability;
 use surety_protocol::project::{Project, find};
 use surety_protocol::settings::{SettingsError, Source, suggestion};
-use surety_protocol::{Code, Layer, Name, Refusal, Risk};
+use surety_protocol::{CapabilityName, Code, Layer, Name, Refusal, Risk};
 
 use crate::delegation::quoted;
 use crate::{DecisionInput, Obligations};
@@ -70,6 +71,20 @@ impl Policies {
 
     pub(crate) fn count(&self) -> usize {
         self.rules.len()
+    }
+
+    /// Whether any rule that permits has the capability in its scope.
+    pub(crate) fn could_permit(&self, capability: &CapabilityName) -> bool {
+        let is_it = |action: &EntityUid| action.id().unescaped() == capability.as_str();
+        let mut permits = self.set.policies().filter(|it| {
+            it.effect() == Effect::Permit
+                && self.rules.get(it.id()).is_some_and(|rule| rule.permits)
+        });
+        permits.any(|policy| match policy.action_constraint() {
+            ActionConstraint::Any => true,
+            ActionConstraint::In(actions) => actions.iter().any(is_it),
+            ActionConstraint::Eq(action) => is_it(&action),
+        })
     }
 
     pub(crate) fn quote(&self, rule: &str) -> Option<String> {

@@ -75,6 +75,7 @@ fn context(
         "environment": input.environment,
         "attestation": input.workload.trust,
         "profile": input.workload.profile,
+        "assurance": input.delegation.assurance(),
         "risk": risk,
         "label": input.label,
         "delegation": {

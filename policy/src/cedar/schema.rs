@@ -54,7 +54,16 @@ fn context(project: &Project, capability: &Capability) -> Value {
     ];
     record(members.into_iter().chain(all(
         "String",
-        &["purpose", "environment", "profile", "risk", "label", "data_class", "resource"],
+        &[
+            "purpose",
+            "environment",
+            "profile",
+            "assurance",
+            "risk",
+            "label",
+            "data_class",
+            "resource",
+        ],
     )))
 }
 

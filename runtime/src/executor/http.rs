@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
 use reqwest::header::{ACCEPT, CONTENT_TYPE, COOKIE, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Client, Request, RequestBuilder};
+use reqwest::{Client, Request, RequestBuilder, Response};
 use surety_client::outside;
 use surety_protocol::call::Outcome;
 use surety_protocol::capability::Effect;
@@ -13,7 +13,7 @@ use surety_protocol::http::{HttpOperation, Method};
 use surety_protocol::provider::Placement;
 use surety_protocol::{Carried, Digest, Secret};
 
-use super::{Failure, Sending, sigv4};
+use super::{Failure, Sending, Tap, sigv4};
 
 const KEPT_CLIENTS: usize = 256;
 
@@ -42,10 +42,11 @@ impl Sending<'_> {
         let exchange = async {
             let response = client.execute(request).await?;
             let status = response.status().as_u16();
-            reqwest::Result::Ok((
-                status,
-                outside::read_body(response, self.grant.request.max_reply_bytes).await?,
-            ))
+            let body = match self.tap.filter(|_| response.status().is_success()) {
+                Some(tap) => self.pass_on(response, tap).await?,
+                None => outside::read_body(response, self.grant.request.max_reply_bytes).await?,
+            };
+            reqwest::Result::Ok((status, body))
         };
         match exchange.await.map_err(reqwest::Error::without_url) {
             Ok((status, Some(body))) => Ok(self.replied(status, &body)),
@@ -53,6 +54,21 @@ impl Sending<'_> {
             Err(error) if error.is_connect() => Err(error.into()),
             Err(error) => Ok(Outcome::Unknown { reason: self.describe(&error) }),
         }
+    }
+
+    /// Also reads the whole reply, for the journal and the count of tokens, even if the caller has gone.
+    async fn pass_on(&self, mut response: Response, tap: &Tap) -> reqwest::Result<Option<Vec<u8>>> {
+        let (mut whole, mut pending) = (Vec::new(), Vec::new());
+        while let Some(chunk) = response.chunk().await? {
+            if whole.len() + chunk.len() > self.grant.request.max_reply_bytes {
+                return Ok(None);
+            }
+            whole.extend(&chunk);
+            pending.extend(&chunk);
+            let _ = tap.send(self.scrubber.clean_so_far(&mut pending));
+        }
+        let _ = tap.send(self.scrubber.clean(&pending).into());
+        Ok(Some(whole))
     }
 
     fn prepare(&self, client: &Client, operation: &HttpOperation) -> Result<Request, Failure> {
@@ -85,7 +101,7 @@ impl Sending<'_> {
         self.authenticate(request)
     }
 
-    fn authenticate(&self, request: RequestBuilder) -> Result<Request, Failure> {
+    pub(super) fn authenticate(&self, request: RequestBuilder) -> Result<Request, Failure> {
         let sensitive = |text: Secret| {
             HeaderValue::try_from(text.expose()).map(|mut value| {
                 value.set_sensitive(true);
@@ -122,7 +138,7 @@ impl Sending<'_> {
         Ok(request.build().map_err(reqwest::Error::without_url)?)
     }
 
-    fn client(&self, clients: &Clients) -> Result<Client, Failure> {
+    pub(super) fn client(&self, clients: &Clients) -> Result<Client, Failure> {
         let service = &self.grant.request;
         // On a pooled connection that the service has just closed, nobody can
         // tell whether a request arrived. On a new one, a failure to connect is certain.

@@ -1,6 +1,7 @@
 //! Sends granted requests. This is the only code in the runtime that touches a credential.
 
 mod http;
+mod mcp;
 mod sigv4;
 mod sql;
 
@@ -25,19 +26,29 @@ pub(crate) struct Asked {
     pub(crate) by: WorkloadClient,
 }
 
+/// Gets a successful reply's scrubbed bytes as they come, where the broker allows that.
+pub(crate) type Tap = tokio::sync::mpsc::UnboundedSender<Vec<u8>>;
+
 /// One send of one grant.
 struct Sending<'a> {
     grant: &'a Grant,
     asked: &'a Asked,
     scrubber: Scrubber,
+    tap: Option<&'a Tap>,
 }
 
 impl Executor {
     /// Sends the request once.
-    pub(crate) async fn send(&self, grant: &Grant, asked: &Asked) -> Outcome {
-        let sending = Sending { grant, asked, scrubber: grant.credential.scrubber() };
+    pub(crate) async fn send(&self, grant: &Grant, asked: &Asked, tap: Option<&Tap>) -> Outcome {
+        let sending = Sending {
+            grant,
+            asked,
+            scrubber: grant.credential.scrubber(),
+            tap: tap.filter(|_| grant.request.stream),
+        };
         let sent = match &grant.request.operation {
             Operation::Http(operation) => sending.request(&self.clients, operation).await,
+            Operation::Mcp(tool) => sending.tool_call(&self.clients, tool).await,
             Operation::Sql { sql, tls } => sending.statement(sql, *tls).await,
         };
         sent.unwrap_or_else(|error| Outcome::Unsent { reason: sending.describe(&*error) })

@@ -45,9 +45,9 @@ impl Sending<'_> {
         let reply = match timeout_at(deadline, self.execute(&session.client, sql)).await {
             Ok(Ok(reply)) => reply,
             Ok(Err(Abort::Database(error))) => return Ok(self.rolled_back(&error)),
-            Ok(Err(Abort::Refused(reason))) => return Ok(Outcome::RolledBack { reason }),
+            Ok(Err(Abort::Refused(reason))) => return Ok(Outcome::Declined { reason }),
             Err(_) => {
-                return Ok(Outcome::RolledBack {
+                return Ok(Outcome::Declined {
                     reason: Refusal::new(
                         Code::ServiceError,
                         "the statement timed out, and was rolled back",
@@ -131,7 +131,7 @@ impl Sending<'_> {
             }
             None => self.describe(error),
         };
-        Outcome::RolledBack {
+        Outcome::Declined {
             reason: Refusal::new(
                 Code::ServiceError,
                 format!("the statement failed: {}", excerpt(&said, 1000)),

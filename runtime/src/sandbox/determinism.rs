@@ -7,14 +7,16 @@ use std::time::Duration;
 use rand_chacha::ChaCha20Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 use surety_protocol::{Digest, Timestamp};
-use wasmtime_wasi::{HostMonotonicClock, HostWallClock, WasiCtx};
+use wasmtime_wasi::{HostWallClock, WasiCtx};
+
+use super::log::Log;
 
 /// Each reading moves the clock on, so that a guest which waits for it to change does not spin for ever.
-const TICK_NANOS: u64 = 1000;
+pub(super) const TICK_NANOS: u64 = 1000;
 const MAX_RANDOM_BYTES: u64 = 64 << 10;
 
-/// No files, sockets, environment or arguments, and output goes nowhere.
-pub(super) fn closed_world(seed: &[u8], clock: &Clock) -> WasiCtx {
+/// No files, sockets, environment or arguments.
+pub(super) fn closed_world(seed: &[u8], clock: &Clock, log: &Log) -> WasiCtx {
     let generator = |label: &str| {
         ChaCha20Rng::from_seed(*Digest::of_fields(&[label.as_bytes(), seed]).as_bytes())
     };
@@ -29,36 +31,42 @@ pub(super) fn closed_world(seed: &[u8], clock: &Clock) -> WasiCtx {
         .insecure_random_seed(u128::from_le_bytes(hash_seed))
         .max_random_size(MAX_RANDOM_BYTES)
         .wall_clock(clock.clone())
-        .monotonic_clock(clock.clone())
+        .stdout(log.clone())
+        .stderr(log.clone())
         .build()
 }
 
-/// The broker's time at the run's last journaled step, in nanoseconds since 1970.
+/// A guest's two clocks, in nanoseconds. Sleeping moves both.
 #[derive(Clone)]
-pub(super) struct Clock(Arc<AtomicU64>);
+pub(super) struct Clock {
+    /// Since 1970: the broker's time at the last journaled step.
+    wall: Arc<AtomicU64>,
+    /// It stands still during a call, so that no timeout fires because a person took a day.
+    monotonic: Arc<AtomicU64>,
+}
 
 impl Clock {
     pub(super) fn starting(at: Timestamp) -> Self {
-        let clock = Self(Arc::default());
+        let clock = Self { wall: Arc::default(), monotonic: Arc::default() };
         clock.advance_to(at);
         clock
     }
 
     pub(super) fn advance_to(&self, time: Timestamp) {
-        self.0.fetch_max(
+        self.wall.fetch_max(
             time.unix_millis().unsigned_abs().saturating_mul(1_000_000),
             Ordering::Relaxed,
         );
     }
-}
 
-impl HostMonotonicClock for Clock {
-    fn resolution(&self) -> u64 {
-        TICK_NANOS
+    pub(super) fn pass(&self, nanos: u64) {
+        for clock in [&self.wall, &self.monotonic] {
+            clock.store(clock.load(Ordering::Relaxed).saturating_add(nanos), Ordering::Relaxed);
+        }
     }
 
-    fn now(&self) -> u64 {
-        self.0.fetch_add(TICK_NANOS, Ordering::Relaxed)
+    pub(super) fn elapsed(&self) -> u64 {
+        self.monotonic.load(Ordering::Relaxed)
     }
 }
 
@@ -68,6 +76,7 @@ impl HostWallClock for Clock {
     }
 
     fn now(&self) -> Duration {
-        Duration::from_nanos(HostMonotonicClock::now(self))
+        self.pass(TICK_NANOS);
+        Duration::from_nanos(self.wall.load(Ordering::Relaxed))
     }
 }

@@ -1,7 +1,10 @@
 //! Compiling components, and running each on its own store with nothing but the host interface.
 
 mod determinism;
+mod events;
+mod fetch;
 mod guest;
+mod log;
 mod memory;
 
 use std::num::NonZero;
@@ -10,15 +13,12 @@ use std::time::Duration;
 
 use surety_protocol::claim::RunStart;
 use surety_protocol::definition::Definition;
-use surety_protocol::{Code, Refusal, excerpt};
-use tokio::sync::mpsc;
-use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout};
+use surety_protocol::{Code, Refusal, RunId, excerpt};
 use wasmtime::component::{Component, HasSelf, Linker};
 use wasmtime::{Config, Engine};
 
 use crate::RuntimeError;
-pub(crate) use guest::GuestCall;
+use crate::program::Door;
 use guest::{Agent, AgentPre, Guest};
 
 const TURN: Duration = Duration::from_millis(5);
@@ -28,29 +28,17 @@ pub(crate) struct Sandbox {
     /// Guests and compilation get threads of their own, so they cannot starve renewals or outcomes.
     pool: tokio::runtime::Handle,
     threads: Option<tokio::runtime::Runtime>,
+    shows_logs: bool,
 }
 
 #[derive(Clone)]
-pub(crate) struct Program {
+pub(crate) struct Compiled {
     linked: AgentPre<Guest>,
     definition: Arc<Definition>,
 }
 
-/// A guest that is running. Dropping this stops it.
-pub(crate) struct Execution {
-    task: JoinSet<Result<String, Refusal>>,
-    calls: mpsc::Receiver<GuestCall>,
-    time_left: Duration,
-    seconds: u64,
-}
-
-pub(crate) enum Event {
-    Call(GuestCall),
-    Ended(Result<String, Refusal>),
-}
-
 impl Sandbox {
-    pub(crate) fn new() -> Result<Self, RuntimeError> {
+    pub(crate) fn new(shows_logs: bool) -> Result<Self, RuntimeError> {
         let mut config = Config::new();
         // Fuel, unlike time, runs out at the same instruction in every replay.
         config
@@ -59,10 +47,7 @@ impl Sandbox {
             .cranelift_nan_canonicalization(true)
             .relaxed_simd_deterministic(true);
         let mut linker = Linker::new(&Engine::new(&config).map_err(RuntimeError::unavailable)?);
-        wasmtime_wasi::p2::add_to_linker_async(&mut linker).map_err(RuntimeError::unavailable)?;
-        Agent::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)
-            .map_err(RuntimeError::unavailable)?;
-
+        link(&mut linker).map_err(RuntimeError::unavailable)?;
         take_turns(linker.engine()).map_err(RuntimeError::unavailable)?;
 
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
@@ -77,16 +62,20 @@ impl Sandbox {
             linker: Arc::new(linker),
             pool: threads.handle().clone(),
             threads: Some(threads),
+            shows_logs,
         })
     }
 
     /// Always from the definition's own bytes: a cache on disk would be the host's to change.
-    pub(crate) async fn compile(&self, definition: Arc<Definition>) -> Result<Program, Refusal> {
+    pub(crate) async fn compile(&self, definition: Arc<Definition>) -> Result<Compiled, Refusal> {
         let linker = self.linker.clone();
         let compiling = self.pool.spawn_blocking(move || {
-            let component = Component::from_binary(linker.engine(), definition.component())?;
+            let component = Component::from_binary(
+                linker.engine(),
+                definition.component().unwrap_or_default(),
+            )?;
             let linked = AgentPre::new(linker.instantiate_pre(&component)?)?;
-            wasmtime::Result::<_>::Ok(Program { linked, definition })
+            wasmtime::Result::<_>::Ok(Compiled { linked, definition })
         });
         compiling.await.unwrap_or_else(|crash| Err(crash.into())).map_err(|error| {
             let why = excerpt(&format!("{error:#}"), 500);
@@ -97,13 +86,33 @@ impl Sandbox {
         })
     }
 
-    pub(crate) fn start(&self, program: &Program, start: RunStart) -> Execution {
-        let (sender, calls) = mpsc::channel(1);
-        let (time_left, seconds) = (start.limits.wall_time(), start.limits.seconds.get());
-        let mut task = JoinSet::new();
-        task.spawn_on(guest::run(program.clone(), start, sender), &self.pool);
-        Execution { task, calls, time_left, seconds }
+    pub(crate) fn pool(&self) -> &tokio::runtime::Handle {
+        &self.pool
     }
+
+    pub(crate) fn run(
+        &self,
+        compiled: &Compiled,
+        run: &RunId,
+        start: RunStart,
+        door: Door,
+    ) -> impl Future<Output = Result<String, Refusal>> + use<> {
+        let log = log::Log::new(
+            self.shows_logs.then(|| (compiled.definition.manifest().name.clone(), run.clone())),
+        );
+        // Tokio would otherwise make a channel that is ready say that it is not, at moments that no replay repeats.
+        tokio::task::coop::unconstrained(guest::run(compiled.clone(), start, door, log))
+    }
+}
+
+fn link(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
+    wasmtime_wasi::p2::add_to_linker_async(linker)?;
+    wasmtime_wasi_http::p2::add_only_http_to_linker_async(linker)?;
+    Agent::add_to_linker::<_, HasSelf<_>>(linker, |guest| guest)?;
+    // Whatever could make one run of a guest differ from the next is replaced.
+    linker.allow_shadowing(true);
+    events::link(linker)?;
+    fetch::link(linker)
 }
 
 /// Makes each guest give up its thread after a turn, so that others run and a stopped one ends.
@@ -123,27 +132,6 @@ impl Drop for Sandbox {
     fn drop(&mut self) {
         if let Some(threads) = self.threads.take() {
             threads.shutdown_background();
-        }
-    }
-}
-
-impl Execution {
-    /// Lets the guest run until it calls or ends. Only this time counts towards
-    /// its limit, so that a slow service or a broker's restart does not fail it.
-    pub(crate) async fn next(&mut self) -> Event {
-        let resumed = Instant::now();
-        let call = timeout(self.time_left, self.calls.recv()).await;
-        self.time_left = self.time_left.saturating_sub(resumed.elapsed());
-        match call {
-            Ok(Some(call)) => Event::Call(call),
-            Ok(None) => Event::Ended(match self.task.join_next().await {
-                Some(Ok(result)) => result,
-                _ => Err(Refusal::new(Code::Trapped, "the sandbox stopped unexpectedly")),
-            }),
-            Err(_) => {
-                let message = format!("the agent ran past its `limits.seconds`, {}", self.seconds);
-                Event::Ended(Err(Refusal::new(Code::TimeLimit, message)))
-            }
         }
     }
 }

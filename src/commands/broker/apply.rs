@@ -41,12 +41,7 @@ pub(crate) async fn install(
     let installed = connection.client()?.install(installation).await?;
     installed.warnings.iter().for_each(|warning| notice(&format!("warning: {warning}")));
     output.result(&installed, || {
-        let changes = installed.changes.iter().map(|change| match change {
-            Difference::Added { file } => format!("add      {file}\n"),
-            Difference::Changed { file } => format!("change   {file}\n"),
-            Difference::Removed { file } => format!("remove   {file}\n"),
-            Difference::Released { agent, digest } => format!("release  {agent} {digest}\n"),
-        });
+        let changes = installed.changes.iter().map(|change| describe_change(change) + "\n");
         let verdict = match (installed.applied, installed.changes.is_empty()) {
             (true, _) => "Applied. The policy version is",
             (false, true) => "Nothing differs. The policy version is",
@@ -55,4 +50,13 @@ pub(crate) async fn install(
         format!("{}{verdict} {}.", changes.collect::<String>(), installed.policy_version)
     });
     Ok(Exit::Done)
+}
+
+pub(crate) fn describe_change(change: &Difference) -> String {
+    match change {
+        Difference::Added { file } => format!("add      {file}"),
+        Difference::Changed { file } => format!("change   {file}"),
+        Difference::Removed { file } => format!("remove   {file}"),
+        Difference::Released { agent, digest } => format!("release  {agent} {digest}"),
+    }
 }

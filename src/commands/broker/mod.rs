@@ -7,7 +7,7 @@ mod setup;
 
 use std::path::PathBuf;
 
-pub(crate) use apply::install;
+pub(crate) use apply::{describe_change, install};
 use serde_json::json;
 pub(crate) use setup::Setup;
 

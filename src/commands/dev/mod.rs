@@ -2,12 +2,16 @@
 
 mod issuer;
 mod payments;
+mod reload;
+mod script;
+mod scripted_model;
 mod stack;
 mod state;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use reload::Watch;
 pub(crate) use stack::Stack;
 pub(crate) use state::{Ready, STATE_FOLDER};
 use surety_protocol::Name;
@@ -45,6 +49,9 @@ pub(crate) struct Args {
     /// Change a setting of `surety.toml`, or with `broker.` or `runtime.` one of theirs
     #[arg(long = "set", value_name = "KEY=VALUE")]
     overrides: Vec<Override>,
+    /// Do not install the project again when its files change
+    #[arg(long)]
+    no_reload: bool,
 }
 
 impl Args {
@@ -57,18 +64,28 @@ impl Args {
             database: None,
             listen: None,
             overrides: Vec::new(),
+            no_reload: true,
         }
     }
 }
 
 pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
+    // Before the project is read, so that no change falls between the two.
+    let watch = Watch::of(&args.dir);
     let (stack, runtime) = Stack::start(&args).await?;
-    serve_runs(runtime, || output.result(&stack.ready, || describe(&stack.ready))).await
+    tokio::select! {
+        ended = serve_runs(runtime, || output.result(&stack.ready, || describe(&stack.ready))) => ended,
+        never = watch.reload(&stack.installer), if !args.no_reload => match never {},
+    }
 }
 
 fn describe(ready: &Ready) -> String {
     let users: Vec<&str> = ready.tokens.keys().map(Name::as_str).collect();
     let samples = ready.samples.iter().map(|(name, url)| format!("  sample   {name} at {url}\n"));
+    let gateways = ready
+        .gateways
+        .iter()
+        .map(|(name, url)| format!("  gateway  {name} at {url}/mcp, and its models at {url}/v1\n"));
     format!(
         "Ready, on simulated hardware. Stop with Ctrl-C.\n  \
          broker   {}\n  ca       {}\n  jwks     {}\n{}  users    {} (`--as USER`; the default is {})\n\
@@ -76,7 +93,7 @@ fn describe(ready: &Ready) -> String {
         ready.url,
         ready.ca.display(),
         ready.jwks,
-        samples.collect::<String>(),
+        samples.chain(gateways).collect::<String>(),
         users.join(", "),
         ready.default_user,
     )

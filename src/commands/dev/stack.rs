@@ -9,16 +9,18 @@ use std::sync::Arc;
 use axum::Router;
 use surety_broker::ADMIN_ROLE;
 use surety_client::{BrokerAddress, Client, Environment, Verifier};
+use surety_protocol::definition::Definition;
 use surety_protocol::project::Project;
-use surety_protocol::service::Sample;
+use surety_protocol::secrets::{NewSecret, SecretState};
 use surety_protocol::settings::Source;
-use surety_protocol::{Name, Secret, TenantId, routes};
-use surety_runtime::Runtime;
+use surety_protocol::{AgentName, Carried, CredentialKind, Name, Secret, TenantId, routes};
+use surety_runtime::{GatewayConfig, Runtime};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 use super::issuer::{AUDIENCE, Issuer};
 use super::payments::Payments;
+use super::reload::Installer;
 use super::state::{Ready, State};
 use super::{Args, TENANT};
 use crate::commands::broker::Setup;
@@ -38,6 +40,7 @@ pub(crate) struct Stack {
     pub(crate) broker: BrokerAddress,
     pub(crate) machine: Machine,
     pub(crate) payments: Vec<Arc<Payments>>,
+    pub(super) installer: Installer,
     /// Dropping them stops them.
     _servers: JoinSet<()>,
     _state: State,
@@ -57,7 +60,8 @@ impl Stack {
             |change: &&Override| change.under("broker").or(change.under("runtime")).is_none();
         let mut overrides: Vec<Override> =
             args.overrides.iter().filter(is_projects).cloned().collect();
-        let settings = ProjectFolder::load(&args.dir, &overrides)?.settings;
+        let ProjectFolder { settings, definitions, .. } =
+            ProjectFolder::load(&args.dir, &overrides)?;
 
         let mut starting =
             Starting { args, state: State::open(&args.state)?, servers: JoinSet::new() };
@@ -78,16 +82,22 @@ impl Stack {
                 .iter()
                 .map(|(name, url)| Override::new(&["services", name.as_str(), "url"], url)),
         );
-        let mut project = ProjectFolder::load(&args.dir, &overrides)?;
-        project.add_profile(&profile)?;
         let broker = BrokerAddress::new(&url, &ca_pem)?;
-        let installer = issuer.token(&name(INSTALLER)?, &[name(ADMIN_ROLE)?].into())?;
-        let admin = Client::new(&broker, Secret::new(installer))?;
-        let installed = admin.install(&project.installation(false)).await?;
+        let admin = Client::new(
+            &broker,
+            Secret::new(issuer.token(&name(INSTALLER)?, &[name(ADMIN_ROLE)?].into())?),
+        )?;
+        let installer = Installer { dir: args.dir.clone(), overrides, profile, admin };
+        let mut installed = installer.install().await?;
+        if store_placeholder_keys(&settings, &samples, &installer.admin).await? {
+            // For its warnings, which have changed.
+            installed = installer.install().await?;
+        }
         installed.warnings.iter().for_each(|warning| notice(&format!("warning: {warning}")));
 
-        let payments = starting.samples(&settings, listeners, (&broker, &admin)).await?;
+        let payments = starting.samples(&settings, listeners, (&broker, &installer.admin)).await?;
         let runtime = machine.attest().await?;
+        let gateways = starting.gateways(&definitions, &runtime).await?;
 
         let users = users(&settings)?;
         let tokens =
@@ -97,7 +107,8 @@ impl Stack {
             jwks: format!("{url}{}", routes::JWKS),
             url,
             console: None,
-            mcp: None,
+            mcp: gateways.values().next().map(|url| format!("{url}/mcp")),
+            gateways,
             tokens: tokens.collect::<Result<_>>()?,
             default_user: settings
                 .dev
@@ -109,7 +120,7 @@ impl Stack {
         };
         starting.state.announce(&ready)?;
         let Starting { servers: _servers, state: _state, .. } = starting;
-        Ok((Self { ready, broker, machine, payments, _servers, _state }, runtime))
+        Ok((Self { ready, broker, machine, payments, installer, _servers, _state }, runtime))
     }
 }
 
@@ -165,7 +176,7 @@ roles_claim = "roles"
     async fn sample_listeners(&mut self, project: &Project) -> Result<BTreeMap<Name, TcpListener>> {
         let mut listeners = BTreeMap::new();
         for (name, service) in &project.services {
-            if let (None, Some(Sample::Payments)) = (&service.url, service.sample) {
+            if let (None, Some(_)) = (&service.url, service.sample) {
                 listeners
                     .insert(name.clone(), self.state.listen(&format!("services.{name}")).await?);
             }
@@ -182,6 +193,10 @@ roles_claim = "roles"
         let mut started = Vec::new();
         for (name, service) in &project.services {
             let Some(listener) = listeners.remove(name) else { continue };
+            if let Some(script) = &service.script {
+                self.serve(listener, super::script::router(self.args.dir.join(script.as_str()))?);
+                continue;
+            }
             // Keys that the developer has made go on working.
             let key = admin.service_key(name, u32::MAX).await?;
             let verifier = Verifier::builder(broker, service.audience(name), key)
@@ -192,6 +207,32 @@ roles_claim = "roles"
             started.push(payments);
         }
         Ok(started)
+    }
+
+    /// Returns the address of each.
+    async fn gateways(
+        &mut self,
+        definitions: &[Definition],
+        runtime: &Runtime,
+    ) -> Result<BTreeMap<AgentName, String>> {
+        let mut addresses = BTreeMap::new();
+        for name in definitions
+            .iter()
+            .map(Definition::manifest)
+            .filter(|it| it.gateway.is_some())
+            .map(|it| it.name.clone())
+        {
+            let listener = self.state.listen(&format!("gateways.{name}")).await?;
+            let address = format!("http://{}", address(&listener)?);
+            let gateway = runtime.gateway(GatewayConfig {
+                name: name.clone(),
+                url: address.parse().map_err(Failure::usage)?,
+                tls: None,
+            });
+            self.servers.spawn(async { match gateway.serve(listener).await {} });
+            addresses.insert(name, address);
+        }
+        Ok(addresses)
     }
 
     /// Its settings are written out, so that `surety runtime check` can use them too.
@@ -214,6 +255,36 @@ roles_claim = "roles"
     fn serve(&mut self, listener: TcpListener, router: Router) {
         self.servers.spawn(async { drop(axum::serve(listener, router).await) });
     }
+}
+
+/// So that a sample stands in for a service that takes an API key. Returns whether it stored any.
+async fn store_placeholder_keys(
+    project: &Project,
+    samples: &BTreeMap<Name, String>,
+    admin: &Client,
+) -> Result<bool> {
+    let is_keyed = |name: &Name| {
+        samples.contains_key(name)
+            && project
+                .services
+                .get(name)
+                .is_some_and(|it| it.credential.kind() == CredentialKind::ApiKey)
+    };
+    let mut lacking =
+        if samples.keys().any(is_keyed) { admin.secrets().await?.secrets } else { Vec::new() };
+    lacking.retain(|it| is_keyed(&it.service) && it.state != SecretState::Ready);
+    for secret in &lacking {
+        admin
+            .set_secret(
+                &secret.service,
+                &NewSecret {
+                    value: Carried(Secret::new("a-key-for-a-sample")),
+                    capabilities: BTreeSet::new(),
+                },
+            )
+            .await?;
+    }
+    Ok(!lacking.is_empty())
 }
 
 /// The project's users, or else one who has every role that a purpose asks for.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use surety_protocol::project::find;
-use surety_protocol::{Code, Name, Secret};
+use surety_protocol::{AgentName, Code, Name, Secret};
 use tokio::net::TcpListener;
 
 use crate::failure::{Failure, Result};
@@ -33,6 +33,7 @@ pub(crate) struct Ready {
     pub(crate) default_user: Name,
     /// The address of each sample service that it started.
     pub(crate) samples: BTreeMap<Name, String>,
+    pub(crate) gateways: BTreeMap<AgentName, String>,
     pub(crate) state: PathBuf,
 }
 

@@ -36,6 +36,8 @@ pub(super) struct Scenario {
     pub(super) delegation: Narrowing,
     pub(super) unattended: bool,
     pub(super) organisation: bool,
+    /// The call comes from an outside agent.
+    pub(super) gateway: bool,
     pub(super) label: Option<DataClass>,
     pub(super) at: Option<Timestamp>,
     pub(super) environment: Environment,
@@ -220,8 +222,13 @@ impl Scenario {
         } else {
             rules.delegate(user, agent, &purpose, &asked, now)?
         };
-        let to =
-            Grantee::Run { id: RunId::generate(), agent: agent.name.clone(), digest: agent.digest };
+        let session = self.gateway.then(RunId::generate);
+        let to = Grantee::Run {
+            id: RunId::generate(),
+            agent: agent.name.clone(),
+            digest: agent.digest,
+            session,
+        };
         Ok(Delegation { purpose, ancestors, own: edge(to, authority) })
     }
 

@@ -1,5 +1,6 @@
 //! `surety runtime`.
 
+mod gateways;
 mod settings;
 
 use std::path::PathBuf;
@@ -19,7 +20,7 @@ use crate::files::{as_seen_from, folder_of, read_source, write_public, wrong};
 use crate::hardware::Hardware;
 use crate::output::Output;
 use crate::project::load_definition;
-use crate::serving::serve_runs;
+use crate::serving::{listen, serve_runs};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -97,9 +98,16 @@ pub(crate) async fn execute(command: Command, output: Output) -> Result<Exit> {
                 None => profile.clone(),
             });
         }
-        Command::Check(args) => announce(&attest(&args, Duration::ZERO).await?.1, output),
+        Command::Check(args) => {
+            announce(&attest(&args, &args.file.machine()?, Duration::ZERO).await?.1, output)
+        }
         Command::Serve(args) => {
-            let (runtime, identities) = attest(&args.attest, args.timeout.timeout).await?;
+            let machine = args.attest.file.machine()?;
+            let (runtime, identities) =
+                attest(&args.attest, &machine, args.timeout.timeout).await?;
+            for (address, gateway) in machine.gateways {
+                tokio::spawn(runtime.gateway(gateway).serve(listen(address).await?));
+            }
             return serve_runs(runtime, || announce(&identities, output)).await;
         }
     }
@@ -138,10 +146,13 @@ fn init(args: &InitArgs, output: Output) -> Result<()> {
 }
 
 /// Waits up to `patience` for a broker that is not up yet. A refusal is final.
-async fn attest(args: &AttestArgs, patience: Duration) -> Result<(Runtime, Vec<IssuedIdentity>)> {
+async fn attest(
+    args: &AttestArgs,
+    machine: &Machine,
+    patience: Duration,
+) -> Result<(Runtime, Vec<IssuedIdentity>)> {
     let definitions =
         args.agents.iter().map(|folder| load_definition(folder)).collect::<Result<Vec<_>>>()?;
-    let machine = args.file.machine()?;
     let started = Instant::now();
     let mut runtime = loop {
         match machine.attest().await {

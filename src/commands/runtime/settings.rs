@@ -1,14 +1,17 @@
 //! `runtime.toml`.
 
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use surety_attestation::{Expected, Profile, Timestamp};
 use surety_hw_sim::{Builder, Fault};
-use surety_protocol::TenantId;
 use surety_protocol::settings::{Bounded, Format, SecretSource, Source};
-use surety_runtime::{Config, Runtime, configuration_digest};
+use surety_protocol::{AgentName, TenantId};
+use surety_runtime::{Config, GatewayConfig, Runtime, configuration_digest};
 
+use super::gateways::GatewaySettings;
 use crate::commands::verify::Trust;
 use crate::connection::broker_address;
 use crate::failure::{Failure, Result};
@@ -31,6 +34,8 @@ struct Settings {
     workers: Bounded<1, 4096>,
     #[serde(default)]
     simulator: Simulator,
+    #[serde(default)]
+    gateways: BTreeMap<AgentName, GatewaySettings>,
 }
 
 #[derive(Default, Deserialize)]
@@ -46,6 +51,7 @@ struct Simulator {
 pub(crate) struct Machine {
     config: Config,
     hardware: Opened,
+    pub(super) gateways: Vec<(SocketAddr, GatewayConfig)>,
 }
 
 pub(crate) fn new_settings(
@@ -83,7 +89,12 @@ impl Machine {
             let simulator = fault.into_iter().fold(simulator, Builder::fault);
             if without_certificates { simulator.without_certificates() } else { simulator }
         })?;
-        Ok(Self { config, hardware })
+        let gateways = settings.gateways.into_iter().map(|(name, gateway)| {
+            gateway
+                .open(&name, folder)
+                .map_err(|(key, why)| source.error(&["gateways", name.as_str(), key], why))
+        });
+        Ok(Self { config, hardware, gateways: gateways.collect::<std::result::Result<_, _>>()? })
     }
 
     /// The platform profile that accepts this simulator, with this binary and this configuration.

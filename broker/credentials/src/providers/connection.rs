@@ -11,7 +11,7 @@ use surety_protocol::credential::Credential;
 use surety_protocol::provider::Connection;
 use surety_protocol::secrets::{SecretKind, SecretState};
 use surety_protocol::{Carried, Digest, Name, PersonId, Secret, TenantId, Timestamp};
-use surety_store::{Change, Store, StoreError, StoredSecret};
+use surety_store::{Change, SecretRecord, Store, StoreError, StoredSecret};
 use url::Url;
 
 use super::http::{Clients, LONGEST_REQUEST};
@@ -30,6 +30,8 @@ const STORE_ATTEMPTS: u32 = 10;
 #[derive(Serialize, Deserialize)]
 struct Grant {
     refresh_token: Carried,
+    /// Those that the user consented to.
+    scopes: BTreeSet<String>,
     /// By the scopes that each was asked for.
     access_tokens: BTreeMap<String, AccessToken>,
     /// Kept, so that it can be revoked even after its service is gone.
@@ -72,8 +74,15 @@ impl Provider for Connection {
             if secret.generation != ordered.generation {
                 return Err(unavailable("the user has just connected again"));
             }
-            let cached =
-                uncarry::<Grant>(&secret.record.content)?.access_tokens.remove(&spaced(scopes));
+            let mut grant: Grant = uncarry(&secret.record.content)?;
+            if !scopes.is_subset(&grant.scopes) {
+                return Err(connection_required(
+                    &lease.service,
+                    SecretKind::Connection,
+                    "lacks a scope that is needed now",
+                ));
+            }
+            let cached = grant.access_tokens.remove(&spaced(scopes));
             if let Some(cached) =
                 cached.filter(|it| it.expires.is_some_and(|end| end >= lease.record.expires))
             {
@@ -227,14 +236,31 @@ impl Providers {
         let mend = "it gave no refresh token: most providers want `offline_access` in `connect_scopes`, or a parameter such as `prompt = \"consent\"`";
         let refresh_token = Carried(tokens.refresh_token.ok_or_else(|| refused(mend))?);
         let revocation = settings.revocation_url.clone().map(|url| (client, url));
-        Ok((carry(&Grant { refresh_token, access_tokens: BTreeMap::new(), revocation })?, given))
+        Ok((
+            carry(&Grant {
+                refresh_token,
+                scopes: given.clone(),
+                access_tokens: BTreeMap::new(),
+                revocation,
+            })?,
+            given,
+        ))
     }
 
     /// What revokes a stored connection at its provider, if anything can.
-    pub fn undo_of_connection(secret: &StoredSecret) -> Result<Option<Carried>> {
-        let Grant { refresh_token: token, revocation, .. } = uncarry(&secret.record.content)?;
+    pub fn undo_of_connection(record: &SecretRecord) -> Result<Option<Carried>> {
+        let Grant { refresh_token: token, revocation, .. } = uncarry(&record.content)?;
         revocation
-            .map(|(client, url)| Undo::OAuth { client, url, token, lasts_until: None }.encode())
+            .map(|(client, url)| {
+                Undo::OAuth {
+                    client,
+                    destination: Some(record.destination),
+                    url,
+                    token,
+                    lasts_until: None,
+                }
+                .encode()
+            })
             .transpose()
     }
 

@@ -49,6 +49,7 @@ impl Provider for Exchange {
             request
                 .prepare_undo(&Undo::OAuth {
                     client,
+                    destination: None,
                     url,
                     token: Carried(token.clone()),
                     lasts_until,

@@ -138,7 +138,9 @@ impl Providers {
             assertion: opening.pass.release(committed)?,
         };
         let fetching = async {
-            let place = self.lanes.enter(&order.run.tenant, &order.grant.service).await?;
+            let server =
+                order.service.provider_urls().first().map(|url| url.authority().to_owned());
+            let place = self.lanes.enter(&order.run.tenant, server.unwrap_or_default()).await?;
             request.issue().await.inspect(|_| place.note_progress())
         };
         let issued = tokio::time::timeout(order.patience(), fetching).await;

@@ -95,7 +95,7 @@ impl Cookie {
 /// Keeps only the live cookies that are for `site`. Returns them as they are stored, and when the last one expires.
 pub fn read_session(
     export: &Secret,
-    site: &Url,
+    (settings, site): (&Session, &Url),
     now: Timestamp,
 ) -> Result<(Carried, Option<Timestamp>)> {
     let wrong = |why: String| CredentialError::from(Refusal::new(Code::InvalidRequest, why));
@@ -112,6 +112,7 @@ pub fn read_session(
             .filter(|seconds| *seconds > 0.0)
             .map(|seconds| Timestamp::from_unix_seconds(seconds as i64));
         if !is_for_host
+            || settings.cookies.as_ref().is_some_and(|kept| !kept.contains(&name))
             || (secure && site.scheme() != "https" && !is_loopback(site))
             || expires.is_some_and(|end| end <= now)
         {
@@ -138,7 +139,7 @@ pub fn read_session(
     }
     match cookies.iter().map(|cookie| cookie.name.len() + cookie.value.0.expose().len()).sum() {
         0 => Err(wrong(format!(
-            "no cookie in it is for {host} and unexpired: sign in there, and export them again"
+            "no cookie in it is for {host}, unexpired, and one that the service takes: sign in there, and export them again"
         ))),
         1..=MAX_SESSION_BYTES => {
             let ends: Option<Vec<_>> = cookies.iter().map(|cookie| cookie.expires).collect();

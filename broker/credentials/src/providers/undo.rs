@@ -16,9 +16,23 @@ use crate::error::{Result, unavailable};
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Undo {
-    OAuth { client: OAuthClient, url: Url, token: Carried, lasts_until: Option<Timestamp> },
-    Vault { server: Server, token: Carried, lasts_until: Option<Timestamp> },
-    Role { role: Role, destination: Digest },
+    /// With a destination, the client has a stored secret.
+    OAuth {
+        client: OAuthClient,
+        destination: Option<Digest>,
+        url: Url,
+        token: Carried,
+        lasts_until: Option<Timestamp>,
+    },
+    Vault {
+        server: Server,
+        token: Carried,
+        lasts_until: Option<Timestamp>,
+    },
+    Role {
+        role: Role,
+        destination: Digest,
+    },
 }
 
 impl Undo {
@@ -40,28 +54,31 @@ impl Providers {
     }
 
     async fn run_undo(&self, lease: &StoredLease, undo: Undo) -> Result<()> {
+        // A stored secret may have been rotated since.
+        let newer = async |destination: Option<Digest>| {
+            let place = SecretPlace {
+                tenant: lease.tenant.clone(),
+                owner: Owner::Admin,
+                service: lease.service.clone(),
+            };
+            let stored = self.store.secret(&place).await?;
+            Result::Ok(
+                stored
+                    .filter(|it| Some(it.record.destination) == destination)
+                    .map(|it| it.record.content),
+            )
+        };
         let (result, lasts_until) = match undo {
-            Undo::OAuth { client, url, token, lasts_until } => {
+            Undo::OAuth { mut client, destination, url, token, lasts_until } => {
+                client.secret = newer(destination).await?.or(client.secret);
                 (client.revoke(&self.clients, &url, &token.0).await, lasts_until)
             }
             Undo::Vault { server, token, lasts_until } => {
                 (server.revoke(&self.clients, &token.0).await, lasts_until)
             }
             Undo::Role { mut role, destination } => {
-                let place = SecretPlace {
-                    tenant: lease.tenant.clone(),
-                    owner: Owner::Admin,
-                    service: lease.service.clone(),
-                };
-                // The admin's password may have been rotated since.
-                if let Some(newer) = self
-                    .store
-                    .secret(&place)
-                    .await?
-                    .filter(|it| it.record.destination == destination)
-                {
-                    role.admin_password = newer.record.content;
-                }
+                role.admin_password =
+                    newer(Some(destination)).await?.unwrap_or(role.admin_password);
                 (role.drop_with_sessions().await, None)
             }
         };

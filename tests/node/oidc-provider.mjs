@@ -1,11 +1,11 @@
-// A real oidc-provider for the tests: `node provider.mjs PORT [ACCESS_TOKEN_SECONDS]`.
+// A real oidc-provider for the tests: `node oidc-provider.mjs PORT [ACCESS_TOKEN_SECONDS]`.
 // Each start makes a new signing key. Any login works.
 import { generateKeyPairSync, randomUUID } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { pathToFileURL } from "node:url";
 
-const installed = (name) => import(pathToFileURL(createRequire(`${process.env.SURETY_TEST_OIDC}/`).resolve(name)));
+const installed = (name) => import(pathToFileURL(createRequire(`${process.env.SURETY_TEST_NODE}/`).resolve(name)));
 const { default: Provider, errors } = await installed("oidc-provider");
 const { createLocalJWKSet, jwtVerify } = await installed("jose");
 

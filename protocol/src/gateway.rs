@@ -1,0 +1,75 @@
+//! Gateways: a definition's `[gateway]` table, and the messages between a gateway and the broker.
+
+use serde::{Deserialize, Serialize};
+
+use crate::claim::Claim;
+use crate::settings::Bounded;
+use crate::tool::Tool;
+use crate::{AgentName, Carried, Digest, Narrowing, PurposeName, Refusal, RunId, WaitId};
+
+/// No runtime replays a gateway's run, so none is offered it.
+pub const NO_REPLAY: u32 = 0;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GatewaySettings {
+    pub purpose: PurposeName,
+    /// What each user hands to their outside agent.
+    #[serde(default)]
+    pub delegation: Narrowing,
+    #[serde(default = "Bounded::of::<3600>")]
+    pub window_seconds: Bounded<1, 86_400>,
+}
+
+/// A user at a gateway.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Visitor {
+    pub gateway: AgentName,
+    pub token: Carried,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GatewayCall {
+    pub visitor: Visitor,
+    pub capability: String,
+    pub arguments: String,
+    /// With a new one, an identical action is made again.
+    pub idempotency_key: Option<String>,
+    /// Set once the call's run is known.
+    pub run: Option<RunId>,
+}
+
+/// The input of a gateway's run.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Relayed {
+    pub capability: String,
+    pub arguments: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GatewayNext {
+    /// Ask again, attested for this definition.
+    Attest(Digest),
+    /// The same, for a run that began under an earlier release.
+    Resume(RunId, Digest),
+    Execute(Box<Claim>),
+    Tell(Box<Told>),
+}
+
+/// What the outside agent is told.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Told {
+    pub run: RunId,
+    pub result: Result<String, Refusal>,
+    /// Whether an earlier, identical request had already brought it to its end.
+    pub repeated: bool,
+    /// What it waits for, and where people see that.
+    pub wait: Option<(WaitId, String)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Offer {
+    pub digest: Digest,
+    pub tools: Vec<Tool>,
+}

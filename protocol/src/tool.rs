@@ -1,0 +1,70 @@
+//! Capabilities as agents and models see them, and tools that MCP servers have.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::canonical::{self, JsonError};
+use crate::capability::Effect;
+use crate::model::Api;
+use crate::{CapabilityName, Digest};
+
+/// Starts the names of the calls that the broker answers itself.
+pub const RESERVED_PREFIX: &str = "surety.";
+/// Gives the run's [`Tool`]s.
+pub const TOOLS_CALL: &str = "surety.tools";
+
+/// A capability that a run could use.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tool {
+    pub capability: CapabilityName,
+    /// As model APIs and MCP take it.
+    pub name: String,
+    pub description: Option<String>,
+    /// A JSON Schema.
+    pub arguments: Value,
+    pub effect: Effect,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<ModelName>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ModelName {
+    pub api: Api,
+    pub name: String,
+}
+
+/// A capability that is a tool of an MCP server.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct McpOperation {
+    pub tool: String,
+    /// Of the tool as it was reviewed.
+    pub pin: Digest,
+}
+
+impl CapabilityName {
+    /// Model APIs take no dots.
+    #[doc(hidden)]
+    pub fn tool_name(&self) -> String {
+        self.as_str().replace('.', "_")
+    }
+}
+
+/// The model that a request means: the one that it names, or else the only one of its API.
+pub fn model_for<'a>(tools: &'a [Tool], api: Api, named: Option<&str>) -> Option<&'a Tool> {
+    let models: Vec<_> =
+        tools.iter().filter(|tool| tool.model.as_ref().is_some_and(|it| it.api == api)).collect();
+    let is_named = |tool: &&Tool| {
+        named.is_some_and(|named| {
+            named == tool.capability.as_str() || tool.model.iter().any(|it| it.name == named)
+        })
+    };
+    models.iter().copied().find(is_named).or(models.first().copied().filter(|_| models.len() == 1))
+}
+
+/// Covers all of an MCP tool that a model or a reviewer reads.
+pub fn pin(tool: &Value) -> Result<Digest, JsonError> {
+    let parts =
+        ["name", "title", "description", "inputSchema", "outputSchema"].map(|key| tool.get(key));
+    canonical::to_string(&json!({"format": 1, "tool": parts})).map(Digest::of)
+}

@@ -1,0 +1,84 @@
+//! A call as a tool of an MCP server. The tool is listed first, and called only if it is the one that was reviewed.
+
+use rmcp::ServiceError;
+use rmcp::model::{CallToolRequestParams, CallToolResponse, CallToolResult, ErrorCode};
+use surety_client::mcp::{Session, transport};
+use surety_protocol::call::Outcome;
+use surety_protocol::tool::{McpOperation, pin};
+use surety_protocol::{Code, Refusal};
+use tokio::time::{Instant, timeout_at};
+
+use super::http::Clients;
+use super::{Failure, Sending};
+
+/// For one message, since a list of tools may be longer than any reply is allowed to be.
+const MAX_MESSAGE_BYTES: usize = 16 << 20;
+
+impl Sending<'_> {
+    /// An error means that the tool was not called.
+    pub(super) async fn tool_call(
+        &self,
+        clients: &Clients,
+        operation: &McpOperation,
+    ) -> Result<Outcome, Failure> {
+        let (request, deadline) = (&self.grant.request, Instant::now() + self.timeout());
+        let client = self.client(clients)?;
+        let like = self.authenticate(
+            client.post(request.url.clone()).header("idempotency-key", &request.idempotency_key),
+        )?;
+        let session =
+            timeout_at(deadline, Session::open(transport(client, &like, MAX_MESSAGE_BYTES)))
+                .await??;
+        let tools = timeout_at(deadline, session.tools()).await??;
+        let pins = tools
+            .iter()
+            .filter(|tool| tool.name == operation.tool)
+            .map(|tool| Ok(pin(&serde_json::to_value(tool)?)?));
+        if pins.collect::<Result<Vec<_>, Failure>>()? != [operation.pin] {
+            let message = format!(
+                "the server has changed or removed its tool `{}`: review it with `surety tools import`",
+                operation.tool
+            );
+            return Ok(Outcome::Declined { reason: Refusal::new(Code::ToolChanged, message) });
+        }
+        self.check_in_time()?;
+        let arguments = request.arguments.value().as_object().cloned().unwrap_or_default();
+        let call = session.0.call_tool_once(
+            CallToolRequestParams::new(operation.tool.clone()).with_arguments(arguments),
+        );
+        let (status, body) = match timeout_at(deadline, call).await {
+            Ok(Ok(CallToolResponse::Complete(result))) => {
+                (if result.is_error == Some(true) { 500 } else { 200 }, reply(result))
+            }
+            Ok(Ok(CallToolResponse::InputRequired(_))) => {
+                (500, "the tool asked for input, which no agent can give".to_owned())
+            }
+            Ok(Err(ServiceError::McpError(error))) => {
+                let was_not_run =
+                    [ErrorCode::INVALID_PARAMS, ErrorCode::METHOD_NOT_FOUND].contains(&error.code);
+                (if was_not_run { 400 } else { 500 }, error.message.into_owned())
+            }
+            Ok(Ok(_)) => {
+                return Ok(Outcome::Unknown { reason: "the server made it a task".to_owned() });
+            }
+            Ok(Err(error)) => return Ok(Outcome::Unknown { reason: self.describe(&error) }),
+            Err(_) => return Ok(Outcome::Unknown { reason: "the tool timed out".to_owned() }),
+        };
+        Ok(if body.len() > request.max_reply_bytes {
+            Outcome::Oversized { status }
+        } else {
+            self.replied(status, body.as_bytes())
+        })
+    }
+}
+
+/// Its structured content, or else its text, or else all of its content as JSON.
+fn reply(result: CallToolResult) -> String {
+    let texts: Option<Vec<_>> =
+        result.content.iter().map(|block| Some(block.as_text()?.text.as_str())).collect();
+    match (&result.structured_content, texts) {
+        (Some(structured), _) => structured.to_string(),
+        (None, Some(texts)) => texts.join("\n"),
+        (None, None) => serde_json::json!(result.content).to_string(),
+    }
+}

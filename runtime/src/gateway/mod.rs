@@ -1,0 +1,150 @@
+//! The gateway: MCP and model endpoints for agents that stay outside. Only the gateway is attested, and every token says so.
+
+mod mcp;
+mod models;
+mod server;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use surety_protocol::gateway::{GatewayCall, GatewayNext, Told, Visitor};
+use surety_protocol::tool::Tool;
+use surety_protocol::{AgentName, Carried, Code, Digest, Refusal, Secret};
+use tokio::sync::Mutex;
+use url::Url;
+
+use crate::agent::Agent;
+use crate::executor::Tap;
+use crate::{RuntimeError, Services, worker};
+
+/// The latest release, and those that waiting calls began under.
+const KEPT_RELEASES: usize = 8;
+/// Each round is a claim or an attestation. More than this, and something keeps going wrong.
+const MAX_ROUNDS: usize = 8;
+
+pub struct GatewayConfig {
+    /// The definition that it attests.
+    pub name: AgentName,
+    /// Where callers reach it.
+    pub url: Url,
+    pub tls: Option<Arc<rustls::ServerConfig>>,
+}
+
+#[derive(Clone)]
+pub struct Gateway(Arc<Shared>);
+
+struct Shared {
+    services: Arc<Services>,
+    config: GatewayConfig,
+    /// Newest first.
+    releases: Mutex<VecDeque<Arc<Agent>>>,
+}
+
+/// A caller whose token the broker has accepted.
+#[derive(Clone)]
+struct Caller {
+    visitor: Visitor,
+    release: Digest,
+    tools: Arc<[Tool]>,
+    idempotency_key: Option<String>,
+}
+
+impl Gateway {
+    pub(crate) fn new(services: Arc<Services>, config: GatewayConfig) -> Self {
+        Self(Arc::new(Shared { services, config, releases: Mutex::default() }))
+    }
+
+    async fn admit(
+        &self,
+        token: Secret,
+        idempotency_key: Option<String>,
+    ) -> Result<Caller, Refusal> {
+        let (services, visitor) = (
+            &self.0.services,
+            Visitor { gateway: self.0.config.name.clone(), token: Carried(token) },
+        );
+        let asking = &visitor;
+        let offer = services
+            .identities
+            .ask(&services.own, |broker| async move { broker.offer(asking).await })
+            .await?;
+        Ok(Caller { visitor, release: offer.digest, tools: offer.tools.into(), idempotency_key })
+    }
+
+    /// Takes the call as far as it can go now. It goes on by itself if the caller hangs up, so no outcome is left unknown.
+    async fn relay(
+        &self,
+        caller: Caller,
+        (capability, arguments): (String, String),
+        tap: Option<Tap>,
+    ) -> Result<Told, Refusal> {
+        let call = GatewayCall {
+            visitor: caller.visitor,
+            capability,
+            arguments,
+            idempotency_key: caller.idempotency_key,
+            run: None,
+        };
+        let gateway = self.clone();
+        let relaying = tokio::spawn(async move { gateway.follow(call, caller.release, tap).await });
+        Ok(relaying.await.map_err(RuntimeError::unavailable)??)
+    }
+
+    async fn follow(
+        &self,
+        mut call: GatewayCall,
+        mut digest: Digest,
+        tap: Option<Tap>,
+    ) -> Result<Told, RuntimeError> {
+        let services = &self.0.services;
+        for _ in 0..MAX_ROUNDS {
+            let (agent, asking) = (self.release(digest).await?, &call);
+            let run = match services
+                .identities
+                .ask(&agent.workload, |broker| async move { broker.relay(asking).await })
+                .await?
+            {
+                GatewayNext::Tell(told) => return Ok(*told),
+                GatewayNext::Attest(latest) => {
+                    digest = latest;
+                    continue;
+                }
+                GatewayNext::Resume(run, earlier) => {
+                    digest = earlier;
+                    run
+                }
+                GatewayNext::Execute(claim) => {
+                    let run = claim.id.run.clone();
+                    worker::execute(services, &agent, *claim, tap.clone()).await;
+                    run
+                }
+            };
+            (call.run, call.arguments) = (Some(run), String::new());
+        }
+        Err(RuntimeError::Refused(Refusal::new(
+            Code::InProgress,
+            "the call is under way: make the same call again for its result",
+        )))
+    }
+
+    async fn release(&self, digest: Digest) -> Result<Arc<Agent>, RuntimeError> {
+        let (services, mut releases) = (&self.0.services, self.0.releases.lock().await);
+        if let Some(known) = releases.iter().find(|agent| agent.digest == digest) {
+            return Ok(known.clone());
+        }
+        let agent = Arc::new(services.admit(services.fetch(digest).await?).await?.0);
+        releases.push_front(agent.clone());
+        releases.truncate(KEPT_RELEASES);
+        Ok(agent)
+    }
+}
+
+/// A refusal in words that tell a model what to do next.
+fn explain(told: Told) -> Result<String, Refusal> {
+    told.result.map_err(|mut why| {
+        if let Some((id, link)) = told.wait {
+            why.message = format!("{}. Nothing has been done yet. Once a person has decided on {id} at {link}, make this same call again", why.message);
+        }
+        why
+    })
+}

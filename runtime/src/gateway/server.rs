@@ -1,0 +1,192 @@
+//! The gateway's listener, and the checks that every request meets.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use serde_json::json;
+use surety_protocol::http::is_loopback;
+use surety_protocol::{Code, Refusal, Secret, fetch};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use url::Url;
+
+use super::{Gateway, mcp, models};
+
+const METADATA: &str = "/.well-known/oauth-protected-resource";
+const MCP: &str = "/mcp";
+const MAX_CONNECTIONS: usize = 1024;
+const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
+/// The largest message that a manifest can allow.
+pub(super) const MAX_BODY_BYTES: usize = 8 << 20;
+
+impl Gateway {
+    pub fn mcp_url(&self) -> String {
+        format!("{}{MCP}", self.origin())
+    }
+
+    pub async fn serve(self, listener: TcpListener) -> Infallible {
+        let router = Router::new()
+            .route_service(MCP, mcp::service(self.clone()))
+            .merge(models::router())
+            .layer(from_fn_with_state(self.clone(), authenticate))
+            .route(METADATA, get(metadata))
+            .route(&format!("{METADATA}{MCP}"), get(metadata))
+            .fallback(async || {
+                refused(Refusal::new(Code::NotFound, "this gateway has no such route"))
+            })
+            .layer(from_fn_with_state(self.clone(), check_origin))
+            .with_state(self.clone());
+        let (tls, room) = (
+            self.0.config.tls.clone().map(TlsAcceptor::from),
+            Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+        );
+        loop {
+            let place = room.clone().acquire_owned().await;
+            match listener.accept().await {
+                Ok((socket, _)) => {
+                    let serving = serve_connection(socket, tls.clone(), router.clone());
+                    tokio::spawn(async move { (serving.await, place) });
+                }
+                Err(error) => {
+                    tracing::warn!("the gateway can accept no connection: {error}");
+                    sleep(Duration::from_millis(500)).await;
+                }
+            }
+        }
+    }
+
+    fn origin(&self) -> String {
+        self.0.config.url.origin().ascii_serialization()
+    }
+}
+
+async fn serve_connection(
+    socket: TcpStream,
+    tls: Option<TlsAcceptor>,
+    router: Router,
+) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    socket.set_nodelay(true)?;
+    let (mut server, service) = (http1::Builder::new(), TowerToHyperService::new(router));
+    server.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(64 << 10);
+    match tls {
+        Some(tls) => {
+            server
+                .serve_connection(
+                    TokioIo::new(timeout(HEADER_TIMEOUT, tls.accept(socket)).await??),
+                    service,
+                )
+                .await?
+        }
+        None => server.serve_connection(TokioIo::new(socket), service).await?,
+    }
+    Ok(())
+}
+
+/// Keeps out web pages, those that have pointed a name of their own at this address too.
+async fn check_origin(State(gateway): State<Gateway>, request: Request, next: Next) -> Response {
+    let own = &gateway.0.config.url;
+    let is_own = |url: &str| {
+        Url::parse(url).is_ok_and(|url| {
+            url.origin() == own.origin() || (is_loopback(own) && is_loopback(&url))
+        })
+    };
+    let host =
+        format!("{}://{}", own.scheme(), text(request.headers(), "host").unwrap_or_default());
+    if is_own(&host)
+        && request
+            .headers()
+            .get(header::ORIGIN)
+            .is_none_or(|origin| origin.to_str().is_ok_and(is_own))
+    {
+        return next.run(request).await;
+    }
+    refused(Refusal::new(
+        Code::WrongAudience,
+        format!("this gateway answers only as {}, and to no other site's pages", gateway.origin()),
+    ))
+}
+
+/// The broker checks the token. No service ever sees it.
+async fn authenticate(
+    State(gateway): State<Gateway>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let headers = request.headers();
+    let bearer = text(headers, "authorization")
+        .and_then(|value| value.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    // Anthropic's SDKs put their key here.
+    let token = bearer
+        .map(|(_, token)| token)
+        .or(text(headers, "x-api-key"))
+        .map(|token| Secret::new(token.trim()));
+    let key = text(headers, "idempotency-key").map(str::to_owned);
+    let admitted = match token {
+        Some(token) => gateway.admit(token, key).await,
+        None => Err(Refusal::new(Code::NotSignedIn, "the request has no bearer token")),
+    };
+    let mut response = match admitted {
+        Ok(caller) => {
+            request.extensions_mut().insert(caller);
+            return next.run(request).await;
+        }
+        Err(why) => refused(why),
+    };
+    if response.status() == StatusCode::UNAUTHORIZED {
+        let challenge = HeaderValue::try_from(format!(
+            "Bearer resource_metadata=\"{}{METADATA}{MCP}\"",
+            gateway.origin()
+        ));
+        response
+            .headers_mut()
+            .extend(challenge.map(|challenge| (header::WWW_AUTHENTICATE, challenge)));
+    }
+    response
+}
+
+/// RFC 9728.
+async fn metadata(State(gateway): State<Gateway>) -> Response {
+    let services = &gateway.0.services;
+    match services
+        .identities
+        .ask(&services.own, |broker| async move { broker.issuers().await })
+        .await
+    {
+        Ok(issuers) => {
+            let name = &gateway.0.config.name;
+            Json(json!({"resource": gateway.mcp_url(), "resource_name": name, "authorization_servers": issuers, "bearer_methods_supported": ["header"]})).into_response()
+        }
+        Err(error) => refused(error.into()),
+    }
+}
+
+pub(super) fn refused(why: Refusal) -> Response {
+    respond(Err(why))
+}
+
+pub(super) fn respond(result: Result<String, Refusal>) -> Response {
+    let fetch::Response { status, content_type, body } = fetch::Response::of(result);
+    (
+        StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY),
+        [(header::CONTENT_TYPE, content_type)],
+        body,
+    )
+        .into_response()
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}

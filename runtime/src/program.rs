@@ -1,0 +1,172 @@
+//! What decides a run's calls: a component, the built-in prompt loop, or a gateway's caller. Each has the same one door.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use surety_protocol::claim::Claim;
+use surety_protocol::definition::Definition;
+use surety_protocol::gateway::Relayed;
+use surety_protocol::journal::{CallResult, JournalEntry};
+use surety_protocol::manifest::Limits;
+use surety_protocol::{Code, Refusal, Timestamp};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout};
+
+use crate::prompt;
+use crate::sandbox::{Compiled, Sandbox};
+
+pub(crate) enum Program {
+    Component(Compiled),
+    Prompt(Arc<Definition>),
+    Gateway,
+}
+
+/// A program that is running. Dropping this stops it.
+pub(crate) struct Execution {
+    task: JoinSet<Result<String, Refusal>>,
+    calls: mpsc::Receiver<Call>,
+    time_left: Duration,
+    seconds: u64,
+}
+
+pub(crate) enum Event {
+    Call(Call),
+    Ended(Result<String, Refusal>),
+}
+
+/// A call that the program waits in.
+pub(crate) struct Call {
+    pub(crate) capability: String,
+    pub(crate) arguments: String,
+    reply: oneshot::Sender<JournalEntry>,
+}
+
+/// A program's side of its calls.
+pub(crate) struct Door {
+    calls: mpsc::Sender<Call>,
+    pub(crate) limits: Limits,
+    steps: u64,
+    journaled: u64,
+}
+
+/// What a call gave, and the broker's time then.
+pub(crate) type Answer = (Result<String, Refusal>, Timestamp);
+
+impl Program {
+    pub(crate) async fn of(
+        definition: Arc<Definition>,
+        sandbox: &Sandbox,
+    ) -> Result<Self, Refusal> {
+        match definition.manifest() {
+            manifest if manifest.gateway.is_some() => Ok(Self::Gateway),
+            manifest if manifest.model.is_some() => Ok(Self::Prompt(definition)),
+            _ => sandbox.compile(definition).await.map(Self::Component),
+        }
+    }
+
+    pub(crate) fn start(&self, sandbox: &Sandbox, claim: &Claim) -> Execution {
+        let ((sender, calls), start) = (mpsc::channel(1), claim.start.clone());
+        let door = Door {
+            calls: sender,
+            limits: start.limits,
+            steps: 0,
+            journaled: claim.journal.len() as u64,
+        };
+        let (mut task, time_left, seconds) =
+            (JoinSet::new(), start.limits.wall_time(), start.limits.seconds.get());
+        match self {
+            Self::Component(compiled) => {
+                task.spawn_on(sandbox.run(compiled, &claim.id.run, start, door), sandbox.pool())
+            }
+            Self::Prompt(definition) => {
+                task.spawn_on(prompt::run(definition.clone(), start.input, door), sandbox.pool())
+            }
+            Self::Gateway => task.spawn(relay(start.input, door)),
+        };
+        Execution { task, calls, time_left, seconds }
+    }
+}
+
+async fn relay(input: String, mut door: Door) -> Result<String, Refusal> {
+    let Relayed { capability, arguments } =
+        serde_json::from_str(&input).map_err(|why| Refusal::new(Code::InvalidRequest, why))?;
+    door.call(capability, arguments).await?.0
+}
+
+impl Execution {
+    /// Lets the program run until it calls or ends. Only this time counts towards
+    /// its limit, so that a slow service or a broker's restart does not fail it.
+    pub(crate) async fn next(&mut self) -> Event {
+        let resumed = Instant::now();
+        let call = timeout(self.time_left, self.calls.recv()).await;
+        self.time_left = self.time_left.saturating_sub(resumed.elapsed());
+        match call {
+            Ok(Some(call)) => Event::Call(call),
+            Ok(None) => Event::Ended(match self.task.join_next().await {
+                Some(Ok(result)) => result,
+                _ => Err(Refusal::new(Code::Trapped, "the sandbox stopped unexpectedly")),
+            }),
+            Err(_) => {
+                let message = format!("the agent ran past its `limits.seconds`, {}", self.seconds);
+                Event::Ended(Err(Refusal::new(Code::TimeLimit, message)))
+            }
+        }
+    }
+}
+
+impl Call {
+    /// The program sees nothing that is not in the journal.
+    pub(crate) fn answer(self, entry: JournalEntry) {
+        // If it has gone, its next event says why.
+        let _ = self.reply.send(entry);
+    }
+}
+
+impl Door {
+    /// An error ends the run.
+    pub(crate) async fn call(
+        &mut self,
+        capability: String,
+        arguments: String,
+    ) -> Result<Answer, Refusal> {
+        self.check_size("call", capability.len() + arguments.len())?;
+        self.steps += 1;
+        let most = self.limits.steps.get();
+        if self.steps > most {
+            return Err(Refusal::new(
+                Code::StepLimit,
+                format!("the agent made more calls than its `limits.steps`, {most}"),
+            ));
+        }
+        let ((reply, answer), stopped) =
+            (oneshot::channel(), || Refusal::new(Code::Trapped, "the run has stopped"));
+        self.calls.send(Call { capability, arguments, reply }).await.map_err(|_| stopped())?;
+        let JournalEntry { result, at, .. } = answer.await.map_err(|_| stopped())?;
+        Ok(match result {
+            CallResult::Reply(text) => (Ok(text), at),
+            CallResult::Failure(why) => (Err(why), at),
+        })
+    }
+
+    /// Whether the program is doing again what an earlier claim saw it do.
+    pub(crate) fn is_replaying(&self) -> bool {
+        self.steps < self.journaled
+    }
+
+    /// A replay does not wait again.
+    pub(crate) fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + use<> {
+        tokio::time::sleep(if self.is_replaying() { Duration::ZERO } else { duration })
+    }
+
+    pub(crate) fn check_size(&self, what: &str, bytes: usize) -> Result<(), Refusal> {
+        if bytes <= self.limits.message_bytes() {
+            return Ok(());
+        }
+        let most = self.limits.message_kib.get();
+        Err(Refusal::new(
+            Code::MessageLimit,
+            format!("the agent's {what} has {bytes} bytes, over its `limits.message_kib`, {most}"),
+        ))
+    }
+}

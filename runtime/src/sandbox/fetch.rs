@@ -1,0 +1,193 @@
+//! `wasi:http` with no network. A finished request becomes a call, and its reply comes back whole.
+
+use futures_util::FutureExt;
+use http_body_util::{BodyExt, Full};
+use hyper::header::CONTENT_TYPE;
+use hyper::{Request, Response};
+use surety_protocol::fetch::{self, FETCH_CALL, Fetch};
+use surety_protocol::manifest::Limits;
+use surety_protocol::{Code, Refusal};
+use wasmtime::Result;
+use wasmtime::component::{Linker, Resource};
+use wasmtime_wasi_http::p2::HttpError;
+use wasmtime_wasi_http::p2::bindings::http::{outgoing_handler, types};
+use wasmtime_wasi_http::p2::types::{HostFutureIncomingResponse as Promise, HostOutgoingRequest};
+use wasmtime_wasi_http::{
+    Error, RequestOptions, WasiBody, WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks, WasiHttpView,
+};
+
+use super::guest::{Guest, MAX_COPIED_BYTES};
+
+/// The most that one blocking write takes.
+const CHUNK_BYTES: usize = 4096;
+/// How many bodies at once can be written whole without waiting. Further ones get one chunk.
+const BUFFERED_BODIES: usize = 32;
+const MAX_HEADER_BYTES: usize = 8 << 10;
+
+/// The version that `wasmtime-wasi-http` links.
+const OUTGOING_HANDLER: &str = "wasi:http/outgoing-handler@0.2.12";
+
+type Sending = Box<dyn Future<Output = std::result::Result<(), Error>> + Send>;
+
+pub(super) struct Fetches {
+    context: WasiHttpCtx,
+    hooks: Hooks,
+    /// In the order in which the guest made them.
+    pending: Vec<Pending>,
+}
+
+struct Hooks {
+    made: Option<Request<WasiBody>>,
+    open_bodies: usize,
+    chunks: usize,
+}
+
+struct Pending {
+    promise: u32,
+    request: Request<WasiBody>,
+    body: Vec<u8>,
+}
+
+/// The same interface, with the request kept instead of sent.
+pub(super) fn link(linker: &mut Linker<Guest>) -> Result<()> {
+    let mut handler = linker.instance(OUTGOING_HANDLER)?;
+    handler.func_wrap("handle", |mut store, (request, options)| {
+        Ok((store.data_mut().hold(request, options)?,))
+    })
+}
+
+impl Fetches {
+    pub(super) fn new(limits: &Limits) -> Self {
+        let mut context = WasiHttpCtx::new();
+        context.set_field_size_limit(MAX_HEADER_BYTES);
+        Self {
+            context,
+            hooks: Hooks {
+                made: None,
+                open_bodies: 0,
+                chunks: limits.message_bytes() / CHUNK_BYTES + 1,
+            },
+            pending: Vec::new(),
+        }
+    }
+}
+
+impl Guest {
+    fn hold(
+        &mut self,
+        request: Resource<HostOutgoingRequest>,
+        options: Option<Resource<types::RequestOptions>>,
+    ) -> Result<std::result::Result<Resource<Promise>, types::ErrorCode>> {
+        let promise = match outgoing_handler::Host::handle(&mut self.http(), request, options) {
+            Ok(promise) => promise,
+            Err(error) => return HttpError::downcast(error).map(Err),
+        };
+        let Fetches { hooks, pending, .. } = &mut self.fetches;
+        // The guest has dropped any earlier one with this handle.
+        pending.retain(|earlier| earlier.promise != promise.rep());
+        pending.extend(hooks.made.take().map(|request| Pending {
+            promise: promise.rep(),
+            request,
+            body: Vec::new(),
+        }));
+        Ok(Ok(promise))
+    }
+
+    /// Makes the call of each request whose body is complete.
+    pub(super) async fn answer_fetches(&mut self) -> Result<()> {
+        let mut held = 0;
+        for mut pending in std::mem::take(&mut self.fetches.pending) {
+            let promise = Resource::<Promise>::new_borrow(pending.promise);
+            let body = if self.handles.get(&promise).is_ok() {
+                pending.read_body()
+            } else {
+                Some(Err(Error::HttpProtocolError))
+            };
+            self.door.check_size("request", pending.body.len())?;
+            let Some(body) = body else {
+                held += pending.body.len();
+                if held > MAX_COPIED_BYTES {
+                    return Err(Refusal::new(
+                        Code::MessageLimit,
+                        "the agent's unfinished requests are over 32 MiB",
+                    )
+                    .into());
+                }
+                self.fetches.pending.push(pending);
+                continue;
+            };
+            self.fetches.hooks.open_bodies = self.fetches.hooks.open_bodies.saturating_sub(1);
+            let answer = match body {
+                Ok(body) => Ok(self.fetch(pending.request, body).await?),
+                Err(error) => Err(error),
+            };
+            if let Ok(promise) = self.handles.get_mut(&promise) {
+                *promise = Promise::Ready(
+                    answer.map(|response| (response, wasmtime_wasi::runtime::spawn(async {}))),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    async fn fetch(
+        &mut self,
+        request: Request<WasiBody>,
+        body: String,
+    ) -> Result<Response<WasiBody>> {
+        let arguments = serde_json::to_string(&Fetch {
+            method: request.method().to_string(),
+            url: request.uri().to_string(),
+            body,
+        })?;
+        let fetch::Response { status, content_type, body } =
+            fetch::Response::of(self.through_door(FETCH_CALL.to_owned(), arguments).await?);
+        let body = Full::from(body).map_err(|never| match never {}).boxed_unsync();
+        Ok(Response::builder().status(status).header(CONTENT_TYPE, content_type).body(body)?)
+    }
+}
+
+impl Pending {
+    /// `None` until the guest has finished it.
+    fn read_body(&mut self) -> Option<std::result::Result<String, Error>> {
+        while let Some(frame) = self.request.body_mut().frame().now_or_never()? {
+            match frame {
+                Ok(frame) => self.body.extend(frame.into_data().unwrap_or_default()),
+                Err(error) => return Some(Err(error)),
+            }
+        }
+        Some(str::from_utf8(&self.body).map(str::to_owned).map_err(|_| Error::HttpRequestDenied))
+    }
+}
+
+impl WasiHttpHooks for Hooks {
+    fn send_request(
+        &mut self,
+        request: Request<WasiBody>,
+        _: Option<RequestOptions>,
+        _: Sending,
+    ) -> Box<dyn Future<Output = std::result::Result<(Response<WasiBody>, Sending), Error>> + Send>
+    {
+        self.made = Some(request);
+        Box::new(std::future::pending())
+    }
+
+    fn p2_outgoing_body_buffer_chunks(&mut self) -> usize {
+        self.open_bodies += 1;
+        if self.open_bodies <= BUFFERED_BODIES { self.chunks } else { 1 }
+    }
+
+    fn p2_outgoing_body_chunk_size(&mut self) -> usize {
+        CHUNK_BYTES
+    }
+}
+
+impl WasiHttpView for Guest {
+    fn http(&mut self) -> WasiHttpCtxView<'_> {
+        WasiHttpCtxView {
+            hooks: &mut self.fetches.hooks,
+            table: &mut self.handles,
+            ctx: &mut self.fetches.context,
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! `surety agent`.
+
+mod build;
+mod diff;
+mod new;
+mod sign;
+
+use std::path::PathBuf;
+
+pub(crate) use diff::unified;
+use serde_json::json;
+use surety_protocol::admin::Installation;
+
+use super::broker::install;
+use crate::connection::Connection;
+use crate::failure::{Exit, Result};
+use crate::output::Output;
+use crate::project::{load_definition, load_signature};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Start an agent from a template, and a project around it if there is none here
+    New(new::Args),
+    /// Build an agent's component with its language's own tools
+    Build(Folder),
+    /// Print the digest that names a definition
+    Digest(Folder),
+    /// Show what a definition changes: capabilities, model, prompt and code
+    Diff(diff::Args),
+    /// Make a publisher's key
+    Keygen {
+        /// Where the private key goes
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+    },
+    /// Sign a definition as its publisher
+    Sign {
+        #[command(flatten)]
+        folder: Folder,
+        /// `file:PATH` or `env:NAME`
+        #[arg(long, value_name = "SOURCE")]
+        key: String,
+    },
+    /// Admit a definition at the broker, and make it the one that new runs use
+    Release {
+        #[command(flatten)]
+        folder: Folder,
+        #[command(flatten)]
+        connection: Connection,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Folder {
+    /// The folder that holds `agent.toml`
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+}
+
+pub(crate) async fn execute(command: Command, output: Output) -> Result<Exit> {
+    match command {
+        Command::New(args) => new::execute(&args, output)?,
+        Command::Build(Folder { dir }) => build::execute(&dir, output)?,
+        Command::Digest(Folder { dir }) => {
+            let definition = load_definition(&dir)?;
+            let digest = definition.digest();
+            output.result(&json!({"agent": definition.manifest().name, "digest": digest}), || {
+                digest.to_string()
+            });
+        }
+        Command::Diff(args) => diff::execute(args, output).await?,
+        Command::Keygen { out } => sign::generate_key(&out, output)?,
+        Command::Sign { folder, key } => sign::sign(&folder.dir, key, output)?,
+        Command::Release { folder: Folder { dir }, connection } => {
+            let (definitions, signatures) = (
+                vec![load_definition(&dir)?.contents().clone()],
+                Vec::from_iter(load_signature(&dir)?),
+            );
+            return install(
+                &connection,
+                &Installation {
+                    bundle: None,
+                    definitions,
+                    signatures,
+                    dry_run: false,
+                    unreviewed: false,
+                },
+                output,
+            )
+            .await;
+        }
+    }
+    Ok(Exit::Done)
+}

@@ -1,0 +1,301 @@
+//! Agents that stay outside, calling through a gateway.
+
+use std::sync::{Arc, Mutex};
+
+use axum::body::Body;
+use axum::response::IntoResponse;
+use futures_util::stream;
+use serde_json::{Value, json};
+
+use crate::harness::{
+    Dev, Folder, GATEWAY, Guest, Mcp, POLICIES, SETTINGS, Site, Tool, block_on, eventually,
+    free_port, loopback_certificate, postgres, refund_of, text,
+};
+
+const REFUND: &str = "payments_refund";
+
+fn decide(dev: &Dev, act: &str, answer: &Value) {
+    dev.surety(&format!(
+        "approvals {act} {} --as operator",
+        text(&answer["structuredContent"]["approval"])
+    ))
+    .succeeds();
+}
+
+#[test]
+fn invariant_5_an_identical_retry_after_an_approval_executes_once() {
+    let Some(database) = postgres() else { return };
+    for flags in [String::new(), format!("--database {database}")] {
+        let dev = Dev::with(Folder::new(), &flags);
+        let (mcp, refund) = (dev.mcp("requester"), refund_of("pay_1", 5000));
+        assert_eq!(mcp.tools(), ["payments_get", REFUND]);
+        let waiting = mcp.call(REFUND, &refund);
+        let link = text(&waiting["structuredContent"]["link"]);
+        assert!(
+            waiting["isError"] == true && text(&waiting["content"][0]["text"]).contains(link),
+            "{waiting}"
+        );
+        assert_eq!(
+            serde_json::from_slice::<Value>(&dev.fetch(link)).unwrap()["assurance"],
+            "gateway"
+        );
+        assert_eq!(mcp.call(REFUND, &refund)["structuredContent"], waiting["structuredContent"]);
+        assert_eq!(
+            mcp.outcome(REFUND, &refund_of("pay_2", 5)),
+            "done",
+            "a waiting call holds up no other"
+        );
+
+        decide(&dev, "approve", &waiting);
+        let Dev { process, folder, tool, .. } = dev;
+        drop(process);
+        let dev = Dev::with_tool(folder, tool, &flags);
+        let mcp = dev.mcp("requester");
+        assert!(
+            dev.tool.refunds("pay_1").is_empty(),
+            "nothing is done until the caller asks again"
+        );
+        let answers: Vec<_> = std::thread::scope(|scope| {
+            [(); 4]
+                .map(|()| scope.spawn(|| mcp.call(REFUND, &refund)))
+                .map(|it| it.join().unwrap())
+                .into()
+        });
+        assert!(
+            answers.iter().all(|answer| answer["structuredContent"] == json!({"refunded": refund})),
+            "{answers:?}"
+        );
+        assert_eq!(mcp.call(REFUND, &refund)["_meta"]["surety/call"]["repeated"], true);
+        let [sent] = dev.tool.refunds("pay_1").try_into().unwrap();
+        assert_eq!(
+            (text(&sent.claims()["assurance"]), text(&sent.claims()["sub"])),
+            ("gateway", "requester")
+        );
+        assert!(
+            ["grant", "delegation"]
+                .iter()
+                .flat_map(|kind| dev.entries(kind))
+                .all(|entry| entry["assurance"] == "gateway")
+        );
+    }
+}
+
+#[test]
+fn only_an_action_that_may_have_happened_is_not_made_again() {
+    let dev = Dev::start();
+    let (mcp, refund) = (dev.mcp("requester"), refund_of("pay_1", 5));
+    dev.tool.answer_refunds(|_| axum::http::StatusCode::UNPROCESSABLE_ENTITY);
+    assert_eq!(mcp.outcome(REFUND, &refund), "service_error");
+    dev.tool.script(|_| None);
+    std::thread::scope(|scope| {
+        (0..4).for_each(|_| _ = scope.spawn(|| assert_eq!(mcp.outcome(REFUND, &refund), "done")))
+    });
+    assert_eq!(dev.tool.refunds("pay_1").len(), 2);
+    for key in ["a", "a", "b"] {
+        mcp.result(
+            "tools/call",
+            json!({"name": REFUND, "arguments": refund, "_meta": {"surety/idempotency-key": key}}),
+        );
+    }
+    dev.mcp("operator").call(REFUND, &refund);
+    assert_eq!(dev.tool.refunds("pay_1").len(), 5);
+    (0..2).for_each(|_| _ = mcp.call("payments_get", &json!({"id": "read"})));
+    assert_eq!(
+        dev.tool.requests().iter().filter(|seen| seen.target == "/payments/read").count(),
+        2
+    );
+
+    dev.tool.answer_refunds(|_| Tool::broken_reply());
+    (0..2).for_each(|_| assert_eq!(mcp.outcome(REFUND, &refund_of("pay_2", 5)), "outcome_unknown"));
+    assert_eq!(dev.tool.refunds("pay_2").len(), 1);
+}
+
+#[test]
+fn invariant_2_a_callers_calls_share_their_limits_label_and_rejections() {
+    let (folder, web) = (Folder::new(), Tool::start());
+    folder.service("web", &web.url, "{ kind = 'token' }");
+    folder.action(
+        "web.search",
+        "http = { method = 'GET', path = '/' }\neffect = 'read'\ndata_class = 'public'",
+    );
+    folder.replace(GATEWAY, "capabilities = [", "capabilities = [\"web.search\", ");
+    folder.append(GATEWAY, "delegation.limits.amount = 6000\nwindow_seconds = 86400");
+    let dev = Dev::with(folder, "");
+    let mcp = dev.mcp("requester");
+    assert_eq!(mcp.outcome("web_search", &json!({})), "done");
+    assert_eq!(mcp.outcome(REFUND, &refund_of("pay_1", 900)), "done");
+    assert_eq!(mcp.outcome("web_search", &json!({})), "above_clearance");
+    assert_eq!(dev.mcp("operator").outcome("web_search", &json!({})), "done");
+    assert_eq!(mcp.outcome(REFUND, &refund_of("pay_2", 5500)), "limit_exceeded");
+
+    decide(&dev, "reject", &mcp.call(REFUND, &refund_of("pay_3", 5000)));
+    for amount in [5000, 5000, 5] {
+        assert_eq!(mcp.outcome(REFUND, &refund_of("pay_3", amount)), "approval_rejected");
+    }
+    assert_eq!(
+        (mcp.outcome(REFUND, &refund_of("pay_4", 5)), dev.tool.refunds("pay_3").len()),
+        ("done".to_owned(), 0)
+    );
+    assert_eq!(mcp.outcome("payments_export", &json!({})), "unknown_capability");
+    assert_eq!(dev.alerts().last().unwrap(), "unknown_capability");
+}
+
+#[test]
+fn policy_sees_the_assurance_and_a_sub_agent_has_no_more() {
+    let folder = Folder::new();
+    folder.capability("helper", "agent = 'helper'");
+    folder.agent("helper", Guest::default().call_with_input("payments.refund"));
+    folder.replace(GATEWAY, "capabilities = [", "capabilities = [\"helper\", ");
+    folder.append(POLICIES, r#"forbid (principal, action == Action::"payments.refund", resource) when { context.assurance == "gateway" && context.arguments.amount > 10 };"#);
+    let dev = Dev::with(folder, "");
+    let mcp = dev.mcp("requester");
+    assert_eq!(mcp.outcome(REFUND, &refund_of("pay_1", 11)), "policy_denied");
+    assert_eq!(mcp.outcome("helper", &refund_of("pay_1", 11)), "subagent_failed");
+    assert_eq!(mcp.outcome("helper", &refund_of("pay_1", 10)), "done");
+    dev.refund("pay_1", 11, "").succeeds();
+    let assurances: Vec<_> =
+        dev.tool.refunds("pay_1").iter().map(|seen| seen.claims()["assurance"].clone()).collect();
+    assert_eq!(assurances, ["gateway", "sandboxed"]);
+    assert!(
+        dev.start("refund-gateway", "", &json!({}))
+            .is_refused(2, "invalid_request")
+            .contains("is a gateway")
+    );
+}
+
+#[test]
+fn a_waiting_call_finishes_under_the_release_that_it_began_with() {
+    let dev = Dev::start();
+    let (mcp, refund) = (dev.mcp("requester"), refund_of("pay_1", 5000));
+    decide(&dev, "approve", &mcp.call(REFUND, &refund));
+    let old = dev.surety("agent digest project/agents/refund-gateway").succeeds()["digest"].take();
+    dev.append(GATEWAY, "window_seconds = 600");
+    dev.apply("");
+    assert_eq!(
+        [mcp.outcome(REFUND, &refund), mcp.outcome(REFUND, &refund_of("pay_2", 5))],
+        ["done", "done"]
+    );
+    let [first, second] = ["pay_1", "pay_2"]
+        .map(|payment| dev.tool.refunds(payment)[0].claims()["agent_digest"].take());
+    assert!(first == old && second != old);
+}
+
+#[test]
+fn invariant_7_a_models_reply_streams_and_no_chunk_shows_its_key() {
+    let (folder, model) = (Folder::talkative(), Tool::start());
+    folder.model("openai", Some(&model.url), "");
+    let dev = Dev::with(folder, "");
+    let (key, mcp) = ("canary-model-key-0123456789", dev.mcp("requester"));
+    dev.set_secret("model --as admin", key).succeeds();
+    let feeds = Arc::new(Mutex::new(Vec::new()));
+    let shared = feeds.clone();
+    model.answer_refunds(move |_| {
+        let (feed, mut chunks) = tokio::sync::mpsc::unbounded_channel::<Result<&str, &str>>();
+        feed.send(Ok("data: first canary-model")).unwrap();
+        shared.lock().unwrap().push(feed);
+        Body::from_stream(stream::poll_fn(move |context| chunks.poll_recv(context))).into_response()
+    });
+    let ask = || {
+        let mut response = block_on(async {
+            mcp.post("/v1/chat/completions", &json!({"messages": [], "stream": true})).send().await
+        })
+        .unwrap();
+        // The model has not finished, and what may be the key's start is held back.
+        assert_eq!(block_on(response.chunk()).unwrap().unwrap(), "data: first ");
+        (response, feeds.lock().unwrap().pop().unwrap())
+    };
+    let (response, feed) = ask();
+    feed.send(Ok("-key-0123456789\n\ndata: [DONE]\n\n")).unwrap();
+    drop(feed);
+    assert_eq!(block_on(response.text()).unwrap(), "[credential removed]\n\ndata: [DONE]\n\n");
+    assert!(
+        model.requests()[0].body.contains("include_usage") && model.requests()[0].token() == key
+    );
+    let (response, feed) = ask();
+    feed.send(Err("cut")).unwrap();
+    assert!(block_on(response.text()).is_err() && model.requests().len() == 2);
+    dev.assert_never_shown(&[key, &mcp.token], &[]);
+
+    // A guardrail must see all of it first.
+    dev.append(SETTINGS, "[guardrails.words]\non = 'output'\ndeny = ['forbidden']");
+    dev.apply("");
+    model.answer_refunds(|_| "data: forbidden\n\n");
+    let response = block_on(async {
+        mcp.post("/v1/chat/completions", &json!({"messages": [], "stream": true})).send().await
+    })
+    .unwrap();
+    assert_eq!(response.status(), 403);
+    assert_eq!(block_on(response.json::<Value>()).unwrap()["error"]["code"], "guardrail");
+}
+
+#[test]
+fn a_gateway_in_production_form_has_tls_metadata_and_tokens_of_its_own() {
+    let mut site = Site::installed("");
+    let (url, (certificate, key, ca)) =
+        (format!("https://127.0.0.1:{}", free_port()), loopback_certificate());
+    site.write("gateway.pem", certificate.pem());
+    site.write("gateway.key", key.serialize_pem());
+    site.append(
+        "runtime.toml",
+        &format!("[gateways.refund-gateway]\nurl = '{url}'\nlisten = '0.0.0.0:1'"),
+    );
+    assert!(site.surety("runtime serve").is_refused(2, "invalid_project").contains("unencrypted"));
+    site.replace(
+        "runtime.toml",
+        "'0.0.0.0:1'",
+        &format!(
+            "'{}'\ncertificate = 'gateway.pem'\nkey = 'file:gateway.key'",
+            url.replace("https://", "")
+        ),
+    );
+    let issuer = format!(
+        "url = '{}'\nca = 'issuer.pem'\ntenant = 'default'\nroles_claim = 'roles'",
+        site.issuer.url
+    );
+    site.append(
+        "broker.toml",
+        &format!("[issuers.gateway]\n{issuer}\naudience = '{url}/mcp'\nfor_gateways = true"),
+    );
+    site.restart_broker();
+    site.restart_runtime();
+    let as_user = |claims: Value| Mcp {
+        url: format!("{url}/mcp"),
+        token: site.issuer.token(claims),
+        ca: Some(ca.clone()),
+    };
+    let send = |request: reqwest::RequestBuilder| block_on(async { request.send().await }).unwrap();
+
+    let own = as_user(json!({"aud": format!("{url}/mcp"), "roles": ["support"]}));
+    assert_eq!(own.outcome(REFUND, &refund_of("pay_1", 5)), "done");
+    assert!(site.tool.requests().iter().all(|seen| seen.token() != own.token));
+    site.surety(&format!("runs list --token {}", own.token)).is_refused(1, "invalid_token");
+    assert_eq!(
+        send(
+            as_user(json!({"aud": format!("{url}/mcp"), "sub": "visitor", "roles": []}))
+                .request("tools/list", json!({}))
+        )
+        .status(),
+        403
+    );
+    for (name, value) in
+        [("origin", "https://elsewhere.example"), ("origin", "null"), ("host", "elsewhere.example")]
+    {
+        assert_eq!(send(own.request("tools/list", json!({})).header(name, value)).status(), 403);
+    }
+
+    let refused = send(as_user(json!({"roles": ["support"]})).request("tools/list", json!({})));
+    let challenge = refused.headers()["www-authenticate"].to_str().unwrap();
+    assert_eq!(refused.status(), 401);
+    let address = challenge.split('"').nth(1).unwrap();
+    let client = surety_client::outside::client(&address.parse().unwrap(), Some(&ca)).unwrap();
+    let metadata: Value = block_on(send(client.get(address)).json()).unwrap();
+    assert_eq!(
+        (&metadata["resource"], &metadata["authorization_servers"]),
+        (&json!(own.url), &json!([site.issuer.url]))
+    );
+
+    site.surety("revoke agent refund-gateway").succeeds();
+    eventually("the revocation", || {
+        (own.outcome(REFUND, &refund_of("pay_2", 5)) == "revoked").then_some(())
+    });
+}

@@ -1,0 +1,153 @@
+//! Each language's template, built from source with its real tools.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::harness::{Dev, Folder, Tool, provided, refund_of, text};
+
+const AGENT: &str = "project/agents/project";
+
+/// A new project in `language`, with the tools that `scripts/test` has installed.
+fn template(language: &str) -> Option<(Folder, String)> {
+    let tools = provided(match language {
+        "python" => "SURETY_TEST_PYTHON",
+        "rust" => "SURETY_TEST_RUST",
+        _ => "SURETY_TEST_NODE",
+    })?;
+    let folder = Folder::new();
+    std::fs::remove_dir_all(folder.path("project")).unwrap();
+    folder.surety(&format!("agent new project --lang {language}")).succeeds();
+    assert!(
+        folder
+            .surety("dev project")
+            .is_refused(2, "invalid_project")
+            .contains("surety agent build")
+    );
+    Some((folder, tools))
+}
+
+fn build(folder: &Folder, tools: &str) {
+    let modules = Path::new(tools).join("node_modules");
+    if modules.exists() {
+        std::os::unix::fs::symlink(modules, folder.path("node_modules")).unwrap();
+    }
+    let mut command = folder.command("agent build", &[AGENT]);
+    command
+        .envs(std::env::vars())
+        .env("PATH", format!("{tools}:{}", std::env::var("PATH").unwrap()));
+    // The toolchain that runs these tests has named itself.
+    command
+        .env_remove("RUSTC")
+        .env_remove("CARGO")
+        .env("CARGO_TARGET_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/template"));
+    let built = command.output().unwrap();
+    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+}
+
+/// Returns the agent's output, and the log from before the restart.
+fn refund_through_an_approval_and_a_restart(folder: Folder, tool: Tool) -> (Dev, Value, String) {
+    let dev = Dev::with_tool(folder, tool, "");
+    let waiting = dev.start("project", "", &refund_of("pay_1", 5000));
+    let Dev { process, folder, tool, .. } = dev;
+    let log = process.log();
+    drop(process);
+    let dev = Dev::with_tool(folder, tool, "");
+    dev.decide("approve", &waiting, "--as operator").succeeds();
+    let output = dev.end_of(waiting.id()).succeeds()["output"].take();
+    assert_eq!(dev.tool.refunds("pay_1").len(), 1);
+    (dev, output, log)
+}
+
+fn the_template_refunds(language: &str) -> Option<String> {
+    let (folder, tools) = template(language)?;
+    build(&folder, &tools);
+    let (dev, output, log) = refund_through_an_approval_and_a_restart(folder, Tool::start());
+    assert_eq!(output, json!({"refunded": refund_of("pay_1", 5000)}));
+    dev.start("project", "--resource payment/pay_2", &refund_of("pay_3", 5))
+        .fails_its_call("outside_delegation");
+    Some(log)
+}
+
+#[test]
+fn the_templates_of_javascript_and_typescript_refund_and_log() {
+    for log in ["js", "ts"].into_iter().filter_map(the_template_refunds) {
+        assert!(log.contains("project> refunding 5000 of pay_1"), "{log}");
+    }
+}
+
+#[test]
+fn the_template_of_python_refunds_and_logs() {
+    the_template_refunds("python")
+        .into_iter()
+        .for_each(|log| assert!(log.contains("project> refunding 5000 of pay_1"), "{log}"));
+}
+
+#[test]
+fn the_template_of_rust_refunds() {
+    the_template_refunds("rust");
+}
+
+#[test]
+fn a_missing_tool_is_named_with_its_mend() {
+    for (language, mend) in
+        [("js", "Node.js"), ("python", "pip install componentize-py"), ("rust", "rustup.rs")]
+    {
+        let mut folder = Folder::new();
+        folder.surety(&format!("agent new second --lang {language} --dir project")).succeeds();
+        folder.variables.push(("PATH", String::new()));
+        assert!(
+            folder
+                .surety("agent build project/agents/second")
+                .is_refused(4, "unavailable")
+                .contains(mend)
+        );
+    }
+}
+
+#[test]
+fn the_stock_openai_sdk_works_and_fetches_replay_in_order() {
+    let Some((folder, tools)) = template("js") else { return };
+    folder.write(&format!("{AGENT}/agent.js"), include_str!("node/fetching-agent.js"));
+    folder.write("project/model.toml", "[[replies]]\ntext = 'You said {last} to me'");
+    folder.replace(
+        "project/surety.toml",
+        "audience = ",
+        "fetch_url = 'https://payments.example/v1'\naudience = ",
+    );
+    build(&folder, &tools);
+    let (dev, output, _) = refund_through_an_approval_and_a_restart(folder, Tool::start());
+    assert_eq!(
+        (&output["whole"], &output["streamed"]),
+        (&json!("You said hello to me"), &json!(["You ", "said ", "again ", "to ", "me"]))
+    );
+    assert_eq!(
+        output["refusals"],
+        json!(["403 not_declared", "403 not_declared", "400 invalid_arguments"])
+    );
+    assert_eq!(
+        (&output["refund"]["refunded"], &output["timedOut"]),
+        (&refund_of("pay_1", 5000), &json!(false))
+    );
+
+    // What it drew before the restart went into these addresses, and it drew the same after.
+    let drawn: Vec<_> = output["reads"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|id| format!("/payments/{}", text(id)))
+        .collect();
+    let mut sent: Vec<_> = dev
+        .tool
+        .requests()
+        .into_iter()
+        .map(|seen| seen.target)
+        .filter(|target| target.contains("drawn"))
+        .collect();
+    assert_eq!((drawn.len(), &drawn), (6, &sent));
+    sent.dedup();
+    assert_eq!(sent.len(), 6);
+    assert!(output["slept"].as_u64().unwrap() >= 40);
+    assert_eq!(dev.alerts(), ["not_declared", "not_declared"]);
+    assert!(dev.tool.requests().iter().all(|seen| !seen.headers.contains_key("x-smuggled")));
+}

@@ -1,0 +1,158 @@
+//! Other people's MCP and model software: as clients of the gateway, and as a service.
+
+use std::process::Command;
+
+use axum::extract::Request;
+use serde_json::{Value, json};
+
+use crate::harness::{
+    Dev, Folder, GATEWAY, Guest, POLICIES, SETTINGS, eventually, free_port, provided, serve, text,
+};
+
+#[test]
+fn the_official_python_sdks_work_against_the_gateway() {
+    let Some(python) = provided("SURETY_TEST_PYTHON") else { return };
+    let folder = Folder::new();
+    folder.model("openai", None, "[[replies]]\ntext = 'You said {last}'");
+    folder.capability(
+        "other",
+        "service = 'model'\nmodel = { api = 'anthropic', name = 'other-model' }",
+    );
+    folder.replace(GATEWAY, "capabilities = [", "capabilities = [\"other\", ");
+    let dev = Dev::with(folder, "");
+    let (mcp, base) = (dev.mcp("requester"), text(&dev.ready["gateways"]["refund-gateway"]));
+    let mut command = Command::new(format!("{python}/python"));
+    command.args([
+        "-B",
+        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers.py"),
+        env!("CARGO_BIN_EXE_surety"),
+        &mcp.url,
+    ]);
+    command
+        .current_dir(dev.path(""))
+        .env_clear()
+        .env("OPENAI_BASE_URL", format!("{base}/v1"))
+        .env("ANTHROPIC_BASE_URL", base);
+    let got = dev
+        .spawn({
+            command.env("OPENAI_API_KEY", &mcp.token).env("ANTHROPIC_API_KEY", &mcp.token);
+            command
+        })
+        .first_line();
+
+    let session = |revision| json!({"revision": revision, "tools": ["payments_get", "payments_refund"], "errors": [true, false], "refunded": true});
+    assert_eq!(
+        got["mcp"],
+        json!(["2026-07-28", "2026-07-28", "2025-11-25", "2025-11-25"].map(session))
+    );
+    let (whole, words) = ("You said hello", ["You ", "said ", "hello"]);
+    let models = json!({
+        "listed": ["other-model", "the-model"], "openai": whole, "openai_stream": words, "anthropic": whole, "anthropic_stream": words, "refusal": "invalid_arguments",
+    });
+    assert_eq!(got["models"], models);
+}
+
+#[test]
+fn server_everything_is_imported_and_called() {
+    let Some(node) = provided("SURETY_TEST_NODE") else { return };
+    let (folder, port) = (Folder::new(), free_port());
+    let mut command = Command::new("node");
+    command.args(["--import", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/node/on-loopback.mjs")]);
+    command
+        .args([&format!("{node}/node_modules/.bin/mcp-server-everything"), "streamableHttp"])
+        .env("PORT", port.to_string());
+    let _server = folder.spawn(command);
+    let import =
+        format!("tools import http://127.0.0.1:{port}/mcp --service everything --dir project");
+    let added = eventually("the server", || Some(folder.surety(&import)).filter(|it| it.exit == 0))
+        .json["added"]
+        .take();
+    assert!(
+        added.as_array().unwrap().len() > 10
+            && folder.surety(&import).succeeds()["written"] == false
+    );
+    for tool in ["echo", "get-sum", "get-structured-content", "get-tiny-image"]
+        .map(|tool| format!("everything.{tool}"))
+    {
+        folder.replace(SETTINGS, "\ncapabilities = [", &format!("\ncapabilities = [\"{tool}\", "));
+        folder.append(
+            POLICIES,
+            &format!("permit (principal, action == Action::\"{tool}\", resource);"),
+        );
+        folder.agent(&tool, Guest::default().call_with_input(&tool));
+    }
+    let dev = Dev::with(folder, "");
+    let call =
+        |tool: &str, arguments: Value| dev.start(&format!("everything.{tool}"), "", &arguments);
+    assert_eq!(call("echo", json!({"message": "hi"})).succeeds()["output"], "Echo: hi");
+    assert!(text(&call("get-sum", json!({"a": 2, "b": 3})).succeeds()["output"]).contains('5'));
+    assert!(call("get-structured-content", json!({"location": "Chicago"})).succeeds()["output"]["temperature"].is_number());
+    assert_eq!(call("get-tiny-image", json!({})).succeeds()["output"][1]["type"], "image");
+    call("get-sum", json!({"a": "two", "b": 3})).fails_its_call("invalid_arguments");
+}
+
+/// The tools that the suite's scenarios call, and that a gateway can offer.
+const SUITES_TOOLS: &str = "[routes]\n'/text' = 'This is a simple text response for testing.'";
+
+#[test]
+fn the_conformance_suites_server_scenarios_pass_but_for_those_listed() {
+    let Some(node) = provided("SURETY_TEST_NODE") else { return };
+    let folder = Folder::new();
+    folder.write("project/suite.toml", SUITES_TOOLS);
+    folder.append(
+        SETTINGS,
+        "[services.suite]\nsample = 'scripted'\nscript = 'suite.toml'\nclearance = 'confidential'",
+    );
+    for (tool, path) in [("test_simple_text", "/text"), ("test_error_handling", "/error")] {
+        folder.capability(
+            tool,
+            &format!(
+                "service = 'suite'\neffect = 'read'\nhttp = {{ method = 'GET', path = '{path}' }}"
+            ),
+        );
+        folder.replace(GATEWAY, "capabilities = [", &format!("capabilities = [\"{tool}\", "));
+    }
+    let dev = Dev::with(folder, "");
+    // The suite cannot sign in, so this adds the token and changes nothing else.
+    let mcp = dev.mcp("requester");
+    let forward = async move |request: Request| {
+        let (parts, body) = request.into_parts();
+        let request = reqwest::Client::builder()
+            .no_proxy()
+            .build()
+            .unwrap()
+            .request(parts.method, &mcp.url)
+            .headers(parts.headers);
+        let answer = request
+            .bearer_auth(&mcp.token)
+            .body(axum::body::to_bytes(body, usize::MAX).await.unwrap())
+            .send()
+            .await
+            .unwrap();
+        axum::http::Response::from(answer).map(axum::body::Body::new)
+    };
+    let url = format!("{}/mcp", serve(|_| axum::Router::new().fallback(forward)));
+    for revision in ["2025-11-25", "2026-07-28"] {
+        let listed =
+            format!("{}/tests/node/not-offered-{revision}.yml", env!("CARGO_MANIFEST_DIR"));
+        let mut command = Command::new(format!("{node}/node_modules/.bin/conformance"));
+        command.args([
+            "server",
+            "--url",
+            &url,
+            "--suite",
+            "all",
+            "--spec-version",
+            revision,
+            "--expected-failures",
+            &listed,
+        ]);
+        let ran = command.current_dir(dev.path("")).output().unwrap();
+        assert!(
+            ran.status.success(),
+            "{}{}",
+            String::from_utf8_lossy(&ran.stdout),
+            String::from_utf8_lossy(&ran.stderr)
+        );
+    }
+}
