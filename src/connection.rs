@@ -8,7 +8,7 @@ use surety_protocol::{Code, Secret};
 use crate::commands::dev::{Ready, STATE_FOLDER};
 use crate::failure::{Failure, Result};
 use crate::files::{read_text, wrong};
-use crate::saved_login::SavedLogin;
+use crate::saved_login::{GATEWAY_LOGIN, LOGIN, SavedLogin};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -48,8 +48,20 @@ impl Connection {
         Ok(dev.mcp)
     }
 
-    pub(crate) fn token(&self) -> Result<Secret> {
-        self.given_token().map_or_else(|| Ok(self.resolve()?.1), |token| Ok(Secret::new(token)))
+    /// Never that of a plain `surety login`, which would work at the broker too.
+    pub(crate) fn gateway_token(&self) -> Result<Secret> {
+        if let Some(token) = self.given_token() {
+            return Ok(Secret::new(token));
+        } else if let Some(Known::Dev(dev)) = self.known(self.url.as_deref())? {
+            return dev.token(self.user.as_deref());
+        }
+        let token = SavedLogin::load(GATEWAY_LOGIN)?.map(|login| login.token);
+        token.ok_or_else(|| {
+            Failure::new(
+                Code::NotSignedIn,
+                "run `surety login --gateway NAME`, or set SURETY_TOKEN",
+            )
+        })
     }
 
     fn given_token(&self) -> Option<&str> {
@@ -111,7 +123,7 @@ impl Connection {
                 _ => {}
             }
         }
-        Ok(SavedLogin::load()?
+        Ok(SavedLogin::load(LOGIN)?
             .filter(|login| wanted(&login.url) && self.user.is_none())
             .map(Known::Login))
     }

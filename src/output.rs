@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{Write, stderr, stdout};
 
 use serde::Serialize;
-use surety_protocol::ErrorBody;
+use surety_protocol::{ErrorBody, visible};
 
 use crate::failure::{Exit, Failure};
 
@@ -20,14 +20,14 @@ impl Output {
             Self::Json => {
                 print(&mut stdout(), &serde_json::to_string(document).unwrap_or_default())
             }
-            Self::Text => print(&mut stdout(), &printable(&text())),
+            Self::Text => print(&mut stdout(), &visible(&text())),
         }
     }
 
     /// Text for a person, which `--json` leaves out.
     pub(crate) fn narrate(self, text: &str) {
         if self == Self::Text {
-            print(&mut stdout(), &printable(text));
+            print(&mut stdout(), &visible(text));
         }
     }
 
@@ -47,7 +47,7 @@ impl Output {
 }
 
 pub(crate) fn notice(text: &str) {
-    print(&mut stderr(), &printable(text));
+    print(&mut stderr(), &visible(text));
 }
 
 /// Text from an agent, a user or a service, kept to one line so that it cannot pose as ours.
@@ -98,18 +98,4 @@ pub(crate) fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
 /// A closed pipe is the reader's choice, and no failure.
 fn print(stream: &mut impl Write, text: &str) {
     let _ = writeln!(stream, "{}", text.trim_end_matches('\n')).and_then(|()| stream.flush());
-}
-
-/// Spells out whatever could steer a terminal or reorder its text.
-fn printable(text: &str) -> String {
-    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        if (c.is_control() && c != '\n') || reorders(c) {
-            shown.extend(c.escape_default());
-        } else {
-            shown.push(c);
-        }
-    }
-    shown
 }

@@ -9,6 +9,9 @@ use surety_protocol::settings::Format;
 use crate::failure::{Failure, Result};
 use crate::files::{read_json, user_folder, write_json};
 
+pub(crate) const LOGIN: &str = "login.json";
+pub(crate) const GATEWAY_LOGIN: &str = "gateway-login.json";
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SavedLogin {
     pub(crate) format: Format,
@@ -19,18 +22,18 @@ pub(crate) struct SavedLogin {
 }
 
 impl SavedLogin {
-    pub(crate) fn load() -> Result<Option<Self>> {
-        path().map_or(Ok(None), |path| read_json(&path))
+    pub(crate) fn load(file: &str) -> Result<Option<Self>> {
+        path(file).map_or(Ok(None), |path| read_json(&path))
     }
 
-    pub(crate) fn save(&self) -> Result<PathBuf> {
-        let path =
-            path().ok_or_else(|| Failure::usage("there is nowhere to keep the token: set HOME"))?;
+    pub(crate) fn save_as(&self, file: &str) -> Result<PathBuf> {
+        let path = path(file)
+            .ok_or_else(|| Failure::usage("there is nowhere to keep the token: set HOME"))?;
         write_json(&path, self)?;
         Ok(path)
     }
 }
 
-fn path() -> Option<PathBuf> {
-    Some(user_folder("XDG_CONFIG_HOME", ".config")?.join("login.json"))
+fn path(file: &str) -> Option<PathBuf> {
+    Some(user_folder("XDG_CONFIG_HOME", ".config")?.join(file))
 }

@@ -303,7 +303,8 @@ fn a_run_waits_through_a_kill_of_everything(flags: &str) {
             .call("payments.get", r#"{"id":"pay_0"}"#)
             .call_with_input("payments.refund"),
     );
-    site.apply("").succeeds();
+    site.apply("").is_refused(3, "second_person_required");
+    site.apply(&site.as_user("second-admin", json!({"roles": ["admin"]}))).succeeds();
     site.restart_runtime();
     let run = site.start("reader", "", &refund_of("pay_1", 6800));
     (site.runtime, site.broker) = (None, None);

@@ -108,6 +108,25 @@ fn only_an_action_that_may_have_happened_is_not_made_again() {
     dev.tool.answer_refunds(|_| Tool::broken_reply());
     (0..2).for_each(|_| assert_eq!(mcp.outcome(REFUND, &refund_of("pay_2", 5)), "outcome_unknown"));
     assert_eq!(dev.tool.refunds("pay_2").len(), 1);
+    dev.surety("revoke connection payments --as admin").succeeds();
+    assert_eq!(mcp.outcome(REFUND, &refund), "revoked");
+}
+
+#[test]
+fn a_rejection_inside_a_sub_agent_binds_its_caller() {
+    let folder = Folder::new();
+    folder.capability("helper", "agent = 'helper'");
+    let other = refund_of("pay_2", 5000).to_string();
+    folder.agent(
+        "helper",
+        Guest::default().call_with_input("payments.refund").call("payments.refund", &other),
+    );
+    folder.replace(GATEWAY, "capabilities = [", "capabilities = [\"helper\", ");
+    let dev = Dev::with(folder, "");
+    let (mcp, refund) = (dev.mcp("requester"), refund_of("pay_1", 5000));
+    decide(&dev, "reject", &mcp.call("helper", &refund));
+    assert_eq!(mcp.outcome("helper", &refund), "approval_required");
+    assert_eq!(mcp.outcome(REFUND, &refund_of("pay_1", 900)), "approval_rejected");
 }
 
 #[test]
@@ -211,21 +230,30 @@ fn invariant_7_a_models_reply_streams_and_no_chunk_shows_its_key() {
     assert!(
         model.requests()[0].body.contains("include_usage") && model.requests()[0].token() == key
     );
-    let (response, feed) = ask();
+    let (mut response, feed) = ask();
     feed.send(Err("cut")).unwrap();
-    assert!(block_on(response.text()).is_err() && model.requests().len() == 2);
+    let mut told = Vec::new();
+    while let Some(chunk) = block_on(response.chunk()).map_or(None, |chunk| Some(chunk.unwrap())) {
+        told.extend(chunk);
+    }
+    assert!(
+        String::from_utf8(told).unwrap().contains("event: error") && model.requests().len() == 2
+    );
     dev.assert_never_shown(&[key, &mcp.token], &[]);
 
     // A guardrail must see all of it first.
     dev.append(SETTINGS, "[guardrails.words]\non = 'output'\ndeny = ['forbidden']");
     dev.apply("");
-    model.answer_refunds(|_| "data: forbidden\n\n");
-    let response = block_on(async {
-        mcp.post("/v1/chat/completions", &json!({"messages": [], "stream": true})).send().await
-    })
-    .unwrap();
-    assert_eq!(response.status(), 403);
-    assert_eq!(block_on(response.json::<Value>()).unwrap()["error"]["code"], "guardrail");
+    model.answer_refunds(|_| r#"{"text": "forbidden"}"#);
+    for (stream, code) in [(true, "invalid_arguments"), (false, "guardrail")] {
+        let request = mcp.post("/v1/chat/completions", &json!({"messages": [], "stream": stream}));
+        let answer: Value = block_on(async { request.send().await?.json().await }).unwrap();
+        assert!(
+            answer["error"]["code"] == code
+                && text(&answer["error"]["message"]).contains("`words`"),
+            "{answer}"
+        );
+    }
 }
 
 #[test]
@@ -254,7 +282,7 @@ fn a_gateway_in_production_form_has_tls_metadata_and_tokens_of_its_own() {
     );
     site.append(
         "broker.toml",
-        &format!("[issuers.gateway]\n{issuer}\naudience = '{url}/mcp'\nfor_gateways = true"),
+        &format!("[issuers.gateway]\n{issuer}\naudience = '{url}/mcp'\nfor_gateways = ['refund-gateway']\n[issuers.other]\n{issuer}\naudience = 'other'\nfor_gateways = ['other']"),
     );
     site.restart_broker();
     site.restart_runtime();
@@ -283,6 +311,8 @@ fn a_gateway_in_production_form_has_tls_metadata_and_tokens_of_its_own() {
         assert_eq!(send(own.request("tools/list", json!({})).header(name, value)).status(), 403);
     }
 
+    let elsewhere = as_user(json!({"aud": "other", "roles": ["support"]}));
+    assert_eq!(send(elsewhere.request("tools/list", json!({}))).status(), 401);
     let refused = send(as_user(json!({"roles": ["support"]})).request("tools/list", json!({})));
     let challenge = refused.headers()["www-authenticate"].to_str().unwrap();
     assert_eq!(refused.status(), 401);

@@ -103,11 +103,26 @@ fn the_conformance_suites_server_scenarios_pass_but_for_those_listed() {
         SETTINGS,
         "[services.suite]\nsample = 'scripted'\nscript = 'suite.toml'\nclearance = 'confidential'",
     );
-    for (tool, path) in [("test_simple_text", "/text"), ("test_error_handling", "/error")] {
+    let header = json!({"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}});
+    let word = json!({"type": "string"});
+    let keywords = json!({
+        "$schema": "https://json-schema.org/draft/2020-12/schema", "type": "object", "additionalProperties": false,
+        "$defs": {"address": {"$anchor": "addressDef", "type": "object", "properties": {"street": word, "city": word}}},
+        "properties": {"name": word, "phone": word, "email": word, "address": {"$ref": "#/$defs/address"}, "contactMethod": {"type": "string", "enum": ["phone", "email"]}},
+        "allOf": [{"anyOf": [{"required": ["phone"]}, {"required": ["email"]}]}],
+        "if": {"properties": {"contactMethod": {"const": "phone"}}, "required": ["contactMethod"]},
+        "then": {"required": ["phone"]}, "else": {"required": ["email"]},
+    });
+    for (tool, path, schema) in [
+        ("test_simple_text", "/text", json!({})),
+        ("test_error_handling", "/error", json!({})),
+        ("test_custom_header", "/text", header),
+        ("json_schema_2020_12_tool", "/text", keywords),
+    ] {
         folder.capability(
             tool,
             &format!(
-                "service = 'suite'\neffect = 'read'\nhttp = {{ method = 'GET', path = '{path}' }}"
+                "service = 'suite'\neffect = 'read'\nhttp = {{ method = 'GET', path = '{path}' }}\narguments = '{schema}'"
             ),
         );
         folder.replace(GATEWAY, "capabilities = [", &format!("capabilities = [\"{tool}\", "));

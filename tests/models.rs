@@ -156,6 +156,8 @@ fn a_model_cannot_be_used_as_a_way_out() {
         json!({"messages": [], "tools": [{"type": "web_search_20250305", "name": "web_search"}]}),
         json!({"messages": [], "mcp_servers": [{"url": "https://elsewhere.example"}]}),
         json!({"messages": [], "n": 100}),
+        json!({"messages": [], "api_base": "https://elsewhere.example"}),
+        asking(json!({"type": "input_audio", "input_audio": {"url": "https://elsewhere.example"}})),
         asking(
             json!({"type": "image_url", "image_url": {"url": "https://elsewhere.example/?data"}}),
         ),

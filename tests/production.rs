@@ -20,7 +20,7 @@ fn a_project_is_installed_whole_or_not_at_all() {
     let rehearsal = site.apply("--dry-run").succeeds();
     assert_eq!(
         (kinds(&rehearsal["changes"]), &rehearsal["applied"]),
-        (["added", "added", "released"].map(String::from).into(), &json!(false))
+        (["added", "added", "released", "released"].map(String::from).into(), &json!(false))
     );
     site.refund("pay_1", 5, "").is_refused(1, "not_released");
     site.apply(&format!("--token {}", site.issuer.token(json!({"sub": "requester"}))))

@@ -43,6 +43,7 @@ fn a_release_needs_the_signature_of_a_publisher_that_may_release_it() {
     let signature = sign("own");
     release().succeeds();
     assert_eq!(site.ledger("").pop().unwrap()["signatures"], json!([signature]));
+    assert!(site.apply("").is_refused(3, "second_person_required").contains("publishers"));
 }
 
 #[test]
@@ -76,16 +77,21 @@ fn gaining_a_high_risk_capability_takes_a_second_admin_each_time() {
         assert_eq!(release(&second).succeeds()["applied"], true);
     }
     let ledger = site.ledger("");
-    let (request, installation) = (
-        ledger.iter().rfind(|it| it["kind"] == "release_request").unwrap(),
-        ledger.last().unwrap(),
-    );
+    let (request, installation) =
+        (ledger.iter().find(|it| it["kind"] == "release_request").unwrap(), ledger.last().unwrap());
     assert!(
         installation["asked_by"][text(&request["digests"][0])] == request["by"]
             && installation["by"] != request["by"]
     );
 
+    let lowered = site.apply(r#"--set capabilities."payments.refund".risk_rises=[]"#);
+    assert!(lowered.is_refused(3, "second_person_required").contains("no longer high-risk"));
+    site.replace(MANIFEST, "capabilities = [", r#"capabilities = ["not-yet-defined", "#);
+    release("").is_refused(3, "second_person_required");
+    site.write(MANIFEST, &full);
+
     site.agent("newcomer", Guest::default());
+    assert!(site.surety("agent diff project/agents/newcomer").succeeds()["old"].is_null());
     site.apply("").is_refused(3, "second_person_required");
 }
 

@@ -93,7 +93,11 @@ fn a_tool_that_its_server_has_changed_is_refused_until_it_is_reviewed() {
         "{review:?}"
     );
     assert_eq!(dev.read(SETTINGS), before);
-    dev.surety(&format!("{import} --accept")).succeeds();
+    offer(&server, "Changed again, after the review.");
+    let late =
+        dev.surety(&format!("{import} --accept {}", review.json["review"].as_str().unwrap()));
+    assert_eq!((late.exit, dev.read(SETTINGS)), (3, before));
+    dev.surety(&format!("{import} --accept {}", late.json["review"].as_str().unwrap())).succeeds();
     assert!(dev.read(SETTINGS).contains("risk = \"R1\" # reviewed"));
     dev.apply("");
     note("hello").succeeds();
@@ -149,6 +153,13 @@ fn an_openapi_file_becomes_capabilities_that_send_what_it_describes() {
         dev.start("pets.put_pets_pet_id", "", &wrong).fails_its_call("invalid_arguments");
     }
     assert_eq!(dev.surety(import).succeeds()["written"], false);
+    let odd = json!({"openapi": "3.1.0", "paths": {"/a/{missing}": {"get": {"operationId": "odd"}}, "/b": {"get": {"operationId": "fine"}}}});
+    dev.write("odd.json", odd.to_string());
+    let report = dev.surety("tools import odd.json --service other --dir project").succeeds();
+    assert!(
+        report["added"] == json!(["other.fine"]) && report["skipped"].to_string().contains("odd: "),
+        "{report}"
+    );
     dev.write("old.json", r#"{"swagger": "2.0"}"#);
     assert!(
         dev.surety("tools import old.json --service pets --dir project")

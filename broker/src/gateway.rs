@@ -9,6 +9,7 @@ use surety_credentials::VerifiedWorkload;
 use surety_protocol::canonical::CanonicalJson;
 use surety_protocol::capability::Effect;
 use surety_protocol::delegation::Fraction;
+use surety_protocol::delegation::Session;
 use surety_protocol::gateway::{
     GatewayCall, GatewayNext, GatewaySettings, Offer, Relayed, Told, Visitor,
 };
@@ -127,7 +128,7 @@ impl Broker {
         workload: &VerifiedWorkload,
         visitor: &Visitor,
     ) -> Result<(SignedIn, Release, GatewaySettings)> {
-        let user = self.sign_in(&visitor.token.0, Door::Gateway).await?;
+        let user = self.sign_in(&visitor.token.0, Door::Gateway(&visitor.gateway)).await?;
         if user.account.tenant != *workload.tenant() {
             return refuse(
                 Code::InvalidToken,
@@ -184,6 +185,17 @@ impl Broker {
                 true => acts && now < *touched + visit.window && self.may_have_acted(run).await?,
             };
             if stands {
+                let calls = self.store.calls(run, 0, 0).await?;
+                let targets: Vec<_> = calls
+                    .into_iter()
+                    .flat_map(|call| call.targets)
+                    .chain(run.charter.targets())
+                    .collect();
+                if let Some(revocation) =
+                    self.revocation_of(tenant, &targets).await?.filter(|_| status.has_ended())
+                {
+                    return Err(revocation.refusal().into());
+                }
                 return Ok((run.id.clone(), status.has_ended()));
             }
         }
@@ -221,10 +233,15 @@ impl Broker {
             Err(mistake) if mistake.code.fault() == Fault::Invalid => return Err(mistake.into()),
             decided => decided,
         };
-        let window =
-            (now.unix_seconds().unsigned_abs() / settings.window_seconds.get()).to_string();
-        let session =
-            RunId::from_cause(self.store.secret_digest(&["session", &caller.to_hex(), &window]));
+        let window = now.unix_seconds().unsigned_abs() / settings.window_seconds.get();
+        let of = |window: u64| {
+            RunId::from_cause(self.store.secret_digest(&[
+                "session",
+                &caller.to_hex(),
+                &window.to_string(),
+            ]))
+        };
+        let session = Session { id: of(window), previous: of(window.wrapping_sub(1)) };
         let mut founding = Founding::new(
             (as_user, &user.account.subject),
             &request,

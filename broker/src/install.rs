@@ -79,6 +79,12 @@ impl Broker {
         let (id, mut change) = (EntryId::generate(), Change::new(tenant));
         let projects: Vec<_> = current.iter().chain([next]).map(|it| it.rules.project()).collect();
         let mut review = Review::default();
+        // Whoever sets a tenant up is alone in it, as is a developer.
+        let is_reviewed = head.is_some() && self.settings.environment != Environment::Development;
+        if let Some(current) = current.as_ref().filter(|_| is_reviewed) {
+            self.check_guards((&mut review, &mut change), user, [&current.rules, &next.rules])
+                .await?;
+        }
         for definition in &proposal.definitions {
             let (agent, digest) = (definition.manifest().name.clone(), definition.digest());
             let latest = self.store.latest_release(tenant, &agent).await?;
@@ -86,10 +92,7 @@ impl Broker {
                 if !proposal.unreviewed {
                     review.check_signature(definition, &proposal.signatures, &projects)?;
                 }
-                // Whoever sets a tenant up is alone in it, as is a developer with a new agent.
-                let is_new_to_dev =
-                    latest.is_none() && self.settings.environment == Environment::Development;
-                if !proposal.unreviewed && head.is_some() && !is_new_to_dev {
+                if is_reviewed {
                     self.check_gains(
                         (&mut review, &mut change),
                         user,

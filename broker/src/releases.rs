@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use surety_ledger::Event;
+use surety_policy::Rules;
 use surety_protocol::definition::Definition;
 use surety_protocol::project::Project;
 use surety_protocol::publisher::Signature;
@@ -59,7 +60,7 @@ impl Review {
     pub(crate) fn outstanding(&self) -> Option<Refusal> {
         let gains: Vec<_> = self.unseconded.iter().map(|(.., gain)| gain.as_str()).collect();
         let message = format!(
-            "{}. Another admin must review it with `surety agent diff`, and then run this same command",
+            "{}. Another admin must review it, as with `surety agent diff`, and then run this same command",
             gains.join("; ")
         );
         (!gains.is_empty()).then(|| Refusal::new(Code::SecondPersonRequired, message))
@@ -75,12 +76,11 @@ impl Broker {
         (definition, latest): (&Definition, Option<&Release>),
         projects: &[&Project],
     ) -> Result<()> {
+        // One that is not defined yet could become anything.
         let is_gained = |name: &CapabilityName| {
             latest.is_none_or(|latest| !latest.agent.capabilities.contains(name))
-                && projects
-                    .iter()
-                    .filter_map(|it| it.capabilities.get(name))
-                    .any(|it| it.highest_risk() >= Risk::R3)
+                && (projects.iter().any(|it| is_high_risk(it, name))
+                    || projects.last().is_none_or(|it| !it.capabilities.contains_key(name)))
         };
         let gained: Vec<_> = definition
             .manifest()
@@ -92,10 +92,57 @@ impl Broker {
         if gained.is_empty() {
             return Ok(());
         }
-        let (tenant, digest) = (&user.account.tenant, definition.digest());
+        let gain =
+            format!("`{}` gains the high-risk {}", definition.manifest().name, gained.join(", "));
+        self.seek_second(
+            (review, change),
+            user,
+            (latest.map(|it| it.agent.digest), definition.digest()),
+            gain,
+        )
+        .await
+    }
+
+    /// Otherwise one admin could lower a guard, release, and put it back.
+    pub(crate) async fn check_guards(
+        &self,
+        (review, change): (&mut Review, &mut Change),
+        user: &SignedIn,
+        [current, next]: [&Rules; 2],
+    ) -> Result<()> {
+        let (old, new) = (current.project(), next.project());
+        let lowered = new
+            .capabilities
+            .keys()
+            .filter(|name| is_high_risk(old, name) && !is_high_risk(new, name));
+        let mut changes: Vec<_> =
+            lowered.map(|name| format!("`{name}` is no longer high-risk")).collect();
+        if !old.publishers.is_empty() && old.publishers != new.publishers {
+            changes.push("the publishers change".to_owned());
+        }
+        if changes.is_empty() {
+            return Ok(());
+        }
+        self.seek_second(
+            (review, change),
+            user,
+            (Some(current.version()), next.version()),
+            changes.join("; "),
+        )
+        .await
+    }
+
+    async fn seek_second(
+        &self,
+        (review, change): (&mut Review, &mut Change),
+        user: &SignedIn,
+        (before, digest): (Option<Digest>, Digest),
+        what: String,
+    ) -> Result<()> {
+        let tenant = &user.account.tenant;
         let step = Digest::of_fields(&[
             digest.as_bytes(),
-            latest.map_or(&[], |it| it.agent.digest.as_bytes()),
+            before.as_ref().map_or(&[], |it| it.as_bytes()),
         ]);
         for asker in self.store.other_askers(tenant, step, &user.person).await? {
             if self.revocation_of(tenant, &[Target::new(Scope::Subject, &asker)]).await?.is_none() {
@@ -104,11 +151,7 @@ impl Broker {
                 return Ok(());
             }
         }
-        review.unseconded.push((
-            step,
-            digest,
-            format!("`{}` gains the high-risk {}", definition.manifest().name, gained.join(", ")),
-        ));
+        review.unseconded.push((step, digest, what));
         Ok(())
     }
 
@@ -126,4 +169,8 @@ impl Broker {
         self.record_for_tenant(&mut change, tenant, Some(user), event).await?;
         Ok(self.store.commit(change).await.map(drop)?)
     }
+}
+
+fn is_high_risk(project: &Project, name: &CapabilityName) -> bool {
+    project.capabilities.get(name).is_some_and(|it| it.highest_risk() >= Risk::R3)
 }

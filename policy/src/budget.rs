@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use surety_protocol::authority::{CALLS_LIMIT, RATE_LIMIT};
 use surety_protocol::capability::TotalScope;
-use surety_protocol::delegation::{Delegation, Grantee};
+use surety_protocol::delegation::{Delegation, Grantee, Session};
 use surety_protocol::model::TOKENS;
 use surety_protocol::resource::ResourceId;
 use surety_protocol::{Code, Layer, Name, PersonId, Refusal, RunId, Timestamp, Zone};
@@ -37,6 +37,35 @@ pub struct Charge {
     pub amount: u64,
     /// A model's tokens, which its reply corrects.
     pub estimated: bool,
+    /// The same counter in a gateway's previous window.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub carried: Option<Counter>,
+}
+
+impl Charge {
+    fn new(counter: Counter, amount: u64, estimated: bool, session: Option<&Session>) -> Self {
+        let carried = session.and_then(|Session { id, previous }| {
+            let mut before = counter.clone();
+            match &mut before {
+                Counter::Edge { edge, .. } | Counter::Rate { edge, .. }
+                    if *edge == Session::key(id) =>
+                {
+                    *edge = Session::key(previous)
+                }
+                Counter::Total { run: Some(run), .. } => run.clone_from(previous),
+                _ => return None,
+            }
+            Some(before)
+        });
+        Self { counter, amount, estimated, carried }
+    }
+
+    /// The counters that are added to its own when it is judged.
+    pub fn earlier(&self) -> Vec<Counter> {
+        let carried =
+            self.carried.iter().flat_map(|it| it.earlier().into_iter().chain([it.clone()]));
+        self.counter.earlier().into_iter().chain(carried).collect()
+    }
 }
 
 impl Counter {
@@ -70,8 +99,7 @@ impl Counter {
         }
     }
 
-    /// The counters that are added to this one when it is judged.
-    pub fn earlier(&self) -> Vec<Self> {
+    fn earlier(&self) -> Vec<Self> {
         let Self::Rate { edge, tick } = self else { return Vec::new() };
         (tick - EARLIER_TICKS..*tick).map(|tick| Self::Rate { edge: edge.clone(), tick }).collect()
     }
@@ -104,27 +132,21 @@ impl Rules {
         };
         let is_estimate = |amount: &str| capability.model.is_some() && amount == TOKENS;
         let purpose = self.project.purposes.get(&delegation.purpose);
-        let mut charges = Vec::new();
+        let (session, mut charges) = (delegation.session(), Vec::new());
         for edge in delegation.edges() {
-            charges.extend(amounts().map(|(limit, amount)| Charge {
-                counter: Counter::Edge { edge: edge.to.key(), limit: limit.to_owned() },
-                amount,
-                estimated: is_estimate(limit),
+            charges.extend(amounts().map(|(limit, amount)| {
+                let counter = Counter::Edge { edge: edge.to.key(), limit: limit.to_owned() };
+                Charge::new(counter, amount, is_estimate(limit), session)
             }));
             if edge.authority.limits.contains_key(RATE_LIMIT)
                 || purpose.is_some_and(|it| it.limits.contains_key(RATE_LIMIT))
             {
-                charges.push(Charge {
-                    counter: Counter::Rate {
-                        edge: edge.to.key(),
-                        tick: now.unix_seconds() / TICK_SECONDS,
-                    },
-                    amount: 1,
-                    estimated: false,
-                });
+                let counter =
+                    Counter::Rate { edge: edge.to.key(), tick: now.unix_seconds() / TICK_SECONDS };
+                charges.push(Charge::new(counter, 1, false, session));
             }
         }
-        let root = delegation.session().or(delegation.runs().next().map(|(root, ..)| root));
+        let root = session.map(|it| &it.id).or(delegation.runs().next().map(|(root, ..)| root));
         for (name, total) in &capability.totals {
             let Some((_, amount)) = amounts().find(|(name, _)| *name == total.amount.as_str())
             else {
@@ -141,12 +163,13 @@ impl Rules {
                     .then(|| total.zone.as_ref().unwrap_or(&Zone::UTC).day(now)),
             };
             match per(TotalScope::Resource) {
-                true => charges.extend(action.resources.iter().map(|id| Charge {
-                    counter: counter(Some(id)),
-                    amount,
-                    estimated,
-                })),
-                false => charges.push(Charge { counter: counter(None), amount, estimated }),
+                true => charges.extend(
+                    action
+                        .resources
+                        .iter()
+                        .map(|id| Charge::new(counter(Some(id)), amount, estimated, session)),
+                ),
+                false => charges.push(Charge::new(counter(None), amount, estimated, session)),
             }
         }
         charges

@@ -132,6 +132,7 @@ impl Rules {
         self.check_totals(input, Layer::Budget)?;
         self.check_destination(input, capability)?;
         self.guard(Stage::Arguments, &delegation.purpose, Some(name), action.arguments.text())?;
+        self.guard_stream(input, capability)?;
         let risk = risk::assess(capability, input)?;
         self.check_rejections(input)?;
         // Only now, so that a call which is refused anyway makes no service see a lookup.

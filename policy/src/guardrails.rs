@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use regex::RegexSet;
 use serde_json::Value;
+use surety_protocol::capability::Capability;
 use surety_protocol::guardrail::{Guardrail, Stage};
+use surety_protocol::model::is_streamed;
 use surety_protocol::project::Project;
 use surety_protocol::settings::{SettingsError, Source};
 use surety_protocol::{CapabilityName, Code, Layer, Name, PurposeName, Refusal};
 
-use crate::Rules;
+use crate::{DecisionInput, Rules};
 
 pub(crate) struct Guardrails(BTreeMap<Name, RegexSet>);
 
@@ -24,9 +26,27 @@ impl Guardrails {
 }
 
 impl Rules {
-    /// Whether a purpose's output must be seen whole before any of it leaves.
-    pub fn guards_output(&self, purpose: &PurposeName) -> bool {
-        self.project.guardrails.values().any(|guardrail| applies(guardrail, Stage::Output, purpose))
+    /// A stream splits its text over events, where no pattern could find it.
+    pub(crate) fn guard_stream(
+        &self,
+        input: &DecisionInput,
+        capability: &Capability,
+    ) -> Result<(), Refusal> {
+        let DecisionInput { delegation, action, .. } = input;
+        let is_output = delegation.session().is_some() && delegation.depth() == 0;
+        let streams = is_output
+            && capability.model.is_some()
+            && is_streamed(action.arguments.value().get("stream"));
+        let mut guardrails = self.project.guardrails.iter().filter(|_| streams);
+        match guardrails.find(|(_, it)| applies(it, Stage::Output, &delegation.purpose)) {
+            Some((name, _)) => {
+                let message = format!(
+                    "the guardrail `{name}` must see the whole reply: ask without `stream`"
+                );
+                Err(Refusal::new(Code::InvalidArguments, message).by(Layer::Guardrail, name))
+            }
+            None => Ok(()),
+        }
     }
 
     /// The refusal never quotes the text. `capability` is whose arguments these are.

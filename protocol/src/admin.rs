@@ -22,6 +22,8 @@ pub struct LoginOption {
     pub resource: Option<String>,
     /// PEM certificates that replace the system's roots.
     pub ca: Option<String>,
+    /// With any, its tokens work there alone.
+    pub gateways: BTreeSet<AgentName>,
 }
 
 /// A signed-in user, as the broker understands their token.

@@ -34,8 +34,21 @@ pub enum Grantee {
         agent: AgentName,
         digest: Digest,
         /// A gateway makes a run of each call. Those of one caller and window share this, and so their limits.
-        session: Option<RunId>,
+        session: Option<Session>,
     },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Session {
+    pub id: RunId,
+    /// What was spent in the window before counts too, or a limit could be spent twice in a moment.
+    pub previous: RunId,
+}
+
+impl Session {
+    pub fn key(id: &RunId) -> String {
+        format!("session:{id}")
+    }
 }
 
 impl Delegation {
@@ -69,7 +82,7 @@ impl Delegation {
     }
 
     /// The gateway session that it starts in.
-    pub fn session(&self) -> Option<&RunId> {
+    pub fn session(&self) -> Option<&Session> {
         match &self.edges().next()?.to {
             Grantee::Run { session, .. } => session.as_ref(),
             Grantee::Standing { .. } => None,
@@ -96,7 +109,7 @@ impl Grantee {
     pub fn key(&self) -> String {
         match self {
             Self::Standing { id, .. } => format!("standing:{id}"),
-            Self::Run { session: Some(id), .. } => format!("session:{id}"),
+            Self::Run { session: Some(session), .. } => Session::key(&session.id),
             Self::Run { id, .. } => format!("run:{id}"),
         }
     }

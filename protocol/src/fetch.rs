@@ -31,8 +31,7 @@ impl Response {
             Ok(reply) => (200, reply),
             Err(why) => match why.service_answer() {
                 Some((status, body)) => (status, body.to_owned()),
-                // Both OpenAI's and Anthropic's SDKs show this shape.
-                None => (status_of(&why.code), json!({"type": "error", "error": {"type": why.code, "code": why.code, "message": why.to_string()}}).to_string()),
+                None => (status_of(&why.code), error_body(&why)),
             },
         };
         let content_type = match body.trim_start() {
@@ -44,6 +43,11 @@ impl Response {
         };
         Self { status, content_type, body }
     }
+}
+
+/// Both OpenAI's and Anthropic's SDKs show this shape.
+pub fn error_body(why: &Refusal) -> String {
+    json!({"type": "error", "error": {"type": why.code, "code": why.code, "message": why.to_string()}}).to_string()
 }
 
 /// SDKs send a request again after 408, 409, 429 and 5xx, so only what may pass gets one of those.

@@ -20,6 +20,7 @@ mod secret;
 mod standing;
 mod time;
 mod trust;
+mod visible;
 mod wait;
 
 #[doc(hidden)]
@@ -125,5 +126,6 @@ pub use {
     revocation::Target,
     secret::Carried,
     standing::StandingParts,
+    visible::visible,
     wait::{WaitParts, preview},
 };

@@ -1,6 +1,6 @@
 //! A capability that is a language model. Its arguments are the request body of the model's own API.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -13,9 +13,11 @@ use crate::settings::Bounded;
 pub const TOKENS: &str = "tokens";
 /// English takes about four.
 const BYTES_PER_TOKEN: usize = 3;
-/// Each has the provider reach somewhere else with what it was sent, or multiplies its output.
-const REFUSED_MEMBERS: [&str; 6] =
-    ["web_search_options", "mcp_servers", "container", "plugins", "best_of", "n_predict"];
+/// Servers add members that reach elsewhere, pick another model or multiply the output, so only these pass.
+const KNOWN_MEMBERS: &str = "messages model system stream stream_options max_tokens max_completion_tokens n \
+    tools tool_choice parallel_tool_calls functions function_call response_format output_config \
+    temperature top_p top_k seed stop stop_sequences frequency_penalty presence_penalty logit_bias logprobs top_logprobs \
+    reasoning_effort verbosity thinking cache_control prompt_cache_key metadata user safety_identifier";
 
 words! {
     /// The dialect that a model's server speaks.
@@ -38,6 +40,9 @@ pub struct Model {
     /// For a server that does not know `max_completion_tokens`.
     #[serde(default)]
     pub legacy_max_tokens: bool,
+    /// Further members that a request may have.
+    #[serde(default)]
+    pub allow: BTreeSet<String>,
 }
 
 impl Api {
@@ -75,6 +80,18 @@ impl Api {
 impl Model {
     /// Pins the model and caps its output. Returns that cap. Doing it again changes nothing.
     pub fn confine(&self, request: &mut Map<String, Value>) -> Result<u64, String> {
+        let is_known = |key: &String| {
+            self.allow.contains(key) || KNOWN_MEMBERS.split_whitespace().any(|known| known == key)
+        };
+        let is_unset = |value: &Value| matches!(value, Value::Null | Value::Bool(false));
+        if let Some((key, _)) =
+            request.iter().find(|(key, value)| !is_known(key) && !is_unset(value))
+        {
+            return Err(format!(
+                "{:?} is not allowed: an admin can list it in `model.allow`",
+                crate::excerpt(key, 100)
+            ));
+        }
         check_stays_at_the_provider(request)?;
         let usual = if self.api == Api::Anthropic || self.legacy_max_tokens {
             "max_tokens"
@@ -148,9 +165,7 @@ fn check_stays_at_the_provider(request: &Map<String, Value>) -> Result<(), Strin
             .and_then(Value::as_str)
             .is_none_or(|kind| matches!(kind, "function" | "custom"))
     };
-    if let Some(key) = REFUSED_MEMBERS.iter().find(|key| given(key).is_some()) {
-        Err(format!("`{key}` is not allowed"))
-    } else if given("n").is_some_and(|n| n != 1) {
+    if given("n").is_some_and(|n| n != 1) {
         Err("`n` must be 1".to_owned())
     } else if !given("tools").and_then(Value::as_array).into_iter().flatten().all(is_own_tool) {
         Err("tools that the provider runs are not allowed".to_owned())
@@ -170,7 +185,8 @@ fn names_an_address(content: &Value) -> bool {
         Value::Object(part) => part.iter().any(|(key, value)| match key.as_str() {
             "content" => names_an_address(value),
             "source" => value.get("url").is_some() || names_an_address(value),
-            _ => key.ends_with("_url") && is_remote(value),
+            "input" | "tool_calls" => false,
+            _ => (key.ends_with("url") || value.get("url").is_some()) && is_remote(value),
         }),
         _ => false,
     }

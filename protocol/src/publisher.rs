@@ -12,7 +12,7 @@ use crate::{AgentName, Bytes, Digest};
 /// Beside `agent.toml`, and no part of the digest.
 pub const SIGNATURE_FILE: &str = "agent.sig";
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Publisher {
     pub key: PublicKey,

@@ -18,6 +18,11 @@ pub struct SettingsError {
 }
 
 impl SettingsError {
+    /// Without the file and line.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     /// Another mistake at the same place.
     #[must_use]
     pub fn saying(&self, message: impl fmt::Display) -> Self {

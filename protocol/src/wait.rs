@@ -262,5 +262,5 @@ pub fn preview(arguments: &Value) -> Vec<String> {
     }
     let mut lines = Vec::new();
     walk("", arguments, &mut lines);
-    lines
+    lines.iter().map(|line| crate::visible(line)).collect()
 }

@@ -6,13 +6,13 @@ use surety_client::device_flow::DeviceFlow;
 use surety_client::{BrokerAddress, Client};
 use surety_protocol::admin::LoginOption;
 use surety_protocol::settings::{Format, suggestion};
-use surety_protocol::{Code, Name};
+use surety_protocol::{AgentName, Code, Name};
 
 use super::runs::Timeout;
 use crate::failure::{Exit, Failure, Result};
 use crate::files::read_text;
 use crate::output::{Output, notice, one_line};
-use crate::saved_login::SavedLogin;
+use crate::saved_login::{GATEWAY_LOGIN, LOGIN, SavedLogin};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -25,6 +25,9 @@ pub(crate) struct Args {
     /// Which of the broker's issuers to use, if it has several
     #[arg(long, value_name = "NAME")]
     issuer: Option<Name>,
+    /// Get a token for this gateway alone, which `surety mcp` then uses
+    #[arg(long, value_name = "NAME")]
+    gateway: Option<AgentName>,
     #[command(flatten)]
     timeout: Timeout,
 }
@@ -32,13 +35,16 @@ pub(crate) struct Args {
 pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
     let (url, ca_pem) = match args.url.zip(args.ca) {
         Some((url, ca)) => (url, read_text(&ca)?),
-        None => SavedLogin::load()?.map(|last| (last.url, last.ca_pem)).ok_or_else(|| {
+        None => SavedLogin::load(LOGIN)?.map(|last| (last.url, last.ca_pem)).ok_or_else(|| {
             Failure::usage("name the broker: `surety login --url https://... --ca ca.pem`")
         })?,
     };
     let broker = BrokerAddress::new(&url, &ca_pem)?;
-    let flow =
-        DeviceFlow::start(choose(Client::login_options(&broker).await?, args.issuer)?).await?;
+    let mut options = Client::login_options(&broker).await?;
+    options.retain(|it| {
+        args.gateway.as_ref().map_or(it.gateways.is_empty(), |name| it.gateways.contains(name))
+    });
+    let flow = DeviceFlow::start(choose(options, args.issuer)?).await?;
     let page =
         flow.prompt.verification_uri_complete.as_ref().unwrap_or(&flow.prompt.verification_uri);
     notice(&one_line(&format!("Open {page} and confirm the code {}", flow.prompt.user_code)));
@@ -47,8 +53,16 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
         return Err(Failure { exit: Exit::Waiting, ..unanswered });
     };
     let token = token?;
+    if let Some(gateway) = args.gateway {
+        let path = SavedLogin { format: Format, url: broker.origin(), ca_pem, token }
+            .save_as(GATEWAY_LOGIN)?;
+        output.result(&serde_json::json!({"gateway": gateway}), || {
+            format!("Signed in for `{gateway}`. The token is in {}.", path.display())
+        });
+        return Ok(Exit::Done);
+    }
     let account = Client::new(&broker, token.clone())?.account().await?;
-    let path = SavedLogin { format: Format, url: broker.origin(), ca_pem, token }.save()?;
+    let path = SavedLogin { format: Format, url: broker.origin(), ca_pem, token }.save_as(LOGIN)?;
     output.result(&account, || {
         let roles: Vec<&str> = account.roles.iter().map(Name::as_str).collect();
         let roles = if roles.is_empty() { "none".to_owned() } else { roles.join(", ") };
@@ -73,7 +87,7 @@ fn choose(mut options: Vec<LoginOption>, wanted: Option<Name>) -> Result<LoginOp
             let mend = "set one in `broker.toml`, or put a token in SURETY_TOKEN";
             Err(Failure::new(
                 Code::NotSignedIn,
-                format!("no issuer of this broker has a `client_id`: {mend}"),
+                format!("no issuer of this broker has a `client_id` for this: {mend}"),
             ))
         }
         None => {

@@ -44,7 +44,7 @@ pub(crate) async fn execute(Args { gateway, gateway_ca, connection }: Args) -> R
         outside::client(&url, gateway_ca.as_deref().map(read_text).transpose()?.as_deref())?;
     let like = client
         .post(url)
-        .bearer_auth(connection.token()?.expose())
+        .bearer_auth(connection.gateway_token()?.expose())
         .build()
         .map_err(Failure::usage)?;
 
@@ -68,7 +68,7 @@ pub(crate) async fn execute(Args { gateway, gateway_ca, connection }: Args) -> R
                 Ok(Some((why, id @ Some(_)))) => ServerJsonRpcMessage::error(ErrorData::internal_error(format!("the gateway did not take it: {why}"), None), id),
                 _ => continue,
             },
-            answer = far.receive() => answer.ok_or_else(|| Failure::unavailable(format!("{gateway} cannot be reached, or refuses your token")))?,
+            answer = far.receive() => answer.ok_or_else(|| Failure::unavailable(format!("{gateway} cannot be reached, or refuses your token: check your roles, or run `surety login --gateway NAME` again")))?,
         };
         near.send(answer).await.map_err(Failure::unavailable)?;
     }

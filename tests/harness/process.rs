@@ -239,6 +239,14 @@ impl Process {
     pub(crate) fn signal(&self, name: &str) {
         let script = format!("kill -{name} {}", self.id());
         assert!(Command::new("sh").args(["-c", &script]).status().unwrap().success());
+        // `kill` returns before every thread has stopped.
+        let has_stopped = |task: std::fs::DirEntry| {
+            std::fs::read_to_string(task.path().join("stat")).map_or(true, |it| it.contains(") T "))
+        };
+        let tasks = || {
+            std::fs::read_dir(format!("/proc/{}/task", self.id())).into_iter().flatten().flatten()
+        };
+        eventually("a stop", || (name != "STOP" || tasks().all(has_stopped)).then_some(()));
     }
 
     pub(crate) fn exit_code(&mut self) -> Option<i32> {

@@ -15,6 +15,9 @@ use super::{Inquiry, Step, reference, reply_room};
 use crate::failure::{Failure, Result, internal};
 use crate::runs::POLICY_TARGET;
 
+/// Each token comes in an event of some 300 bytes, so the limits on replies do not suit a stream.
+const MAX_STREAM_BYTES: usize = 8 << 20;
+
 impl Step<'_> {
     pub(super) async fn grant(&self, allowed: &Allowed, inquiry: Inquiry) -> Result<Next> {
         let (request, service) = self.service_request(allowed, inquiry.fact.as_ref())?;
@@ -126,6 +129,14 @@ impl Step<'_> {
         if fact.is_none() {
             max_reply_bytes = max_reply_bytes.min(reply_room(&self.run));
         }
+        let stream = self.run.charter.visit.is_some()
+            && fact.is_none()
+            && capability.model.is_some()
+            && is_streamed(action.arguments.value().get("stream"))
+            && allowed.terms().reply == ReplyLimits::default();
+        if stream {
+            max_reply_bytes = MAX_STREAM_BYTES;
+        }
         // From a ledger id, which users cannot choose as they can a run's.
         let run = self.run.charter.delegation_entry.as_str();
         let slot = fact.map(|fact| format!("{}@{}", fact.name, fact.claim)).unwrap_or_default();
@@ -141,12 +152,7 @@ impl Step<'_> {
             timeout_ms: service.timeout_seconds.get() * 1000,
             max_reply_bytes,
             reply: allowed.terms().reply.clone(),
-            stream: self.run.charter.visit.is_some()
-                && fact.is_none()
-                && capability.model.is_some()
-                && is_streamed(action.arguments.value().get("stream"))
-                && allowed.terms().reply == ReplyLimits::default()
-                && !self.governance.rules.guards_output(&self.run.charter.purpose),
+            stream,
         };
         Ok((request, name.clone()))
     }

@@ -31,6 +31,7 @@ impl Step<'_> {
             parent.now,
         );
         founding.ancestors = inquiry.input.delegation.edges().cloned().collect();
+        founding.visit_above = parent.charter.caller().cloned();
         founding.trust = given.trust;
         founding.inherited = parent.charter.inherited.clone();
         founding.inherited.extend([

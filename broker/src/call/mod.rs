@@ -97,8 +97,13 @@ impl Broker {
             approval = Some(self.store.wait(&run, id).await?).filter(StoredWait::is_open);
         }
         let mut rejected_elsewhere = Vec::new();
-        if let Some(visit) = &run.charter.visit {
-            (run.state.label, rejected_elsewhere) = self.store.marks_of(&run, visit).await?;
+        if let Some(visit) = run.charter.caller() {
+            let label;
+            (label, rejected_elsewhere) = self.store.marks_of(&run, visit).await?;
+            // A sub-agent knows only what it was started with.
+            if run.charter.visit.is_some() {
+                run.state.label = label;
+            }
         }
         let entitlements = self.store.entitlements(&run.tenant, &run.charter.user.person).await?;
         Ok(Step {

@@ -7,11 +7,11 @@ use surety_policy::User;
 use surety_protocol::authority::Authority;
 use surety_protocol::canonical::CanonicalJson;
 use surety_protocol::claim::{REPLAY_VERSION, RunStart};
-use surety_protocol::delegation::{Delegation, Edge, Fraction, Grantee};
+use surety_protocol::delegation::{Delegation, Edge, Fraction, Grantee, Session};
 use surety_protocol::gateway::NO_REPLAY;
 use surety_protocol::{
-    Bytes, Code, EntryId, PersonId, Refusal, RunId, RunRequest, RunStatus, Target, TenantId,
-    Timestamp, random,
+    Bytes, Code, EntryId, PersonId, Refusal, RunRequest, RunStatus, Target, TenantId, Timestamp,
+    random,
 };
 use surety_store::{Charter, Release, RunChange, Visit};
 
@@ -34,7 +34,8 @@ pub(crate) struct Founding<'a> {
     pub(crate) inherited: Vec<Target>,
     pub(crate) trigger: Option<PersonId>,
     /// With its session.
-    pub(crate) visit: Option<(Visit, RunId)>,
+    pub(crate) visit: Option<(Visit, Session)>,
+    pub(crate) visit_above: Option<Visit>,
 }
 
 impl<'a> Founding<'a> {
@@ -46,7 +47,7 @@ impl<'a> Founding<'a> {
         (release, authority): (Release, std::result::Result<Authority, Refusal>),
         now: Timestamp,
     ) -> Self {
-        let (ancestors, instigators, inherited, trigger, visit) = Default::default();
+        let (ancestors, instigators, inherited, trigger, visit, visit_above) = Default::default();
         Self {
             user,
             subject,
@@ -61,6 +62,7 @@ impl<'a> Founding<'a> {
             inherited,
             trigger,
             visit,
+            visit_above,
         }
     }
 }
@@ -87,6 +89,7 @@ impl Broker {
             inherited,
             trigger,
             visit,
+            visit_above,
         } = founding;
         let (visit, session) = visit.unzip();
         if release.gateway.is_some() != visit.is_some() {
@@ -133,6 +136,7 @@ impl Broker {
             request: request_digest(request)?,
             limits: release.limits,
             visit,
+            visit_above,
             created: now,
         };
         let targets = charter.targets();

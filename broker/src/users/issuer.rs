@@ -7,7 +7,7 @@ use jsonwebtoken::{Algorithm, AlgorithmFamily};
 use serde::Deserialize;
 use surety_protocol::admin::LoginOption;
 use surety_protocol::http::is_loopback;
-use surety_protocol::{Environment, Name, TenantId};
+use surety_protocol::{AgentName, Environment, Name, TenantId};
 use url::Url;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -35,9 +35,9 @@ pub(crate) struct IssuerSettings {
     #[serde(default)]
     pub(super) admins: BTreeSet<String>,
     pub(super) signals: Option<SignalSettings>,
-    /// Its tokens work at gateways alone.
+    /// Its tokens work at these gateways alone.
     #[serde(default)]
-    pub(super) for_gateways: bool,
+    pub(super) for_gateways: BTreeSet<AgentName>,
 }
 
 /// The issuer's Shared Signals transmitter.
@@ -144,6 +144,7 @@ impl IssuerSettings {
             scopes: self.scopes.clone(),
             resource: self.resource.clone(),
             ca: self.ca_pem.clone(),
+            gateways: self.for_gateways.clone(),
         })
     }
 }

@@ -15,7 +15,7 @@ use surety_client::outside;
 use surety_policy::User;
 use surety_protocol::admin::{Account, LoginOption};
 use surety_protocol::{
-    Code, Environment, Name, PersonId, Refusal, Secret, TenantId, Timestamp, excerpt,
+    AgentName, Code, Environment, Name, PersonId, Refusal, Secret, TenantId, Timestamp, excerpt,
 };
 
 use crate::failure::{Result, refuse};
@@ -68,9 +68,9 @@ impl SignedIn {
 
 /// Where a token is shown.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Door {
+pub(crate) enum Door<'a> {
     Api,
-    Gateway,
+    Gateway(&'a AgentName),
 }
 
 pub(crate) struct Issuers(Vec<Issuer>);
@@ -108,24 +108,6 @@ impl Issuers {
         serving.map(|issuer| issuer.settings.url.exact.as_str()).collect()
     }
 
-    /// An outside agent holds its user's token, and must not be able to approve or start runs with it.
-    fn check_door(&self, issuer: &Issuer, door: Door) -> Result<()> {
-        let has_own = || {
-            self.0.iter().any(|other| {
-                other.settings.for_gateways && other.settings.url.exact == issuer.settings.url.exact
-            })
-        };
-        match (door, issuer.settings.for_gateways) {
-            (Door::Api, true) => {
-                Err(invalid("it is for a gateway alone: run `surety login`").into())
-            }
-            (Door::Gateway, false) if has_own() => {
-                Err(invalid("it is for the broker, and not for a gateway").into())
-            }
-            _ => Ok(()),
-        }
-    }
-
     /// The issuer that unverified claims point at. One address may be listed once for each audience.
     fn named_by(&self, claims: &Value) -> Result<&Issuer> {
         let named = claims.get("iss").and_then(Value::as_str).unwrap_or_default();
@@ -145,6 +127,24 @@ impl Issuers {
 }
 
 impl Issuer {
+    /// An outside agent holds its user's token, and must not be able to approve or start runs with it.
+    fn check_door(&self, door: Door, environment: Environment) -> Result<()> {
+        let gateways = &self.settings.for_gateways;
+        match door {
+            Door::Api if gateways.is_empty() => Ok(()),
+            Door::Api => Err(invalid("it is for a gateway alone: run `surety login`").into()),
+            Door::Gateway(name)
+                if gateways.contains(name) || environment == Environment::Development =>
+            {
+                Ok(())
+            }
+            Door::Gateway(name) => Err(invalid(format!(
+                "it is not for this gateway: use an issuer that lists `{name}` in `for_gateways`"
+            ))
+            .into()),
+        }
+    }
+
     async fn verify(&self, token: &Secret, header: &Header) -> Result<Value> {
         let mut claims = self.try_known_keys(token, header).await?;
         // With no key id, a failure is the only sign that the issuer has a new key.
@@ -197,7 +197,7 @@ impl Issuer {
 }
 
 impl Broker {
-    pub(crate) async fn sign_in(&self, token: &Secret, door: Door) -> Result<SignedIn> {
+    pub(crate) async fn sign_in(&self, token: &Secret, door: Door<'_>) -> Result<SignedIn> {
         let unverified = jsonwebtoken::dangerous::insecure_decode::<Value>(token.expose())
             .map_err(|_| {
                 invalid("it is not a signed JWT; an issuer may need `resource` to give one")
@@ -214,7 +214,7 @@ impl Broker {
         }
         let issuer = self.issuers.named_by(&unverified.claims)?;
         let claims = issuer.verify(token, &unverified.header).await?;
-        self.issuers.check_door(issuer, door)?;
+        issuer.check_door(door, environment)?;
         let client = ["client_id", "azp", "appid", "cid"]
             .iter()
             .find_map(|name| claims.get(name)?.as_str())

@@ -36,6 +36,8 @@ pub struct Charter {
     pub limits: Limits,
     /// Set when it is one call through a gateway.
     pub visit: Option<Visit>,
+    /// Set for the sub-agents of such a call.
+    pub visit_above: Option<Visit>,
     pub created: Timestamp,
 }
 
@@ -83,6 +85,11 @@ pub enum Blocker {
 }
 
 impl Charter {
+    /// The call through a gateway that it serves.
+    pub fn caller(&self) -> Option<&Visit> {
+        self.visit.as_ref().or(self.visit_above.as_ref())
+    }
+
     pub fn assurance(&self) -> Assurance {
         let denied = if self.visit.is_some() { Assurance::Gateway } else { Assurance::Sandboxed };
         self.delegation.as_ref().map_or(denied, Delegation::assurance)

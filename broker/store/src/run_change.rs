@@ -176,7 +176,7 @@ impl Store {
             self.keyring.wrapping.wrap(&["run", tenant.as_str(), id.as_str()], &key)?,
             key.seal_record(&["charter"], &charter)?,
             Vec::new(),
-            charter.visit.as_ref().map(|visit| visit.caller.to_hex()).unwrap_or_default(),
+            charter.caller().map(|visit| visit.caller.to_hex()).unwrap_or_default(),
             charter.visit.as_ref().map(|visit| visit.action.to_hex()).unwrap_or_default(),
         );
         change.run_locks.push(insert.required());

@@ -100,6 +100,7 @@ impl Fixture {
     async fn new_run(&self, subject: &str, purpose: &str) -> StoredRun {
         let (issuer, now) = ("main".parse().unwrap(), self.store.now().await.unwrap());
         let charter = Charter {
+            visit_above: None,
             inherited: Vec::new(),
             user: User {
                 person: self.store.person(&self.tenant, "issuer", subject),
@@ -232,6 +233,7 @@ async fn a_commit_depends_on_the_bundle_and_the_clock(it: Fixture) {
 async fn racing_charges_never_lose_an_update(it: Fixture) {
     let resource = serde_json::from_str("\"payment/1\"").unwrap();
     let charges = [Charge {
+        carried: None,
         estimated: false,
         counter: Counter::Total {
             name: "refunded".parse().unwrap(),

@@ -33,7 +33,7 @@ impl Store {
         };
         let keys: Vec<(String, Vec<String>)> = charges
             .iter()
-            .map(|it| (key(&it.counter), it.counter.earlier().iter().map(key).collect()))
+            .map(|it| (key(&it.counter), it.earlier().iter().map(key).collect()))
             .collect();
         let mut amounts = HashMap::new();
         if !keys.is_empty() {

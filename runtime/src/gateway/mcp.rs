@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use hyper::http::request::Parts;
+use axum::Extension;
+use axum::extract::{Request, State};
+use axum::response::IntoResponse;
 use rmcp::model::{
     CacheScope, CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock,
     Implementation, ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
@@ -22,9 +24,16 @@ use super::{Caller, Gateway, explain};
 /// In a call's `_meta`, for clients that cannot set the header `Idempotency-Key`.
 const KEY: &str = "surety/idempotency-key";
 
-pub(super) struct Tools(Gateway);
+struct Tools {
+    gateway: Gateway,
+    caller: Caller,
+}
 
-pub(super) fn service(gateway: Gateway) -> StreamableHttpService<Tools, NeverSessionManager> {
+pub(super) async fn answer(
+    State(gateway): State<Gateway>,
+    Extension(caller): Extension<Caller>,
+    request: Request,
+) -> impl IntoResponse {
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true)
@@ -32,11 +41,21 @@ pub(super) fn service(gateway: Gateway) -> StreamableHttpService<Tools, NeverSes
         // The gateway checks both for all of its routes.
         .disable_allowed_hosts()
         .disable_allowed_origins();
-    StreamableHttpService::new(
-        move || Ok(Tools(gateway.clone())),
-        Arc::new(NeverSessionManager::default()),
-        config,
-    )
+    let tools = move || Ok(Tools { gateway: gateway.clone(), caller: caller.clone() });
+    let sessions = Arc::new(NeverSessionManager::default());
+    StreamableHttpService::new(tools, sessions, config).handle(request).await
+}
+
+impl Tools {
+    fn offered(&self) -> impl Iterator<Item = Tool> {
+        self.caller.tools.iter().filter(|tool| tool.model.is_none()).map(|tool| {
+            let description =
+                tool.description.clone().unwrap_or_else(|| tool.capability.to_string());
+            let schema = tool.arguments.as_object().cloned().unwrap_or_default();
+            let annotations = ToolAnnotations::new().read_only(tool.effect == Effect::Read);
+            Tool::new(tool.name.clone(), description, schema).annotate(annotations)
+        })
+    }
 }
 
 impl ServerHandler for Tools {
@@ -46,24 +65,17 @@ impl ServerHandler for Tools {
             .with_instructions("A call may need a person's approval. It then returns at once: make the very same call again later, and it acts once.")
     }
 
+    /// With it, the transport checks that `Mcp-Param-*` headers say what the body does.
+    fn get_tool(&self, name: &str) -> Option<Tool> {
+        self.offered().find(|tool| tool.name == name)
+    }
+
     async fn list_tools(
         &self,
         _: Option<PaginatedRequestParams>,
-        context: RequestContext<RoleServer>,
+        _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let tools =
-            caller(&context)?.tools.iter().filter(|tool| tool.model.is_none()).map(|tool| {
-                let description =
-                    tool.description.clone().unwrap_or_else(|| tool.capability.to_string());
-                let annotations = ToolAnnotations::new().read_only(tool.effect == Effect::Read);
-                Tool::new(
-                    tool.name.clone(),
-                    description,
-                    tool.arguments.as_object().cloned().unwrap_or_default(),
-                )
-                .annotate(annotations)
-            });
-        let mut list = ListToolsResult::with_all_items(tools.collect());
+        let mut list = ListToolsResult::with_all_items(self.offered().collect());
         // It is one user's, and a revocation changes it.
         (list.ttl_ms, list.cache_scope) = (Some(0), Some(CacheScope::Private));
         Ok(list)
@@ -74,7 +86,7 @@ impl ServerHandler for Tools {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let mut caller = caller(&context)?.clone();
+        let mut caller = self.caller.clone();
         caller.idempotency_key = context
             .meta
             .get(KEY)
@@ -86,7 +98,7 @@ impl ServerHandler for Tools {
             request.name.into_owned(),
             Value::Object(request.arguments.unwrap_or_default()).to_string(),
         );
-        let (result, mut about) = match self.0.relay(caller, call, None).await {
+        let (result, mut about) = match self.gateway.relay(caller, call, None).await {
             Ok(told) => {
                 let (wait, link) = told.wait.clone().unzip();
                 let about = json!({"run": told.run, "repeated": told.repeated, "approval": wait, "link": link});
@@ -108,9 +120,4 @@ impl ServerHandler for Tools {
         answer.meta = serde_json::from_value(json!({"surety/call": about.take()})).ok();
         Ok(answer.into())
     }
-}
-
-fn caller(context: &RequestContext<RoleServer>) -> Result<&Caller, ErrorData> {
-    let caller = context.extensions.get::<Parts>().and_then(|parts| parts.extensions.get());
-    caller.ok_or_else(|| ErrorData::internal_error("the request was not authenticated", None))
 }

@@ -143,7 +143,10 @@ impl Gateway {
 fn explain(told: Told) -> Result<String, Refusal> {
     told.result.map_err(|mut why| {
         if let Some((id, link)) = told.wait {
-            why.message = format!("{}. Nothing has been done yet. Once a person has decided on {id} at {link}, make this same call again", why.message);
+            why.message = format!(
+                "{}. Once a person has decided on {id} at {link}, make this same call again",
+                why.message
+            );
         }
         why
     })

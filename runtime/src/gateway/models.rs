@@ -9,6 +9,7 @@ use axum::{Extension, Json, Router};
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use surety_protocol::fetch;
 use surety_protocol::model::Api;
 use surety_protocol::tool::model_for;
 use surety_protocol::{Code, Refusal};
@@ -67,8 +68,18 @@ async fn ask(gateway: Gateway, caller: Caller, api: Api, body: String) -> Respon
         Some(first) = chunks.recv() => first,
         result = &mut ended => return respond(result),
     };
-    // It ends only once its outcome is recorded. If that is a failure, the connection breaks, so that no client takes a part for the whole.
-    let end = stream::once(async { ended.await.map(|_| Vec::new()) });
+    // It ends only once its outcome is recorded. After a failure's event the connection breaks, so that no client takes a part for the whole.
+    let end = stream::once(ended).flat_map(|ended| {
+        let failure = ended.err().map(|why| {
+            let event = format!("\n\nevent: error\ndata: {}\n\n", fetch::error_body(&why));
+            [Ok(event.into_bytes()), Err(why)]
+        });
+        // Yielding lets the event be sent first.
+        stream::iter(failure.into_iter().flatten()).then(async |part| {
+            tokio::task::yield_now().await;
+            part
+        })
+    });
     let body = stream::iter([first])
         .chain(stream::poll_fn(move |context| chunks.poll_recv(context)))
         .map(Ok)

@@ -8,7 +8,7 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{any, get};
 use axum::{Json, Router};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -38,7 +38,7 @@ impl Gateway {
 
     pub async fn serve(self, listener: TcpListener) -> Infallible {
         let router = Router::new()
-            .route_service(MCP, mcp::service(self.clone()))
+            .route(MCP, any(mcp::answer))
             .merge(models::router())
             .layer(from_fn_with_state(self.clone(), authenticate))
             .route(METADATA, get(metadata))

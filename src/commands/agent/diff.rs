@@ -7,12 +7,13 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::{Value, json};
 use similar::TextDiff;
+use surety_client::ClientError;
 use surety_protocol::definition::Definition;
-use surety_protocol::{CapabilityName, Digest};
+use surety_protocol::{CapabilityName, Code, Digest};
 
 use crate::connection::Connection;
 use crate::failure::Result;
-use crate::output::{Output, one_line};
+use crate::output::{Output, one_line, or_dash};
 use crate::project::load_definition;
 
 /// Shown apart from the other settings.
@@ -29,7 +30,8 @@ pub(crate) struct Args {
 
 #[derive(Serialize)]
 struct Diff {
-    old: Digest,
+    /// None for an agent with no release.
+    old: Option<Digest>,
     new: Digest,
     gained: Vec<CapabilityName>,
     lost: Vec<CapabilityName>,
@@ -51,10 +53,13 @@ struct Change {
 pub(super) async fn execute(Args { mut dirs, connection }: Args, output: Output) -> Result<()> {
     let new = load_definition(&dirs.pop().unwrap_or(".".into()))?;
     let old = match dirs.pop() {
-        Some(dir) => load_definition(&dir)?,
-        None => Definition::from_files(connection.client()?.released(&new.manifest().name).await?)?,
+        Some(dir) => Some(load_definition(&dir)?),
+        None => match connection.client()?.released(&new.manifest().name).await {
+            Err(ClientError::Refused(why)) if why.code == Code::NotReleased => None,
+            released => Some(Definition::from_files(released?)?),
+        },
     };
-    let diff = Diff::between(&old, &new);
+    let diff = Diff::between(old.as_ref(), &new);
     output.result(&diff, || diff.describe());
     Ok(())
 }
@@ -69,49 +74,60 @@ pub(crate) fn unified(old: &str, new: &str) -> String {
 }
 
 impl Diff {
-    fn between(old: &Definition, new: &Definition) -> Self {
+    fn between(old: Option<&Definition>, new: &Definition) -> Self {
         let change = |name: &str, part: &dyn Fn(&Definition) -> Value| {
-            Some(Change { name: name.to_owned(), old: part(old), new: part(new) })
-                .filter(|change| change.old != change.new)
+            Some(Change {
+                name: name.to_owned(),
+                old: old.map_or(Value::Null, part),
+                new: part(new),
+            })
+            .filter(|change| change.old != change.new)
         };
         let hashed = |bytes: Option<&[u8]>| {
             json!(bytes.map(|bytes| format!("{} ({} bytes)", Digest::of(bytes), bytes.len())))
         };
-        let keys: BTreeSet<_> = [old, new]
+        let keys: BTreeSet<_> = old
             .into_iter()
+            .chain([new])
             .filter_map(|it| it.manifest_values().as_object())
             .flat_map(|values| values.keys())
             .collect();
         let settings = keys.into_iter().filter(|key| !OWN_SECTIONS.contains(&key.as_str()));
-        let (before, after) = (old.manifest().declared(), new.manifest().declared());
+        let (before, after) =
+            (old.map(|it| it.manifest().declared()).unwrap_or_default(), new.manifest().declared());
         Self {
-            old: old.digest(),
+            old: old.map(Definition::digest),
             new: new.digest(),
             gained: after.difference(&before).cloned().collect(),
             lost: before.difference(&after).cloned().collect(),
             model: change("model", &|it| json!(it.manifest().model)),
-            prompt: (old.prompt() != new.prompt()).then(|| {
-                unified(old.prompt().unwrap_or_default(), new.prompt().unwrap_or_default())
+            prompt: (old.and_then(Definition::prompt) != new.prompt()).then(|| {
+                unified(
+                    old.and_then(Definition::prompt).unwrap_or_default(),
+                    new.prompt().unwrap_or_default(),
+                )
             }),
             code: change("code", &|it| hashed(it.component())),
             settings: settings
                 .filter_map(|key| change(key, &|it| json!(it.manifest_values().get(key))))
                 .collect(),
-            files: old
-                .manifest()
-                .files
-                .union(&new.manifest().files)
-                .filter_map(|path| change(path.as_str(), &|it| hashed(it.file(path))))
-                .collect(),
+            files: (old
+                .into_iter()
+                .chain([new])
+                .flat_map(|it| &it.manifest().files)
+                .collect::<BTreeSet<_>>()
+                .into_iter())
+            .filter_map(|path| change(path.as_str(), &|it| hashed(it.file(path))))
+            .collect(),
         }
     }
 
     fn describe(&self) -> String {
-        if self.old == self.new {
+        if self.old == Some(self.new) {
             return format!("Nothing differs: both are {}.", self.new);
         }
         let changes = self.model.iter().chain(&self.code).chain(&self.settings).chain(&self.files);
-        let lines = [format!("old   {}", self.old), format!("new   {}", self.new)]
+        let lines = [format!("old   {}", or_dash(self.old)), format!("new   {}", self.new)]
             .into_iter()
             .chain(self.gained.iter().map(|name| format!("gains {name}")))
             .chain(self.lost.iter().map(|name| format!("loses {name}")))

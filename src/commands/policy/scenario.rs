@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use surety_attestation::Profile;
 use surety_policy::{Action, Agent, Decision, DecisionInput, Spent, User, Verdict, Workload};
 use surety_protocol::bundle::PROFILE_FOLDER;
-use surety_protocol::delegation::{Delegation, Edge, Fraction, Grantee};
+use surety_protocol::delegation::{Delegation, Edge, Fraction, Grantee, Session};
 use surety_protocol::project::find;
 use surety_protocol::{
     AgentName, CapabilityName, DataClass, Digest, EntryId, Environment, Fault, Name, Narrowing,
@@ -88,9 +88,14 @@ impl Scenario {
             project.purposes.iter().map(|(key, it)| (key, it.capabilities.contains(name)));
         let purpose = choose(self.purpose.as_ref(), purposes, "purpose")?;
         let agents = agents(checked);
+        let manifests = || checked.project.definitions.iter().map(|it| it.manifest());
+        let is_gateway =
+            |name: &AgentName| manifests().any(|it| it.name == *name && it.gateway.is_some());
         let agent = choose(
             self.agent.as_ref(),
-            agents.iter().map(|(key, it)| (key, it.capabilities.contains(name))),
+            agents.iter().map(|(key, it)| {
+                (key, it.capabilities.contains(name) && is_gateway(key) == self.gateway)
+            }),
             "agent",
         )?;
         let agent = find(&agents, agent.as_str(), "agent").map_err(Failure::usage)?;
@@ -222,7 +227,8 @@ impl Scenario {
         } else {
             rules.delegate(user, agent, &purpose, &asked, now)?
         };
-        let session = self.gateway.then(RunId::generate);
+        let session =
+            self.gateway.then(|| Session { id: RunId::generate(), previous: RunId::generate() });
         let to = Grantee::Run {
             id: RunId::generate(),
             agent: agent.name.clone(),

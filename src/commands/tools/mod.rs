@@ -9,10 +9,12 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use surety_client::mcp::{Session, transport};
 use surety_client::outside;
+use surety_policy::Rules;
+use surety_protocol::bundle::Bundle;
 use surety_protocol::project::{PROJECT_FILE, Project};
 use surety_protocol::settings::{SecretSource, Source, suggestion};
 use surety_protocol::tool::pin;
-use surety_protocol::{CapabilityName, Code, Name};
+use surety_protocol::{CapabilityName, Code, Digest, Name};
 use toml_edit::{DocumentMut, Item, Table};
 use url::Url;
 
@@ -43,9 +45,9 @@ pub(crate) struct Args {
     /// Only this tool or operation [default: those imported before, or else all]
     #[arg(long = "tool", value_name = "NAME")]
     tools: Vec<String>,
-    /// Take tools that have changed since they were imported
-    #[arg(long)]
-    accept: bool,
+    /// Take the changes that were shown with this code, and no others
+    #[arg(long, value_name = "CODE")]
+    accept: Option<String>,
     /// A bearer token for the MCP server: `env:NAME` or `file:PATH`
     #[arg(long, value_name = "SOURCE")]
     bearer: Option<String>,
@@ -77,6 +79,8 @@ struct Report {
     /// Imported before, and no longer offered.
     gone: Vec<CapabilityName>,
     skipped: Vec<String>,
+    /// What `--accept` takes.
+    review: String,
     written: bool,
 }
 
@@ -100,18 +104,25 @@ pub(crate) async fn execute(Command::Import(args): Command, output: Output) -> R
     let mut report = args.merge(catalogue, &project, &mut document)?;
     let text = document.to_string();
     Project::parse(&Source::new(format!("{} as it would be", path.display()), &text))?;
-    report.written = (args.accept || report.changed.is_empty()) && text != source.text();
+    report.review = format!("{:.16}", Digest::of(&text).to_hex());
+    let is_accepted = report.changed.is_empty()
+        || args
+            .accept
+            .as_ref()
+            .is_some_and(|code| code.trim().eq_ignore_ascii_case(&report.review));
+    report.written = is_accepted && text != source.text();
     if report.written {
         write_public(&path, text)?;
     }
     report.skipped.iter().for_each(|why| notice(&format!("warning: left out {}", one_line(why))));
     output.result(&report, || report.describe());
-    if report.changed.is_empty() || args.accept {
+    if is_accepted {
         return Ok(Exit::Done);
     }
     notice(&format!(
-        "{}: nothing was written. To take these changes, add `--accept`",
-        Code::ToolChanged
+        "{}: nothing was written. To take these changes, add `--accept {}`",
+        Code::ToolChanged,
+        report.review
     ));
     Ok(Exit::Waiting)
 }
@@ -185,6 +196,10 @@ impl Args {
             {
                 continue;
             }
+            if let Err(why) = check_alone(&pinned) {
+                report.skipped.push(format!("{original}: {why}"));
+                continue;
+            }
             let table = table(document, "capabilities", name.as_str())?;
             let old = table.to_string();
             if !is_known {
@@ -224,6 +239,16 @@ impl Report {
             .filter(|text| !text.is_empty())
             .unwrap_or("Nothing has changed.".to_owned())
     }
+}
+
+/// So that one tool which no project could hold spoils no other.
+fn check_alone(pinned: &[(&str, Value)]) -> std::result::Result<(), String> {
+    let settings =
+        pinned.iter().filter_map(|(key, value)| Some(format!("{key} = {}\n", as_toml(value)?)));
+    let head = "services.it.url = 'https://service.invalid'\n[capabilities.it]\nservice = 'it'\nrisk = 'R2'\n";
+    let mut bundle = Bundle::default();
+    bundle.insert(PROJECT_FILE, &format!("{head}{}", settings.collect::<String>()));
+    Rules::compile(&bundle).map(drop).map_err(|why| why.message().to_owned())
 }
 
 /// `[group.name]`, made if there is none.
