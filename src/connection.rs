@@ -26,7 +26,7 @@ pub(crate) struct Connection {
     #[arg(long, global = true, env = "SURETY_STATE", value_name = "DIR")]
     state: Option<PathBuf>,
     /// Act as this user of `surety dev`
-    #[arg(long = "as", global = true, value_name = "USER")]
+    #[arg(id = "as", long = "as", global = true, value_name = "USER")]
     user: Option<String>,
 }
 

@@ -87,9 +87,8 @@ enum Command {
     /// Set up and serve a runtime
     #[command(subcommand)]
     Runtime(runtime::Command),
-    /// Read the ledger
-    #[command(subcommand)]
-    Audit(audit::Command),
+    /// Get and check receipts; search, export and erase the ledger
+    Audit(Box<audit::Args>),
     /// Check attestation evidence: SEV-SNP, TPM or Azure
     Verify(Box<verify::Args>),
     /// Write this machine's evidence for a verifier's nonce
@@ -123,7 +122,7 @@ impl Command {
             Self::Agent(command) => agent::execute(command, output).await,
             Self::Broker(command) => broker::execute(command, output).await,
             Self::Runtime(command) => runtime::execute(command, output).await,
-            Self::Audit(command) => audit::execute(command, output).await,
+            Self::Audit(args) => audit::execute(*args, output).await,
             Self::Verify(args) => verify::execute(*args, output).await,
             Self::Attest(args) => attest::execute(&args, output),
             Self::Sim(args) => sim::execute(args, output).await,
@@ -154,7 +153,13 @@ fn main() -> ExitCode {
     let level = cli.command.log_level();
     let filter = Targets::new().with_default(level.min(Level::WARN)).with_target("surety", level);
     let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
-    log.with_max_level(level).log_internal_errors(false).finish().with(filter).init();
+    let log = log.with_max_level(level).log_internal_errors(false);
+    match std::env::var("SURETY_LOG_FORMAT")
+        .is_ok_and(|format| format.trim().eq_ignore_ascii_case("json"))
+    {
+        true => log.json().flatten_event(true).finish().with(filter).init(),
+        false => log.finish().with(filter).init(),
+    }
 
     let output = if cli.json { Output::Json } else { Output::Text };
     let result = tokio::runtime::Runtime::new().map_err(Failure::unavailable).and_then(|threads| {

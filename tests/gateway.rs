@@ -35,10 +35,9 @@ fn invariant_5_an_identical_retry_after_an_approval_executes_once() {
             waiting["isError"] == true && text(&waiting["content"][0]["text"]).contains(link),
             "{waiting}"
         );
-        assert_eq!(
-            serde_json::from_slice::<Value>(&dev.fetch(link)).unwrap()["assurance"],
-            "gateway"
-        );
+        let id = text(&waiting["structuredContent"]["approval"]);
+        assert_eq!(link, format!("{}/approvals/{id}", text(&dev.ready["console"])));
+        assert_eq!(dev.surety(&format!("approvals show {id}")).json["assurance"], "gateway");
         assert_eq!(mcp.call(REFUND, &refund)["structuredContent"], waiting["structuredContent"]);
         assert_eq!(
             mcp.outcome(REFUND, &refund_of("pay_2", 5)),

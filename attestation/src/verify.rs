@@ -1,6 +1,7 @@
 //! Is the evidence genuine?
 
-use surety_protocol::{Digest, Platform, Refusal, Timestamp};
+use surety_protocol::handshake::Binding;
+use surety_protocol::{Bytes, Code, Digest, Platform, Refusal, Timestamp};
 
 use crate::azure::{HclReport, RuntimeData};
 use crate::check::{Checks, Outcome, malformed};
@@ -54,6 +55,24 @@ impl Genuine {
             Platform::Tpm | Platform::Azure => in_quote,
             _ => in_report && in_quote,
         }
+    }
+
+    /// That the evidence covers a runtime's binding, and that each key in it has signed it.
+    #[doc(hidden)]
+    pub fn check_binding(&self, binding: &Binding, signatures: &[Bytes]) -> Result<(), Refusal> {
+        let encoded = binding.encode();
+        if !self.covers(&encoded) {
+            let message =
+                "the signed evidence does not cover this nonce, configuration, digests and keys";
+            return Err(Refusal::new(Code::BindingMismatch, message));
+        }
+        let mut proofs = binding.subjects.iter().zip(signatures);
+        if signatures.len() != binding.subjects.len()
+            || !proofs.all(|(subject, signature)| subject.key.verifies(&encoded, signature))
+        {
+            return Err(Refusal::new(Code::KeyNotProven, "a key in the binding did not sign it"));
+        }
+        Ok(())
     }
 
     /// Adds the proof that the quote's key is in the endorsement key's TPM. A proof for other keys adds nothing.

@@ -14,7 +14,7 @@ use surety_protocol::gateway::{
     GatewayCall, GatewayNext, GatewaySettings, Offer, Relayed, Told, Visitor,
 };
 use surety_protocol::tool::RESERVED_PREFIX;
-use surety_protocol::{Code, Fault, Refusal, RunId, RunRequest, RunStatus, Target, routes};
+use surety_protocol::{Code, Fault, Refusal, RunId, RunRequest, RunStatus, Target};
 use surety_store::{Blocker, Release, StoredRun, Visit};
 
 use crate::Broker;
@@ -102,11 +102,7 @@ impl Broker {
             }
             let wait = match deepest.state.blocker {
                 Some(Blocker::Person { wait, .. }) if view.status == RunStatus::Waiting => {
-                    let link = format!(
-                        "{}{}",
-                        self.settings.origin(),
-                        routes::with(routes::APPROVAL, &wait)
-                    );
+                    let link = self.settings.link_to(&wait);
                     Some((wait, link))
                 }
                 _ => None,
@@ -217,6 +213,13 @@ impl Broker {
             let after = earlier.as_ref().map_or("", |(run, _)| run.id.as_str());
             request.id =
                 RunId::from_cause(self.store.secret_digest(&["visit", &action.to_hex(), after]));
+            while self.store.has_entries(tenant, &request.id).await?
+                && self.store.run(tenant, &request.id).await?.is_none()
+            {
+                // That run has been erased.
+                request.id =
+                    RunId::from_cause(self.store.secret_digest(&["visit", request.id.as_str()]));
+            }
         }
         // Later than the run before it, whatever the clock says, since that is how the latest is found.
         let now = earlier
@@ -249,6 +252,7 @@ impl Broker {
             (release.clone(), authority),
             now,
         );
+        founding.trace = call.visitor.trace;
         founding.visit = Some((visit, session));
         self.commit(self.found(tenant, &governance, founding).await?).await?;
         Ok((request.id, false))

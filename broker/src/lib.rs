@@ -6,6 +6,7 @@
 //! This crate is internal to Surety. Its API may change in any release.
 
 mod attestation;
+mod audit;
 mod call;
 mod failure;
 mod gateway;
@@ -14,6 +15,7 @@ mod http;
 mod install;
 mod keys;
 mod leases;
+mod metrics;
 mod notices;
 mod oauth;
 mod releases;
@@ -32,10 +34,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use surety_credentials::{Authority, CredentialError, Providers, Signer, TokenTerms};
+use surety_ledger::LogSigner;
 use surety_protocol::{Environment, PersonId, RunId, TenantId};
 use surety_store::Store;
 pub use surety_store::{Database, MasterKey, StoreError};
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::{Mutex, Notify, Semaphore};
 use tokio_rustls::TlsAcceptor;
 
 use governance::GovernanceCache;
@@ -51,6 +54,8 @@ const RECORDED_REFUSALS_PER_MINUTE: u64 = 60;
 const CONCURRENT_VERIFICATIONS: usize = 2;
 /// Nor all the memory: only this many may be sending more than a report and its certificates.
 const LARGE_SUBMISSIONS: usize = 128;
+/// Any user may ask for one, and each is built in memory.
+const CONCURRENT_RECEIPTS: usize = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -64,6 +69,8 @@ pub enum StartError {
     Issuer(surety_protocol::Name, surety_client::ClientError),
     #[error("the webhook `{0}` cannot be used: {1}")]
     Webhook(surety_protocol::Name, surety_client::ClientError),
+    #[error("the witness cannot be used: {0}")]
+    Witness(surety_client::ClientError),
 }
 
 pub struct Broker {
@@ -85,6 +92,13 @@ pub struct Broker {
     run_changed: Wakeups<RunId>,
     feed_grew: Wakeups<TenantId>,
     lease_queued: Notify,
+    log_signer: LogSigner,
+    witnesses: Vec<audit::Witness>,
+    /// Only saves work: the store decides between sequencers.
+    sequencing: Mutex<()>,
+    receipts: Semaphore,
+    log_grew: Wakeups<TenantId>,
+    metrics: metrics::Metrics,
 }
 
 impl Broker {
@@ -94,6 +108,7 @@ impl Broker {
         let store = Store::create(database, master).await?;
         Authority::create(&store).await?;
         Signer::create(&store).await?;
+        store.put_key_once(audit::LOG_KEY, &surety_protocol::random::bytes::<32>()).await?;
         Ok(Authority::load(&store).await?.certificate_pem().to_owned())
     }
 
@@ -123,6 +138,13 @@ impl Broker {
             run_changed: Wakeups::new(),
             feed_grew: Wakeups::new(),
             lease_queued: Notify::new(),
+            log_signer: LogSigner::from_seed(&store.key(audit::LOG_KEY).await?.material)
+                .map_err(|_| StoreError::Corrupt("the log's key"))?,
+            witnesses: settings.witness.open().map_err(StartError::Witness)?,
+            sequencing: Mutex::default(),
+            receipts: Semaphore::new(CONCURRENT_RECEIPTS),
+            log_grew: Wakeups::new(),
+            metrics: metrics::Metrics::new(),
             started: Instant::now(),
             large_submissions: Semaphore::new(LARGE_SUBMISSIONS),
             settings,

@@ -129,6 +129,7 @@ impl Broker {
             "at": change.run.now,
             "run": change.run.id,
             "wait": wait.id(),
+            "link": self.settings.link_to(wait.id()),
             "kind": wait.kind,
             "act": wait.notes.last().map_or("open", |note| &note.act),
             "capability": wait.input.action.capability,

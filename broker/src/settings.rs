@@ -7,11 +7,14 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use std::time::Duration;
 use surety_attestation::Kds;
+use surety_console::paths;
+use surety_protocol::http::is_loopback;
 use surety_protocol::service::Service;
 use surety_protocol::settings::{Bounded, Format, SecretSource, SettingsError, Source};
-use surety_protocol::{Environment, Name, Refusal, Secret, TenantId};
+use surety_protocol::{Environment, Name, Refusal, Secret, TenantId, WaitId};
 use url::{Host, Url};
 
+use crate::audit::WitnessSettings;
 use crate::notices::WebhookSettings;
 use crate::users::IssuerSettings;
 
@@ -51,6 +54,22 @@ pub struct Settings {
     pub(crate) webhooks: BTreeMap<Name, WebhookSettings>,
     #[serde(default)]
     pub kds: KdsSettings,
+    #[serde(default)]
+    pub witness: WitnessSettings,
+    #[serde(default)]
+    pub console: ConsoleSettings,
+    metrics_token: Option<SecretSource>,
+    #[serde(skip)]
+    pub(crate) metrics_secret: Option<Secret>,
+}
+
+/// For a proxy that shows browsers a certificate which they trust.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ConsoleSettings {
+    url: Option<Url>,
+    /// A further listener, with the console alone and no TLS.
+    pub listen: Option<SocketAddr>,
 }
 
 /// Where AMD's certificates come from when a report has none with it.
@@ -105,7 +124,28 @@ impl Settings {
                 .complete(&read)
                 .map_err(|(key, why)| source.error(&["webhooks", name.as_str(), key], why))?;
         }
+        settings
+            .witness
+            .complete(&read)
+            .map_err(|(key, why)| source.error(&["witness", key], why))?;
         Ok(settings)
+    }
+
+    /// Reads the secrets that only a serving broker needs.
+    pub fn read_secrets<E>(
+        &mut self,
+        read: impl Fn(&SecretSource) -> Result<Secret, E>,
+    ) -> Result<(), E> {
+        self.metrics_secret = self.metrics_token.as_ref().map(&read).transpose()?;
+        self.issuers.values_mut().try_for_each(|issuer| issuer.read_secret(&read))
+    }
+
+    pub fn console_origin(&self) -> String {
+        self.console.url.as_ref().unwrap_or(&self.url).origin().ascii_serialization()
+    }
+
+    pub(crate) fn link_to(&self, wait: &WaitId) -> String {
+        format!("{}{}", self.console_origin(), paths::with(paths::APPROVAL, wait))
     }
 
     pub(crate) fn operator_tenant(&self) -> Option<&TenantId> {
@@ -141,6 +181,25 @@ impl Settings {
         } else if self.kds.url.as_ref().is_some_and(|url| !matches!(url.scheme(), "http" | "https"))
         {
             Some(("kds", "`url` is not an HTTP address: start it with `https://`"))
+        } else if self
+            .console
+            .url
+            .as_ref()
+            .is_some_and(|url| url.path() != "/" || !(url.scheme() == "https" || is_loopback(url)))
+        {
+            Some((
+                "console",
+                "write as `url` the address that browsers use, like `https://surety.example.com`",
+            ))
+        } else if self
+            .console
+            .listen
+            .is_some_and(|it| !it.ip().is_loopback() || self.console.url.is_none())
+        {
+            Some((
+                "console",
+                "`listen` has no TLS: make it a loopback address, and set `url` to that of the proxy before it",
+            ))
         } else if self.issuers.is_empty() {
             Some(("issuers", "nobody could sign in: add an `[issuers.NAME]` table"))
         } else {

@@ -20,6 +20,8 @@ impl Broker {
             repeat(|| self.end_waits()),
             repeat(|| self.fire_schedules()),
             repeat(|| async { Ok(self.providers.signer.reload(&self.store).await?) }),
+            repeat(|| self.sequence_all()),
+            join_all(self.witnesses.iter().map(|witness| self.keep_witnessing(witness))),
             self.clean_up_leases(),
             deliveries
         );

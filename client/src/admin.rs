@@ -1,10 +1,9 @@
-//! The requests behind `surety login`, `broker apply`, `entitlements` and `audit export`.
+//! The requests behind `surety login`, `broker apply` and `entitlements`.
 
-use reqwest::Method;
-use surety_protocol::admin::{Account, Installation, Installed, LedgerPage, LoginOption, Renewal};
+use surety_protocol::admin::{Account, Installation, Installed, LoginOption, Renewal};
 use surety_protocol::bundle::Bundle;
 use surety_protocol::definition::DefinitionFiles;
-use surety_protocol::{AgentName, Digest, RunId, routes};
+use surety_protocol::{AgentName, Digest, routes};
 
 use crate::{BrokerAddress, Client, ClientError};
 
@@ -32,10 +31,5 @@ impl Client {
 
     pub async fn renew_entitlements(&self, renewal: &Renewal) -> Result<Account, ClientError> {
         self.transport.post(routes::ENTITLEMENTS, renewal).await
-    }
-
-    pub async fn ledger(&self, run: Option<&RunId>, after: i64) -> Result<LedgerPage, ClientError> {
-        let request = self.transport.request(Method::GET, routes::LEDGER);
-        self.transport.json(request.query(&[("after", after)]).query(&[("run", run)])).await
     }
 }

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use reqwest::Method;
+use surety_protocol::trace::{TRACEPARENT, Trace};
 use surety_protocol::{Resolution, Run, RunId, RunPage, RunRequest, Secret, Until, routes};
 use tokio::time::{Instant, sleep};
 
@@ -32,6 +33,23 @@ impl Client {
     /// After an error it is safe to send the same request again: its id starts one run at most.
     pub async fn start_run(&self, request: &RunRequest) -> Result<Run, ClientError> {
         self.transport.post(routes::RUNS, request).await
+    }
+
+    /// The same, as a part of the trace in this W3C `traceparent`, which the run's tools then get.
+    pub async fn start_run_in_trace(
+        &self,
+        request: &RunRequest,
+        traceparent: &str,
+    ) -> Result<Run, ClientError> {
+        let sending = self.transport.request(Method::POST, routes::RUNS).json(request);
+        let valid = Trace::parse(traceparent).map(|_| traceparent.trim());
+        self.transport
+            .json(
+                valid
+                    .into_iter()
+                    .fold(sending, |sending, value| sending.header(TRACEPARENT, value)),
+            )
+            .await
     }
 
     /// The run as it stands.

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use serde::Deserialize;
+use surety_protocol::Secret;
 use surety_protocol::admin::LoginOption;
-use surety_protocol::{Code, Refusal, Secret};
 use tokio::time::{Instant, sleep};
 use url::Url;
 
 use crate::discovery::Discovery;
+use crate::sign_in::{Answer, Tokens, form, not_signed_in, refused};
 use crate::{ClientError, outside};
 
 const GRANT_TYPE: &str = "urn:ietf:params:oauth:grant-type:device_code";
@@ -33,19 +34,6 @@ pub struct Prompt {
     device_code: Secret,
     expires_in: u64,
     interval: Option<u64>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Answer<T> {
-    Refused { error: String, error_description: Option<String> },
-    Given(T),
-}
-
-#[derive(Deserialize)]
-struct Tokens {
-    access_token: Secret,
-    id_token: Option<Secret>,
 }
 
 impl DeviceFlow {
@@ -77,7 +65,7 @@ impl DeviceFlow {
             let request =
                 self.http.post(self.token_endpoint.clone()).form(&form(&self.option, &fields));
             match outside::document(request).await {
-                Ok((_, Answer::Given(tokens))) => return self.for_broker(tokens),
+                Ok((_, Answer::Given(tokens))) => return Tokens::for_broker(tokens, &self.option),
                 Ok((_, Answer::Refused { error, error_description })) => match error.as_str() {
                     "authorization_pending" => {}
                     "slow_down" => interval += INTERVAL_SECONDS,
@@ -88,32 +76,4 @@ impl DeviceFlow {
         }
         Err(not_signed_in("the code has expired: run `surety login` again".to_owned()))
     }
-
-    /// An ID token's audience is always the client, and an access token's is the API.
-    fn for_broker(&self, tokens: Tokens) -> Result<Secret, ClientError> {
-        if self.option.audience != self.option.client_id {
-            return Ok(tokens.access_token);
-        }
-        let mend = "add `openid` to the issuer's `scopes`";
-        tokens.id_token.ok_or_else(|| not_signed_in(format!("the issuer gave no ID token: {mend}")))
-    }
-}
-
-fn form<'a>(option: &'a LoginOption, fields: &[(&'a str, &'a str)]) -> Vec<(&'a str, &'a str)> {
-    let resource = option.resource.as_deref().map(|resource| ("resource", resource));
-    fields
-        .iter()
-        .copied()
-        .chain([("client_id", option.client_id.as_str())])
-        .chain(resource)
-        .collect()
-}
-
-fn refused(error: &str, description: Option<String>) -> ClientError {
-    let description = description.map(|text| format!(" ({text})")).unwrap_or_default();
-    not_signed_in(format!("the issuer answered `{error}`{description}"))
-}
-
-fn not_signed_in(message: String) -> ClientError {
-    ClientError::Refused(Refusal::new(Code::NotSignedIn, message))
 }

@@ -12,6 +12,7 @@ pub const DISCOVERY_PATH: &str = surety_protocol::routes::OIDC_METADATA;
 pub struct Discovery {
     issuer: String,
     pub jwks_uri: Url,
+    pub authorization_endpoint: Option<Url>,
     pub token_endpoint: Option<Url>,
     pub device_authorization_endpoint: Option<Url>,
 }
@@ -25,7 +26,11 @@ impl Discovery {
                 format!("{url} names the issuer {:?}: use exactly that as `url`", found.issuer);
             return Err(ClientError::Unusable(why));
         }
-        let endpoints = [&found.token_endpoint, &found.device_authorization_endpoint];
+        let endpoints = [
+            &found.authorization_endpoint,
+            &found.token_endpoint,
+            &found.device_authorization_endpoint,
+        ];
         let plain_issuer = issuer.starts_with("http:");
         let safe = |url: &Url| url.scheme() == "https" || (plain_issuer && is_loopback(url));
         let plain = endpoints.into_iter().flatten().chain([&found.jwks_uri]).find(|url| !safe(url));

@@ -4,16 +4,20 @@
 //! tool server. Hidden modules are internal: they exist for Surety's other crates and may change in any release.
 
 mod admin;
+mod audit;
 mod authority;
 mod client;
 mod credentials;
 mod error;
+mod sign_in;
 mod tls;
 mod transport;
 mod verifier;
 
 #[doc(hidden)]
 pub mod attestation;
+#[doc(hidden)]
+pub mod code_flow;
 #[doc(hidden)]
 pub mod device_flow;
 #[doc(hidden)]

@@ -48,6 +48,8 @@ pub enum Event {
         by: PersonId,
         /// The entry of the edge before this one.
         parent: Option<EntryId>,
+        /// How many runs are above it.
+        depth: u32,
         /// Who sent the event that started it.
         trigger: Option<PersonId>,
         agent: AgentName,
@@ -151,6 +153,12 @@ pub enum Event {
     Handback { actor: Actor, status: RunStatus },
     /// A run was ended from outside.
     Stop { by: Option<PersonId>, reason: Code },
+    /// A legal hold on a person, or with none on everyone, was placed or lifted.
+    Hold { by: PersonId, person: Option<PersonId>, reason: Option<String>, lifted: bool },
+    /// A run's key was destroyed, and with it this many private parts.
+    Erasure { by: Option<PersonId>, parts: u64 },
+    /// A person's key was destroyed, and with it their name.
+    PersonErasure { by: PersonId, person: PersonId },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! The ledger's entries: what happened, kept so that it can be checked later.
+//! The ledger: its entries, the Merkle log of them, and checking receipts and exports offline.
 //!
 //! An entry has a public part, which holds only ids, pseudonyms and hashes, and
 //! may have a private part, which is stored under its run's key and which the
@@ -6,10 +6,21 @@
 //!
 //! This crate is internal to Surety. Its API may change in any release.
 
+mod checkpoint;
 mod entry;
 mod event;
+mod export;
+mod opened;
 mod private;
+pub mod receipt;
+mod references;
+mod story;
+pub mod tree;
 
+pub use checkpoint::{Checkpoint, LogKey, LogSigner};
 pub use entry::{Draft, Encoded, Entry};
 pub use event::{Actor, CallRef, CredentialRef, Event, IdentityRef, KeyChange};
+pub use export::{CheckedExport, verify_export};
+pub use opened::{Names, Opened};
 pub use private::Private;
+pub use story::describe;

@@ -1,9 +1,8 @@
-//! Messages for signing in, installing a project and reading the ledger.
+//! Messages for signing in and installing a project.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use crate::bundle::Bundle;
 use crate::definition::DefinitionFiles;
@@ -28,6 +27,7 @@ pub struct LoginOption {
 
 /// A signed-in user, as the broker understands their token.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Account {
     pub subject: String,
     pub issuer: Name,
@@ -37,6 +37,7 @@ pub struct Account {
 
 /// An admin's word that a user still has their roles.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Renewal {
     pub subject: String,
@@ -77,19 +78,4 @@ pub enum Difference {
     Changed { file: String },
     Removed { file: String },
     Released { agent: AgentName, digest: Digest },
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct LedgerPage {
-    pub entries: Vec<LedgerRow>,
-    /// Pass this as `after` for the next page. Absent on an empty one.
-    pub next: Option<i64>,
-}
-
-/// An entry's exact stored bytes.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct LedgerRow {
-    pub entry: Box<RawValue>,
-    /// The part that is stored encrypted, and that the entry holds by hash.
-    pub private: Option<Box<RawValue>>,
 }

@@ -59,6 +59,7 @@ pub struct ServiceRequest {
     pub arguments: CanonicalJson,
     pub effect: Effect,
     pub idempotency_key: String,
+    pub traceparent: String,
     pub timeout_ms: u64,
     pub max_reply_bytes: usize,
     pub reply: ReplyLimits,

@@ -26,6 +26,7 @@ pub struct GatewaySettings {
 pub struct Visitor {
     pub gateway: AgentName,
     pub token: Carried,
+    pub trace: Option<crate::trace::Trace>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -19,6 +19,7 @@ const MINUTES_A_DAY: u16 = 24 * 60;
 ///
 /// The start is included and the end is not. Hours that pass midnight belong to the day that they start on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(try_from = "String", into = "String")]
 pub struct Hours {
     text: String,
@@ -30,6 +31,7 @@ pub struct Hours {
 
 /// When a standing delegation runs: `every 15m`, or `mon-fri 09:00 Europe/London`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(try_from = "String", into = "String")]
 pub struct Schedule {
     text: String,

@@ -70,6 +70,7 @@ view! {
 
 /// One page of leases.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct LeasePage {
     /// The leases.

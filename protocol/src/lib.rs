@@ -26,6 +26,8 @@ mod wait;
 #[doc(hidden)]
 pub mod admin;
 #[doc(hidden)]
+pub mod audit;
+#[doc(hidden)]
 pub mod authority;
 #[doc(hidden)]
 pub mod bundle;
@@ -91,6 +93,8 @@ pub mod sql;
 pub mod template;
 #[doc(hidden)]
 pub mod tool;
+#[doc(hidden)]
+pub mod trace;
 
 #[doc(hidden)]
 pub use bytes::Bytes;

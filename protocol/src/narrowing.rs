@@ -7,6 +7,7 @@ use crate::{CapabilityName, Hours, Name};
 /// How much of its own authority a user or a parent run hands on. What is left out is
 /// inherited, and asking for more than there is gets a refusal.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Narrowing {

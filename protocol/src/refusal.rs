@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// Why something was not done: a code for programs and a message for people.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Refusal {
     /// The stable reason.
@@ -91,6 +92,7 @@ impl Refusal {
 
 /// How a refusal travels over HTTP, and how `--json` prints one.
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ErrorBody {
     pub error: Refusal,
 }
@@ -130,6 +132,7 @@ macro_rules! codes {
     ($($fault:ident { $($(#[$doc:meta])* $code:ident = $text:literal,)* })*) => {
         /// A stable reason for a refusal or a failure.
         #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
         #[non_exhaustive]
         pub enum Code {
             $($($(#[$doc])* #[serde(rename = $text)] $code,)*)*
@@ -306,6 +309,16 @@ codes! {
         TokenReplayed = "token_replayed",
         /// The token is not bound to the certificate that the connection presents.
         WrongCertificate = "wrong_certificate",
+        /// A receipt or an export is not as the log's key signed it.
+        Altered = "altered",
+        /// The log is shorter than an earlier checkpoint says.
+        Truncated = "truncated",
+        /// The log does not start with what an earlier checkpoint signed.
+        Forked = "forked",
+        /// A receipt is signed, and its evidence, chain or decisions do not hold.
+        Unsound = "unsound",
+        /// A legal hold forbids the erasure.
+        LegalHold = "legal_hold",
     }
     Invalid {
         /// The request is malformed.

@@ -34,6 +34,7 @@ words! {
 
 /// Asks for a revocation.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct RevocationRequest {
@@ -56,6 +57,7 @@ impl RevocationRequest {
 
 /// A revocation.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Revocation {
     /// Its id.
@@ -102,6 +104,7 @@ impl Revocation {
 
 /// One page of the revocations that are in force and can be lifted.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct RevocationPage {
     /// The revocations.
@@ -112,6 +115,7 @@ pub struct RevocationPage {
 
 /// A revocation as it was made, or as it was lifted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct FeedEvent {
     /// Its place in the tenant's feed, from 1 and with no gaps.
@@ -130,6 +134,7 @@ impl FeedEvent {
 
 /// The next events of the feed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct FeedPage {
     /// The events, in order.
@@ -149,6 +154,7 @@ impl FeedPage {
 
 /// An attempt that somebody should look at. It holds none of the run's data.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Alert {
     /// When.
@@ -178,6 +184,7 @@ impl Alert {
 
 /// One page of alerts, newest first.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct AlertPage {
     /// The alerts.

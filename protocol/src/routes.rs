@@ -6,6 +6,10 @@ pub const OIDC_METADATA: &str = "/.well-known/openid-configuration";
 pub const TOKEN: &str = "/v1/oauth/token";
 pub const INTROSPECTION: &str = "/v1/oauth/introspect";
 pub const TOKEN_REVOCATION: &str = "/v1/oauth/revoke";
+pub const OPENAPI: &str = "/openapi.json";
+pub const HEALTH: &str = "/healthz";
+pub const READINESS: &str = "/readyz";
+pub const METRICS: &str = "/metrics";
 pub const LOGIN_OPTIONS: &str = "/v1/login-options";
 pub const ACCOUNT: &str = "/v1/account";
 
@@ -38,6 +42,11 @@ pub const LEASE_RETRY: &str = "/v1/leases/{id}/retry";
 pub const LEASE_FORGET: &str = "/v1/leases/{id}/forget";
 pub const INSTALLATIONS: &str = "/v1/installations";
 pub const LEDGER: &str = "/v1/ledger";
+pub const CHECKPOINT: &str = "/v1/ledger/checkpoint";
+pub const RUN_RECEIPT: &str = "/v1/runs/{id}/receipt";
+pub const RUN_RECORDING: &str = "/v1/runs/{id}/recording";
+pub const HOLDS: &str = "/v1/holds";
+pub const ERASURES: &str = "/v1/erasures";
 pub const ARTIFACT: &str = "/v1/artifacts/{id}";
 
 pub const AGENT: &str = "/v1/agents/{id}";

@@ -36,7 +36,12 @@ impl Secret {
 
 /// A secret inside a message or a sealed record whose job is to carry it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Carried(#[serde(serialize_with = "Secret::reveal")] pub Secret);
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Carried(
+    #[cfg_attr(feature = "schema", schemars(with = "String"))]
+    #[serde(serialize_with = "Secret::reveal")]
+    pub Secret,
+);
 
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -41,6 +41,7 @@ words! {
 
 /// A secret, without its value.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct SecretSummary {
     pub service: Name,
     pub kind: SecretKind,
@@ -51,11 +52,13 @@ pub struct SecretSummary {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct SecretList {
     pub secrets: Vec<SecretSummary>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct NewSecret {
     pub value: Carried,
@@ -65,6 +68,7 @@ pub struct NewSecret {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct ServiceKeyRequest {
     /// How long earlier keys go on working.
@@ -72,6 +76,7 @@ pub struct ServiceKeyRequest {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct IssuedServiceKey {
     pub key: Carried,
 }

@@ -9,6 +9,7 @@ use crate::{
 
 /// Asks for a standing delegation. It needs a schedule or a watch.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct StandingRequest {
@@ -86,6 +87,7 @@ view! {
 
 /// One page of standing delegations.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct StandingPage {
     /// The delegations.
@@ -96,6 +98,7 @@ pub struct StandingPage {
 
 /// Something that happened, for a watch.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct WatchEvent {

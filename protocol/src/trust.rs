@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// The kind of hardware that evidence comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Platform {
@@ -31,6 +32,7 @@ impl fmt::Display for Platform {
 /// What accepted evidence proves, and no more. It travels in identities,
 /// tokens, policy input and the ledger.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Trust {
     /// The kind of hardware.

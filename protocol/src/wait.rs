@@ -49,6 +49,7 @@ words! {
 
 /// The approvers that one role must supply. No person counts towards two.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Need {
     /// The role.
@@ -83,6 +84,7 @@ impl Need {
 
 /// Something that a person did or said.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Note {
     /// Their subject.
@@ -156,6 +158,7 @@ view! {
 
 /// One page of pending waits, oldest first.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct WaitPage {
     /// The waits.
@@ -166,6 +169,7 @@ pub struct WaitPage {
 
 /// What an approver does.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(tag = "act", rename_all = "snake_case", deny_unknown_fields)]
 #[non_exhaustive]
 pub enum Response {
@@ -219,6 +223,7 @@ impl Response {
 
 /// A person's answer to a run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Answer {

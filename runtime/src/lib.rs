@@ -14,6 +14,7 @@ mod gateway;
 mod identity;
 mod program;
 mod prompt;
+mod replay;
 mod sandbox;
 mod worker;
 
@@ -32,6 +33,7 @@ pub use error::RuntimeError;
 use executor::Executor;
 pub use gateway::{Gateway, GatewayConfig};
 use identity::{Identities, Workload};
+pub use replay::{Replayed, replay};
 use sandbox::Sandbox;
 
 const STOP_PATIENCE: Duration = Duration::from_secs(60);

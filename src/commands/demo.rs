@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use surety_client::Client;
+use surety_ledger::receipt::verify_receipt;
 use surety_ledger::{Entry, Event, IdentityRef};
+use surety_protocol::RunId;
 use surety_protocol::{Code, Need, Refusal, Response, Run, RunRequest, RunStatus, Until};
 
 use super::dev::{self, Stack};
 use super::runs::describe_call;
 use crate::failure::{Exit, Failure, Result};
 use crate::files::{read_bytes, write_public, wrong};
-use crate::output::Output;
+use crate::output::{Output, listed};
 use crate::project::load_definition;
 
 macro_rules! example {
@@ -48,11 +50,13 @@ pub(crate) async fn execute(output: Output) -> Result<Exit> {
     tokio::spawn(runtime.serve(std::future::pending()));
     let demo = Demo { stack, project, output };
 
+    let (refund, (approval, approved)) = (demo.refund().await?, demo.approve().await?);
     let acts = json!({
-        "refund": demo.refund().await?,
-        "approval": demo.approve().await?,
+        "refund": refund,
+        "approval": approval,
         "outside_delegation": demo.stray().await?,
         "changed_byte": demo.tamper().await?,
+        "receipt": demo.audit(&approved).await?,
     });
     output.result(&acts, || {
         "\nNext: `surety dev examples/refund`, and `surety run` in another terminal.".to_owned()
@@ -127,7 +131,7 @@ impl Demo {
         )
     }
 
-    async fn approve(&self) -> Result<Value> {
+    async fn approve(&self) -> Result<(Value, RunId)> {
         self.output.narrate(
             "\n2. `requester` asks for 6800 more, which no policy lets the agent refund alone.",
         );
@@ -163,9 +167,10 @@ impl Demo {
         let refunds = self.refunds() - before;
         self.line("result", format!("{refunds} refund at the service"));
         expected((refunds == 1).then_some(()), "exactly one refund")?;
-        Ok(
+        Ok((
             json!({"waiting": waiting, "own_approval": own, "run": run, "second_approval": again, "refunds": refunds}),
-        )
+            run.run,
+        ))
     }
 
     async fn stray(&self) -> Result<Value> {
@@ -212,6 +217,24 @@ impl Demo {
         )
     }
 
+    async fn audit(&self, run: &RunId) -> Result<Value> {
+        self.output.narrate("\n5. An auditor checks the approved refund offline, with its receipt and the log's key.");
+        let auditor = self.client("auditor")?;
+        let (receipt, key) = (auditor.receipt(run).await?, auditor.log_head().await?.key.parse()?);
+        let checked = verify_receipt(&receipt, &key)?;
+        checked.proved.iter().for_each(|proved| self.line("proved", proved));
+        self.line(
+            "result",
+            format!("accepted: for {}, approved by {}", checked.user, listed(&checked.approvers)),
+        );
+        let refusal = expected(
+            verify_receipt(&receipt.replace("6800", "6900"), &key).err(),
+            "no acceptance of a changed receipt",
+        )?;
+        self.line("altered", format!("with 6900 for 6800, it is rejected: {refusal}"));
+        Ok(json!({"checked": checked, "altered": refusal}))
+    }
+
     async fn run(&self, payment: &str, amount: u64) -> Result<Run> {
         let (agent, purpose) = ("refund".parse(), "duplicate-charge".parse());
         let input = json!({"payment_id": payment, "amount": amount, "currency": "USD"});
@@ -226,7 +249,7 @@ impl Demo {
     }
 
     async fn ledger(&self) -> Result<Vec<Entry>> {
-        let page = self.client("auditor")?.ledger(None, 0).await?;
+        let page = self.client("auditor")?.ledger(&Default::default()).await?;
         page.entries
             .iter()
             .map(|row| serde_json::from_str(row.entry.get()).map_err(Failure::unavailable))

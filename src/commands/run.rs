@@ -57,8 +57,9 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
 
 async fn start(client: &Client, request: &RunRequest, patience: Duration) -> Result<Run> {
     let started = Instant::now();
+    let trace = std::env::var("TRACEPARENT").unwrap_or_default();
     loop {
-        match client.start_run(request).await {
+        match client.start_run_in_trace(request, &trace).await {
             Err(error) if error.is_temporary() && started.elapsed() < patience => {
                 tokio::time::sleep(Duration::from_millis(200)).await;
             }

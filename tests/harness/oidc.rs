@@ -17,7 +17,17 @@ impl OidcProvider {
 
     /// With a new signing key.
     pub(crate) fn start(folder: &Folder, port: u16, access_token_seconds: u32) -> Self {
+        Self::with(folder, (port, access_token_seconds), "https://127.0.0.1/unused")
+    }
+
+    /// Its client `console` must use PKCE, and comes back to `redirect_uri`.
+    pub(crate) fn for_console(folder: &Folder, port: u16, redirect_uri: &str) -> Self {
+        Self::with(folder, (port, 3600), redirect_uri)
+    }
+
+    fn with(folder: &Folder, (port, access_token_seconds): (u16, u32), redirect_uri: &str) -> Self {
         let mut command = Command::new("node");
+        command.env("CONSOLE_REDIRECT_URI", redirect_uri);
         command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/node/oidc-provider.mjs"));
         command
             .args([port.to_string(), access_token_seconds.to_string()])

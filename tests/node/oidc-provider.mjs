@@ -34,6 +34,11 @@ const provider = new Provider(issuer, {
       redirect_uris: ["http://127.0.0.1/callback"],
     },
     {
+      client_id: "console",
+      client_secret: "canary+client/secret=0123456789",
+      redirect_uris: [process.env.CONSOLE_REDIRECT_URI],
+    },
+    {
       client_id: "federated",
       token_endpoint_auth_method: "none",
       grant_types: [EXCHANGE],
@@ -42,6 +47,7 @@ const provider = new Provider(issuer, {
     },
   ],
   scopes: ["openid", "offline_access", "contacts.read", "contacts.write"],
+  pkce: { required: () => true },
   // Using a replaced refresh token ends the whole grant.
   rotateRefreshToken: true,
   ttl: { AccessToken: Number(process.argv[3] ?? 3600) },

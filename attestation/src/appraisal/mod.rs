@@ -21,12 +21,14 @@ pub struct Applicant<'a> {
     pub configuration: Digest,
     /// The operator's secret, where machines are enrolled by one.
     pub enrolment_secret: Option<&'a Secret>,
+    /// A broker has said that it knew any secret that it needed.
+    is_vouched_for: bool,
 }
 
 impl<'a> Applicant<'a> {
     /// An applicant with no enrolment secret.
     pub fn new(tenant: &'a TenantId, configuration: Digest) -> Self {
-        Self { tenant, configuration, enrolment_secret: None }
+        Self { tenant, configuration, enrolment_secret: None, is_vouched_for: false }
     }
 }
 
@@ -50,6 +52,26 @@ impl Profile {
         let mut checks = Checks::default();
         self.check(genuine, Some(applicant), &mut checks);
         checks.refusal().map_or_else(|| Ok(Appraised { trust: trust(genuine, Some(self)) }), Err)
+    }
+
+    /// Repeats a broker's appraisal, taking its word for what only a live machine can show: an activation, and a secret.
+    #[doc(hidden)]
+    pub fn reappraise(
+        &self,
+        mut genuine: Genuine,
+        (tenant, configuration): (&TenantId, Digest),
+        activated: bool,
+    ) -> Result<Appraised, Refusal> {
+        genuine.activated = activated;
+        self.appraise(
+            &genuine,
+            Applicant { is_vouched_for: true, ..Applicant::new(tenant, configuration) },
+        )
+    }
+
+    #[doc(hidden)]
+    pub fn enrols_by_secret(&self) -> bool {
+        self.0.enrolment.values().is_some_and(|enrolment| !enrolment.secrets.is_empty())
     }
 
     pub(crate) fn check(
@@ -124,7 +146,10 @@ impl Profile {
         let listed = chip.is_some_and(|chip| enrolment.chips.iter().any(|known| known.0 == chip))
             || key.is_some_and(|key| enrolment.attestation_keys.contains(&key))
             || endorsement_key.is_some_and(|key| enrolment.endorsement_keys.contains(&key))
-            || applicant.is_some_and(|applicant| enrolment.knows(applicant.enrolment_secret));
+            || applicant.is_some_and(|it| {
+                enrolment.knows(it.enrolment_secret)
+                    || (it.is_vouched_for && self.enrols_by_secret())
+            });
         let only_secrets = enrolment.chips.is_empty()
             && enrolment.attestation_keys.is_empty()
             && enrolment.endorsement_keys.is_empty();

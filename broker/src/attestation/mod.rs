@@ -52,8 +52,9 @@ impl Broker {
             let activated = session.finish_activation(submission.activation.as_ref())?;
             until_committed(|| self.judge(submission, activated.as_ref())).await
         };
-        verdicts.await.inspect_err(|failure| {
+        verdicts.await.inspect(|_| self.metrics.attestations.add("accepted")).inspect_err(|failure| {
             if let Failure::Refused(reason) = failure {
+ self.metrics.attestations.add(&reason.code);
                 tracing::warn!(tenant = %submission.tenant, reason = ?reason.to_string(), "attestation refused");
             }
         })
@@ -183,7 +184,7 @@ impl Broker {
         if self.is_production() && (genuine.is_simulated() || profile.is_simulated()) {
             return Err(simulator_in_production());
         }
-        check_binding(genuine, submission)?;
+        genuine.check_binding(&submission.binding, &submission.signatures)?;
         let mut applicant = Applicant::new(&submission.tenant, submission.binding.configuration);
         applicant.enrolment_secret = submission.enrolment_secret.as_ref();
         profile.appraise(genuine, applicant)
@@ -213,23 +214,6 @@ impl Broker {
         self.store.commit(change).await?;
         Ok(())
     }
-}
-
-fn check_binding(genuine: &Genuine, submission: &Submission) -> std::result::Result<(), Refusal> {
-    let Submission { binding, signatures, .. } = submission;
-    let encoded = binding.encode();
-    if !genuine.covers(&encoded) {
-        let message =
-            "the signed evidence does not cover this nonce, configuration, digests and keys";
-        return Err(Refusal::new(Code::BindingMismatch, message));
-    }
-    let mut proofs = binding.subjects.iter().zip(signatures);
-    if signatures.len() != binding.subjects.len()
-        || !proofs.all(|(subject, signature)| subject.key.verifies(&encoded, signature))
-    {
-        return Err(Refusal::new(Code::KeyNotProven, "a key in the binding did not sign it"));
-    }
-    Ok(())
 }
 
 /// How far a profile got before it refused with `code`. One that could not tell may yet accept.

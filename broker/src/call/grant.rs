@@ -149,6 +149,7 @@ impl Step<'_> {
             arguments: action.arguments.clone(),
             effect: capability.effect,
             idempotency_key: key.to_hex().chars().take(32).collect(),
+            traceparent: self.run.charter.trace.header(key),
             timeout_ms: service.timeout_seconds.get() * 1000,
             max_reply_bytes,
             reply: allowed.terms().reply.clone(),

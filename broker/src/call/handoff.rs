@@ -32,6 +32,7 @@ impl Step<'_> {
         );
         founding.ancestors = inquiry.input.delegation.edges().cloned().collect();
         founding.visit_above = parent.charter.caller().cloned();
+        founding.trace = Some(parent.charter.trace);
         founding.trust = given.trust;
         founding.inherited = parent.charter.inherited.clone();
         founding.inherited.extend([

@@ -1,107 +1,133 @@
 //! The routes for approvals, standing delegations and revocations.
 
-use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Json;
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
-use axum::{Json, Router};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 use surety_protocol::{
     Code, Fault, Name, Refusal, RevocationId, RunId, StandingId, WaitId, WaitKind, routes,
 };
 
-use super::extract::{Body, FeedReader, Id, Parameters, read_exactly};
+use super::extract::{Body, Exact, FeedReader, Id, Parameters};
+use super::openapi::Api;
 use super::routes::{LONGEST_WAIT, Shared};
-use crate::Broker;
 use crate::failure::Failure;
 use crate::users::SignedIn;
 
 const MAX_SIGNAL_BYTES: usize = 64 << 10;
 const SIGNAL_TIMEOUT: Duration = Duration::from_secs(10);
 
-#[derive(Deserialize)]
-struct Page<T> {
+#[derive(Deserialize, JsonSchema)]
+struct After<T> {
     after: Option<T>,
-    before: Option<T>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Before {
+    before: Option<i64>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Following {
+    after: Option<i64>,
     #[serde(default)]
     wait_ms: u64,
 }
 
-pub(super) fn router() -> Router<Arc<Broker>> {
+pub(super) fn routes(api: Api) -> Api {
     let waits = |kinds: &'static [WaitKind]| {
-        get(async move |broker: Shared, user: SignedIn, Parameters::<Page<WaitId>>(page)| {
+        async move |broker: Shared, user: SignedIn, Parameters::<After<WaitId>>(page)| {
             broker.list_waits(&user, kinds, page.after.as_ref()).await.map(Json)
-        })
+        }
     };
-    Router::new()
-        .route(routes::WAITS, waits(WaitKind::ALL))
-        .route(routes::APPROVALS, waits(&[WaitKind::Approval]))
-        .route(
+    api.get(routes::WAITS, "List all that waits for a person", waits(WaitKind::ALL))
+        .get(routes::APPROVALS, "List the pending approvals", waits(&[WaitKind::Approval]))
+        .get(
             routes::APPROVAL,
-            get(async |broker: Shared, user: SignedIn, Id::<WaitId>(id)| {
+            "Show an approval or another wait",
+            async |broker: Shared, user: SignedIn, Id::<WaitId>(id)| {
                 broker.show_wait(&user, &id).await.map(Json)
-            })
-            .post(
-                async |broker: Shared, user: SignedIn, Id::<WaitId>(id), request: Request| {
-                    broker.respond(&user, &id, &read_exactly(request).await?).await.map(Json)
-                },
-            ),
+            },
         )
-        .route(
+        .post(
+            routes::APPROVAL,
+            "Approve, reject, ask or amend",
+            async |broker: Shared, user: SignedIn, Id::<WaitId>(id), Exact::<_>(body)| {
+                broker.respond(&user, &id, &body).await.map(Json)
+            },
+        )
+        .post(
             routes::RUN_ANSWER,
-            post(async |broker: Shared, user: SignedIn, Id::<RunId>(id), request: Request| {
-                broker.answer(&user, &id, &read_exactly(request).await?).await.map(Json)
-            }),
+            "Answer a run that waits for a person",
+            async |broker: Shared, user: SignedIn, Id::<RunId>(id), Exact::<_>(body)| {
+                broker.answer(&user, &id, &body).await.map(Json)
+            },
         )
-        .route(
+        .get(
             routes::STANDING_DELEGATIONS,
-            get(async |broker: Shared, user: SignedIn, Parameters::<Page<StandingId>>(page)| {
+            "List standing delegations",
+            async |broker: Shared, user: SignedIn, Parameters::<After<StandingId>>(page)| {
                 broker.list_standing(&user, page.after.as_ref()).await.map(Json)
-            })
-            .post(async |broker: Shared, user: SignedIn, request: Request| {
-                broker.create_standing(&user, &read_exactly(request).await?).await.map(Json)
-            }),
+            },
         )
-        .route(
+        .post(
+            routes::STANDING_DELEGATIONS,
+            "Make a standing delegation",
+            async |broker: Shared, user: SignedIn, Exact::<_>(body)| {
+                broker.create_standing(&user, &body).await.map(Json)
+            },
+        )
+        .get(
             routes::STANDING_DELEGATION,
-            get(async |broker: Shared, user: SignedIn, Id::<StandingId>(id)| {
+            "Show a standing delegation",
+            async |broker: Shared, user: SignedIn, Id::<StandingId>(id)| {
                 broker.show_standing(&user, &id).await.map(Json)
-            }),
+            },
         )
-        .route(
+        .post(
             routes::STANDING_CONFIRM,
-            post(async |broker: Shared, user: SignedIn, Id::<StandingId>(id)| {
+            "Confirm a standing delegation again",
+            async |broker: Shared, user: SignedIn, Id::<StandingId>(id)| {
                 broker.confirm_standing(&user, &id).await.map(Json)
-            }),
+            },
         )
-        .route(
+        .post(
             routes::WATCH,
-            post(async |broker: Shared, user: SignedIn, Id::<Name>(watch), request: Request| {
-                broker.trigger(&user, &watch, &read_exactly(request).await?).await.map(Json)
-            }),
+            "Send an event to a watch",
+            async |broker: Shared, user: SignedIn, Id::<Name>(watch), Exact::<_>(body)| {
+                broker.trigger(&user, &watch, &body).await.map(Json)
+            },
         )
-        .route(
+        .get(
             routes::REVOCATIONS,
-            get(async |broker: Shared, user: SignedIn, Parameters::<Page<RevocationId>>(page)| {
+            "List the revocations that can be lifted",
+            async |broker: Shared, user: SignedIn, Parameters::<After<RevocationId>>(page)| {
                 broker.list_revocations(&user, page.after.as_ref()).await.map(Json)
-            })
-            .post(async |broker: Shared, user: SignedIn, Body::<_>(request)| {
+            },
+        )
+        .post(
+            routes::REVOCATIONS,
+            "Revoke",
+            async |broker: Shared, user: SignedIn, Body::<_>(request)| {
                 broker.revoke(&user, &request).await.map(Json)
-            }),
+            },
         )
-        .route(
+        .post(
             routes::REVOCATION_LIFT,
-            post(async |broker: Shared, user: SignedIn, Id::<RevocationId>(id)| {
+            "Lift a revocation",
+            async |broker: Shared, user: SignedIn, Id::<RevocationId>(id)| {
                 broker.lift(&user, &id).await.map(Json)
-            }),
+            },
         )
-        .route(
+        .get(
             routes::FEED,
-            get(async |broker: Shared, reader: FeedReader, Parameters::<Page<i64>>(page)| {
+            "Follow the revocation feed",
+            async |broker: Shared, reader: FeedReader, Parameters::<Following>(page)| {
                 let patience = Duration::from_millis(page.wait_ms).min(LONGEST_WAIT);
                 match reader {
                     FeedReader::User(user) => broker.feed_for(&user, page.after, patience).await,
@@ -110,22 +136,24 @@ pub(super) fn router() -> Router<Arc<Broker>> {
                     }
                 }
                 .map(Json)
-            }),
+            },
         )
-        .route(
+        .get(
             routes::ALERTS,
-            get(async |broker: Shared, user: SignedIn, Parameters::<Page<i64>>(page)| {
+            "List alerts",
+            async |broker: Shared, user: SignedIn, Parameters::<Before>(page)| {
                 broker.list_alerts(&user, page.before).await.map(Json)
-            }),
+            },
         )
-        .route(
+        .post(
             routes::ENTITLEMENTS,
-            post(async |broker: Shared, user: SignedIn, Body::<_>(renewal)| {
+            "Confirm a user's roles",
+            async |broker: Shared, user: SignedIn, Body::<_>(renewal)| {
                 broker.renew_entitlements(&user, &renewal).await.map(Json)
-            }),
+            },
         )
         // Anyone: a signal carries its own signature.
-        .route(routes::SIGNALS, post(signal))
+        .post(routes::SIGNALS, "Push a security event token, as in RFC 8935", signal)
 }
 
 /// Answers as RFC 8935 says.

@@ -9,11 +9,12 @@ use surety_protocol::secrets::SecretKind;
 use surety_protocol::{LeaseId, Name, routes};
 
 use super::extract::{Body, Confidential, Id, Parameters};
+use super::openapi::Api;
 use super::routes::Shared;
 use crate::Broker;
 use crate::users::SignedIn;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 struct LeaseListing {
     after: Option<LeaseId>,
     #[serde(default)]
@@ -21,52 +22,69 @@ struct LeaseListing {
 }
 
 /// Whose secret an admin means, when it is not their own.
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 struct Whose {
     kind: Option<SecretKind>,
     subject: Option<String>,
     issuer: Option<Name>,
 }
 
-pub(super) fn router() -> Router<Arc<Broker>> {
+pub(super) fn routes(api: Api) -> Api {
+    api.get(
+        routes::SECRETS,
+        "List secrets, without their values",
+        async |broker: Shared, user: SignedIn| broker.list_secrets(&user).await.map(Json),
+    )
+    .put(
+        routes::SECRET,
+        "Store a secret",
+        async |broker: Shared, user: SignedIn, Id::<Name>(service), Confidential::<_>(new)| {
+            broker.set_secret(&user, &service, new).await.map(Json)
+        },
+    )
+    .delete(
+        routes::SECRET,
+        "Remove a secret",
+        async |broker: Shared, user: SignedIn, Id::<Name>(service), Parameters::<Whose>(whose)| {
+            let person = whose
+                .subject
+                .map(|subject| broker.person_named(&user, whose.issuer.as_ref(), &subject));
+            broker.remove_secret(&user, &service, (whose.kind, person.transpose()?)).await.map(Json)
+        },
+    )
+    .post(
+        routes::SERVICE_KEY,
+        "Make a service's key",
+        async |broker: Shared, user: SignedIn, Id::<Name>(service), Body::<_>(request)| {
+            broker.issue_service_key(&user, &service, &request).await.map(Json)
+        },
+    )
+    .get(
+        routes::LEASES,
+        "List leases",
+        async |broker: Shared, user: SignedIn, Parameters::<LeaseListing>(listing)| {
+            broker.list_leases(&user, listing.stuck, listing.after.as_ref()).await.map(Json)
+        },
+    )
+    .post(
+        routes::LEASE_RETRY,
+        "Try again to revoke a lease",
+        async |broker: Shared, user: SignedIn, Id::<LeaseId>(id)| {
+            broker.retry_lease(&user, &id).await.map(Json)
+        },
+    )
+    .post(
+        routes::LEASE_FORGET,
+        "Give up on revoking a lease",
+        async |broker: Shared, user: SignedIn, Id::<LeaseId>(id)| {
+            broker.forget_lease(&user, &id).await.map(Json)
+        },
+    )
+}
+
+/// For `surety connections connect` alone.
+pub(super) fn consent_router() -> Router<Arc<Broker>> {
     Router::new()
-        .route(
-            routes::SECRETS,
-            get(async |broker: Shared, user: SignedIn| broker.list_secrets(&user).await.map(Json)),
-        )
-        .route(
-            routes::SECRET,
-            put(
-                async |broker: Shared,
-                       user: SignedIn,
-                       Id::<Name>(service),
-                       Confidential::<_>(new)| {
-                    broker.set_secret(&user, &service, new).await.map(Json)
-                },
-            )
-            .delete(
-                async |broker: Shared,
-                       user: SignedIn,
-                       Id::<Name>(service),
-                       Parameters::<Whose>(whose)| {
-                    let person = whose
-                        .subject
-                        .map(|subject| broker.person_named(&user, whose.issuer.as_ref(), &subject));
-                    broker
-                        .remove_secret(&user, &service, (whose.kind, person.transpose()?))
-                        .await
-                        .map(Json)
-                },
-            ),
-        )
-        .route(
-            routes::SERVICE_KEY,
-            post(
-                async |broker: Shared, user: SignedIn, Id::<Name>(service), Body::<_>(request)| {
-                    broker.issue_service_key(&user, &service, &request).await.map(Json)
-                },
-            ),
-        )
         .route(
             routes::REDIRECT_PORT,
             get(async |broker: Shared, user: SignedIn, Id::<Name>(service)| {
@@ -91,23 +109,5 @@ pub(super) fn router() -> Router<Arc<Broker>> {
                     broker.connect(&user, &service, given).await.map(Json)
                 },
             ),
-        )
-        .route(
-            routes::LEASES,
-            get(async |broker: Shared, user: SignedIn, Parameters::<LeaseListing>(listing)| {
-                broker.list_leases(&user, listing.stuck, listing.after.as_ref()).await.map(Json)
-            }),
-        )
-        .route(
-            routes::LEASE_RETRY,
-            post(async |broker: Shared, user: SignedIn, Id::<LeaseId>(id)| {
-                broker.retry_lease(&user, &id).await.map(Json)
-            }),
-        )
-        .route(
-            routes::LEASE_FORGET,
-            post(async |broker: Shared, user: SignedIn, Id::<LeaseId>(id)| {
-                broker.forget_lease(&user, &id).await.map(Json)
-            }),
         )
 }

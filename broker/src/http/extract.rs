@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use surety_credentials::VerifiedWorkload;
 use surety_protocol::canonical::CanonicalJson;
 use surety_protocol::secrets::service_key_owner;
+use surety_protocol::trace::{TRACEPARENT, Trace};
 use surety_protocol::{Code, ErrorBody, Fault, Refusal, Scope, Secret, Target, excerpt};
 
 use super::Connection;
@@ -31,7 +32,13 @@ impl FromRequestParts<Arc<Broker>> for SignedIn {
 
     async fn from_request_parts(parts: &mut Parts, broker: &Arc<Broker>) -> Result<Self> {
         match presented(parts) {
-            Some(token) => broker.sign_in(&token, Door::Api).await,
+            Some(token) => {
+                let trace = parts
+                    .headers
+                    .get(TRACEPARENT)
+                    .and_then(|value| Trace::parse(value.to_str().ok()?));
+                Ok(Self { trace, ..broker.sign_in(&token, Door::Api).await? })
+            }
             None => {
                 refuse(Code::NotSignedIn, "the request has no bearer token: run `surety login`")
             }
@@ -70,7 +77,7 @@ impl FromRequestParts<Arc<Broker>> for FeedReader {
 }
 
 /// A bearer token, or a service key as the password that OAuth clients send by HTTP Basic.
-fn presented(parts: &Parts) -> Option<Secret> {
+pub(super) fn presented(parts: &Parts) -> Option<Secret> {
     let (scheme, value) =
         parts.headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     if !scheme.eq_ignore_ascii_case("basic") {
@@ -160,12 +167,18 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Confidential<T> {
     }
 }
 
-/// Strictly, so that an agent gets what the sender's own parser saw.
-pub(super) async fn read_exactly<T: DeserializeOwned>(request: Request) -> Result<T> {
-    let body = read_body(request, INPUT_MIB).await?;
-    let json =
-        CanonicalJson::parse(str::from_utf8(&body).map_err(malformed)?).map_err(malformed)?;
-    T::deserialize(json.value()).map_err(malformed)
+/// A JSON body that is read strictly, so that an agent gets what the sender's own parser saw.
+pub(super) struct Exact<T>(pub(super) T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Exact<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        let body = read_body(request, INPUT_MIB).await?;
+        let json =
+            CanonicalJson::parse(str::from_utf8(&body).map_err(malformed)?).map_err(malformed)?;
+        T::deserialize(json.value()).map(Self).map_err(malformed)
+    }
 }
 
 pub(super) async fn read_body(request: Request, most_mib: usize) -> Result<Bytes> {
@@ -192,18 +205,22 @@ pub(super) fn malformed(why: impl std::fmt::Display) -> Failure {
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let error = Refusal::from(self);
-        let status = match (&error.code, error.code.fault()) {
-            (Code::TooLarge, _) => StatusCode::PAYLOAD_TOO_LARGE,
-            (Code::RateLimited, _) => StatusCode::TOO_MANY_REQUESTS,
-            (_, Fault::Unauthenticated) => StatusCode::UNAUTHORIZED,
-            (_, Fault::Forbidden) => StatusCode::FORBIDDEN,
-            (_, Fault::Invalid) => StatusCode::BAD_REQUEST,
-            (_, Fault::NotFound) => StatusCode::NOT_FOUND,
-            (_, Fault::Conflict) => StatusCode::CONFLICT,
-            (_, Fault::Unavailable) => StatusCode::SERVICE_UNAVAILABLE,
-        };
+        let status = status_of(&error);
         let challenge =
             (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
         (status, challenge, axum::Json(ErrorBody { error })).into_response()
+    }
+}
+
+pub(super) fn status_of(error: &Refusal) -> StatusCode {
+    match (&error.code, error.code.fault()) {
+        (Code::TooLarge, _) => StatusCode::PAYLOAD_TOO_LARGE,
+        (Code::RateLimited, _) => StatusCode::TOO_MANY_REQUESTS,
+        (_, Fault::Unauthenticated) => StatusCode::UNAUTHORIZED,
+        (_, Fault::Forbidden) => StatusCode::FORBIDDEN,
+        (_, Fault::Invalid) => StatusCode::BAD_REQUEST,
+        (_, Fault::NotFound) => StatusCode::NOT_FOUND,
+        (_, Fault::Conflict) => StatusCode::CONFLICT,
+        (_, Fault::Unavailable) => StatusCode::SERVICE_UNAVAILABLE,
     }
 }

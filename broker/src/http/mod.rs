@@ -1,9 +1,13 @@
 //! The broker's TLS server.
 
+mod audit;
 mod authority;
+mod console;
 mod credentials;
 mod extract;
+mod monitoring;
 mod oauth;
+mod openapi;
 mod routes;
 
 use std::convert::Infallible;
@@ -11,6 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use futures_util::future::OptionFuture;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -37,9 +42,19 @@ struct Connection {
 }
 
 impl Broker {
-    pub async fn serve(self, listener: TcpListener) -> Infallible {
+    /// `for_console` serves the console alone, without TLS.
+    pub async fn serve(
+        self,
+        listener: TcpListener,
+        for_console: Option<TcpListener>,
+    ) -> Infallible {
         let broker = Arc::new(self);
+        let pages = console::router().with_state(broker.clone());
+        let plain = OptionFuture::from(
+            for_console.map(|listener| axum::serve(listener, pages).into_future()),
+        );
         tokio::select! {
+            never = async { (plain.await, std::future::pending().await).1 } => never,
             never = broker.keep_up() => never,
             never = broker.clone().accept(listener) => never,
         }

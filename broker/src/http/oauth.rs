@@ -1,20 +1,17 @@
 //! The standard routes for tool servers and workloads. They answer, and refuse, as their RFCs say.
 
-use std::sync::Arc;
-
+use axum::Json;
 use axum::extract::Request;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
-use axum::{Json, Router};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use surety_protocol::{Code, Fault, Refusal, Secret, routes};
 
 use super::extract::{Attested, malformed, read_body};
+use super::openapi::Api;
 use super::routes::Shared;
-use crate::Broker;
 use crate::failure::{Failure, Result};
 use crate::oauth::{EXCHANGE_GRANT, Exchange, Party};
 use crate::secrets::KnownService;
@@ -29,15 +26,16 @@ struct GrantType {
     grant_type: String,
 }
 
-pub(super) fn router() -> Router<Arc<Broker>> {
-    let metadata = || get(async |broker: Shared| Json(broker.metadata()));
-    Router::new()
-        .route(routes::JWKS, get(async |broker: Shared| Json(broker.providers.signer.jwks())))
-        .route(routes::OAUTH_METADATA, metadata())
-        .route(routes::OIDC_METADATA, metadata())
-        .route(routes::INTROSPECTION, post(introspect))
-        .route(routes::TOKEN_REVOCATION, post(revoke))
-        .route(routes::TOKEN, post(exchange))
+pub(super) fn routes(api: Api) -> Api {
+    let metadata = async |broker: Shared| Json(broker.metadata());
+    api.get(routes::JWKS, "The keys that verify tokens", async |broker: Shared| {
+        Json(broker.providers.signer.jwks())
+    })
+    .get(routes::OAUTH_METADATA, "Metadata, as in RFC 8414", metadata)
+    .get(routes::OIDC_METADATA, "Metadata, for OpenID Connect discovery", metadata)
+    .post(routes::INTROSPECTION, "Introspect a token, as in RFC 7662", introspect)
+    .post(routes::TOKEN_REVOCATION, "Revoke a token, as in RFC 7009", revoke)
+    .post(routes::TOKEN, "Exchange a token, as in RFC 8693", exchange)
 }
 
 async fn introspect(broker: Shared, service: Result<KnownService>, request: Request) -> Response {

@@ -4,23 +4,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Request, State};
+use axum::middleware::from_fn_with_state;
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
 use serde::Deserialize;
 use surety_attestation::tpm;
-use surety_protocol::admin::{Installed, LedgerPage};
+use surety_protocol::admin::Installed;
 use surety_protocol::call::{CallRequest, Next, OutcomeReport};
 
 use surety_protocol::claim::{Claim, ClaimId, ClaimRequest, SignedHandback, Work, WorkQuery};
 use surety_protocol::handshake::{Challenge, Submission, Verdicts};
 use surety_protocol::{
-    AgentName, Code, Digest, Resolution, Run, RunId, RunPage, TenantId, Until, routes,
+    AgentName, Code, Digest, Resolution, Run, RunId, RunPage, RunRequest, TenantId, Until, routes,
 };
 
-use super::Connection;
 use super::extract::{
-    Attested, Body, Confidential, INPUT_MIB, Id, Parameters, malformed, read_body, read_exactly,
+    Attested, Body, Confidential, Exact, INPUT_MIB, Id, Parameters, malformed, read_body,
 };
+use super::openapi::Api;
+use super::{Connection, audit, authority, console, credentials, monitoring, oauth};
 use crate::Broker;
 use crate::failure::{Result, refuse};
 use crate::users::{ADMIN_ROLE, AUDITOR_ROLE, SignedIn};
@@ -35,6 +37,33 @@ const INSTALLATION_MIB: usize = 512;
 pub(super) type Shared = State<Arc<Broker>>;
 
 pub(super) fn router(broker: Arc<Broker>) -> Router {
+    let api = Api::new()
+        .get(routes::ACCOUNT, "How the broker reads your token", async |user: SignedIn| {
+            Json(user.account)
+        })
+        .get(routes::RUNS, "List runs, newest first", list_runs)
+        .post(routes::RUNS, "Delegate to an agent. It takes a `traceparent` header", start_run)
+        .get(routes::RUN, "Show a run, or wait for it", show_run)
+        .post(routes::RUN_CANCEL, "Cancel a run", cancel)
+        .post(routes::RUN_RESOLVE, "Settle an unknown outcome", resolve);
+    let parts =
+        [authority::routes, credentials::routes, audit::routes, oauth::routes, monitoring::routes];
+    parts
+        .into_iter()
+        .fold(api, |api, add| add(api))
+        .finish()
+        .merge(internal_router())
+        .merge(console::router())
+        .route_layer(from_fn_with_state(broker.clone(), monitoring::time))
+        .fallback(async || refuse::<()>(Code::NotFound, "this broker has no such route"))
+        .method_not_allowed_fallback(async || {
+            refuse::<()>(Code::NotFound, "this route has no such method")
+        })
+        .with_state(broker)
+}
+
+/// Between Surety's own parts.
+fn internal_router() -> Router<Arc<Broker>> {
     Router::new()
         // Anyone.
         .route(
@@ -45,19 +74,15 @@ pub(super) fn router(broker: Arc<Broker>) -> Router {
         .route(routes::ACTIVATION, post(activation))
         .route(routes::EVIDENCE, post(evidence))
         // Users.
-        .route(routes::ACCOUNT, get(async |user: SignedIn| Json(user.account)))
-        .route(routes::RUNS, get(list_runs).post(start_run))
-        .route(routes::RUN, get(show_run))
-        .route(routes::RUN_CANCEL, post(cancel))
-        .route(routes::RUN_RESOLVE, post(resolve))
         .route(routes::INSTALLATIONS, post(install))
         .route(routes::AGENT, get(released_definition))
-        .route(routes::LEDGER, get(ledger))
-        .route(routes::ARTIFACT, get(artifact))
-        .merge(super::authority::router())
-        .merge(super::credentials::router())
-        // Tool servers.
-        .merge(super::oauth::router())
+        .route(
+            routes::RUN_RECORDING,
+            get(async |broker: Shared, user: SignedIn, Id::<RunId>(id)| {
+                broker.recording(&user, &id).await.map(Json)
+            }),
+        )
+        .merge(credentials::consent_router())
         // Attested workloads.
         .route(routes::WORK, post(work))
         .route(routes::DEFINITION, get(definition))
@@ -85,11 +110,6 @@ pub(super) fn router(broker: Arc<Broker>) -> Router {
                 Json(serde_json::json!(broker.issuers.urls_for(workload.tenant())))
             }),
         )
-        .fallback(async || refuse::<()>(Code::NotFound, "this broker has no such route"))
-        .method_not_allowed_fallback(async || {
-            refuse::<()>(Code::NotFound, "this route has no such method")
-        })
-        .with_state(broker)
 }
 
 async fn challenge(connection: Extension<Arc<Connection>>) -> Json<Challenge> {
@@ -122,11 +142,15 @@ async fn read_anonymous(broker: &Broker, request: Request) -> Result<axum::body:
     read_body(request, 1).await
 }
 
-async fn start_run(broker: Shared, user: SignedIn, request: Request) -> Result<Json<Run>> {
-    broker.start_run(&user, &read_exactly(request).await?).await.map(Json)
+async fn start_run(
+    broker: Shared,
+    user: SignedIn,
+    Exact(request): Exact<RunRequest>,
+) -> Result<Json<Run>> {
+    broker.start_run(&user, &request).await.map(Json)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 struct Listing {
     before: Option<RunId>,
 }
@@ -139,7 +163,7 @@ async fn list_runs(
     broker.list_runs(&user, listing.before.as_ref()).await.map(Json)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 struct Waiting {
     until: Option<Until>,
     #[serde(default)]
@@ -160,7 +184,7 @@ async fn cancel(broker: Shared, user: SignedIn, Id(id): Id<RunId>) -> Result<Jso
     broker.cancel(&user, &id).await.map(Json)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 struct StepChoice {
     step: Option<u32>,
 }
@@ -181,27 +205,6 @@ async fn install(broker: Shared, user: SignedIn, request: Request) -> Result<Jso
     let installation =
         serde_json::from_slice(&read_body(request, most).await?).map_err(malformed)?;
     broker.install(&user, installation).await.map(Json)
-}
-
-#[derive(Deserialize)]
-struct Cursor {
-    #[serde(default)]
-    after: i64,
-    run: Option<RunId>,
-}
-
-async fn ledger(
-    broker: Shared,
-    user: SignedIn,
-    Parameters(cursor): Parameters<Cursor>,
-) -> Result<Json<LedgerPage>> {
-    user.require_role(&[AUDITOR_ROLE, ADMIN_ROLE], "reading the ledger")?;
-    Ok(Json(broker.store.ledger(&user.account.tenant, cursor.run.as_ref(), cursor.after).await?))
-}
-
-async fn artifact(broker: Shared, user: SignedIn, Id(digest): Id<Digest>) -> Result<Vec<u8>> {
-    user.require_role(&[AUDITOR_ROLE, ADMIN_ROLE], "reading the ledger")?;
-    stored_bytes(&broker, &user.account.tenant, digest).await
 }
 
 async fn released_definition(
@@ -225,7 +228,11 @@ async fn definition(
     stored_bytes(&broker, workload.tenant(), digest).await
 }
 
-async fn stored_bytes(broker: &Broker, tenant: &TenantId, digest: Digest) -> Result<Vec<u8>> {
+pub(super) async fn stored_bytes(
+    broker: &Broker,
+    tenant: &TenantId,
+    digest: Digest,
+) -> Result<Vec<u8>> {
     match broker.store.artifact(tenant, digest).await? {
         Some(bytes) => Ok(bytes),
         None => refuse(Code::NotFound, format!("nothing is stored under {digest}")),

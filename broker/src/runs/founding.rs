@@ -9,6 +9,7 @@ use surety_protocol::canonical::CanonicalJson;
 use surety_protocol::claim::{REPLAY_VERSION, RunStart};
 use surety_protocol::delegation::{Delegation, Edge, Fraction, Grantee, Session};
 use surety_protocol::gateway::NO_REPLAY;
+use surety_protocol::trace::Trace;
 use surety_protocol::{
     Bytes, Code, EntryId, PersonId, Refusal, RunRequest, RunStatus, Target, TenantId, Timestamp,
     random,
@@ -17,7 +18,7 @@ use surety_store::{Charter, Release, RunChange, Visit};
 
 use super::start::request_digest;
 use crate::Broker;
-use crate::failure::{Result, refuse};
+use crate::failure::{Failure, Result, refuse};
 use crate::governance::Governance;
 
 pub(crate) struct Founding<'a> {
@@ -36,6 +37,7 @@ pub(crate) struct Founding<'a> {
     /// With its session.
     pub(crate) visit: Option<(Visit, Session)>,
     pub(crate) visit_above: Option<Visit>,
+    pub(crate) trace: Option<Trace>,
 }
 
 impl<'a> Founding<'a> {
@@ -47,7 +49,8 @@ impl<'a> Founding<'a> {
         (release, authority): (Release, std::result::Result<Authority, Refusal>),
         now: Timestamp,
     ) -> Self {
-        let (ancestors, instigators, inherited, trigger, visit, visit_above) = Default::default();
+        let (ancestors, instigators, inherited, trigger, visit, visit_above, trace) =
+            Default::default();
         Self {
             user,
             subject,
@@ -63,6 +66,7 @@ impl<'a> Founding<'a> {
             trigger,
             visit,
             visit_above,
+            trace,
         }
     }
 }
@@ -90,6 +94,7 @@ impl Broker {
             trigger,
             visit,
             visit_above,
+            trace,
         } = founding;
         let (visit, session) = visit.unzip();
         if release.gateway.is_some() != visit.is_some() {
@@ -97,6 +102,15 @@ impl Broker {
                 Code::InvalidRequest,
                 format!("`{}` is a gateway: it is called, and cannot be run", release.agent.name),
             );
+        }
+        if self.store.has_entries(tenant, &request.id).await? {
+            return match self.store.run(tenant, &request.id).await? {
+                Some(_) => Err(Failure::Conflict),
+                None => refuse(
+                    Code::WrongState,
+                    format!("the id `{}` was that of an erased run: use a new one", request.id),
+                ),
+            };
         }
         let replay_version = if visit.is_some() { NO_REPLAY } else { REPLAY_VERSION };
         if input.text().len() > release.limits.message_bytes() {
@@ -108,6 +122,8 @@ impl Broker {
         }
         let (entry, parent) =
             (EntryId::generate(), ancestors.last().map(|edge| edge.entry.clone()));
+        let depth =
+            ancestors.iter().filter(|edge| matches!(edge.to, Grantee::Run { .. })).count() as u32;
         let label = authority
             .as_ref()
             .map_err(Clone::clone)
@@ -137,6 +153,7 @@ impl Broker {
             limits: release.limits,
             visit,
             visit_above,
+            trace: trace.unwrap_or_else(Trace::generate),
             created: now,
         };
         let targets = charter.targets();
@@ -150,6 +167,7 @@ impl Broker {
         let event = Event::Delegation {
             by: charter.user.person.clone(),
             parent,
+            depth,
             trigger,
             agent: release.agent.name,
             digest: release.agent.digest,

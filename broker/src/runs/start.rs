@@ -72,13 +72,14 @@ impl Broker {
             Err(mistake) if mistake.code.fault() == Fault::Invalid => return Err(mistake.into()),
             decided => decided,
         };
-        let founding = Founding::new(
+        let mut founding = Founding::new(
             (user, &signed_in.account.subject),
             request,
             input,
             (release, authority),
             now,
         );
+        founding.trace = signed_in.trace;
         let change = self.found(tenant, &governance, founding).await?;
         let run = super::view::alone(&change.run);
         self.commit(change).await?;

@@ -7,8 +7,8 @@ use surety_policy::User;
 use surety_protocol::canonical::{self, CanonicalJson};
 use surety_protocol::delegation::{Edge, Fraction, Grantee};
 use surety_protocol::{
-    Code, Standing, StandingId, StandingPage, StandingParts, StandingRequest, StandingStatus,
-    TenantId, Timestamp,
+    Code, PersonId, Standing, StandingId, StandingPage, StandingParts, StandingRequest,
+    StandingStatus, TenantId, Timestamp,
 };
 use surety_store::{Change, StoredStanding};
 
@@ -182,11 +182,18 @@ impl Broker {
         user: &SignedIn,
         after: Option<&StandingId>,
     ) -> Result<StandingPage> {
-        let tenant = &user.account.tenant;
-        let stored = self
-            .store
-            .standing_page(tenant, (!user.sees_all()).then_some(&user.person), after, PAGE)
-            .await?;
+        self.standing_of(&user.account.tenant, (!user.sees_all()).then_some(&user.person), after)
+            .await
+    }
+
+    /// One person's, or everyone's.
+    pub(crate) async fn standing_of(
+        &self,
+        tenant: &TenantId,
+        person: Option<&PersonId>,
+        after: Option<&StandingId>,
+    ) -> Result<StandingPage> {
+        let stored = self.store.standing_page(tenant, person, after, PAGE).await?;
         let mut page = StandingPage::default();
         page.next = stored.get(PAGE as usize - 1).map(|last| last.request.id.clone());
         for standing in stored {

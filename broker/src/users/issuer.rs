@@ -7,7 +7,8 @@ use jsonwebtoken::{Algorithm, AlgorithmFamily};
 use serde::Deserialize;
 use surety_protocol::admin::LoginOption;
 use surety_protocol::http::is_loopback;
-use surety_protocol::{AgentName, Environment, Name, TenantId};
+use surety_protocol::settings::SecretSource;
+use surety_protocol::{AgentName, Environment, Name, Secret, TenantId};
 use url::Url;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -16,6 +17,10 @@ pub(crate) struct IssuerSettings {
     pub(super) url: IssuerUrl,
     pub(super) audience: String,
     client_id: Option<String>,
+    /// With it, the client is for the console alone.
+    client_secret: Option<SecretSource>,
+    #[serde(skip)]
+    pub(super) secret: Option<Secret>,
     #[serde(default = "default_scopes")]
     scopes: Vec<String>,
     resource: Option<String>,
@@ -129,6 +134,13 @@ impl IssuerSettings {
         } else {
             None
         }
+    }
+
+    pub(crate) fn read_secret<E>(
+        &mut self,
+        read: impl Fn(&SecretSource) -> Result<Secret, E>,
+    ) -> Result<(), E> {
+        self.client_secret.as_ref().map(read).transpose().map(|secret| self.secret = secret)
     }
 
     pub(crate) fn tenants(&self) -> BTreeSet<&TenantId> {

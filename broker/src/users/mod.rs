@@ -14,6 +14,7 @@ use surety_client::key_set::{KeySet, KeySource};
 use surety_client::outside;
 use surety_policy::User;
 use surety_protocol::admin::{Account, LoginOption};
+use surety_protocol::trace::Trace;
 use surety_protocol::{
     AgentName, Code, Environment, Name, PersonId, Refusal, Secret, TenantId, Timestamp, excerpt,
 };
@@ -38,6 +39,8 @@ pub(crate) struct SignedIn {
     pub(crate) authenticated: Option<Timestamp>,
     /// The OAuth client that the token was issued to, if it says.
     pub(crate) client: String,
+    /// The one that their request is part of.
+    pub(crate) trace: Option<Trace>,
 }
 
 impl SignedIn {
@@ -100,7 +103,25 @@ impl Issuers {
     }
 
     pub(crate) fn login_options(&self) -> Vec<LoginOption> {
-        self.0.iter().filter_map(|issuer| issuer.settings.login_option(&issuer.name)).collect()
+        self.options().filter(|(_, secret)| secret.is_none()).map(|(option, _)| option).collect()
+    }
+
+    pub(crate) fn console_options(&self) -> impl Iterator<Item = (LoginOption, Option<&Secret>)> {
+        self.options().filter(|(option, _)| option.gateways.is_empty())
+    }
+
+    pub(crate) fn console_option(&self, name: &Name) -> Result<(LoginOption, Option<&Secret>)> {
+        let found = self.console_options().find(|(option, _)| option.name == *name);
+        found.map_or_else(
+            || refuse(Code::NotFound, format!("the console has no issuer `{name}`")),
+            Ok,
+        )
+    }
+
+    fn options(&self) -> impl Iterator<Item = (LoginOption, Option<&Secret>)> {
+        self.0.iter().filter_map(|it| {
+            Some((it.settings.login_option(&it.name)?, it.settings.secret.as_ref()))
+        })
     }
 
     pub(crate) fn urls_for(&self, tenant: &TenantId) -> BTreeSet<&str> {
@@ -233,6 +254,7 @@ impl Broker {
             person,
             methods,
             client,
+            trace: None,
             authenticated: claims::time(&claims, "auth_time"),
         })
     }

@@ -122,16 +122,73 @@ CREATE TABLE totals (
 );
 
 CREATE TABLE ledger (
-    arrival {serial},
     tenant TEXT NOT NULL,
     id TEXT NOT NULL,
     run TEXT NOT NULL,
     entry {bytes} NOT NULL,
     sealed_private {bytes} NOT NULL,
+    PRIMARY KEY (tenant, id)
+);
+CREATE INDEX ledger_by_run ON ledger (tenant, run);
+
+-- Entries that have no place in the log yet.
+CREATE TABLE unsequenced (
+    arrival {serial},
+    tenant TEXT NOT NULL,
+    id TEXT NOT NULL,
+    -- The search terms that its public part does not give, as a JSON list.
+    terms TEXT NOT NULL
+);
+CREATE INDEX unsequenced_by_tenant ON unsequenced (tenant, arrival);
+
+CREATE TABLE log (
+    tenant TEXT NOT NULL,
+    position BIGINT NOT NULL,
+    id TEXT NOT NULL,
+    at BIGINT NOT NULL,
+    -- The latest `at` up to here.
+    latest BIGINT NOT NULL,
+    -- In hex, the hashes of its leaf and of each subtree that it completes.
+    nodes TEXT NOT NULL,
+    PRIMARY KEY (tenant, position),
     UNIQUE (tenant, id)
 );
-CREATE INDEX ledger_by_arrival ON ledger (tenant, arrival);
-CREATE INDEX ledger_by_run ON ledger (tenant, run, arrival);
+CREATE INDEX log_by_time ON log (tenant, latest, position);
+
+CREATE TABLE log_terms (
+    tenant TEXT NOT NULL,
+    term BIGINT NOT NULL,
+    position BIGINT NOT NULL,
+    -- The run whose data it is made from, or empty.
+    erased_with TEXT NOT NULL,
+    PRIMARY KEY (tenant, term, position)
+){clustered};
+CREATE INDEX log_terms_by_run ON log_terms (tenant, erased_with) WHERE erased_with <> '';
+
+CREATE TABLE log_heads (
+    tenant TEXT PRIMARY KEY,
+    size BIGINT NOT NULL,
+    sealed_head {bytes} NOT NULL
+);
+
+CREATE TABLE holds (
+    tenant TEXT NOT NULL,
+    -- Empty for everyone.
+    person TEXT NOT NULL,
+    record {bytes} NOT NULL,
+    PRIMARY KEY (tenant, person)
+);
+
+CREATE TABLE sessions (
+    -- The hash of the browser's cookie.
+    id TEXT PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    person TEXT NOT NULL,
+    expires BIGINT NOT NULL,
+    sealed_token {bytes} NOT NULL
+);
+CREATE INDEX sessions_by_person ON sessions (tenant, person, expires);
+CREATE INDEX sessions_by_expiry ON sessions (expires);
 
 CREATE TABLE waits (
     tenant TEXT NOT NULL,
@@ -145,6 +202,7 @@ CREATE TABLE waits (
     sealed_wait {bytes} NOT NULL,
     PRIMARY KEY (tenant, wait)
 );
+CREATE INDEX waits_by_run ON waits (tenant, run);
 CREATE INDEX waits_pending ON waits (tenant, created, wait) WHERE status = 'pending';
 
 CREATE TABLE entitlements (

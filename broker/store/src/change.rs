@@ -1,11 +1,10 @@
 use std::collections::BTreeMap;
 
-use surety_ledger::{Draft, Event, IdentityRef};
-use surety_protocol::{Digest, RunId, TenantId, Timestamp};
+use surety_ledger::{Draft, Event, IdentityRef, Private};
+use surety_protocol::{Digest, TenantId, Timestamp};
 
-use crate::driver::{Statement, spaced, sql};
-use crate::sealing::SealingKey;
-use crate::{Store, StoreError};
+use crate::driver::{Statement, list, spaced, sql};
+use crate::{Charter, Store, StoreError, StoredRun, Term};
 
 /// Writes to one tenant that happen together, if all their conditions still hold.
 ///
@@ -96,15 +95,16 @@ impl Change {
 
     pub(crate) fn record_for(
         &mut self,
-        run: Option<(&RunId, &SealingKey)>,
+        run: Option<&StoredRun>,
         draft: Draft,
     ) -> Result<(), StoreError> {
         const UNWRITABLE: StoreError = StoreError::Corrupt("a ledger entry");
         self.recorded.extend(fingerprints(&draft.event));
-        let id = draft.id.clone();
-        let encoded = draft.encode(&self.tenant, run.map(|(id, _)| id)).map_err(|_| UNWRITABLE)?;
+        let (id, terms) =
+            (draft.id.clone(), run.map(|run| terms_of(run, &draft)).unwrap_or_default());
+        let encoded = draft.encode(&self.tenant, run.map(|run| &run.id)).map_err(|_| UNWRITABLE)?;
         let sealed = match (encoded.private, run) {
-            (Some(private), Some((_, key))) => key.seal(&["ledger", id.as_str()], &private)?,
+            (Some(private), Some(run)) => run.key.seal(&["ledger", id.as_str()], &private)?,
             (Some(_), None) => return Err(UNWRITABLE),
             (None, _) => Vec::new(),
         };
@@ -112,12 +112,34 @@ impl Change {
             "INSERT INTO ledger (tenant, id, run, entry, sealed_private) VALUES ($1, $2, $3, $4, $5)",
             &self.tenant,
             &id,
-            run.map_or("", |(run, _)| run.as_str()),
+            run.map_or("", |run| run.id.as_str()),
             encoded.entry,
             sealed,
         ));
+        self.writes.push(sql!(
+            "INSERT INTO unsequenced (tenant, id, terms) VALUES ($1, $2, $3)",
+            &self.tenant,
+            &id,
+            list(&terms)?
+        ));
         Ok(())
     }
+}
+
+fn terms_of(run: &StoredRun, draft: &Draft) -> Vec<Term> {
+    let Charter { user, agent, .. } = &run.charter;
+    let mut terms =
+        vec![Term::person(&user.person), Term::agent(&agent.name), Term::digest(agent.digest)];
+    if let Some(Private::Decision { input, .. }) = &draft.private {
+        terms.extend(
+            input
+                .action
+                .resources
+                .iter()
+                .map(|id| Term::resource(&run.keyring, &run.tenant, id.as_str())),
+        );
+    }
+    terms
 }
 
 fn fingerprints(event: &Event) -> Vec<Digest> {

@@ -23,6 +23,20 @@ pub struct IdentityRecord {
 }
 
 impl Store {
+    /// The newest 1,000 that have not expired, newest first.
+    pub async fn latest_identities(
+        &self,
+        tenant: &TenantId,
+    ) -> Result<Vec<IdentityRecord>, StoreError> {
+        let text = "SELECT record FROM identities WHERE tenant = $1 AND expires > (SELECT {now}) ORDER BY expires DESC LIMIT 1000";
+        self.driver
+            .rows(sql!(text, tenant))
+            .await?
+            .iter_mut()
+            .map(|row| record::decode(&row.bytes()?))
+            .collect()
+    }
+
     /// The identity of the certificate with this hash, if it has not expired.
     pub async fn identity(
         &self,

@@ -1,68 +1,107 @@
-//! Reading the ledger.
+//! Reading and searching the ledger.
 
+use serde_json::value::RawValue;
 use surety_ledger::Entry;
-use surety_protocol::admin::{LedgerPage, LedgerRow};
-use surety_protocol::{EntryId, RunId, TenantId};
+use surety_protocol::audit::{LedgerQuery, LedgerRow};
+use surety_protocol::{Bytes, EntryId, RunId, TenantId, Timestamp};
 
-use crate::driver::sql;
-use crate::{Store, StoreError};
+use crate::driver::{Row, Statement, list, sql};
+use crate::log::read_nodes;
+use crate::{Head, Store, StoreError, Term};
 
-const PAGE: u32 = 100;
+const USUAL_PAGE: u32 = 100;
+const LARGEST_PAGE: u32 = 1000;
 const PAGE_BYTES: i64 = 4 << 20;
+/// So that common terms which never meet cost a request little. Its page then ends early.
+const MOST_CANDIDATES: u32 = 20_000;
 const UNREADABLE: StoreError = StoreError::Corrupt("a ledger entry");
 
-/// Two statements, so that each can use its own index.
-macro_rules! page_of {
-    ($select:literal, $rest:literal, ($tenant:expr, $run:expr, $after:expr, $bound:expr)) => {
-        match $run {
-            None => sql!(
-                concat!($select, " WHERE tenant = $1 AND arrival > $2 ", $rest),
-                $tenant,
-                $after,
-                $bound
-            ),
-            Some(run) => sql!(
-                concat!($select, " WHERE tenant = $1 AND run = $4 AND arrival > $2 ", $rest),
-                $tenant,
-                $after,
-                $bound,
-                run
-            ),
+/// Positions from `$2` to before `$3`, in either direction.
+macro_rules! scan {
+    ($backwards:expr, $select:literal, $($value:expr),*) => {
+        match $backwards {
+            true => sql!(concat!($select, " AND position >= $2 AND position < $3 ORDER BY position DESC LIMIT $4"), $($value),*),
+            false => sql!(concat!($select, " AND position >= $2 AND position < $3 ORDER BY position LIMIT $4"), $($value),*),
         }
     };
 }
 
 impl Store {
-    /// The entries, of all runs or of one, that arrived after position `after`, with their private parts opened.
-    pub async fn ledger(
+    /// One page of the entries that have all of `terms`, of which the first should be the rarest, and the cursor after it.
+    pub async fn search(
+        &self,
+        (tenant, head): (&TenantId, &Head),
+        terms: &[Term],
+        query: &LedgerQuery,
+    ) -> Result<(Vec<LedgerRow>, Option<u64>), StoreError> {
+        let (backwards, limit) =
+            (query.before.is_some(), query.limit.unwrap_or(USUAL_PAGE).clamp(1, LARGEST_PAGE));
+        let (mut low, mut high) = self.span(tenant, head, query).await?;
+        let times = (
+            query.since.map_or(0, Timestamp::unix_millis),
+            query.until.map_or(i64::MAX, Timestamp::unix_millis),
+        );
+        let (mut found, mut bytes, mut batch, mut seen) = (Vec::new(), 0, limit, 0);
+        'scan: while low < high && seen < MOST_CANDIDATES {
+            let candidates = self
+                .positions(match terms.first() {
+                    Some(term) => scan!(
+                        backwards,
+                        "SELECT position FROM log_terms WHERE tenant = $1 AND term = $5",
+                        tenant,
+                        low,
+                        high,
+                        batch,
+                        term.0
+                    ),
+                    None => scan!(
+                        backwards,
+                        "SELECT position FROM log WHERE tenant = $1",
+                        tenant,
+                        low,
+                        high,
+                        batch
+                    ),
+                })
+                .await?;
+            let mut matching = self
+                .sizes(tenant, candidates.clone(), terms.get(1..).unwrap_or_default(), times)
+                .await?;
+            if backwards {
+                matching.reverse();
+            }
+            let mut pass =
+                |position: u64| if backwards { high = position } else { low = position + 1 };
+            for (position, size) in matching {
+                found.push(position);
+                bytes += size;
+                // One entry can hold a whole reply.
+                if found.len() >= limit as usize || bytes >= PAGE_BYTES {
+                    pass(position);
+                    break 'scan;
+                }
+            }
+            match candidates.get(batch as usize - 1) {
+                Some(last) => pass(*last),
+                None => high = low,
+            }
+            (seen, batch) = (seen + batch, (batch * 4).min(5000));
+        }
+        let mut rows = self.rows_at(tenant, &found, !query.public_only).await?;
+        if backwards {
+            rows.reverse();
+        }
+        Ok((rows, (low < high).then_some(if backwards { high } else { low })))
+    }
+
+    /// These entries, if they have their places yet.
+    pub async fn rows_of(
         &self,
         tenant: &TenantId,
-        run: Option<&RunId>,
-        after: i64,
-    ) -> Result<LedgerPage, StoreError> {
-        let select = page_of!(
-            "SELECT arrival, entry, sealed_private, id, run, COALESCE(sealed_key, sealed_private) \
-             FROM ledger LEFT JOIN runs USING (tenant, run)",
-            "AND arrival <= $3 ORDER BY arrival",
-            (tenant, run, after, self.end_of_page(tenant, run, after).await?)
-        );
-        let mut page = LedgerPage { entries: Vec::new(), next: None };
-        for mut row in self.driver.rows(select).await? {
-            page.next = Some(row.integer()?);
-            let entry = String::from_utf8(row.bytes()?).map_err(|_| UNREADABLE)?;
-            let sealed = row.bytes()?;
-            let mut private = None;
-            if !sealed.is_empty() {
-                let (id, run): (EntryId, RunId) = (row.text()?, row.text()?);
-                let key = self.run_key(tenant, &run, &row.bytes()?)?;
-                let opened = key.open(&["ledger", id.as_str()], &sealed)?;
-                private = Some(String::from_utf8(opened.to_vec()).map_err(|_| UNREADABLE)?);
-            }
-            let raw = |json| serde_json::value::RawValue::from_string(json).map_err(|_| UNREADABLE);
-            page.entries
-                .push(LedgerRow { entry: raw(entry)?, private: private.map(raw).transpose()? });
-        }
-        Ok(page)
+        ids: &[&EntryId],
+    ) -> Result<Vec<LedgerRow>, StoreError> {
+        let text = "SELECT position FROM log WHERE tenant = $1 AND id IN (SELECT value FROM {each}($2{json}))";
+        self.rows_at(tenant, &self.positions(sql!(text, tenant, list(ids)?)).await?, true).await
     }
 
     pub async fn entry(
@@ -75,26 +114,99 @@ impl Store {
         row.map(|mut row| serde_json::from_slice(&row.bytes()?).map_err(|_| UNREADABLE)).transpose()
     }
 
-    /// A page ends after the entry that fills it, since one entry can hold a whole reply.
-    async fn end_of_page(
+    /// Whether a run has had this id, though it may have been erased.
+    pub async fn has_entries(&self, tenant: &TenantId, run: &RunId) -> Result<bool, StoreError> {
+        Ok(self
+            .driver
+            .row(sql!("SELECT id FROM ledger WHERE tenant = $1 AND run = $2 LIMIT 1", tenant, run))
+            .await?
+            .is_some())
+    }
+
+    /// The positions outside which nothing can match.
+    async fn span(
         &self,
         tenant: &TenantId,
-        run: Option<&RunId>,
-        after: i64,
-    ) -> Result<i64, StoreError> {
-        let select = page_of!(
-            "SELECT arrival, CAST(LENGTH(entry) + LENGTH(sealed_private) AS BIGINT) FROM ledger",
-            "ORDER BY arrival LIMIT $3",
-            (tenant, run, after, PAGE)
-        );
-        let (mut end, mut bytes) = (after, 0);
-        for mut row in self.driver.rows(select).await? {
-            end = row.integer()?;
-            bytes += row.integer()?;
-            if bytes >= PAGE_BYTES {
-                break;
-            }
+        head: &Head,
+        query: &LedgerQuery,
+    ) -> Result<(u64, u64), StoreError> {
+        let size = head.tree.size();
+        let first_from = async |time: Option<i64>, otherwise: u64| {
+            let Some(time) = time else { return Ok::<_, StoreError>(otherwise) };
+            let text = "SELECT position FROM log WHERE tenant = $1 AND latest >= $2 ORDER BY latest, position LIMIT 1";
+            Ok(self.positions(sql!(text, tenant, time)).await?.pop().unwrap_or(size))
+        };
+        let low = first_from(query.since.map(Timestamp::unix_millis), 0).await?;
+        let high =
+            first_from(query.until.map(|until| until.unix_millis() + head.disorder), size).await?;
+        Ok((low.max(query.after.unwrap_or(0)), high.min(size).min(query.before.unwrap_or(size))))
+    }
+
+    /// Those of `positions` that have these terms and a time in this span, each with its size.
+    async fn sizes(
+        &self,
+        tenant: &TenantId,
+        mut positions: Vec<u64>,
+        terms: &[Term],
+        (since, until): (i64, i64),
+    ) -> Result<Vec<(u64, i64)>, StoreError> {
+        for term in terms {
+            let text = "SELECT position FROM log_terms WHERE tenant = $1 AND term = $2 AND position IN (SELECT CAST(value AS BIGINT) FROM {each}($3{json}))";
+            positions = self.positions(sql!(text, tenant, term.0, list(&positions)?)).await?;
         }
-        Ok(end)
+        let text = "SELECT position, CAST(LENGTH(entry) + LENGTH(sealed_private) AS BIGINT) FROM log CROSS JOIN ledger WHERE log.tenant = $1 \
+                    AND position IN (SELECT CAST(value AS BIGINT) FROM {each}($2{json})) AND at >= $3 AND at < $4 \
+                    AND ledger.tenant = $1 AND ledger.id = log.id ORDER BY position";
+        let mut rows =
+            self.driver.rows(sql!(text, tenant, list(&positions)?, since, until)).await?;
+        rows.iter_mut().map(|row| Ok((row.integer()?.unsigned_abs(), row.integer()?))).collect()
+    }
+
+    async fn positions(&self, select: Statement) -> Result<Vec<u64>, StoreError> {
+        self.driver
+            .rows(select)
+            .await?
+            .iter_mut()
+            .map(|row| Ok(row.integer()?.unsigned_abs()))
+            .collect()
+    }
+
+    async fn rows_at(
+        &self,
+        tenant: &TenantId,
+        positions: &[u64],
+        with_private: bool,
+    ) -> Result<Vec<LedgerRow>, StoreError> {
+        // `CROSS JOIN` keeps SQLite to this order.
+        let text = "SELECT position, nodes, entry, sealed_private, log.id, ledger.run, COALESCE(sealed_key, sealed_private) \
+                    FROM log CROSS JOIN ledger LEFT JOIN runs ON runs.tenant = $1 AND runs.run = ledger.run WHERE log.tenant = $1 \
+                    AND position IN (SELECT CAST(value AS BIGINT) FROM {each}($2{json})) AND ledger.tenant = $1 AND ledger.id = log.id ORDER BY position";
+        let rows = self.driver.rows(sql!(text, tenant, list(positions)?)).await?;
+        rows.into_iter().map(|row| self.read_row(tenant, row, with_private)).collect()
+    }
+
+    fn read_row(
+        &self,
+        tenant: &TenantId,
+        mut row: Row,
+        with_private: bool,
+    ) -> Result<LedgerRow, StoreError> {
+        let raw = |bytes| {
+            String::from_utf8(bytes)
+                .ok()
+                .and_then(|json| RawValue::from_string(json).ok())
+                .ok_or(UNREADABLE)
+        };
+        let position = row.integer()?.unsigned_abs();
+        let hash = Bytes(read_nodes(&row.text::<String>()?)?.first().ok_or(UNREADABLE)?.0.into());
+        let (entry, sealed, mut private) = (raw(row.bytes()?)?, row.bytes()?, None);
+        if with_private && !sealed.is_empty() {
+            let (id, run): (EntryId, RunId) = (row.text()?, row.text()?);
+            private = Some(raw(self
+                .run_key(tenant, &run, &row.bytes()?)?
+                .open(&["ledger", id.as_str()], &sealed)?
+                .to_vec())?);
+        }
+        Ok(LedgerRow { position, hash, entry, private, checkpoint: None })
     }
 }

@@ -1,6 +1,7 @@
 //! A run as it is stored, and reading it back.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use surety_policy::{Agent, Rejection, User};
@@ -8,13 +9,14 @@ use surety_protocol::claim::RunStart;
 use surety_protocol::delegation::Delegation;
 use surety_protocol::journal::{JournalEntry, JournalHead};
 use surety_protocol::manifest::Limits;
+use surety_protocol::trace::Trace;
 use surety_protocol::{
     Assurance, DataClass, Digest, EntryId, PersonId, PurposeName, Refusal, RunId, RunStatus, Scope,
     Target, TenantId, Timestamp, WaitId, WaitKind,
 };
 
 use crate::driver::{Row, sql};
-use crate::sealing::SealingKey;
+use crate::sealing::{Keyring, SealingKey};
 use crate::{Store, StoreError, Visit};
 
 /// What is fixed when a run is asked for.
@@ -38,6 +40,7 @@ pub struct Charter {
     pub visit: Option<Visit>,
     /// Set for the sub-agents of such a call.
     pub visit_above: Option<Visit>,
+    pub trace: Trace,
     pub created: Timestamp,
 }
 
@@ -168,6 +171,7 @@ pub struct StoredRun {
     pub now: Timestamp,
     pub(crate) version: i64,
     pub(crate) key: SealingKey,
+    pub(crate) keyring: Arc<Keyring>,
 }
 
 /// A query for whole runs, ending in the given conditions.
@@ -232,7 +236,18 @@ impl Store {
         let state = key.open_record(&["state"], &row.bytes()?)?;
         let subject = self.open_subject(tenant, &charter.user.person, &mut row)?;
         let tenant = tenant.clone();
-        Ok(StoredRun { tenant, id, charter, state, subject, claim_expires, now, version, key })
+        Ok(StoredRun {
+            tenant,
+            id,
+            charter,
+            state,
+            subject,
+            claim_expires,
+            now,
+            version,
+            key,
+            keyring: self.keyring.clone(),
+        })
     }
 
     pub(crate) fn run_key(

@@ -40,7 +40,7 @@ impl RunChange {
     ) -> Result<(), StoreError> {
         let run = &self.run;
         let draft = Draft { id, at: run.now, simulated: run.state.simulated, event, private };
-        self.change.record_for(Some((&run.id, &run.key)), draft)
+        self.change.record_for(Some(run), draft)
     }
 
     pub fn put_call(&mut self, call: &StoredCall) -> Result<(), StoreError> {
@@ -192,6 +192,7 @@ impl Store {
             claim_expires: Timestamp::from_unix_millis(0),
             version: 0,
             key,
+            keyring: self.keyring.clone(),
         };
         Ok(RunChange { change, ..RunChange::new(run) })
     }

@@ -88,7 +88,7 @@ impl Change {
         self.writes.push(secret.place.statement(sql!(text, secret.version)).required());
     }
 
-    fn lock_tenant(&mut self) {
+    pub(crate) fn lock_tenant(&mut self) {
         self.tenant_lock = Some(
             sql!("UPDATE tenants SET events = events WHERE tenant = $1", &self.tenant).required(),
         );

@@ -101,6 +101,7 @@ impl Fixture {
         let (issuer, now) = ("main".parse().unwrap(), self.store.now().await.unwrap());
         let charter = Charter {
             visit_above: None,
+            trace: surety_protocol::trace::Trace::generate(),
             inherited: Vec::new(),
             user: User {
                 person: self.store.person(&self.tenant, "issuer", subject),
@@ -143,7 +144,7 @@ impl Fixture {
     }
 
     async fn entries(&self) -> usize {
-        self.store.ledger(&self.tenant, None, 0).await.unwrap().entries.len()
+        ledger(&self.store, &self.tenant).await.len()
     }
 
     async fn install(&self, text: &str) -> Digest {
@@ -337,7 +338,7 @@ async fn tenants_share_nothing(it: Fixture) {
         Claimable { replay_version: 1, held: &[], takeovers: true, clearance: DataClass::Public };
     assert!(store.claimable_run(other, digest(), wanted).await.unwrap().is_none());
     assert!(store.runs(other, Viewer::Everyone, None, 10).await.unwrap().is_empty());
-    assert!(store.ledger(other, None, 0).await.unwrap().entries.is_empty());
+    assert!(ledger(store, other).await.is_empty());
     assert_ne!(store.person(other, "issuer", "requester"), run.charter.user.person);
 }
 
@@ -368,7 +369,7 @@ async fn run_data_is_encrypted_and_tied_to_its_row(it: Fixture) {
     change.record(EntryId::generate(), stop(), Some(Private::Outcome(outcome))).unwrap();
     it.store.commit_run(change).await.unwrap();
 
-    let row = it.store.ledger(&it.tenant, None, 0).await.unwrap().entries.remove(0);
+    let row = ledger(&it.store, &it.tenant).await.remove(0);
     let (entry, private): (Entry, _) =
         (serde_json::from_str(row.entry.get()).unwrap(), row.private.unwrap());
     assert!(private.get().contains("the reply"));
@@ -389,4 +390,13 @@ async fn run_data_is_encrypted_and_tied_to_its_row(it: Fixture) {
                 (SELECT sealed_key, sealed_charter, sealed_state FROM runs WHERE run = $1) WHERE run = $2";
     driver.commit(vec![sql!(swap, &other.id, &run.id)]).await.unwrap();
     assert!(matches!(it.store.run(&it.tenant, &run.id).await, Err(StoreError::Corrupt(_))));
+}
+
+async fn ledger(store: &Store, tenant: &TenantId) -> Vec<surety_protocol::audit::LedgerRow> {
+    store.sequence(tenant).await.unwrap();
+    store
+        .search((tenant, &store.head(tenant).await.unwrap()), &[], &Default::default())
+        .await
+        .unwrap()
+        .0
 }

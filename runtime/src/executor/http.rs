@@ -108,6 +108,8 @@ impl Sending<'_> {
                 value
             })
         };
+        let request =
+            request.header(surety_protocol::trace::TRACEPARENT, &self.grant.request.traceparent);
         let request = match &self.grant.credential {
             Credential::Placed(Placement { header: Some(name), prefix, .. }, Carried(key)) => {
                 request.header(name, sensitive(Secret::new(format!("{prefix}{}", key.expose())))?)

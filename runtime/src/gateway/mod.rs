@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use surety_protocol::gateway::{GatewayCall, GatewayNext, Told, Visitor};
 use surety_protocol::tool::Tool;
+use surety_protocol::trace::Trace;
 use surety_protocol::{AgentName, Carried, Code, Digest, Refusal, Secret};
 use tokio::sync::Mutex;
 use url::Url;
@@ -58,10 +59,11 @@ impl Gateway {
         &self,
         token: Secret,
         idempotency_key: Option<String>,
+        trace: Option<Trace>,
     ) -> Result<Caller, Refusal> {
         let (services, visitor) = (
             &self.0.services,
-            Visitor { gateway: self.0.config.name.clone(), token: Carried(token) },
+            Visitor { gateway: self.0.config.name.clone(), token: Carried(token), trace },
         );
         let asking = &visitor;
         let offer = services

@@ -15,6 +15,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use serde_json::json;
 use surety_protocol::http::is_loopback;
+use surety_protocol::trace::{TRACEPARENT, Trace};
 use surety_protocol::{Code, Refusal, Secret, fetch};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
@@ -134,8 +135,9 @@ async fn authenticate(
         .or(text(headers, "x-api-key"))
         .map(|token| Secret::new(token.trim()));
     let key = text(headers, "idempotency-key").map(str::to_owned);
+    let trace = text(headers, TRACEPARENT).and_then(Trace::parse);
     let admitted = match token {
-        Some(token) => gateway.admit(token, key).await,
+        Some(token) => gateway.admit(token, key, trace).await,
         None => Err(Refusal::new(Code::NotSignedIn, "the request has no bearer token")),
     };
     let mut response = match admitted {

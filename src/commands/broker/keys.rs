@@ -46,7 +46,7 @@ enum Command {
 }
 
 pub(super) async fn execute(Args { command, file }: Args, output: Output) -> Result<Exit> {
-    let Setup { settings, database, master } =
+    let Setup { settings, database, master, .. } =
         Setup::read(&read_source(&file.config)?, folder_of(&file.config))?;
     match command {
         Command::RotateSigning { after, .. } if after < SHORTEST_DELAY => {

@@ -48,10 +48,21 @@ async fn serve(SettingsFile { config }: SettingsFile, output: Output) -> Result<
     let setup = Setup::read(&read_source(&config)?, folder_of(&config))?;
     let (url, address, environment) =
         (setup.settings.origin(), setup.settings.listen, setup.settings.environment);
+    let console = format!("{}{}", setup.settings.console_origin(), surety_console::paths::INBOX);
+    let for_console = match setup.settings.console.listen {
+        Some(address) => Some(listen(address).await?),
+        None => None,
+    };
     let broker = setup.open().await?;
     let listener = listen(address).await?;
-    output.result(&json!({"url": url, "listen": address, "environment": environment}), || {
-        format!("The {} broker at {url} is listening on {address}.", environment.as_str())
-    });
-    until_stopped(broker.serve(listener)).await
+    output.result(
+        &json!({"url": url, "listen": address, "environment": environment, "console": console}),
+        || {
+            format!(
+                "The {} broker at {url} is listening on {address}. Its console is at {console}.",
+                environment.as_str()
+            )
+        },
+    );
+    until_stopped(broker.serve(listener, for_console)).await
 }

@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use surety_broker::{Broker, Database, DatabaseSetting, MasterKey, Settings};
 use surety_protocol::settings::{SecretSource, Source};
@@ -11,6 +11,7 @@ pub(crate) struct Setup {
     pub(crate) settings: Settings,
     pub(super) database: Database,
     pub(super) master: MasterKey,
+    folder: PathBuf,
 }
 
 impl Setup {
@@ -35,7 +36,7 @@ impl Setup {
             DatabaseSetting::Postgres(url) => Database::Postgres(url.clone()),
             DatabaseSetting::PostgresAt(place) => Database::Postgres(secret("database", place)?),
         };
-        Ok(Self { settings, database, master })
+        Ok(Self { settings, database, master, folder: folder.to_owned() })
     }
 
     /// Returns the broker's CA certificate.
@@ -43,7 +44,8 @@ impl Setup {
         Ok(Broker::initialise(&self.database, &self.master).await?)
     }
 
-    pub(crate) async fn open(self) -> Result<Broker> {
+    pub(crate) async fn open(mut self) -> Result<Broker> {
+        self.settings.read_secrets(|source| read_secret(source, &self.folder))?;
         Ok(Broker::open(self.settings, &self.database, &self.master).await?)
     }
 }
@@ -70,5 +72,6 @@ pub(super) fn read_master_key(source: &SecretSource, folder: &Path) -> Result<Ma
 fn parse(source: &Source, folder: &Path) -> Result<Settings> {
     let mut settings = Settings::parse(source, |path| read_text(&folder.join(path)))?;
     settings.kds.cache = settings.kds.cache.map(|cache| folder.join(cache));
+    settings.witness.file = settings.witness.file.map(|file| folder.join(file));
     Ok(settings)
 }

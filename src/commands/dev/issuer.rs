@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use super::sign_in::{AUTHORIZE, TOKEN};
 use axum::routing::get;
 use axum::{Json, Router};
 use jsonwebtoken::jwk::{Jwk, JwkSet};
@@ -11,7 +12,7 @@ use serde_json::json;
 use surety_broker::DEVELOPMENT_CLAIM;
 use surety_client::discovery::DISCOVERY_PATH;
 use surety_protocol::key::SigningKey;
-use surety_protocol::{Name, Timestamp};
+use surety_protocol::{Digest, Name, Timestamp};
 
 use crate::failure::{Failure, Result};
 use crate::files::{read_bytes, write_private, wrong};
@@ -19,8 +20,13 @@ use crate::files::{read_bytes, write_private, wrong};
 pub(super) const AUDIENCE: &str = "surety-dev";
 const TOKEN_SECONDS: i64 = 30 * 86_400;
 
+#[derive(Clone)]
 pub(super) struct Issuer {
     pub(super) url: String,
+    /// What a browser must show to be signed in.
+    pub(super) browser_key: String,
+    /// The `iat` of all its tokens, so that none makes another outdated.
+    started: i64,
     key: EncodingKey,
     /// The `amr` of its tokens.
     methods: BTreeSet<String>,
@@ -35,20 +41,34 @@ impl Issuer {
                 SigningKey::generate().and_then(|key| key.to_pkcs8()).map_err(wrong(&path))?,
             )?;
         }
+        let key = read_bytes(&path).map_err(wrong(&path))?;
+        let browser_key = format!("{:.32}", Digest::of_fields(&[b"browser", &key]).to_hex());
         Ok(Self {
             url,
+            browser_key,
+            started: Timestamp::now().unix_seconds(),
             methods,
-            key: EncodingKey::from_ec_der(&read_bytes(&path).map_err(wrong(&path))?),
+            key: EncodingKey::from_ec_der(&key),
         })
     }
 
     pub(super) fn token(&self, user: &Name, roles: &BTreeSet<Name>) -> Result<String> {
+        self.token_with(user, roles, None)
+    }
+
+    pub(super) fn token_with(
+        &self,
+        user: &Name,
+        roles: &BTreeSet<Name>,
+        nonce: Option<&str>,
+    ) -> Result<String> {
         let now = Timestamp::now().unix_seconds();
         let claims = json!({
             "iss": self.url,
             "sub": user,
             "aud": AUDIENCE,
-            "iat": now,
+            "iat": self.started,
+            "nonce": nonce,
             "auth_time": now,
             "amr": self.methods,
             "exp": now + TOKEN_SECONDS,
@@ -59,12 +79,14 @@ impl Issuer {
             .map_err(Failure::unavailable)
     }
 
-    /// It publishes its key and nothing else: tokens come only from the state folder.
     pub(super) fn router(&self) -> Result<Router> {
         let key =
             Jwk::from_encoding_key(&self.key, Algorithm::ES256).map_err(Failure::unavailable)?;
         let keys = Json(JwkSet { keys: vec![key] });
-        let discovery = Json(json!({"issuer": self.url, "jwks_uri": format!("{}/jwks", self.url)}));
+        let at = |path| format!("{}{path}", self.url);
+        let discovery = Json(
+            json!({"issuer": self.url, "jwks_uri": at("/jwks"), "authorization_endpoint": at(AUTHORIZE), "token_endpoint": at(TOKEN)}),
+        );
         Ok(Router::new().route(DISCOVERY_PATH, get(discovery)).route("/jwks", get(keys)))
     }
 }

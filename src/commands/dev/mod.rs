@@ -5,6 +5,7 @@ mod payments;
 mod reload;
 mod script;
 mod scripted_model;
+mod sign_in;
 mod stack;
 mod state;
 
@@ -88,8 +89,9 @@ fn describe(ready: &Ready) -> String {
         .map(|(name, url)| format!("  gateway  {name} at {url}/mcp, and its models at {url}/v1\n"));
     format!(
         "Ready, on simulated hardware. Stop with Ctrl-C.\n  \
-         broker   {}\n  ca       {}\n  jwks     {}\n{}  users    {} (`--as USER`; the default is {})\n\
+         console  {}\n  broker   {}\n  ca       {}\n  jwks     {}\n{}  users    {} (`--as USER`; the default is {})\n\
          In another terminal: surety run AGENT --purpose PURPOSE --resource RESOURCE --input JSON",
+        ready.console_link,
         ready.url,
         ready.ca.display(),
         ready.jwks,

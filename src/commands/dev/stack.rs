@@ -21,6 +21,7 @@ use tokio::task::JoinSet;
 use super::issuer::{AUDIENCE, Issuer};
 use super::payments::Payments;
 use super::reload::Installer;
+use super::sign_in::SignIn;
 use super::state::{Ready, State};
 use super::{Args, TENANT};
 use crate::commands::broker::Setup;
@@ -65,8 +66,10 @@ impl Stack {
 
         let mut starting =
             Starting { args, state: State::open(&args.state)?, servers: JoinSet::new() };
-        let issuer = starting.issuer(&settings).await?;
-        let (url, ca_pem) = starting.broker(&issuer).await?;
+        let for_console = starting.state.listen("console").await?;
+        let console = format!("http://{}{}", address(&for_console)?, surety_console::paths::INBOX);
+        let issuer = starting.issuer(&settings, &console).await?;
+        let (url, ca_pem) = starting.broker(&issuer, for_console).await?;
         let listeners = starting.sample_listeners(&settings).await?;
         let samples = listeners
             .iter()
@@ -106,7 +109,8 @@ impl Stack {
             ca: folder.join("ca.pem"),
             jwks: format!("{url}{}", routes::JWKS),
             url,
-            console: None,
+            console,
+            console_link: SignIn::link(&issuer),
             mcp: gateways.values().next().map(|url| format!("{url}/mcp")),
             gateways,
             tokens: tokens.collect::<Result<_>>()?,
@@ -125,24 +129,35 @@ impl Stack {
 }
 
 impl Starting<'_> {
-    async fn issuer(&mut self, project: &Project) -> Result<Issuer> {
+    async fn issuer(&mut self, project: &Project, console: &str) -> Result<Issuer> {
         let listener = self.state.listen("issuer").await?;
         let issuer = Issuer::open(
             &self.state.folder,
             format!("http://{}", address(&listener)?),
             project.dev.sign_in.clone(),
         )?;
-        self.serve(listener, issuer.router()?);
+        self.serve(
+            listener,
+            issuer.router()?.merge(SignIn::router(
+                issuer.clone(),
+                users(project)?,
+                console.to_owned(),
+            )),
+        );
         Ok(issuer)
     }
 
     /// Returns the broker's address and its CA certificate.
-    async fn broker(&mut self, issuer: &Issuer) -> Result<(String, String)> {
+    async fn broker(
+        &mut self,
+        issuer: &Issuer,
+        for_console: TcpListener,
+    ) -> Result<(String, String)> {
         let listener = match self.args.listen {
             Some(address) => listen(address).await?,
             None => self.state.listen("broker").await?,
         };
-        let address = address(&listener)?;
+        let (address, console) = (address(&listener)?, address(&for_console)?);
         let text = format!(
             r#"environment = "development"
 url = "https://{address}"
@@ -152,9 +167,12 @@ trust_domain = "surety.dev.internal"
 database = {}
 master_key = "file:master.key"
 claim_seconds = 3
+witness.file = "witness.txt"
+console.url = "http://{console}"
 [issuers.dev]
 url = "{}"
 audience = "{AUDIENCE}"
+client_id = "{AUDIENCE}"
 tenant = "{TENANT}"
 roles_claim = "roles"
 "#,
@@ -168,7 +186,7 @@ roles_claim = "roles"
         let (url, ca_pem) = (setup.settings.origin(), setup.initialise().await?);
         write_public(&self.state.folder.join("ca.pem"), &ca_pem)?;
         let broker = setup.open().await?;
-        self.servers.spawn(async { match broker.serve(listener).await {} });
+        self.servers.spawn(async { match broker.serve(listener, Some(for_console)).await {} });
         Ok((url, ca_pem))
     }
 

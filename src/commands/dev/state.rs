@@ -26,7 +26,9 @@ pub(crate) struct Ready {
     pub(crate) url: String,
     pub(crate) ca: PathBuf,
     pub(crate) jwks: String,
-    pub(crate) console: Option<String>,
+    pub(crate) console: String,
+    /// It lets a browser sign in there.
+    pub(crate) console_link: String,
     pub(crate) mcp: Option<String>,
     /// Printing these is their purpose, and only this `dev` accepts them.
     pub(crate) tokens: BTreeMap<Name, String>,

@@ -3,11 +3,13 @@
 use serde::Serialize;
 use serde_json::json;
 use surety_client::Client;
-use surety_ledger::{CallRef, Entry, Event, Private};
+use surety_ledger::{CallRef, Entry, Event, Opened, Private};
 use surety_policy::Comparison;
+use surety_protocol::audit::LedgerQuery;
 use surety_protocol::{CapabilityName, Digest, RunId, Timestamp};
 
-use crate::failure::{Exit, Failure, Result};
+use crate::commands::audit;
+use crate::failure::{Exit, Result};
 use crate::output::{Output, labelled, or_dash};
 
 const SHOWN_DIFFERENCES: usize = 1000;
@@ -36,25 +38,22 @@ pub(super) async fn each(
     run: Option<&RunId>,
     mut visit: impl FnMut(Recorded),
 ) -> Result<()> {
-    let mut next = Some(0);
-    while let Some(after) = next {
-        let page = client.ledger(run, after).await?;
-        for row in page.entries {
-            let Entry { at, run, event, .. } =
-                serde_json::from_str(row.entry.get()).map_err(Failure::unavailable)?;
-            if let Some(private) = row.private
+    audit::each(
+        client,
+        LedgerQuery { run: run.cloned(), ..LedgerQuery::default() },
+        |Opened { entry, private, .. }| {
+            let Entry { at, run, event, .. } = entry;
+            if let Some(private) = private
                 && let Event::Grant { call, bundle, .. }
                 | Event::Denial { call, bundle, .. }
                 | Event::Wait { call, bundle, .. }
                 | Event::Handoff { call, bundle, .. } = event
             {
-                let private = Private::decode(private.get()).map_err(Failure::unavailable)?;
                 visit(Recorded { at, run, call, bundle, private });
             }
-        }
-        next = page.next;
-    }
-    Ok(())
+        },
+    )
+    .await
 }
 
 /// Only for the last bundle that recorded any comparison, so that earlier candidates do not blur it.

@@ -2,7 +2,7 @@
 //!
 //! SQL is written once, with `$1` parameters and these words in braces: `now`,
 //! `share` (a shared row lock), `migration_lock`, `each` and `json` (the rows of
-//! a JSON list), `position` (of one text in another), `bytes` and `serial`.
+//! a JSON list), `position` (of one text in another), `bytes`, `serial` and `clustered`.
 
 mod postgres;
 mod sqlite;
@@ -96,6 +96,7 @@ macro_rules! values {
 
 values! {
     i64 => |it| Self::Integer(it);
+    u64 => |it| Self::Integer(i64::try_from(it).unwrap_or(i64::MAX));
     u32 => |it| Self::Integer(it.into());
     Timestamp => |it| Self::Integer(it.unix_millis());
     Duration => |it| Self::Integer(i64::try_from(it.as_millis()).unwrap_or(i64::MAX / 2));

@@ -11,7 +11,8 @@ use crate::StoreError;
 
 const CONNECTIONS: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(10);
-const DIALECT: [(&str, &str); 8] = [
+const DIALECT: [(&str, &str); 9] = [
+    ("{clustered}", ""),
     // Not `now()`, which stands still while a transaction waits for a lock.
     ("{now}", "(EXTRACT(EPOCH FROM clock_timestamp()) * 1000)::BIGINT"),
     ("{share}", "FOR SHARE"),

@@ -11,7 +11,8 @@ use crate::StoreError;
 
 const READERS: usize = 4;
 const QUEUE: usize = 1024;
-const DIALECT: [(&str, &str); 9] = [
+const DIALECT: [(&str, &str); 10] = [
+    ("{clustered}", " WITHOUT ROWID"),
     ("$", "?"),
     ("{now}", "CAST(ROUND(unixepoch('subsec') * 1000) AS INTEGER)"),
     // The one writer already orders every commit.
@@ -79,6 +80,8 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     connection.set_prepared_statement_cache_capacity(128);
     // FULL, because with less a power cut can lose an acknowledged commit.
     connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")?;
+    // So that an erased key does not stay in a free page.
+    connection.execute_batch("PRAGMA secure_delete = ON;")?;
     Ok(connection)
 }
 

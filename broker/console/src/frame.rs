@@ -1,0 +1,100 @@
+//! What is around every page.
+
+use maud::{DOCTYPE, Markup, html};
+use surety_protocol::admin::Account;
+use surety_protocol::{Name, Refusal, visible};
+
+use crate::paths;
+use crate::pieces::prose;
+
+pub struct Viewer {
+    pub account: Account,
+    pub sees_all: bool,
+    pub is_admin: bool,
+    /// Every form carries it.
+    pub form_token: String,
+    /// Whether the tenant accepts a simulator.
+    pub simulated: bool,
+}
+
+impl Viewer {
+    /// `section` is the path of the tab that the page belongs to.
+    pub(crate) fn page(&self, section: &str, title: &str, content: &Markup) -> String {
+        let tabs =
+            [(paths::INBOX, "Inbox"), (paths::RUNS, "Runs"), (paths::AUTHORITY, "My authority")];
+        let more = [(paths::WORKLOADS, "Workloads"), (paths::LEDGER, "Ledger")]
+            .into_iter()
+            .filter(|_| self.sees_all);
+        let body = html! {
+            @if self.simulated {
+                p.banner role="note" { b { "Simulated hardware." } " This tenant accepts evidence that proves nothing about a machine." }
+            }
+            header {
+                a.brand href=(paths::INBOX) { img src=(paths::ICON) alt=""; "Surety" }
+                nav {
+                    @for (path, name) in tabs.into_iter().chain(more) {
+                        a href=(path) aria-current=[(path == section).then_some("page")] { (name) }
+                    }
+                }
+                (self.form(paths::SIGN_OUT, &html! {
+                    span.who { bdi { (self.account.subject) } " · " (self.account.tenant) }
+                    button.quiet { "Sign out" }
+                }))
+            }
+            main { (content) }
+        };
+        document(title, &body)
+    }
+
+    pub(crate) fn form(&self, action: &str, fields: &Markup) -> Markup {
+        html! { form method="post" action=(action) { input type="hidden" name="form_token" value=(self.form_token); (fields) } }
+    }
+}
+
+pub fn sign_in(issuers: &[Name], then: &str, notice: Option<&str>) -> String {
+    alone(
+        "Sign in",
+        &html! {
+            p { (notice.unwrap_or("Approve what agents ask for, and see what they did on whose authority.")) }
+            @for issuer in issuers {
+                a.button.primary href=(paths::query(&paths::with(paths::SIGN_IN, issuer), &[("then", then)])) { "Sign in with " (issuer) }
+            }
+            @if issuers.is_empty() { p { (prose("No issuer of this broker has a `client_id`. Its operator sets one in `broker.toml`.")) } }
+        },
+    )
+}
+
+pub fn problem(why: &Refusal) -> String {
+    alone(
+        "That did not work",
+        &html! {
+            p role="alert" { code { (why.code) } ": " (prose(&why.message)) }
+            a.button href=(paths::INBOX) { "Go to the inbox" }
+        },
+    )
+}
+
+fn alone(title: &str, content: &Markup) -> String {
+    document(
+        title,
+        &html! { main.alone { div.card { p.brand { img src=(paths::ICON) alt=""; "Surety" } h1 { (title) } (content) } } },
+    )
+}
+
+/// Invisible characters are spelled out here, in the whole page, so that no field can be forgotten.
+fn document(title: &str, body: &Markup) -> String {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (title) " · Surety" }
+                link rel="stylesheet" href=(paths::STYLE);
+                link rel="icon" href=(paths::ICON);
+            }
+            body { (body) }
+        }
+    };
+    visible(&page.into_string())
+}

@@ -1,0 +1,166 @@
+//! Each step's decision, drawn from the user to the tool.
+
+use std::collections::BTreeMap;
+
+use maud::{Markup, html};
+use surety_ledger::{Event, Opened, Private};
+use surety_protocol::delegation::Grantee;
+use surety_protocol::{Run, excerpt};
+
+use crate::pieces::badge;
+use crate::{Found, Viewer, paths};
+
+struct Node {
+    kind: &'static str,
+    name: String,
+    detail: String,
+    link: Option<String>,
+    /// `stop` where the call was refused, `pending` where it waits, and `unreached` after either.
+    class: &'static str,
+}
+
+impl Node {
+    fn new(
+        kind: &'static str,
+        name: impl ToString,
+        detail: impl ToString,
+        link: Option<String>,
+    ) -> Self {
+        Self { kind, name: name.to_string(), detail: detail.to_string(), link, class: "passed" }
+    }
+}
+
+pub(crate) fn decisions(viewer: &Viewer, run: &Run, found: &Found) -> Markup {
+    let decided = found
+        .entries
+        .iter()
+        .filter(|it| it.decision().is_some() && !matches!(it.entry.event, Event::Lease { .. }));
+    let latest: BTreeMap<_, _> = decided
+        .filter_map(|it| Some((it.entry.event.call().filter(|call| call.fact.is_none())?.step, it)))
+        .collect();
+    html! {
+        @if !latest.is_empty() { h2 { "Decisions" } }
+        @for (step, opened) in latest {
+            section.card {
+                h3 {
+                    "Step " (step) " "
+                    (badge(match opened.entry.event { Event::Denial { .. } => "refused", Event::Wait { .. } => "held", _ => "allowed" }))
+                }
+                ol.graph aria-label={ "How step " (step) " was decided" } {
+                    @for (index, node) in nodes(viewer, run, found, opened).iter().enumerate() {
+                        li class=(node.class) {
+                            @if index > 0 { svg viewBox="0 0 24 12" aria-hidden="true" { path d="M0 6h22m-5-4 5 4-5 4" {} } }
+                            a href=[&node.link] { small { (node.kind) } b { bdi { (node.name) } } small { (node.detail) } }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn nodes(viewer: &Viewer, run: &Run, found: &Found, opened: &Opened) -> Vec<Node> {
+    let Some(input) = opened.decision() else { return Vec::new() };
+    let (event, anchor) = (&opened.entry.event, |opened: &Opened| format!("#{}", opened.entry.id));
+    let search = |field, value: &str| {
+        viewer.sees_all.then(|| {
+            paths::query(paths::LEDGER, &[(field, value), ("issuer", input.user.issuer.as_str())])
+        })
+    };
+    let own = &input.delegation.own;
+    let mut nodes = vec![
+        Node::new("User", &run.user, joined(&input.user.roles), search("user", &run.user)),
+        Node::new(
+            "Delegation",
+            &input.delegation.purpose,
+            joined(&own.authority.resources),
+            Some(format!("#{}", own.entry)),
+        ),
+    ];
+    nodes.extend(input.delegation.edges().map(|edge| match &edge.to {
+        Grantee::Run { id, agent, digest, .. } => {
+            let link = if *id == run.run {
+                search("digest", &digest.to_string())
+            } else {
+                Some(paths::with(paths::RUN, id))
+            };
+            Node::new("Agent", agent, format!("{:.12}…", digest.to_hex()), link)
+        }
+        Grantee::Standing { id, .. } => Node::new("Standing delegation", id, "", None),
+    }));
+
+    let rule = |name: String, detail: String| Node::new("Rule", name, detail, Some(anchor(opened)));
+    let approver = |name: &str, detail: String, wait| {
+        Node::new("Approver", name, detail, Some(paths::with(paths::APPROVAL, wait)))
+    };
+    match (event, &opened.private) {
+        (Event::Grant { rules, approval, .. } | Event::Handoff { rules, approval, .. }, _) => {
+            nodes.push(rule(
+                joined(rules),
+                if let Event::Grant { risk, .. } = event {
+                    format!("risk {risk}")
+                } else {
+                    String::new()
+                },
+            ));
+            for (wait, given) in approval.iter().zip(&input.approval) {
+                let name = |person| found.names.get(person).map_or("erased", String::as_str);
+                nodes.extend(
+                    given
+                        .votes
+                        .iter()
+                        .map(|vote| approver(name(&vote.person), joined(&vote.roles), wait)),
+                );
+            }
+        }
+        (Event::Wait { wait, waits_for, .. }, _) => {
+            let pending = run.wait.as_ref().filter(|it| it.id == *wait);
+            let ended = found.entries.iter().rev().find_map(|it| match &it.entry.event {
+                Event::WaitChange { wait: changed, status, .. } if changed == wait => {
+                    Some(status.to_string())
+                }
+                _ => None,
+            });
+            nodes.push(rule(
+                pending.map_or(format!("needs {waits_for}"), |it| joined(&it.rules)),
+                String::new(),
+            ));
+            let roles = joined(pending.iter().flat_map(|it| &it.needs).map(|need| &need.role));
+            nodes.push(Node {
+                class: "pending",
+                ..approver(ended.as_deref().unwrap_or("pending"), roles, wait)
+            });
+        }
+        (_, Some(Private::Decision { reason: Some(why), .. })) => {
+            let name =
+                why.rule.as_deref().map(str::to_owned).or(why.layer.map(|layer| layer.to_string()));
+            nodes.push(Node {
+                class: "stop",
+                ..rule(name.unwrap_or_default(), why.code.to_string())
+            });
+        }
+        _ => {}
+    }
+
+    let outcome = found.entries.iter().rfind(
+        |it| matches!(&it.entry.event, Event::Outcome { grant, .. } if *grant == opened.entry.id),
+    );
+    let tool = Node::new(
+        "Tool",
+        &input.action.capability,
+        joined(&input.action.resources),
+        outcome.map(anchor),
+    );
+    nodes.push(match event {
+        Event::Grant { .. } => tool,
+        Event::Handoff { child, .. } => {
+            Node { kind: "Sub-agent", link: Some(paths::with(paths::RUN, child)), ..tool }
+        }
+        _ => Node { class: "unreached", ..tool },
+    });
+    nodes
+}
+
+fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
+    excerpt(&items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", "), 120)
+}

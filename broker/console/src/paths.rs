@@ -1,0 +1,27 @@
+//! Where the pages are.
+
+pub use surety_protocol::routes::with;
+
+pub const INBOX: &str = "/console";
+pub const APPROVAL: &str = "/console/approvals/{id}";
+pub const RUNS: &str = "/console/runs";
+pub const RUN: &str = "/console/runs/{id}";
+pub const RECEIPT: &str = "/console/runs/{id}/receipt";
+pub const AUTHORITY: &str = "/console/authority";
+pub const WORKLOADS: &str = "/console/workloads";
+pub const EVIDENCE: &str = "/console/evidence/{id}";
+pub const LEDGER: &str = "/console/ledger";
+
+pub const REVOKE: &str = "/console/revoke";
+pub const LIFT: &str = "/console/lift";
+pub const DISCONNECT: &str = "/console/disconnect";
+
+pub const SIGN_IN: &str = "/console/sign-in/{id}";
+pub const CALLBACK: &str = "/console/callback/{id}";
+pub const SIGN_OUT: &str = "/console/sign-out";
+pub const STYLE: &str = "/console/style.css";
+pub const ICON: &str = "/console/icon.svg";
+
+pub(crate) fn query(path: &str, pairs: &[(&str, &str)]) -> String {
+    format!("{path}?{}", serde_urlencoded::to_string(pairs).unwrap_or_default())
+}

@@ -1,0 +1,160 @@
+//! Erasing a person or old runs, a batch for each request, and legal holds.
+
+use surety_ledger::Event;
+use surety_protocol::audit::{Erased, ErasureRequest, HoldRequest, LegalHold, LegalHolds};
+use surety_protocol::{Code, PersonId, Timestamp};
+use surety_store::{Change, Owner, StoredHold, StoredRun};
+
+use crate::Broker;
+use crate::failure::{Result, refuse, until_committed};
+use crate::users::{ADMIN_ROLE, AUDITOR_ROLE, SignedIn};
+
+const MAX_REASON_BYTES: usize = 500;
+
+impl Broker {
+    pub(crate) async fn erase(&self, user: &SignedIn, request: &ErasureRequest) -> Result<Erased> {
+        user.require_role(&[ADMIN_ROLE], "erasing")?;
+        match request {
+            ErasureRequest::EndedBefore(time) => until_committed(|| self.prune(user, *time)).await,
+            ErasureRequest::Person { subject, issuer } => {
+                let person = self.person_named(user, issuer.as_ref(), subject)?;
+                until_committed(|| self.erase_person(user, &person)).await
+            }
+        }
+    }
+
+    async fn erase_person(&self, user: &SignedIn, person: &PersonId) -> Result<Erased> {
+        let tenant = &user.account.tenant;
+        if *person == user.person {
+            return refuse(Code::WrongState, "the ledger must name who erased: ask another admin");
+        } else if self
+            .store
+            .holds(tenant)
+            .await?
+            .iter()
+            .any(|hold| hold.person.as_ref().is_none_or(|held| held == person))
+        {
+            return refuse(
+                Code::LegalHold,
+                "a legal hold covers this person: see `surety audit holds`",
+            );
+        } else if self.store.subject(tenant, person).await?.is_none() {
+            return refuse(
+                Code::NotFound,
+                "nobody with that subject is known: check it, or they have been erased",
+            );
+        }
+        let runs = self.store.some_runs_of(tenant, person).await?;
+        if self.store.has_live_work(tenant, person).await?
+            || runs.iter().any(|run| !run.state.status.has_ended())
+        {
+            return refuse(
+                Code::WrongState,
+                "they have a run or a standing delegation under way: end those with `surety revoke subject`",
+            );
+        } else if !runs.is_empty() {
+            return self.erase_runs(user, runs).await;
+        }
+        for secret in self.store.secrets_of(tenant, &Owner::Person(person.clone())).await? {
+            self.remove_secret(
+                user,
+                &secret.place.service,
+                (Some(secret.record.kind), Some(person.clone())),
+            )
+            .await?;
+        }
+        let mut change = Change::new(tenant);
+        change.erase_person(person);
+        self.record_for_tenant(
+            &mut change,
+            tenant,
+            Some(user),
+            Event::PersonErasure { by: user.person.clone(), person: person.clone() },
+        )
+        .await?;
+        self.store.commit(change).await?;
+        Ok(Erased { runs: 0, done: true })
+    }
+
+    async fn prune(&self, user: &SignedIn, before: Timestamp) -> Result<Erased> {
+        let (tenant, mut runs) = (&user.account.tenant, Vec::new());
+        if self.store.holds(tenant).await?.iter().any(|hold| hold.person.is_none()) {
+            return refuse(
+                Code::LegalHold,
+                "a legal hold covers everyone: see `surety audit holds`",
+            );
+        }
+        for id in self.store.runs_ended_before(tenant, before).await? {
+            runs.extend(self.store.run(tenant, &id).await?);
+        }
+        self.erase_runs(user, runs).await
+    }
+
+    async fn erase_runs(&self, user: &SignedIn, runs: Vec<StoredRun>) -> Result<Erased> {
+        let mut change = Change::new(&user.account.tenant);
+        self.store.remember(&mut change, &user.person, &user.account.subject)?;
+        self.store.commit(change).await?;
+        self.sequence(&user.account.tenant).await?;
+        for run in &runs {
+            self.store.erase_run(run, Some(user.person.clone())).await?;
+        }
+        Ok(Erased { runs: runs.len() as u64, done: runs.is_empty() })
+    }
+
+    pub(crate) async fn hold(&self, user: &SignedIn, request: &HoldRequest) -> Result<LegalHolds> {
+        user.require_role(&[AUDITOR_ROLE, ADMIN_ROLE], "a legal hold")?;
+        let HoldRequest { subject, issuer, reason, lift } = request;
+        let tenant =
+            &self.installed(&user.account.tenant).await.map(|_| user.account.tenant.clone())?;
+        let person = subject
+            .as_ref()
+            .map(|subject| self.person_named(user, issuer.as_ref(), subject))
+            .transpose()?;
+        if reason.as_ref().is_some_and(|reason| reason.len() > MAX_REASON_BYTES) {
+            return refuse(
+                Code::TooLarge,
+                format!("a reason has {MAX_REASON_BYTES} bytes at most"),
+            );
+        } else if let Some(person) = &person
+            && self.store.subject(tenant, person).await?.is_none()
+        {
+            // A misspelt one would hold nothing.
+            return refuse(Code::NotFound, "nobody with that subject has acted here");
+        } else if *lift && self.store.holds(tenant).await?.iter().all(|hold| hold.person != person)
+        {
+            return refuse(Code::NotFound, "there is no such hold: see `surety audit holds`");
+        }
+        let mut change = Change::new(tenant);
+        match lift {
+            true => change.lift_hold(person.as_ref()),
+            false => change.place_hold(&StoredHold {
+                person: person.clone(),
+                reason: reason.clone(),
+                since: self.store.now().await?,
+            })?,
+        }
+        let event =
+            Event::Hold { by: user.person.clone(), person, reason: reason.clone(), lifted: *lift };
+        self.record_for_tenant(&mut change, tenant, Some(user), event).await?;
+        self.store.commit(change).await?;
+        self.list_holds(user).await
+    }
+
+    pub(crate) async fn list_holds(&self, user: &SignedIn) -> Result<LegalHolds> {
+        user.require_role(&[AUDITOR_ROLE, ADMIN_ROLE], "listing legal holds")?;
+        let (tenant, mut holds) = (&user.account.tenant, Vec::new());
+        for StoredHold { person, reason, since } in self.store.holds(tenant).await? {
+            let subject = match person {
+                Some(person) => Some(
+                    self.store
+                        .subject(tenant, &person)
+                        .await?
+                        .unwrap_or_else(|| person.to_string()),
+                ),
+                None => None,
+            };
+            holds.push(LegalHold { subject, reason, since });
+        }
+        Ok(LegalHolds { holds })
+    }
+}

@@ -1,0 +1,158 @@
+//! The ledger as auditors meet it: sequenced, signed and searched.
+
+mod erasure;
+mod receipt;
+mod witness;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use surety_ledger::{Entry, Names, Opened};
+use surety_protocol::audit::{LedgerPage, LedgerQuery, LogHead, Recording};
+use surety_protocol::{PersonId, RunId, TenantId};
+use surety_store::{Head, SEQUENCED_AT_ONCE, Term};
+
+use crate::Broker;
+use crate::failure::{Result, internal, until_committed};
+use crate::users::{ADMIN_ROLE, AUDITOR_ROLE, SignedIn};
+pub(crate) use witness::{Witness, WitnessSettings};
+
+pub(crate) const LOG_KEY: &str = "ledger";
+
+impl Broker {
+    pub(crate) async fn sequence_all(&self) -> Result<()> {
+        let tenants = self.store.tenants_to_sequence().await?;
+        join_all(tenants.iter().map(|tenant| self.sequence(tenant))).await.into_iter().collect()
+    }
+
+    /// Afterwards, all that had committed is in the log.
+    async fn sequence(&self, tenant: &TenantId) -> Result<()> {
+        loop {
+            let _turn = self.sequencing.lock().await;
+            let entries =
+                until_committed(|| async { Ok(self.store.sequence(tenant).await?) }).await?;
+            entries.iter().flatten().for_each(|entry| self.metrics.count(&entry.event));
+            if !entries.is_empty() {
+                self.log_grew.wake(tenant);
+            }
+            if entries.len() < SEQUENCED_AT_ONCE as usize {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn fresh_head(&self, tenant: &TenantId) -> Result<Head> {
+        self.sequence(tenant).await?;
+        Ok(self.store.head(tenant).await?)
+    }
+
+    /// Only a head that has committed is ever signed.
+    fn checkpoint(&self, tenant: &TenantId, head: &Head) -> Result<String> {
+        self.log_signer.checkpoint(tenant, &head.tree).map_err(internal)
+    }
+
+    pub(crate) async fn log_head(&self, user: &SignedIn) -> Result<LogHead> {
+        let tenant = &user.account.tenant;
+        let head = self.fresh_head(tenant).await?;
+        Ok(LogHead {
+            key: self.log_signer.key(tenant),
+            size: head.tree.size(),
+            checkpoint: self.checkpoint(tenant, &head)?,
+        })
+    }
+
+    pub(crate) async fn search(
+        &self,
+        user: &SignedIn,
+        query: &LedgerQuery,
+        patience: Duration,
+    ) -> Result<LedgerPage> {
+        user.require_role(&[AUDITOR_ROLE, ADMIN_ROLE], "reading the ledger")?;
+        let tenant = &user.account.tenant;
+        let person = query
+            .user
+            .as_ref()
+            .map(|subject| self.person_named(user, query.issuer.as_ref(), subject))
+            .transpose()?;
+        let rarest_first = [
+            query.run.as_ref().map(Term::run),
+            query.resource.as_ref().map(|id| self.store.resource_term(tenant, id)),
+            query.workload.map(Term::workload),
+            person.as_ref().map(Term::person),
+            query.digest.map(Term::digest),
+            query.agent.as_ref().map(Term::agent),
+            query.kind.as_ref().map(|kind| Term::kind(&kind.as_str().to_ascii_lowercase())),
+        ];
+        self.sequence(tenant).await?;
+        let read = || async { Ok(self.store.head(tenant).await?) };
+        let head = self
+            .log_grew
+            .wait(tenant, patience, read, |head| head.tree.size() > query.after.unwrap_or(0))
+            .await?;
+        let terms: Vec<_> = rarest_first.into_iter().flatten().collect();
+        let (entries, next) = self.store.search((tenant, &head), &terms, query).await?;
+        let readable = entries
+            .iter()
+            .filter(|_| !query.public_only)
+            .filter_map(|row| serde_json::from_str::<Entry>(row.entry.get()).ok());
+        let people = readable
+            .flat_map(|entry| entry.event.people().into_iter().cloned().collect::<Vec<_>>())
+            .collect();
+        Ok(LedgerPage {
+            names: self.names_of(tenant, people).await?,
+            entries,
+            next,
+            size: head.tree.size(),
+            checkpoint: self.checkpoint(tenant, &head)?,
+        })
+    }
+
+    /// A page of the entries of a run that the user may see.
+    pub(crate) async fn timeline(
+        &self,
+        user: &SignedIn,
+        id: &RunId,
+        after: Option<u64>,
+    ) -> Result<(Vec<Opened>, Option<u64>)> {
+        let tenant = &self.visible_run(user, id).await?.tenant;
+        let query = LedgerQuery { after, limit: Some(500), ..LedgerQuery::default() };
+        let (rows, next) = self
+            .store
+            .search((tenant, &self.fresh_head(tenant).await?), &[Term::run(id)], &query)
+            .await?;
+        Ok((rows.iter().map(Opened::of).collect::<std::result::Result<_, _>>()?, next))
+    }
+
+    pub(crate) async fn names_in(&self, tenant: &TenantId, entries: &[Opened]) -> Result<Names> {
+        let voters = entries
+            .iter()
+            .filter_map(|it| it.decision()?.approval.as_ref())
+            .flat_map(|it| &it.votes)
+            .map(|vote| &vote.person);
+        self.names_of(
+            tenant,
+            entries.iter().flat_map(|it| it.entry.event.people()).chain(voters).cloned().collect(),
+        )
+        .await
+    }
+
+    async fn names_of(&self, tenant: &TenantId, people: BTreeSet<PersonId>) -> Result<Names> {
+        let mut names = Names::new();
+        for person in people {
+            names.extend(
+                self.store.subject(tenant, &person).await?.map(|subject| (person, subject)),
+            );
+        }
+        Ok(names)
+    }
+
+    pub(crate) async fn recording(&self, user: &SignedIn, id: &RunId) -> Result<Recording> {
+        user.require_role(&[AUDITOR_ROLE, ADMIN_ROLE], "replaying a run")?;
+        let run = self.visible_run(user, id).await?;
+        Ok(Recording {
+            start: self.store.run_start(&run).await?,
+            journal: self.store.journal(&run, 0).await?,
+        })
+    }
+}

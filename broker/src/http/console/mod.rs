@@ -1,0 +1,80 @@
+//! The console's routes. Each asks the broker what the API would, as the same user, and has `surety-console` draw it.
+
+mod actions;
+mod pages;
+mod session;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::{HeaderValue, header};
+use axum::middleware::map_response;
+use axum::response::{Html, IntoResponse, Redirect, Response};
+use axum::routing::{get, post};
+use surety_console::paths;
+use surety_protocol::Refusal;
+
+use super::extract::status_of;
+use crate::Broker;
+use crate::failure::Failure;
+
+const HEADERS: [(&str, &str); 6] = [
+    (
+        "content-security-policy",
+        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    ),
+    ("x-content-type-options", "nosniff"),
+    // With `no-referrer`, a form's `Origin` would be null.
+    ("referrer-policy", "same-origin"),
+    ("cache-control", "no-store"),
+    ("cross-origin-opener-policy", "same-origin"),
+    ("cross-origin-resource-policy", "same-origin"),
+];
+
+type Page<T = Html<String>> = Result<T, Problem>;
+
+/// A refusal, as a page.
+struct Problem(Refusal);
+
+pub(super) fn router() -> Router<Arc<Broker>> {
+    let asset =
+        |kind: &'static str, text: &'static str| get(([(header::CONTENT_TYPE, kind)], text));
+    Router::new()
+        .route("/", get(Redirect::to(paths::INBOX)))
+        .route("/console/", get(Redirect::to(paths::INBOX)))
+        .route(paths::STYLE, asset("text/css; charset=utf-8", surety_console::STYLE))
+        .route(paths::ICON, asset("image/svg+xml", surety_console::ICON))
+        .route(paths::SIGN_IN, get(session::start))
+        .route(paths::CALLBACK, get(session::finish))
+        .route(paths::SIGN_OUT, post(session::sign_out))
+        .route(paths::INBOX, get(pages::inbox))
+        .route(paths::APPROVAL, get(pages::approval).post(actions::respond))
+        .route(paths::RUNS, get(pages::runs))
+        .route(paths::RUN, get(pages::run))
+        .route(paths::RECEIPT, get(pages::receipt))
+        .route(paths::AUTHORITY, get(pages::authority))
+        .route(paths::WORKLOADS, get(pages::workloads))
+        .route(paths::EVIDENCE, get(pages::evidence))
+        .route(paths::LEDGER, get(pages::ledger))
+        .route(paths::REVOKE, post(actions::revoke))
+        .route(paths::LIFT, post(actions::lift))
+        .route(paths::DISCONNECT, post(actions::disconnect))
+        .layer(map_response(async |mut response: Response| {
+            for (name, value) in HEADERS {
+                response.headers_mut().insert(name, HeaderValue::from_static(value));
+            }
+            response
+        }))
+}
+
+impl<E: Into<Failure>> From<E> for Problem {
+    fn from(error: E) -> Self {
+        Self(error.into().into())
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        (status_of(&self.0), Html(surety_console::problem(&self.0))).into_response()
+    }
+}

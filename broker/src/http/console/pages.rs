@@ -1,0 +1,208 @@
+//! What each of the console's pages reads.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use axum::response::{Html, IntoResponse, Response};
+use serde::Deserialize;
+use surety_console::{Found, Workload};
+use surety_ledger::{Event, Opened};
+use surety_protocol::audit::LedgerQuery;
+use surety_protocol::secrets::{SecretKind, SecretState};
+use surety_protocol::{
+    Code, Digest, Refusal, RunId, Scope, StandingId, Target, Until, WaitId, WaitKind,
+};
+
+use super::Page;
+use super::session::Session;
+use crate::Broker;
+use crate::failure::Result;
+use crate::http::audit::artifact;
+use crate::http::extract::{Id, Parameters};
+use crate::http::routes::Shared;
+use crate::users::{ADMIN_ROLE, AUDITOR_ROLE, SignedIn};
+
+const RECENT_RUNS: u32 = 25;
+
+#[derive(Deserialize)]
+pub(super) struct From<T> {
+    from: Option<T>,
+}
+
+pub(super) async fn inbox(
+    broker: Shared,
+    it: Session,
+    Parameters(page): Parameters<From<WaitId>>,
+) -> Page {
+    Ok(Html(surety_console::inbox(
+        &it.viewer,
+        &broker.list_waits(&it.user, WaitKind::ALL, page.from.as_ref()).await?,
+    )))
+}
+
+pub(super) async fn approval(broker: Shared, it: Session, Id(id): Id<WaitId>) -> Page {
+    let wait = broker.show_wait(&it.user, &id).await?;
+    let governance = broker.installed(&it.user.account.tenant).await?;
+    let rules = wait
+        .rules
+        .iter()
+        .filter(|_| governance.version() == wait.policy_version)
+        .filter_map(|rule| governance.rules.quote(rule));
+    let stored =
+        broker.store.find_wait(&it.user.account.tenant, &id).await?.map(|(_, stored)| stored);
+    let context = surety_console::WaitContext {
+        rules: rules.collect(),
+        delegation: stored.as_ref().map(|it| it.input.delegation.clone()),
+        is_barred: stored.is_some_and(|stored| stored.barred.contains(&it.user.person)),
+        sees_run: broker.visible_run(&it.user, &wait.run).await.is_ok(),
+    };
+    Ok(Html(surety_console::approval(&it.viewer, &wait, &context)))
+}
+
+pub(super) async fn runs(
+    broker: Shared,
+    it: Session,
+    Parameters(page): Parameters<From<RunId>>,
+) -> Page {
+    Ok(Html(surety_console::runs(
+        &it.viewer,
+        &broker.list_runs(&it.user, page.from.as_ref()).await?,
+    )))
+}
+
+pub(super) async fn run(
+    broker: Shared,
+    it: Session,
+    Id(id): Id<RunId>,
+    Parameters(page): Parameters<From<u64>>,
+) -> Page {
+    let run = broker.show_run(&it.user, &id, Until::Settled, Duration::ZERO).await?;
+    let is_own = broker.visible_run(&it.user, &id).await?.charter.user.person == it.user.person;
+    let (entries, next) = broker.timeline(&it.user, &id, page.from).await?;
+    let names = broker.names_in(&it.user.account.tenant, &entries).await?;
+    Ok(Html(surety_console::run(&it.viewer, (&run, is_own), &Found { entries, names, next })))
+}
+
+pub(super) async fn receipt(broker: Shared, it: Session, Id(id): Id<RunId>) -> Page<Response> {
+    Ok(download(&format!("{id}.receipt.json"), broker.receipt(&it.user, &id).await?))
+}
+
+pub(super) async fn evidence(
+    broker: Shared,
+    it: Session,
+    Id(digest): Id<Digest>,
+) -> Page<Response> {
+    Ok(download(
+        &format!("evidence-{:.16}.cbor", digest.to_hex()),
+        artifact(broker, it.user, Id(digest)).await?,
+    ))
+}
+
+pub(super) async fn authority(
+    broker: Shared,
+    it: Session,
+    Parameters(page): Parameters<From<StandingId>>,
+) -> Page {
+    let (user, mut runs) = (&it.user, Vec::new());
+    let mut connections = match broker.governance(&user.account.tenant).await? {
+        Some(_) => broker.list_secrets(user).await?.secrets,
+        None => Vec::new(),
+    };
+    connections.retain(|it| {
+        matches!(it.kind, SecretKind::Connection | SecretKind::Session)
+            && it.state != SecretState::Missing
+    });
+    let standing =
+        broker.standing_of(&user.account.tenant, Some(&user.person), page.from.as_ref()).await?;
+    for run in broker
+        .store
+        .runs(
+            &user.account.tenant,
+            surety_store::Viewer::Person(&user.person, Vec::new()),
+            None,
+            RECENT_RUNS,
+        )
+        .await?
+    {
+        runs.push(broker.outline(&run).await?.0);
+    }
+    Ok(Html(surety_console::authority(&it.viewer, &connections, &standing, &runs)))
+}
+
+pub(super) async fn workloads(broker: Shared, it: Session) -> Page {
+    it.user.require_role(&[AUDITOR_ROLE, ADMIN_ROLE], "seeing workloads")?;
+    let (tenant, mut workloads) = (&it.user.account.tenant, BTreeMap::new());
+    // Oldest first, so that each key keeps its latest.
+    for identity in broker.store.latest_identities(tenant).await?.into_iter().rev() {
+        workloads.insert((identity.spiffe_id.clone(), identity.key.id()), identity);
+    }
+    let mut shown = Vec::new();
+    for ((spiffe_id, id), identity) in workloads {
+        let evidence =
+            broker.store.entry(tenant, &identity.attestation).await?.and_then(|entry| match entry
+                .event
+            {
+                Event::Attestation { evidence, .. } => Some(evidence),
+                _ => None,
+            });
+        let revoked =
+            broker.revocation_of(tenant, &[Target::new(Scope::Workload, id)]).await?.is_some();
+        let surety_store::IdentityRecord { digest, profile, trust, attested, .. } = identity;
+        shown.push(Workload { id, spiffe_id, digest, profile, trust, attested, evidence, revoked });
+    }
+    Ok(Html(surety_console::workloads(
+        &it.viewer,
+        &shown,
+        &broker.list_revocations(&it.user, None).await?.revocations,
+    )))
+}
+
+pub(super) async fn ledger(
+    broker: Shared,
+    it: Session,
+    Parameters(mut fields): Parameters<BTreeMap<String, String>>,
+) -> Page {
+    it.user.require_role(&[AUDITOR_ROLE, ADMIN_ROLE], "reading the ledger")?;
+    fields.retain(|_, value| !value.trim().is_empty());
+    let found = search(&broker, &it.user, &fields).await.map_err(Refusal::from);
+    Ok(Html(surety_console::ledger(&it.viewer, &fields, found.as_ref())))
+}
+
+async fn search(
+    broker: &Broker,
+    user: &SignedIn,
+    fields: &BTreeMap<String, String>,
+) -> Result<Found> {
+    // A browser's field for a time gives minutes, and no zone.
+    let typed = fields.iter().map(|(name, value)| match name.as_str() {
+        "since" | "until" if value.len() == "2026-01-31T09:00".len() => {
+            (name, format!("{value}:00Z"))
+        }
+        _ => (name, value.trim().to_owned()),
+    });
+    let text = serde_urlencoded::to_string(typed.collect::<Vec<_>>()).unwrap_or_default();
+    let mut query: LedgerQuery =
+        serde_urlencoded::from_str(&text).map_err(|why| Refusal::new(Code::InvalidRequest, why))?;
+    (query.before, query.limit) = (query.before.or(Some(u64::MAX)), Some(50));
+    let page = broker.search(user, &query, Duration::ZERO).await?;
+    let entries =
+        page.entries.iter().map(Opened::of).collect::<std::result::Result<Vec<_>, _>>()?;
+    Ok(Found {
+        names: broker.names_in(&user.account.tenant, &entries).await?,
+        entries,
+        next: page.next,
+    })
+}
+
+/// `name` is made of ids and digests, which need no quoting.
+fn download(name: &str, body: impl IntoResponse) -> Response {
+    (
+        [
+            (CONTENT_TYPE, "application/octet-stream"),
+            (CONTENT_DISPOSITION, &format!("attachment; filename=\"{name}\"")),
+        ],
+        body,
+    )
+        .into_response()
+}

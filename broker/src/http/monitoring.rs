@@ -1,0 +1,73 @@
+//! Health, readiness and metrics.
+
+use std::time::{Duration, Instant};
+
+use axum::Json;
+use axum::extract::{MatchedPath, Request};
+use axum::http::Method;
+use axum::http::header::CONTENT_TYPE;
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value, json};
+use surety_protocol::{Code, Digest, Secret, routes};
+
+use super::extract::presented;
+use super::openapi::Api;
+use super::routes::Shared;
+use crate::failure::{Result, refuse};
+
+const READY_WITHIN: Duration = Duration::from_secs(2);
+
+pub(super) fn routes(api: Api) -> Api {
+    api.get(routes::HEALTH, "Whether the process answers", async || {
+        Json(json!({"status": "alive"}))
+    })
+    .get(routes::READINESS, "Whether its database answers too", readiness)
+    .get(routes::METRICS, "Metrics, in OpenMetrics text", metrics)
+}
+
+async fn readiness(broker: Shared) -> Result<Json<Value>> {
+    match tokio::time::timeout(READY_WITHIN, broker.store.now()).await {
+        Ok(Ok(_)) => Ok(Json(json!({"status": "ready"}))),
+        _ => refuse(Code::Unavailable, "the broker's database does not answer"),
+    }
+}
+
+async fn metrics(broker: Shared, request: Request) -> Result<Response> {
+    let hashed = |token: &Secret| Digest::of(token.expose());
+    let shown = presented(&request.into_parts().0);
+    match &broker.settings.metrics_secret {
+        None if broker.is_production() => refuse(
+            Code::NotSignedIn,
+            "a production broker shows metrics only with a token: set `metrics_token`",
+        ),
+        Some(token) if shown.as_ref().map(hashed) != Some(hashed(token)) => {
+            refuse(Code::NotSignedIn, "send the broker's `metrics_token` as a bearer token")
+        }
+        _ => Ok((
+            [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+            broker.metrics.encode()?,
+        )
+            .into_response()),
+    }
+}
+
+pub(super) async fn time(
+    broker: Shared,
+    route: MatchedPath,
+    request: Request,
+    next: Next,
+) -> Response {
+    // A client could otherwise make labels without end.
+    let method = [Method::GET, Method::POST, Method::PUT, Method::DELETE]
+        .into_iter()
+        .find(|it| it == request.method());
+    let started = Instant::now();
+    let response = next.run(request).await;
+    broker.metrics.time(
+        (method.as_ref().map_or("other", Method::as_str), route.as_str()),
+        response.status().as_u16(),
+        started.elapsed(),
+    );
+    response
+}

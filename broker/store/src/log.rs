@@ -1,0 +1,134 @@
+//! Giving entries their places in each tenant's Merkle log.
+//!
+//! Any broker may do it. The head advances only from the size that was read, so two cannot fork it.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use surety_ledger::Entry;
+use surety_ledger::tree::{Frontier, Hash, Nodes, Proof, leaf_hash};
+use surety_protocol::{RunId, TenantId, Timestamp};
+
+use crate::driver::{list, sql};
+use crate::{Store, StoreError, Term};
+
+pub const SEQUENCED_AT_ONCE: u32 = 1000;
+const DAMAGED: StoreError = StoreError::Corrupt("the ledger's tree");
+
+/// It is stored sealed, so nobody without the master key can have a tree of their own signed.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Head {
+    pub tree: Frontier,
+    /// The latest time of any entry.
+    latest: i64,
+    /// The most by which an entry has been older than one before it.
+    pub(crate) disorder: i64,
+}
+
+/// What every entry has, whichever release wrote it.
+#[derive(Deserialize)]
+struct Outline {
+    kind: String,
+    at: Timestamp,
+    run: Option<RunId>,
+}
+
+impl Store {
+    pub async fn head(&self, tenant: &TenantId) -> Result<Head, StoreError> {
+        match self
+            .driver
+            .row(sql!("SELECT sealed_head FROM log_heads WHERE tenant = $1", tenant))
+            .await?
+        {
+            Some(mut row) => {
+                self.keyring.wrapping.open_record(&["log", tenant.as_str()], &row.bytes()?)
+            }
+            None => Ok(Head::default()),
+        }
+    }
+
+    pub async fn log_sizes(&self) -> Result<Vec<(TenantId, u64)>, StoreError> {
+        let mut rows = self.driver.rows(sql!("SELECT tenant, size FROM log_heads")).await?;
+        rows.iter_mut().map(|row| Ok((row.text()?, row.integer()?.unsigned_abs()))).collect()
+    }
+
+    pub async fn tenants_to_sequence(&self) -> Result<Vec<TenantId>, StoreError> {
+        self.driver
+            .rows(sql!("SELECT DISTINCT tenant FROM unsequenced"))
+            .await?
+            .iter_mut()
+            .map(|row| row.text())
+            .collect()
+    }
+
+    /// Appends the oldest entries that have no place yet. Returns each that this release can read.
+    pub async fn sequence(&self, tenant: &TenantId) -> Result<Vec<Option<Entry>>, StoreError> {
+        let mut head = self.head(tenant).await?;
+        let text = "SELECT arrival, id, terms, entry FROM unsequenced JOIN ledger USING (tenant, id) WHERE tenant = $1 ORDER BY arrival LIMIT $2";
+        let (before, waiting) =
+            (head.tree.size(), self.driver.rows(sql!(text, tenant, SEQUENCED_AT_ONCE)).await?);
+        let (mut arrivals, mut places, mut index, mut entries) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for mut row in waiting {
+            arrivals.push(row.integer()?);
+            let (id, terms, bytes) = (row.text::<String>()?, row.text::<String>()?, row.bytes()?);
+            let Outline { kind, at, run } = serde_json::from_slice(&bytes).map_err(|_| DAMAGED)?;
+            let (position, at, entry) =
+                (head.tree.size(), at.unix_millis(), serde_json::from_slice(&bytes).ok());
+            head.latest = head.latest.max(at);
+            head.disorder = head.disorder.max(head.latest - at);
+            let nodes: String =
+                head.tree.push(leaf_hash(&bytes)).iter().map(|node| hex::encode(node.0)).collect();
+            places.push((position, id, at, head.latest, nodes));
+
+            let mut terms: BTreeSet<Term> = serde_json::from_str(&terms).map_err(|_| DAMAGED)?;
+            terms.extend(
+                entry
+                    .iter()
+                    .flat_map(Term::all_in)
+                    .chain(run.as_ref().map(Term::run))
+                    .chain([Term::kind(&kind)]),
+            );
+            let erased_with = |term: Term| {
+                run.as_ref().filter(|_| term.0 < 0).map(RunId::to_string).unwrap_or_default()
+            };
+            index.extend(terms.into_iter().map(|term| (term, position, erased_with(term))));
+            entries.push(entry);
+        }
+        if entries.is_empty() {
+            return Ok(entries);
+        }
+        let advance = "INSERT INTO log_heads VALUES ($1, $3, $4) ON CONFLICT (tenant) DO UPDATE SET size = $3, sealed_head = $4 WHERE log_heads.size = $2";
+        let place = "INSERT INTO log SELECT $1, CAST(value{json}->>0 AS BIGINT), value{json}->>1, CAST(value{json}->>2 AS BIGINT), \
+                     CAST(value{json}->>3 AS BIGINT), value{json}->>4 FROM {each}($2{json})";
+        let file = "INSERT INTO log_terms SELECT $1, CAST(value{json}->>0 AS BIGINT), CAST(value{json}->>1 AS BIGINT), value{json}->>2 FROM {each}($2{json})";
+        let clear = "DELETE FROM unsequenced WHERE arrival IN (SELECT CAST(value AS BIGINT) FROM {each}($1{json}))";
+        let sealed = self.keyring.wrapping.seal_record(&["log", tenant.as_str()], &head)?;
+        let statements = vec![
+            sql!(advance, tenant, before, head.tree.size(), sealed).required(),
+            sql!(place, tenant, list(&places)?),
+            sql!(file, tenant, list(&index)?),
+            sql!(clear, list(&arrivals)?),
+        ];
+        self.driver.commit(statements).await.map(|()| entries)
+    }
+
+    pub async fn prove(
+        &self,
+        tenant: &TenantId,
+        size: u64,
+        proofs: &[Proof],
+    ) -> Result<Vec<Vec<Hash>>, StoreError> {
+        let positions: Vec<_> = Proof::needs(proofs, size).into_iter().collect();
+        let text = "SELECT position, nodes FROM log WHERE tenant = $1 AND position IN (SELECT CAST(value AS BIGINT) FROM {each}($2{json}))";
+        let mut nodes = Nodes::default();
+        for mut row in self.driver.rows(sql!(text, tenant, list(&positions)?)).await? {
+            nodes.0.insert(row.integer()?.unsigned_abs(), read_nodes(&row.text::<String>()?)?);
+        }
+        proofs.iter().map(|proof| proof.make(size, &nodes).ok_or(DAMAGED)).collect()
+    }
+}
+
+pub(crate) fn read_nodes(digits: &str) -> Result<Vec<Hash>, StoreError> {
+    Ok(hex::decode(digits).map_err(|_| DAMAGED)?.as_chunks().0.iter().copied().map(Hash).collect())
+}

@@ -1,0 +1,76 @@
+//! What the ledger is searched by. Each term is a 64-bit hash.
+
+use serde::{Deserialize, Serialize};
+use surety_ledger::{Entry, Event};
+use surety_protocol::{AgentName, Digest, PersonId, RunId, Scope, TenantId};
+
+use crate::Store;
+use crate::sealing::Keyring;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Term(pub(crate) i64);
+
+impl Term {
+    pub fn run(id: &RunId) -> Self {
+        Self::of("run", id)
+    }
+
+    pub fn person(id: &PersonId) -> Self {
+        Self::of("person", id)
+    }
+
+    pub fn agent(name: &AgentName) -> Self {
+        Self::of("agent", name)
+    }
+
+    pub fn digest(digest: Digest) -> Self {
+        Self::of("digest", digest)
+    }
+
+    pub fn workload(id: Digest) -> Self {
+        Self::of("workload", id)
+    }
+
+    pub fn kind(kind: &str) -> Self {
+        Self::of("kind", kind)
+    }
+
+    /// Keyed, since it is a run's data, and negative, so that an erasure can tell it from the rest.
+    pub(crate) fn resource(keyring: &Keyring, tenant: &TenantId, id: &str) -> Self {
+        Self(!Self::of("resource", keyring.keyed_hash(&["resource", tenant.as_str(), id])).0)
+    }
+
+    /// Those that the public part gives by itself.
+    pub(crate) fn all_in(entry: &Entry) -> impl Iterator<Item = Self> {
+        let event = &entry.event;
+        let definitions = event.definitions().into_iter().flat_map(|(agent, digest)| {
+            agent.map(Self::agent).into_iter().chain(digest.map(Self::digest))
+        });
+        let revoked = match event {
+            Event::Revocation { revocation, .. } if revocation.scope == Scope::Subject => {
+                Some(Self::of("person", &revocation.target))
+            }
+            Event::Revocation { revocation, .. } => {
+                Some(Self::of(revocation.scope.as_str(), &revocation.target))
+            }
+            _ => None,
+        };
+        let people = event.people().into_iter().map(Self::person);
+        people
+            .chain(event.workloads().into_iter().map(Self::workload))
+            .chain(definitions)
+            .chain(revoked)
+    }
+
+    fn of(kind: &str, value: impl ToString) -> Self {
+        let [a, b, c, d, e, f, g, h, ..] =
+            *Digest::of_fields(&[kind.as_bytes(), value.to_string().as_bytes()]).as_bytes();
+        Self(i64::from_be_bytes([a, b, c, d, e, f, g, h]) & i64::MAX)
+    }
+}
+
+impl Store {
+    pub fn resource_term(&self, tenant: &TenantId, id: &str) -> Term {
+        Term::resource(&self.keyring, tenant, id)
+    }
+}

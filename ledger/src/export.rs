@@ -1,0 +1,168 @@
+//! Checking an export, and earlier checkpoints against it, a line at a time.
+
+use std::collections::VecDeque;
+use std::io::{BufRead, Read};
+
+use serde::Serialize;
+use surety_protocol::audit::LedgerRow;
+use surety_protocol::{Code, Digest, Refusal, RunId, random};
+
+use crate::opened::altered;
+use crate::tree::{Frontier, leaf_hash};
+use crate::{Checkpoint, Event, LogKey, Opened};
+
+/// Above the largest entry: a message of 8 MiB that JSON makes six times as long, and its facts.
+const MAX_LINE_BYTES: u64 = 256 << 20;
+
+#[derive(Debug, Default, Serialize)]
+pub struct CheckedExport {
+    pub entries: u64,
+    pub erased_runs: u64,
+    pub simulated: bool,
+    /// How many earlier checkpoints it was found to extend.
+    pub earlier_checkpoints: u64,
+}
+
+/// Private parts that are absent, less those that erasures account for. Each run has a weight
+/// that the file's author cannot know, so one number stands for a count for each run.
+struct Absences {
+    key: [u8; 32],
+    sum: u128,
+}
+
+/// `witnessed` holds checkpoints one after another, oldest first. Those of other logs are passed over.
+pub fn verify_export(
+    export: impl BufRead,
+    key: &LogKey,
+    witnessed: Option<impl BufRead>,
+) -> Result<CheckedExport, Refusal> {
+    let (mut tree, mut found, mut signed) = (Frontier::default(), CheckedExport::default(), None);
+    let (mut absences, has_witness) =
+        (Absences { key: random::bytes(), sum: 0 }, witnessed.is_some());
+    let mut earlier = witnessed
+        .into_iter()
+        .flat_map(|file| checkpoints(file, key))
+        .filter(|it| !matches!(it, Ok(Checkpoint { size: 0, .. })))
+        .peekable();
+    for line in lines(export).filter(|line| !line.as_ref().is_ok_and(String::is_empty)) {
+        let expected = tree.size();
+        let row: LedgerRow = serde_json::from_str(&line?).map_err(|_| {
+            altered(format!(
+                "line {} is neither an entry nor a receipt, as `surety audit` wrote it",
+                expected + 1
+            ))
+        })?;
+        if row.position != expected || signed.is_some() {
+            return Err(altered(format!(
+                "the entry at position {expected} is missing or out of order: that line has position {}",
+                row.position
+            )));
+        }
+        let Opened { entry, private, .. } = Opened::of(&row)?;
+        tree.push(leaf_hash(row.entry.get().as_bytes()));
+        found.simulated |= entry.simulated;
+        absences.add(entry.run.as_ref(), u128::from(entry.private.is_some() && private.is_none()));
+        if let Event::Erasure { parts, .. } = entry.event {
+            found.erased_runs += 1;
+            absences.add(entry.run.as_ref(), u128::from(parts).wrapping_neg());
+        }
+        while let Some(next) =
+            earlier.next_if(|next| !next.as_ref().is_ok_and(|it| it.size > tree.size()))
+        {
+            check_against(next?, &tree)?;
+            found.earlier_checkpoints += 1;
+        }
+        signed = row.checkpoint;
+    }
+    let signed = key.checkpoint(&signed.ok_or_else(|| {
+        altered("the export has been cut short: its last line has no checkpoint")
+    })?)?;
+    found.entries = tree.size();
+    if (signed.size, signed.root) != (tree.size(), tree.root()) {
+        Err(altered("the entries are not those that the checkpoint signs"))
+    } else if let Some(later) = earlier.next() {
+        let sizes = format!(
+            "it has {} entries, and an earlier checkpoint signed {}",
+            tree.size(),
+            later?.size
+        );
+        Err(Refusal::new(
+            Code::Truncated,
+            format!(
+                "the log has been cut short, unless that checkpoint is newer than the export: {sizes}"
+            ),
+        ))
+    } else if absences.sum != 0 {
+        Err(altered(
+            "the absent private parts are not those that erasures account for; if one was under way, export again",
+        ))
+    } else if has_witness && found.earlier_checkpoints == 0 {
+        Err(Refusal::new(
+            Code::InvalidRequest,
+            format!("the file of checkpoints has none of `{}`", key.origin()),
+        ))
+    } else {
+        Ok(found)
+    }
+}
+
+fn check_against(earlier: Checkpoint, tree: &Frontier) -> Result<(), Refusal> {
+    let (code, message) = if earlier.size < tree.size() {
+        (
+            Code::Truncated,
+            format!(
+                "the checkpoints go back from {} entries to {}: the log was rolled back, or two brokers share that file",
+                tree.size(),
+                earlier.size
+            ),
+        )
+    } else if earlier.root != tree.root() {
+        (
+            Code::Forked,
+            format!(
+                "the log has forked: an earlier checkpoint signed another first {} entries",
+                earlier.size
+            ),
+        )
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::new(code, message))
+}
+
+impl Absences {
+    fn add(&mut self, run: Option<&RunId>, count: u128) {
+        let weight = Digest::of_fields(&[&self.key, run.map_or("", RunId::as_str).as_bytes()]);
+        let weight =
+            weight.as_bytes().iter().fold(0, |sum: u128, byte| sum << 8 | u128::from(*byte));
+        self.sum = self.sum.wrapping_add(weight.wrapping_mul(count));
+    }
+}
+
+fn checkpoints(
+    file: impl BufRead,
+    key: &LogKey,
+) -> impl Iterator<Item = Result<Checkpoint, Refusal>> {
+    let (signature, mut recent) = (format!("— {} ", key.origin()), VecDeque::<String>::new());
+    let keep = move |line: String| {
+        let is_last = line.starts_with(&signature);
+        // An origin, a size, a root, an empty line and a signature.
+        recent.drain(..recent.len().saturating_sub(4));
+        recent.push_back(line + "\n");
+        is_last.then(|| key.checkpoint(&recent.iter().map(String::as_str).collect::<String>()))
+    };
+    lines(file)
+        .scan(keep, |keep, line| Some(line.map_or_else(|why| Some(Err(why)), keep)))
+        .flatten()
+}
+
+fn lines(mut file: impl BufRead) -> impl Iterator<Item = Result<String, Refusal>> {
+    std::iter::from_fn(move || {
+        let mut line = String::new();
+        match file.by_ref().take(MAX_LINE_BYTES).read_line(&mut line) {
+            Ok(0) => None,
+            Ok(_) => Some(Ok(line.trim_start_matches('\u{feff}').trim().to_owned())),
+            Err(why) => Some(Err(altered(format!("the file cannot be read as text: {why}")))),
+        }
+    })
+}

@@ -1,0 +1,49 @@
+use std::collections::BTreeMap;
+
+use surety_policy::DecisionInput;
+use surety_protocol::audit::LedgerRow;
+use surety_protocol::{Code, Digest, PersonId, Refusal};
+
+use crate::{Entry, Private, tree};
+
+/// The subjects of those who have not been erased.
+pub type Names = BTreeMap<PersonId, String>;
+
+/// A row, parsed.
+pub struct Opened {
+    pub position: u64,
+    pub entry: Entry,
+    pub private: Option<Private>,
+}
+
+impl Opened {
+    /// Checks that the row's parts belong together, and nothing more.
+    pub fn of(row: &LedgerRow) -> Result<Self, Refusal> {
+        let wrong = |what: &str| altered(format!("the entry at position {} {what}", row.position));
+        if tree::leaf_hash(row.entry.get().as_bytes()).0 != *row.hash {
+            return Err(wrong("has been changed"));
+        }
+        let unreadable = |_| wrong("cannot be read: it may need a newer release of Surety");
+        let entry: Entry = serde_json::from_str(row.entry.get()).map_err(unreadable)?;
+        let private = row.private.as_ref().map(|raw| raw.get());
+        if private.is_some_and(|text| Some(Digest::of(text)) != entry.private) {
+            return Err(wrong("has a changed private part"));
+        }
+        Ok(Self {
+            position: row.position,
+            entry,
+            private: private.map(Private::decode).transpose().map_err(unreadable)?,
+        })
+    }
+
+    pub fn decision(&self) -> Option<&DecisionInput> {
+        match &self.private {
+            Some(Private::Decision { input, .. }) => Some(input),
+            _ => None,
+        }
+    }
+}
+
+pub(crate) fn altered(message: impl std::fmt::Display) -> Refusal {
+    Refusal::new(Code::Altered, message)
+}

@@ -1,0 +1,199 @@
+//! That the chain only narrows, and that the policies give each decision again.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use serde::Serialize;
+use surety_policy::{Action, Decision, DecisionInput, Rules};
+use surety_protocol::delegation::{Delegation, Grantee};
+use surety_protocol::{Refusal, Response, WaitId, WaitKind};
+
+use super::{Audit, require, unsound};
+use crate::{Event, Opened, Private};
+
+impl<'a> Audit<'a> {
+    pub(super) fn check_chain(&mut self) -> Result<(), Refusal> {
+        let Some((opened, delegation)) = self.delegation() else { return Ok(()) };
+        for (wider, narrower) in delegation.edges().zip(delegation.edges().skip(1)) {
+            let narrows = narrower.authority.excess_over(&wider.authority).is_none()
+                && narrower.trust <= wider.trust;
+            require(narrows, opened, "has a delegation that is wider than the one before it")?;
+        }
+        for edge in delegation.edges() {
+            let recorded = self.entry(&edge.entry)?;
+            let holds = match (&edge.to, &recorded.entry.event, &recorded.private) {
+                (Grantee::Standing { id, .. }, Event::Standing { standing, .. }, _) => {
+                    id == standing
+                }
+                (
+                    Grantee::Run { id, digest, .. },
+                    Event::Delegation { digest: named, .. },
+                    private,
+                ) => {
+                    let is_as_given = |it: &Private| matches!(it, Private::Delegation { delegation: Some(given), .. } if same(&given.own, edge));
+                    recorded.entry.run.as_ref() == Some(id)
+                        && digest == named
+                        && private.iter().all(is_as_given)
+                }
+                _ => false,
+            };
+            require(holds, opened, "has a chain that the ledger does not record")?;
+        }
+        require(delegation.own.entry == opened.entry.id, opened, "has another run's delegation")?;
+        self.proves(
+            1,
+            format!("The chain of delegations, {} long, only narrows.", delegation.edges().count()),
+        );
+        self.asserts(delegation.standing().is_some(), "The terms of the standing delegation.");
+        Ok(())
+    }
+
+    pub(super) fn check_decisions(&mut self) -> Result<(), Refusal> {
+        let (mut compiled, mut made_again) = (BTreeMap::new(), 0);
+        for opened in self.own.clone() {
+            if let Event::Outcome { grant, .. }
+            | Event::Regrant { grant, .. }
+            | Event::Resolution { grant, .. } = &opened.entry.event
+            {
+                require(
+                    matches!(self.entry(grant)?.entry.event, Event::Grant { .. }),
+                    opened,
+                    "follows no grant",
+                )?;
+                self.asserts(true, "What services answered, as the runtime reported it.");
+            }
+            let Some((input, bundle)) = opened.decision().zip(opened.entry.event.bundle()) else {
+                continue;
+            };
+            let rules = match compiled.entry(bundle) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(place) => {
+                    place.insert(Rules::compile(self.bundle(bundle)?).map_err(unsound)?)
+                }
+            };
+            self.check_input(opened, input, rules)?;
+            made_again += usize::from(self.decide_again(opened, input, rules)?);
+            self.asserts(!input.facts.is_empty(), "The facts that were looked up.");
+            self.asserts(
+                !input.spent.is_empty(),
+                "How much of each budget had been spent, and that nothing had been revoked.",
+            );
+        }
+        self.proves(
+            made_again,
+            format!("The policies of the time give each of {made_again} decisions again."),
+        );
+        Ok(())
+    }
+
+    fn delegation(&self) -> Option<(&'a Opened, &'a Delegation)> {
+        let first = *self.own.first()?;
+        match &first.private {
+            Some(Private::Delegation { delegation: Some(delegation), .. }) => {
+                Some((first, delegation))
+            }
+            _ => None,
+        }
+    }
+
+    fn check_input(
+        &self,
+        opened: &Opened,
+        input: &DecisionInput,
+        rules: &Rules,
+    ) -> Result<(), Refusal> {
+        let is_own = self.delegation().is_some_and(|(first, given)| {
+            same(given, &input.delegation) && matches!(&first.entry.event, Event::Delegation { by, .. } if *by == input.user.person)
+        });
+        require(
+            is_own && input.agent.digest == self.found.digest,
+            opened,
+            "was decided for another user, agent or delegation",
+        )?;
+        let derived = rules.action(input.action.capability.as_str(), input.action.arguments.text());
+        let follows = derived.is_ok_and(|it| {
+            same(&Action { lookup_for: input.action.lookup_for.clone(), ..it }, &input.action)
+        });
+        let is_refused = matches!(opened.entry.event, Event::Denial { .. });
+        require(
+            follows || is_refused,
+            opened,
+            "has resources or amounts that its arguments do not give",
+        )
+    }
+
+    /// A refusal needs no proof: the broker also refuses for reasons outside the policies.
+    fn decide_again(
+        &mut self,
+        opened: &Opened,
+        input: &DecisionInput,
+        rules: &Rules,
+    ) -> Result<bool, Refusal> {
+        let subject = self
+            .receipt
+            .names
+            .get(&input.user.person)
+            .ok_or_else(|| unsound("it does not name the user"))?;
+        let decision = rules.decide(input, subject);
+        let holds = match (&opened.entry.event, &decision) {
+            (
+                Event::Grant { rules, approval, .. } | Event::Handoff { rules, approval, .. },
+                Decision::Allow(allowed),
+            ) => {
+                approval.iter().try_for_each(|id| self.check_votes(opened, input, id))?;
+                let same_risk = !matches!(opened.entry.event, Event::Grant { risk, .. } if risk != allowed.terms().risk);
+                same_risk
+                    && (rules, approval.as_ref()) == (&allowed.terms().rules, allowed.approval())
+            }
+            (Event::Wait { waits_for: WaitKind::Approval, .. }, decision) => {
+                matches!(decision, Decision::Wait(_))
+            }
+            (Event::Wait { waits_for: WaitKind::Entitlements, .. }, decision) => {
+                matches!(decision, Decision::Stale(_))
+            }
+            (Event::Wait { .. } | Event::Lease { .. }, Decision::Allow(_)) => true,
+            (Event::Denial { reason, .. }, Decision::Deny(why)) if *reason == why.code => true,
+            (Event::Denial { .. }, _) => {
+                self.asserts(true, "A refusal for a reason outside the policies.");
+                return Ok(false);
+            }
+            _ => false,
+        };
+        require(holds, opened, "is not what the policies decide").map(|()| true)
+    }
+
+    fn check_votes(
+        &mut self,
+        opened: &Opened,
+        input: &DecisionInput,
+        id: &WaitId,
+    ) -> Result<(), Refusal> {
+        for vote in input.approval.iter().flat_map(|approval| &approval.votes) {
+            let casts = |it: &&Opened| {
+                matches!(&it.entry.event, Event::WaitChange { wait, by: Some(by), .. } if (wait, by) == (id, &vote.person))
+                    && matches!(
+                        it.private,
+                        Some(Private::Response { response: Response::Approve { .. }, .. })
+                    )
+            };
+            require(
+                self.own.iter().take_while(|it| it.position < opened.position).any(casts),
+                opened,
+                "counts an approval that nobody gave",
+            )?;
+            self.found.approvers.insert(
+                self.receipt
+                    .names
+                    .get(&vote.person)
+                    .cloned()
+                    .unwrap_or_else(|| vote.person.to_string()),
+            );
+        }
+        self.asserts(true, "That the approvers did approve: they signed in, and signed nothing.");
+        Ok(())
+    }
+}
+
+fn same<T: Serialize>(one: &T, other: &T) -> bool {
+    serde_json::to_vec(one).ok() == serde_json::to_vec(other).ok()
+}

@@ -1,0 +1,156 @@
+//! From each actor of a run back to hardware that vouched for the run's digest.
+
+use std::collections::BTreeSet;
+
+use surety_attestation::{Evidence, Profile, Roots};
+use surety_protocol::admin::Difference;
+use surety_protocol::bundle::PROFILE_FOLDER;
+use surety_protocol::{Assurance, Platform, Refusal};
+
+use super::{Audit, require, unsound};
+use crate::{Actor, Event, IdentityRef, Opened, Private};
+
+impl Audit<'_> {
+    pub(super) fn check_release(&mut self) -> Result<(), Refusal> {
+        for opened in self.own.clone() {
+            let Event::Delegation { agent, digest, release, assurance, .. } = &opened.entry.event
+            else {
+                continue;
+            };
+            let released = Difference::Released { agent: agent.clone(), digest: *digest };
+            let holds = matches!(&self.entry(release)?.entry.event, Event::Installation { changes, .. } if changes.contains(&released));
+            require(holds, opened, "names a digest that was not released")?;
+            self.proves(1, format!("{digest} had been released as `{agent}`."));
+            self.asserts(
+                *assurance == Assurance::Gateway,
+                "Nothing about the outside agent that called: only the gateway was attested.",
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_machines(&mut self) -> Result<(), Refusal> {
+        let (mut verified, mut handbacks) = (BTreeSet::new(), 0);
+        for opened in self.own.clone() {
+            let Some(actor) = opened.entry.event.actor() else { continue };
+            let attestation = self.entry(&actor.attestation)?;
+            if verified.insert(&actor.attestation) {
+                self.check_evidence(attestation)?;
+            }
+            handbacks += usize::from(self.check_actor(opened, actor, attestation)?);
+        }
+        self.proves(
+            verified.len(),
+            "Each call came from a key that this evidence binds to that digest.".to_owned(),
+        );
+        self.proves(
+            handbacks,
+            "An attested key signed the run's journal and how it ended.".to_owned(),
+        );
+        self.asserts(
+            !verified.is_empty(),
+            "That the evidence was fresh: the nonce and the connection were the broker's.",
+        );
+        Ok(())
+    }
+
+    fn check_evidence(&mut self, opened: &Opened) -> Result<(), Refusal> {
+        let Event::Attestation {
+            evidence,
+            binding,
+            signatures,
+            activated,
+            bundle,
+            profile: name,
+            trust,
+            ..
+        } = &opened.entry.event
+        else {
+            return require(false, opened, "is not an attestation");
+        };
+        let fails = |why: &dyn std::fmt::Display| {
+            unsound(format!("the evidence at position {} does not hold: {why}", opened.position))
+        };
+        let (_, source) = self
+            .bundle(*bundle)?
+            .folder(PROFILE_FOLDER)
+            .find(|(file, _)| *file == name.as_str())
+            .ok_or_else(|| fails(&"its profile is missing"))?;
+        let profile = Profile::for_broker(&source).map_err(|why| fails(&why))?;
+        let bytes = self.receipt.evidence.get(evidence).ok_or_else(|| fails(&"it is missing"))?;
+        let roots = Roots::amd().with_profile(&profile);
+        let genuine = Evidence::from_cbor(bytes)
+            .and_then(|it| surety_attestation::verify(&it, &roots, opened.entry.at))
+            .map_err(|why| fails(&why))?;
+        genuine.check_binding(binding, signatures).map_err(|why| fails(&why))?;
+        let appraised = profile
+            .reappraise(genuine, (&self.receipt.tenant, binding.configuration), *activated)
+            .map_err(|why| fails(&why))?;
+        require(appraised.trust() == trust, opened, "claims more than its evidence proves")?;
+
+        let root = match trust.platform {
+            _ if trust.simulated => "a SIMULATOR's root, which proves nothing about a machine",
+            Platform::Tpm => "a root or key that the profile names",
+            _ => "AMD's root",
+        };
+        let proved = format!(
+            "The {} evidence goes back to {root}, and met the profile `{name}`.",
+            trust.platform
+        );
+        self.proves(usize::from(!self.found.proved.contains(&proved)), proved);
+        self.asserts(*activated, "That the TPM answered a credential activation.");
+        self.asserts(
+            profile.enrols_by_secret(),
+            "That a machine which is not listed knew the enrolment secret.",
+        );
+        self.found.simulated |= trust.simulated;
+        if !self.found.machines.contains(trust) {
+            self.found.machines.push(trust.clone());
+        }
+        Ok(())
+    }
+
+    /// Returns whether the entry has a handback, which then holds.
+    fn check_actor(
+        &mut self,
+        opened: &Opened,
+        actor: &Actor,
+        attestation: &Opened,
+    ) -> Result<bool, Refusal> {
+        let Event::Attestation { binding, verdicts, trust, profile, .. } = &attestation.entry.event
+        else {
+            return Ok(false);
+        };
+        let identity = binding.subjects.iter().zip(verdicts).find(|(subject, _)| {
+            subject.key.id() == actor.workload && subject.digest == Some(self.found.digest)
+        });
+        let Some((subject, IdentityRef::Issued { expires, .. })) = identity else {
+            return require(
+                false,
+                opened,
+                "comes from a key that was not attested for the run's digest",
+            )
+            .map(|()| false);
+        };
+        let grants = matches!(
+            opened.entry.event,
+            Event::Grant { .. } | Event::Regrant { .. } | Event::Handoff { .. }
+        );
+        require(
+            !grants || opened.entry.at < *expires,
+            opened,
+            "was granted to an identity that had expired",
+        )?;
+        let as_attested = opened.decision().is_none_or(|input| {
+            (input.workload.id, &input.workload.trust, &input.workload.profile)
+                == (actor.workload, trust, profile)
+        });
+        require(as_attested, opened, "was decided for another machine than the one that attested")?;
+        let Some(Private::Handback(signed)) = &opened.private else { return Ok(false) };
+        let holds = signed.handback.claim.run == self.receipt.run
+            && subject.key.verifies(&signed.handback.encode(), &signed.signature);
+        require(holds, opened, "was not signed by the attested key")?;
+        self.found.handback = Some(signed.handback.clone());
+        Ok(true)
+    }
+}

@@ -1,0 +1,258 @@
+//! One run's story in one file, and checking it with nothing but the log's key.
+
+mod authority;
+mod machines;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use surety_protocol::audit::LedgerRow;
+use surety_protocol::bundle::Bundle;
+use surety_protocol::claim::Handback;
+use surety_protocol::key::KeyError;
+use surety_protocol::{
+    AgentName, Bytes, Code, Digest, EntryId, PurposeName, Refusal, RunId, TenantId, Timestamp,
+    Trust,
+};
+
+use crate::opened::altered;
+use crate::tree::{self, Hash};
+use crate::{Event, LogKey, LogSigner, Names, Opened, Private};
+
+const FORMAT: u32 = 1;
+pub const MAX_RECEIPT_BYTES: usize = 256 << 20;
+/// How every receipt starts, and no export does.
+pub const RECEIPT_START: &str = r#"{"format""#;
+
+#[derive(Serialize, Deserialize)]
+pub struct Receipt {
+    pub tenant: TenantId,
+    pub run: RunId,
+    pub checkpoint: String,
+    /// The run's, and those that they rest on, in the log's order.
+    pub entries: Vec<Included>,
+    pub evidence: BTreeMap<Digest, Bytes>,
+    pub bundles: BTreeMap<Digest, Bundle>,
+    pub names: Names,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Included {
+    pub row: LedgerRow,
+    #[serde(serialize_with = "tree::in_base64")]
+    pub proof: Vec<Hash>,
+}
+
+/// The seal covers what no proof can: the names, and that nothing was left out.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    format: u32,
+    receipt: Box<RawValue>,
+    seal: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct CheckedReceipt {
+    pub run: RunId,
+    pub user: String,
+    pub agent: AgentName,
+    pub digest: Digest,
+    pub purpose: Option<PurposeName>,
+    pub approvers: BTreeSet<String>,
+    pub simulated: bool,
+    pub machines: Vec<Trust>,
+    pub story: Vec<Told>,
+    pub proved: Vec<String>,
+    /// What rests on the broker's word.
+    pub asserted: BTreeSet<String>,
+    /// The last that an attested key signed.
+    #[serde(skip)]
+    pub handback: Option<Handback>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Told {
+    pub at: Timestamp,
+    pub position: u64,
+    pub text: String,
+}
+
+/// A receipt whose entries are known to be in the log.
+struct Audit<'a> {
+    receipt: &'a Receipt,
+    entries: BTreeMap<&'a EntryId, &'a Opened>,
+    /// The run's own, in order. The first is its delegation.
+    own: Vec<&'a Opened>,
+    found: CheckedReceipt,
+}
+
+impl Receipt {
+    pub fn seal(&self, signer: &LogSigner) -> Result<String, KeyError> {
+        let receipt = serde_json::value::to_raw_value(self).map_err(|_| KeyError)?;
+        let seal = signer.sign(&self.tenant, statement(&receipt).as_bytes())?;
+        serde_json::to_string(&File { format: FORMAT, receipt, seal }).map_err(|_| KeyError)
+    }
+
+    fn unseal(text: &str, key: &LogKey) -> Result<Self, Refusal> {
+        let text = text.trim_start_matches('\u{feff}').trim();
+        let changed =
+            || altered("the receipt is not as the broker wrote it: keep the file byte for byte");
+        let file: File = serde_json::from_str(text).map_err(|_| changed())?;
+        if file.format != FORMAT {
+            return Err(altered(format!(
+                "the receipt has format {}: it was changed, or needs a newer release of Surety",
+                file.format
+            )));
+        }
+        let signed = key.open(&file.seal).ok_or_else(|| {
+            Refusal::new(
+                Code::BadSignature,
+                "this key did not sign the receipt: it was changed, or is another log's",
+            )
+        })?;
+        let has_one_spelling = serde_json::to_string(&file).is_ok_and(|again| again == text)
+            && file.seal.lines().count() == 4;
+        if signed != statement(&file.receipt).as_bytes() || !has_one_spelling {
+            return Err(changed());
+        }
+        serde_json::from_str(file.receipt.get()).map_err(|_| changed())
+    }
+
+    fn open_entries(&self, key: &LogKey) -> Result<Vec<Opened>, Refusal> {
+        let signed = key.checkpoint(&self.checkpoint)?;
+        if !self.entries.is_sorted_by(|one, next| one.row.position < next.row.position) {
+            return Err(altered("the receipt's entries are out of order"));
+        }
+        let open = |Included { row, proof }: &Included| {
+            let (opened, leaf) = (Opened::of(row)?, tree::leaf_hash(row.entry.get().as_bytes()));
+            match tree::includes((signed.size, signed.root), (row.position, leaf), proof)
+                && opened.entry.tenant == self.tenant
+            {
+                true => Ok(opened),
+                false => Err(altered(format!(
+                    "the entry at position {} is not in the signed log",
+                    row.position
+                ))),
+            }
+        };
+        self.entries.iter().map(open).collect()
+    }
+}
+
+/// Every certificate is judged at the time of its attestation, so the result never changes.
+pub fn verify_receipt(text: &str, key: &LogKey) -> Result<CheckedReceipt, Refusal> {
+    let receipt = Receipt::unseal(text, key)?;
+    let opened = receipt.open_entries(key)?;
+    let mut audit = Audit::new(&receipt, &opened)?;
+    audit.check_release()?;
+    audit.check_machines()?;
+    audit.check_chain()?;
+    audit.check_decisions()?;
+    Ok(audit.found)
+}
+
+impl<'a> Audit<'a> {
+    fn new(receipt: &'a Receipt, opened: &'a [Opened]) -> Result<Self, Refusal> {
+        let own: Vec<_> =
+            opened.iter().filter(|it| it.entry.run.as_ref() == Some(&receipt.run)).collect();
+        let Some((Event::Delegation { by, agent, digest, .. }, private)) =
+            own.first().map(|it| (&it.entry.event, &it.private))
+        else {
+            return Err(unsound("the run does not start with a delegation"));
+        };
+        if receipt.bundles.iter().any(|(digest, bundle)| bundle.digest() != *digest)
+            || receipt.evidence.iter().any(|(digest, bytes)| Digest::of(&bytes.0) != *digest)
+        {
+            return Err(altered(
+                "a bundle or a piece of evidence is not the one that the ledger names",
+            ));
+        }
+        let mut asserted = BTreeSet::from([
+            "Who each person is, and which roles they had.".to_owned(),
+            "The times, and that the run has no further entries. An export shows all of them."
+                .to_owned(),
+        ]);
+        let absent =
+            own.iter().filter(|it| it.entry.private.is_some() && it.private.is_none()).count();
+        asserted.extend((absent > 0).then(|| {
+            format!(
+                "All that {absent} of the run's entries say: their data was erased or withheld."
+            )
+        }));
+        let found = CheckedReceipt {
+            run: receipt.run.clone(),
+            user: receipt.names.get(by).cloned().unwrap_or_else(|| by.to_string()),
+            agent: agent.clone(),
+            digest: *digest,
+            purpose: private.as_ref().and_then(|it| {
+                if let Private::Delegation { request, .. } = it {
+                    Some(request.purpose.clone())
+                } else {
+                    None
+                }
+            }),
+            approvers: BTreeSet::new(),
+            simulated: own.iter().any(|it| it.entry.simulated),
+            machines: Vec::new(),
+            story: opened
+                .iter()
+                .map(|it| Told {
+                    at: it.entry.at,
+                    position: it.position,
+                    text: it.tell(&receipt.names),
+                })
+                .collect(),
+            proved: vec![format!("All {} entries are in the signed log.", opened.len())],
+            asserted,
+            handback: None,
+        };
+        Ok(Self {
+            receipt,
+            entries: opened.iter().map(|it| (&it.entry.id, it)).collect(),
+            own,
+            found,
+        })
+    }
+
+    fn entry(&self, id: &EntryId) -> Result<&'a Opened, Refusal> {
+        self.entries
+            .get(id)
+            .copied()
+            .ok_or_else(|| unsound(format!("it lacks {id}, which the run rests on")))
+    }
+
+    fn bundle(&self, digest: Digest) -> Result<&'a Bundle, Refusal> {
+        self.receipt
+            .bundles
+            .get(&digest)
+            .ok_or_else(|| unsound(format!("it lacks the bundle {digest}")))
+    }
+
+    fn proves(&mut self, count: usize, what: String) {
+        self.found.proved.extend((count > 0).then_some(what));
+    }
+
+    fn asserts(&mut self, applies: bool, what: &str) {
+        self.found.asserted.extend(applies.then(|| what.to_owned()));
+    }
+}
+
+/// Two lines, so that no checkpoint can be taken for it.
+fn statement(receipt: &RawValue) -> String {
+    format!("surety receipt v1\n{}\n", Digest::of(receipt.get()))
+}
+
+/// The broker signed it, and what it signed does not hold.
+fn unsound(why: impl std::fmt::Display) -> Refusal {
+    Refusal::new(Code::Unsound, format!("the receipt is signed, but {why}"))
+}
+
+fn require(holds: bool, opened: &Opened, otherwise: &str) -> Result<(), Refusal> {
+    if holds {
+        Ok(())
+    } else {
+        Err(unsound(format!("the entry at position {} {otherwise}", opened.position)))
+    }
+}

@@ -1,0 +1,255 @@
+//! An entry in plain words. They hold no reply, and so no fact that was looked up.
+
+use surety_protocol::admin::Difference;
+use surety_protocol::authority::Authority;
+use surety_protocol::call::Outcome;
+use surety_protocol::claim::Ending;
+use surety_protocol::{Assurance, PersonId, Refusal, Response, excerpt, preview};
+
+use crate::{CallRef, Event, Names, Opened, Private};
+
+const MAX_QUOTED_CHARS: usize = 300;
+
+impl Opened {
+    pub fn tell(&self, names: &Names) -> String {
+        let who = |person: &PersonId| {
+            names.get(person).map_or(person.to_string(), |subject| format!("{subject:?}"))
+        };
+        let by = |person: &Option<PersonId>| person.as_ref().map_or("The broker".to_owned(), who);
+        let action = |call| self.action(call);
+        match &self.entry.event {
+            Event::Installation { by, changes, .. } => {
+                let released = changes.iter().filter_map(|change| match change {
+                    Difference::Released { agent, digest } => {
+                        Some(format!(", and released `{agent}` as {digest}"))
+                    }
+                    _ => None,
+                });
+                format!("{} installed the project{}.", who(by), released.collect::<String>())
+            }
+            Event::ReleaseRequest { by, .. } => {
+                format!("{} asked for a change that needs a second person.", who(by))
+            }
+            Event::Attestation { trust, profile, .. } => format!(
+                "A {}{} machine with the measurement {:.16}… met the profile `{profile}`.{}",
+                if trust.simulated { "SIMULATED " } else { "" },
+                trust.platform,
+                trust.measurement,
+                if trust.host_trusted { " This does not rule out its host." } else { "" },
+            ),
+            Event::AttestationRefused { reason, .. } => {
+                format!("A machine was refused: {}.", said(reason))
+            }
+            Event::Delegation { by, agent, assurance, refused, .. } => {
+                let to = if *assurance == Assurance::Gateway {
+                    format!("`{agent}`, for an outside agent")
+                } else {
+                    format!("`{agent}`")
+                };
+                match (refused, &self.private) {
+                    (Some(code), _) => format!("{} could not delegate to {to}: {code}.", who(by)),
+                    (_, Some(Private::Delegation { delegation: Some(it), .. })) => {
+                        let giver = it
+                            .parent()
+                            .map_or(who(by), |parent| format!("For {}, the run {parent}", who(by)));
+                        format!(
+                            "{giver} delegated to {to}, for the purpose `{}`: {}.",
+                            it.purpose,
+                            describe(&it.own.authority)
+                        )
+                    }
+                    _ => format!("{} delegated to {to}.", who(by)),
+                }
+            }
+            Event::Grant { call, rules, risk, approval, credential, .. } => format!(
+                "{} was allowed by {}{}, at risk {risk}, with a credential of the kind `{}`.",
+                action(call),
+                quoted(rules),
+                self.approvers(approval.is_some(), &who),
+                credential.provider,
+            ),
+            Event::Handoff { call, rules, approval, child, .. } => {
+                format!(
+                    "{} was allowed by {}{}, and started the run {child}.",
+                    action(call),
+                    quoted(rules),
+                    self.approvers(approval.is_some(), &who)
+                )
+            }
+            Event::Lease { call, provider, .. } => {
+                format!("{}: the provider `{provider}` was asked for a credential.", step(call))
+            }
+            Event::NoCredential { call, reason, .. } => {
+                format!("{} got no credential: {reason}.", step(call))
+            }
+            Event::Regrant { call, .. } => format!("{} got a further credential.", step(call)),
+            Event::LeaseEnd { service, forgotten_by: None, .. } => {
+                format!("A credential for `{service}` was taken back.")
+            }
+            Event::LeaseEnd { service, forgotten_by, .. } => {
+                format!("{} gave up on taking back a credential for `{service}`.", by(forgotten_by))
+            }
+            Event::Wait { call, waits_for, .. } => {
+                format!("{} began to wait for a person: {waits_for}.", action(call))
+            }
+            Event::WaitChange { by: Some(person), status, .. } => {
+                format!("{} The request is {status}.", self.response(&who(person)))
+            }
+            Event::WaitChange { status, .. } => format!("The request to a person is now {status}."),
+            Event::Denial { call, reason, .. } => match &self.private {
+                Some(
+                    Private::Decision { reason: Some(why), .. }
+                    | Private::Unreadable { reason: why, .. },
+                ) => format!("{} was refused: {}.", action(call), said(why)),
+                _ => format!("{} was refused: {reason}.", action(call)),
+            },
+            Event::Outcome { call, state, late, .. } => {
+                let answer = match &self.private {
+                    Some(Private::Outcome(
+                        Outcome::Replied { status, .. }
+                        | Outcome::Oversized { status }
+                        | Outcome::Withheld { status, .. },
+                    )) => format!("the service answered {status}"),
+                    _ => format!("its outcome is `{state}`"),
+                };
+                format!(
+                    "{}: {answer}{}.",
+                    step(call),
+                    if *late { ", which was reported late" } else { "" }
+                )
+            }
+            Event::Resolution { call, by, state, .. } => {
+                format!("{}: {} settled its outcome as `{state}`.", step(call), who(by))
+            }
+            Event::Handback { status, .. } => match &self.private {
+                Some(Private::Handback(signed)) if signed.handback.ending == Ending::Suspended => {
+                    "The runtime set the run aside, and signed its journal.".to_owned()
+                }
+                _ => {
+                    format!("The runtime gave the run back as `{status}`, and signed its journal.")
+                }
+            },
+            Event::Stop { by: person, reason } => {
+                format!("{} stopped the run: {reason}.", by(person))
+            }
+            Event::Alert { alert } => format!(
+                "An alert was raised: {}.",
+                alert.code.as_ref().map_or("a policy asks for one", |code| code.as_str())
+            ),
+            Event::Standing { standing, by, agent, expires, .. } => format!(
+                "{} gave `{agent}` the standing delegation {standing}, until {expires}.",
+                who(by)
+            ),
+            Event::Entitlements { person, roles, .. } => {
+                format!("The roles of {} are now {}.", who(person), quoted(roles))
+            }
+            Event::Revocation { revocation, by: person } => {
+                let act = if revocation.lifted.is_some() {
+                    "lifted the revocation of"
+                } else {
+                    "revoked"
+                };
+                format!(
+                    "{} {act} {}.",
+                    by(person),
+                    format!("{} {}", revocation.scope, revocation.target).trim_end()
+                )
+            }
+            Event::Secret { service, secret, by: person, state, .. } => {
+                format!("{} changed the {secret} of `{service}`, which is now {state}.", by(person))
+            }
+            Event::KeyRotation { .. } => "The broker's keys were changed.".to_owned(),
+            Event::Hold { by, person, lifted, .. } => {
+                format!(
+                    "{} {} a legal hold on {}.",
+                    who(by),
+                    if *lifted { "lifted" } else { "placed" },
+                    person.as_ref().map_or("everyone".to_owned(), who)
+                )
+            }
+            Event::Erasure { by: person, .. } => format!("{} erased the run's data.", by(person)),
+            Event::PersonErasure { by, person } => {
+                format!("{} erased the name of {person}.", who(by))
+            }
+        }
+    }
+
+    fn action(&self, call: &CallRef) -> String {
+        match (self.decision(), &self.private) {
+            (Some(input), _) => {
+                let arguments = preview(input.action.arguments.value()).join(", ");
+                format!(
+                    "{}, `{}` ({}),",
+                    step(call),
+                    input.action.capability,
+                    excerpt(&arguments, MAX_QUOTED_CHARS)
+                )
+            }
+            (_, Some(Private::Unreadable { capability, .. })) => {
+                format!("{}, {:?},", step(call), excerpt(capability, 100))
+            }
+            _ => step(call),
+        }
+    }
+
+    fn approvers(&self, was_used: bool, who: &impl Fn(&PersonId) -> String) -> String {
+        let votes = self
+            .decision()
+            .filter(|_| was_used)
+            .and_then(|input| input.approval.as_ref())
+            .into_iter()
+            .flat_map(|it| &it.votes);
+        votes
+            .map(|vote| {
+                format!(" and approved by {} as {}", who(&vote.person), quoted(&vote.roles))
+            })
+            .collect()
+    }
+
+    fn response(&self, who: &str) -> String {
+        let (act, words) = match &self.private {
+            Some(Private::Response { response, .. }) => match response {
+                Response::Approve { comment, .. } => ("approved", comment.as_ref()),
+                Response::Reject { comment, .. } => ("rejected it", comment.as_ref()),
+                Response::Ask { question, .. } => ("asked", Some(question)),
+                _ => ("amended the arguments", None),
+            },
+            Some(_) => ("answered", None),
+            None => ("responded", None),
+        };
+        format!(
+            "{who} {act}{}.",
+            words
+                .map(|words| format!(": {:?}", excerpt(words, MAX_QUOTED_CHARS)))
+                .unwrap_or_default()
+        )
+    }
+}
+
+/// What it may call and touch, and its limits.
+pub fn describe(authority: &Authority) -> String {
+    let limits = authority.limits.iter().map(|(name, most)| format!(", `{name}` up to {most}"));
+    format!(
+        "{} on {}{}, until {}",
+        quoted(&authority.capabilities),
+        quoted(&authority.resources),
+        limits.collect::<String>(),
+        authority.expires
+    )
+}
+
+fn step(call: &CallRef) -> String {
+    match &call.fact {
+        Some(fact) => format!("The lookup of `{fact}` for step {}", call.step),
+        None => format!("Step {}", call.step),
+    }
+}
+
+fn said(reason: &Refusal) -> String {
+    excerpt(&reason.to_string(), MAX_QUOTED_CHARS).replace('\n', "\\n")
+}
+
+fn quoted(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| format!("`{item}`")).collect();
+    if items.is_empty() { "nothing".to_owned() } else { items.join(", ") }
+}

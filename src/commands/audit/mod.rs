@@ -1,0 +1,113 @@
+//! `surety audit`.
+
+mod erase;
+mod impact;
+mod read;
+mod replay;
+mod verify;
+
+use std::path::PathBuf;
+
+use serde_json::json;
+use surety_client::Client;
+use surety_ledger::Opened;
+use surety_protocol::RunId;
+use surety_protocol::audit::LedgerQuery;
+
+use crate::connection::Connection;
+use crate::failure::{Exit, Result};
+use crate::files::write_private;
+use crate::output::Output;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Write one file that proves what a run did
+    Receipt {
+        run: RunId,
+        /// [default: RUN.receipt.json]
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+    },
+    /// Check a receipt or an export, offline
+    Verify(verify::Args),
+    /// Print the key that verifies your tenant's log
+    Key,
+    /// Print the log's latest signed checkpoint
+    Checkpoint,
+    /// Write your tenant's whole ledger as JSON Lines, with arguments and replies
+    Export {
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+    },
+    /// Find entries, newest first
+    Search(read::Search),
+    /// Print entries as JSON Lines from a cursor, for a SIEM
+    Stream(read::Stream),
+    /// List the calls of a digest, workload or user, unknown outcomes first
+    Impact(Box<read::Filter>),
+    /// Run the agent again from its journal, with no side effect
+    Replay { run: RunId },
+    /// Destroy a person's name and the data of their runs
+    Erase(erase::Person),
+    /// Destroy the data of everyone's old runs
+    Prune(erase::Prune),
+    /// Keep a person's data, or everyone's, from being erased
+    Hold(erase::Hold),
+    /// List the legal holds
+    Holds,
+}
+
+pub(crate) async fn execute(Args { command, connection }: Args, output: Output) -> Result<Exit> {
+    let client = || connection.client();
+    match command {
+        Command::Verify(args) => return verify::execute(&args, output),
+        Command::Replay { run } => return replay::execute(&client()?, &run, output).await,
+        Command::Receipt { run, out } => {
+            let out = out.unwrap_or_else(|| format!("{run}.receipt.json").into());
+            write_private(&out, client()?.receipt(&run).await?)?;
+            output.result(&json!({"run": run, "out": out.to_string_lossy()}), || {
+                format!("Wrote {0}. Check it with: surety audit verify {0} --key \"$(surety audit key)\"", out.display())
+            });
+        }
+        Command::Key => client()?
+            .log_head()
+            .await
+            .map(|head| output.result(&json!({"key": head.key}), || head.key.clone()))?,
+        Command::Checkpoint => client()?
+            .log_head()
+            .await
+            .map(|head| output.result(&head, || head.checkpoint.clone()))?,
+        Command::Export { out } => read::export(&client()?, &out, output).await?,
+        Command::Search(args) => read::search(&client()?, args, output).await?,
+        Command::Stream(args) => read::stream(&client()?, args).await?,
+        Command::Impact(filter) => impact::execute(&client()?, (*filter).into(), output).await?,
+        Command::Erase(person) => erase::execute(&client()?, &person.into(), output).await?,
+        Command::Prune(prune) => erase::execute(&client()?, &prune.into(), output).await?,
+        Command::Hold(hold) => erase::show_holds(&client()?.hold(&hold.into()).await?, output),
+        Command::Holds => erase::show_holds(&client()?.holds().await?, output),
+    }
+    Ok(Exit::Done)
+}
+
+/// Every entry that matches, oldest first.
+pub(crate) async fn each(
+    client: &Client,
+    mut query: LedgerQuery,
+    mut visit: impl FnMut(Opened),
+) -> Result<()> {
+    (query.after, query.limit) = (Some(0), Some(1000));
+    while query.after.is_some() {
+        let page = client.ledger(&query).await?;
+        page.entries.iter().try_for_each(|row| Opened::of(row).map(&mut visit))?;
+        query.after = page.next;
+    }
+    Ok(())
+}

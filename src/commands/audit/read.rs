@@ -1,0 +1,198 @@
+//! `surety audit search`, `stream` and `export`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde_json::json;
+use surety_client::Client;
+use surety_ledger::Opened;
+use surety_protocol::audit::LedgerQuery;
+use surety_protocol::{AgentName, Code, Digest, Name, RunId, Timestamp};
+
+use crate::failure::{Failure, Result};
+use crate::files::{NewFile, read_json, write_json, wrong};
+use crate::output::{Output, notice, or_dash, table};
+
+const PAUSE_IN_OUTAGE: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub(super) struct Filter {
+    /// For or by this user
+    #[arg(long, value_name = "SUBJECT")]
+    user: Option<String>,
+    /// That user's issuer [default: your own]
+    #[arg(long, value_name = "NAME", requires = "user")]
+    issuer: Option<Name>,
+    #[arg(long, value_name = "NAME")]
+    agent: Option<AgentName>,
+    /// A definition's digest
+    #[arg(long)]
+    digest: Option<Digest>,
+    /// The hash of an attested key
+    #[arg(long, value_name = "DIGEST")]
+    workload: Option<Digest>,
+    #[arg(long)]
+    run: Option<RunId>,
+    /// Exactly this one, such as `payment/pay_1`
+    #[arg(long)]
+    resource: Option<String>,
+    /// Such as 2026-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME")]
+    since: Option<Timestamp>,
+    #[arg(long, value_name = "TIME")]
+    until: Option<Timestamp>,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Search {
+    #[command(flatten)]
+    filter: Box<Filter>,
+    /// Such as `grant` or `denial`
+    #[arg(long)]
+    kind: Option<Name>,
+    /// Go on from an earlier page
+    #[arg(long, value_name = "POSITION")]
+    before: Option<u64>,
+    #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    limit: u32,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Stream {
+    /// Leave out this many of the first entries
+    #[arg(long, value_name = "COUNT", conflicts_with = "cursor")]
+    after: Option<u64>,
+    /// Keep that count in this file, and go on from it
+    #[arg(long, value_name = "FILE")]
+    cursor: Option<PathBuf>,
+    /// Wait for new entries, through any outage of the broker
+    #[arg(long)]
+    follow: bool,
+    /// Include arguments and replies. No erasure reaches your copies
+    #[arg(long)]
+    private: bool,
+}
+
+impl From<Filter> for LedgerQuery {
+    fn from(
+        Filter { user, issuer, agent, digest, workload, run, resource, since, until }: Filter,
+    ) -> Self {
+        Self {
+            user,
+            issuer,
+            agent,
+            digest,
+            workload,
+            run,
+            resource,
+            since,
+            until,
+            ..Self::default()
+        }
+    }
+}
+
+pub(super) async fn search(client: &Client, args: Search, output: Output) -> Result<()> {
+    let mut query = LedgerQuery {
+        kind: args.kind,
+        before: args.before.or(Some(u64::MAX)),
+        limit: Some(args.limit),
+        ..(*args.filter).into()
+    };
+    let mut page = client.ledger(&query).await?;
+    while page.entries.is_empty() && page.next.is_some() {
+        query.before = page.next;
+        page = client.ledger(&query).await?;
+    }
+    let opened = page.entries.iter().map(Opened::of).collect::<std::result::Result<Vec<_>, _>>()?;
+    output.result(&page, || {
+        let rows = opened.iter().map(|it| {
+            [
+                it.position.to_string(),
+                it.entry.at.to_string(),
+                or_dash(it.entry.run.as_ref()),
+                it.tell(&page.names),
+            ]
+        });
+        let more =
+            page.next.map(|next| format!("audit search --before {next}, with the same conditions"));
+        if opened.is_empty() {
+            "No entry matches.".to_owned()
+        } else {
+            table(["POSITION", "TIME", "RUN", "WHAT"], rows, more)
+        }
+    });
+    Ok(())
+}
+
+/// The cursor moves only after its lines are out, so a crash repeats some and loses none.
+pub(super) async fn stream(client: &Client, args: Stream) -> Result<()> {
+    let mut after =
+        args.cursor.as_deref().map(read_json).transpose()?.flatten().or(args.after).unwrap_or(0);
+    let wait_ms = if args.follow { 20_000 } else { 0 };
+    loop {
+        let page = match client
+            .ledger(&LedgerQuery {
+                after: Some(after),
+                limit: Some(1000),
+                public_only: !args.private,
+                wait_ms,
+                ..LedgerQuery::default()
+            })
+            .await
+        {
+            Err(error) if args.follow && error.is_temporary() => {
+                notice(&format!("warning: {error}"));
+                tokio::time::sleep(PAUSE_IN_OUTAGE).await;
+                continue;
+            }
+            page => page?,
+        };
+        if page.size < after {
+            return Err(Failure::new(
+                Code::Truncated,
+                format!(
+                    "the cursor is at {after}, and the ledger has {} entries: it is another ledger, or was rolled back",
+                    page.size
+                ),
+            ));
+        }
+        let mut out = std::io::stdout().lock();
+        let write = |row| {
+            serde_json::to_writer(&mut out, row).map_err(Into::into).and_then(|()| writeln!(out))
+        };
+        page.entries
+            .iter()
+            .try_for_each(write)
+            .and_then(|()| out.flush())
+            .map_err(Failure::unavailable)?;
+        after = page.next.unwrap_or(page.size);
+        args.cursor.iter().try_for_each(|path| write_json(path, &after))?;
+        if page.next.is_none() && !args.follow {
+            return Ok(());
+        }
+    }
+}
+
+/// As far as the log had got at the start, with that checkpoint on the last line.
+pub(super) async fn export(client: &Client, out: &Path, output: Output) -> Result<()> {
+    let (mut file, head) = (NewFile::at(out)?, client.log_head().await?);
+    let mut after = Some(0);
+    while after.is_some_and(|after| after == 0 || after < head.size) {
+        let page = client
+            .ledger(&LedgerQuery { after, limit: Some(1000), ..LedgerQuery::default() })
+            .await?;
+        for mut row in page.entries.into_iter().filter(|row| row.position < head.size) {
+            row.checkpoint = (row.position + 1 == head.size).then(|| head.checkpoint.clone());
+            file.write(&serde_json::to_vec(&row).map_err(wrong(out))?)?;
+            file.write(b"\n")?;
+        }
+        after = page.next;
+    }
+    file.finish()?;
+    output.result(&json!({"out": out.to_string_lossy(), "entries": head.size}), || {
+        format!("Wrote {} entries to {}.", head.size, out.display())
+    });
+    Ok(())
+}

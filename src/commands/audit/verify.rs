@@ -1,0 +1,129 @@
+//! `surety audit verify`. It opens no connection.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde_json::json;
+use surety_ledger::receipt::{CheckedReceipt, MAX_RECEIPT_BYTES, RECEIPT_START, verify_receipt};
+use surety_ledger::{CheckedExport, LogKey, verify_export};
+use surety_protocol::{Code, Refusal};
+
+use crate::failure::{Exit, Failure, Result};
+use crate::files::{read_text, wrong};
+use crate::output::{Output, one_line};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A receipt or an export
+    file: PathBuf,
+    /// What `surety audit key` prints, or a file that holds it
+    #[arg(long)]
+    key: String,
+    /// Earlier checkpoints that an export must extend, such as a copy of the witness file
+    #[arg(long, value_name = "FILE")]
+    checkpoint: Option<PathBuf>,
+    /// Accept evidence from a simulator, which proves nothing about a machine
+    #[arg(long)]
+    allow_simulated: bool,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+enum Checked {
+    Receipt(Box<CheckedReceipt>),
+    Export(CheckedExport),
+}
+
+#[derive(Serialize)]
+struct Accepted<'a> {
+    status: &'a str,
+    #[serde(flatten)]
+    checked: &'a Checked,
+}
+
+pub(super) fn execute(args: &Args, output: Output) -> Result<Exit> {
+    let key = if Path::new(&args.key).is_file() {
+        read_text(Path::new(&args.key))?
+    } else {
+        args.key.clone()
+    };
+    let key: LogKey = key.parse().map_err(|why| Failure::from(why).within("--key"))?;
+    let open = |path: &Path| File::open(path).map(BufReader::new).map_err(wrong(path));
+    let (mut file, earlier) =
+        (open(&args.file)?, args.checkpoint.as_deref().map(open).transpose()?);
+    let start = String::from_utf8_lossy(file.fill_buf().map_err(wrong(&args.file))?);
+    let checked = if !start.trim_start_matches('\u{feff}').trim_start().starts_with(RECEIPT_START) {
+        verify_export(file, &key, earlier).map(Checked::Export)
+    } else if earlier.is_some() {
+        return Err(Failure::usage("`--checkpoint` is for an export, and this is a receipt"));
+    } else {
+        let mut bytes = Vec::new();
+        file.take(MAX_RECEIPT_BYTES as u64 + 8)
+            .read_to_end(&mut bytes)
+            .map_err(wrong(&args.file))?;
+        let text = String::from_utf8(bytes)
+            .map_err(|_| Refusal::new(Code::Altered, "the receipt is no longer UTF-8 text"));
+        text.and_then(|text| verify_receipt(&text, &key))
+            .map(|found| Checked::Receipt(found.into()))
+    };
+    match checked.and_then(|checked| checked.admit(args.allow_simulated)) {
+        Ok(checked) => {
+            output
+                .result(&Accepted { status: "accepted", checked: &checked }, || checked.describe());
+            Ok(Exit::Done)
+        }
+        Err(why) if why.code == Code::InvalidRequest => Err(why.into()),
+        Err(why) => Ok(reject(&why, output)),
+    }
+}
+
+pub(super) fn reject(why: &Refusal, output: Output) -> Exit {
+    output.result(&json!({"status": "rejected", "reason": why}), || {
+        one_line(&format!("REJECTED. {why}"))
+    });
+    Exit::Refused
+}
+
+impl Checked {
+    /// An export is checked for being whole, and makes no claim about a machine.
+    fn admit(self, allow_simulated: bool) -> std::result::Result<Self, Refusal> {
+        match &self {
+            Self::Receipt(found) if found.simulated && !allow_simulated => Err(Refusal::new(
+                Code::SimulatedEvidence,
+                "the receipt is intact, but rests on a simulator, which proves nothing about a machine: for a test, add `--allow-simulated`",
+            )),
+            _ => Ok(self),
+        }
+    }
+
+    fn describe(&self) -> String {
+        let mark = |simulated| if simulated { ", on SIMULATED hardware" } else { "" };
+        match self {
+            Self::Export(found) => format!(
+                "ACCEPTED{}. All {} entries are there, unchanged and in order. The data of {} runs has been erased.\n{}",
+                mark(found.simulated),
+                found.entries,
+                found.erased_runs,
+                match found.earlier_checkpoints {
+                    0 => "To rule out a log that was rewritten or cut short before this export, add `--checkpoint`.".to_owned(),
+                    count => format!("The log extends all {count} earlier checkpoints."),
+                }
+            ),
+            Self::Receipt(found) => {
+                let list = |lines: Vec<String>| lines.iter().map(|line| format!("  {}\n", one_line(line))).collect::<String>();
+                format!(
+                    "ACCEPTED{}. The run {} of `{}`, for {:?}.\n\nWhat happened:\n{}\nProved from this file:\n{}\nAsserted by the broker:\n{}",
+                    mark(found.simulated),
+                    found.run,
+                    found.agent,
+                    found.user,
+                    list(found.story.iter().map(|told| format!("{}  {}", told.at, told.text)).collect()),
+                    list(found.proved.clone()),
+                    list(found.asserted.iter().cloned().collect()),
+                )
+            }
+        }
+    }
+}

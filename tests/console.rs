@@ -1,0 +1,290 @@
+//! The console: in Chromium, and its guards by plain HTTP.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::harness::{
+    Dev, Folder, Guest, OidcProvider, SETTINGS, block_on, free_port, provided, text,
+};
+
+/// Follows redirects and keeps cookies, which on one host go to every port.
+struct Browser {
+    ca: Option<String>,
+    cookies: BTreeMap<String, String>,
+    page: Page,
+}
+
+#[derive(Debug, Default)]
+struct Page {
+    url: String,
+    status: u16,
+    headers: reqwest::header::HeaderMap,
+    body: String,
+}
+
+impl Browser {
+    fn new(ca: Option<String>) -> Self {
+        Self { ca, cookies: BTreeMap::new(), page: Page::default() }
+    }
+
+    fn at(dev: &Dev, user: &str) -> Self {
+        let mut browser = Self::new(None);
+        browser.get(text(&dev.ready["console_link"]));
+        browser.get("/console/sign-in/dev");
+        browser.get(&format!("{}&user={user}", browser.page.url));
+        assert_eq!(browser.page.status, 200, "{:?}", browser.page);
+        browser
+    }
+
+    fn get(&mut self, url: &str) -> &Page {
+        self.send(url, None, None)
+    }
+
+    fn send(
+        &mut self,
+        url: &str,
+        mut form: Option<&[(&str, &str)]>,
+        origin: Option<&str>,
+    ) -> &Page {
+        let mut url =
+            url::Url::options().base_url(self.page.url.parse().ok().as_ref()).parse(url).unwrap();
+        loop {
+            let client = surety_client::outside::client(&url, self.ca.as_deref()).unwrap();
+            let request = form
+                .take()
+                .map_or(client.get(url.clone()), |form| client.post(url.clone()).form(form));
+            let jar: Vec<_> =
+                self.cookies.iter().map(|(name, value)| format!("{name}={value}")).collect();
+            let request =
+                origin.into_iter().fold(request.header("cookie", jar.join("; ")), |it, origin| {
+                    it.header("origin", origin)
+                });
+            let response = block_on(async { request.send().await }).unwrap();
+            for cookie in response
+                .headers()
+                .get_all("set-cookie")
+                .iter()
+                .map(|it| cookie::Cookie::parse(it.to_str().unwrap()).unwrap())
+            {
+                assert!(
+                    cookie.http_only() == Some(true)
+                        && (url.scheme() == "http" || cookie.secure() == Some(true))
+                );
+                self.cookies.insert(cookie.name().to_owned(), cookie.value().to_owned());
+            }
+            let (status, headers) = (response.status().as_u16(), response.headers().clone());
+            let Some(location) = headers.get("location") else {
+                self.page = Page {
+                    url: url.into(),
+                    status,
+                    headers,
+                    body: block_on(response.text()).unwrap(),
+                };
+                return &self.page;
+            };
+            url = url.join(location.to_str().unwrap()).unwrap();
+        }
+    }
+
+    fn after(&self, start: &str) -> String {
+        self.page
+            .body
+            .split_once(start)
+            .unwrap_or_else(|| panic!("{:?}", self.page))
+            .1
+            .split('"')
+            .next()
+            .unwrap()
+            .to_owned()
+    }
+
+    fn form_token(&mut self) -> String {
+        self.get("/console");
+        self.after("name=\"form_token\" value=\"")
+    }
+}
+
+#[test]
+fn in_chromium_a_person_signs_in_approves_follows_the_graph_and_revokes() {
+    let Some(_) = provided("SURETY_TEST_NODE").and(provided("SURETY_TEST_CHROMIUM")) else {
+        return;
+    };
+    let folder = Folder::new();
+    folder.replace(
+        SETTINGS,
+        "[purposes.duplicate-charge]",
+        "[purposes.duplicate-charge]\nunattended = 'standing'",
+    );
+    let dev = Dev::with(folder, "");
+    let (approved, revoked) = (dev.refund("pay_1", 6800, ""), dev.refund("pay_2", 7000, ""));
+    dev.surety("standing create refund --purpose duplicate-charge --resource payment/pay_3 --capability payments.get --watch disputes").succeeds();
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/node/console.mjs");
+    let ran =
+        Command::new("node").args([script, text(&dev.ready["console_link"])]).output().unwrap();
+    assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
+    dev.end_of(approved.id()).succeeds();
+    dev.end_of(revoked.id()).ends("failed", "revoked");
+    assert_eq!([dev.tool.refunds("pay_1").len(), dev.tool.refunds("pay_2").len()], [1, 0]);
+    dev.refund("pay_4", 5, "").ends("denied", "revoked");
+}
+
+#[test]
+fn forms_and_pages_hold_to_the_session_the_origin_and_the_role() {
+    let dev = Dev::start();
+    let waiting = dev.refund("pay_1", 5000, "");
+    let approval = format!("/console/approvals/{}", text(&waiting.json["approval"]));
+    let mut stranger = Browser::new(None);
+    assert_eq!(stranger.get(text(&dev.ready["console"])).status, 401);
+    assert_eq!(stranger.send(&approval, Some(&[("act", "approve")]), None).status, 401);
+    assert!(
+        stranger.get("/console/callback/dev?code=a&state=b").body.contains("began no such sign-in")
+    );
+    assert!(stranger.get("/console/sign-in/dev").body.contains("console's link"));
+    assert!(
+        stranger
+            .get(&format!("{}/callback/dev?code=a&state=b", text(&dev.ready["console"])))
+            .body
+            .contains("not for the sign-in")
+    );
+
+    let [mut requester, mut operator] =
+        ["requester", "operator"].map(|user| Browser::at(&dev, user));
+    let (theirs, own) = (requester.form_token(), operator.form_token());
+    for (token, origin) in [
+        ("", None),
+        (theirs.as_str(), None),
+        (own.as_str(), Some("https://elsewhere.example")),
+        (own.as_str(), Some("null")),
+    ] {
+        let page =
+            operator.send(&approval, Some(&[("act", "approve"), ("form_token", token)]), origin);
+        assert!(
+            page.status == 403 && page.body.contains("did not come from your console"),
+            "{page:?}"
+        );
+    }
+    assert!(
+        requester
+            .send(&approval, Some(&[("act", "approve"), ("form_token", &theirs)]), None)
+            .body
+            .contains("separation_of_duties")
+    );
+    let stop = [("scope", "tenant"), ("target", ""), ("then", "/"), ("form_token", &theirs)];
+    assert!(requester.send("/console/revoke", Some(&stop), None).body.contains("missing_role"));
+    for page in ["/console/ledger", "/console/workloads"] {
+        assert!(requester.get(page).body.contains("missing_role"));
+    }
+    let run = format!("/console/runs/{}", waiting.id());
+    assert_eq!(
+        [
+            requester
+                .get(&format!("/console/runs/{}", dev.refund("pay_2", 5, "--as manager").id()))
+                .status,
+            requester.get(&format!("{run}/receipt")).status
+        ],
+        [404, 200]
+    );
+    assert!(
+        requester.get(&run).headers["content-security-policy"]
+            .to_str()
+            .unwrap()
+            .starts_with("default-src 'none'")
+    );
+    assert_eq!(dev.surety(&format!("runs show {}", waiting.id())).json["wait"]["notes"], json!([]));
+
+    operator.get("/console/sign-in/dev?then=//elsewhere.invalid/console/");
+    assert_eq!(
+        operator.get(&format!("{}&user=operator", operator.page.url)).url,
+        text(&dev.ready["console"])
+    );
+    let kept = requester.cookies.clone();
+    requester.send("/console/sign-out", Some(&[("form_token", &theirs)]), None);
+    requester.cookies = kept;
+    assert_eq!(requester.get("/console").status, 401);
+    dev.surety("revoke subject operator --as admin").succeeds();
+    assert!(operator.get("/console").body.contains("<code>revoked</code>"));
+}
+
+#[test]
+fn an_agents_text_stays_text_and_hides_nothing_in_pages_and_terminals() {
+    let folder = Folder::new();
+    folder.capability("question", "ask = 'input'");
+    folder.agent("asker", Guest::default().call_with_input("question"));
+    let dev = Dev::with(folder, "");
+    let hostile = "<script>alert(1)</script>\u{202e}\u{e0041}\u{3164}\u{1b}[2J";
+    let waiting = dev.start("asker", "", &json!({hostile: hostile}));
+    let (mut user, mut auditor) = (Browser::at(&dev, "requester"), Browser::at(&dev, "auditor"));
+    let wait = format!("/console/approvals/{}", text(&waiting.json["wait"]["id"]));
+    let mut shown = vec![user.get("/console").body.clone(), user.get(&wait).body.clone()];
+    let token = user.form_token();
+    user.send(&wait, Some(&[("act", "answer"), ("text", hostile), ("form_token", &token)]), None);
+    assert_eq!(dev.end_of(waiting.id()).succeeds()["output"], hostile);
+    shown.push(user.get(&format!("/console/runs/{}", waiting.id())).body.clone());
+    shown.extend(
+        ["", "?user=%3Cscript%3E%E2%80%AE%E3%85%A4%22"]
+            .map(|query| auditor.get(&format!("/console/ledger{query}")).body.clone()),
+    );
+    assert!(
+        shown.iter().all(|page| page.contains("&lt;script&gt;") && !page.contains("<script")),
+        "{shown:?}"
+    );
+    shown.push(
+        String::from_utf8(dev.command("audit search --as auditor", &[]).output().unwrap().stdout)
+            .unwrap(),
+    );
+    for page in shown {
+        assert!(
+            page.contains("\\u{3164}")
+                && !page.contains(['\u{202e}', '\u{e0041}', '\u{3164}', '\u{1b}']),
+            "{page}"
+        );
+    }
+}
+
+#[test]
+fn oidc_provider_signs_a_browser_in_with_pkce() {
+    let Some(_) = provided("SURETY_TEST_NODE") else { return };
+    let (folder, port) = (Folder::new(), free_port());
+    let url = format!("https://127.0.0.1:{}", free_port());
+    let provider =
+        OidcProvider::for_console(&folder, port, &format!("{url}/console/callback/main"));
+    let issuer = format!("--issuer {} --client-id console --admin first-admin", provider.url);
+    folder
+        .surety(&format!(
+            "broker init --url {url} {issuer} --master-key file:master.key --environment staging"
+        ))
+        .succeeds();
+    folder.write("client.secret", OidcProvider::CLIENT_SECRET);
+    folder.replace(
+        "broker.toml",
+        "client_id =",
+        "client_secret = 'file:client.secret'\nclient_id =",
+    );
+    let _broker = folder.serve("broker serve");
+
+    let mut browser = Browser::new(Some(folder.read("ca.pem")));
+    assert_eq!(browser.get(&format!("{url}/console/ledger")).status, 401);
+    browser.get(&browser.after("primary\" href=\""));
+    for prompt in ["login", "consent"] {
+        browser.send(
+            &browser.after("action=\""),
+            Some(&[("prompt", prompt), ("login", "first-admin"), ("password", "any")]),
+            None,
+        );
+    }
+    let page = &browser.page;
+    assert!(
+        page.url == format!("{url}/console/ledger")
+            && page.body.contains("first-admin</bdi> · default")
+            && page.body.contains("No entry matches"),
+        "{page:?}"
+    );
+    assert!(
+        browser.cookies.contains_key("__Host-surety-session") && !page.body.contains("Simulated")
+    );
+    for path in ["/console", "/console/runs", "/console/authority", "/console/workloads"] {
+        assert!(browser.get(path).body.contains("class=\"empty\""), "{:?}", browser.page);
+    }
+}
