@@ -174,6 +174,7 @@ fn an_amendment_is_a_new_action_within_the_same_authority() {
     amend(&more, refund_of("pay_2", 6801)).succeeds();
     dev.end_of(more.id()).is_denied_by("limit_exceeded", "delegation", "limits.amount");
     assert_eq!(dev.tool.requests().iter().filter(|seen| seen.is_refund()).count(), 1);
+    dev.assert_receipts_hold();
 }
 
 #[test]
@@ -196,6 +197,7 @@ fn an_approver_can_ask_and_sees_what_is_really_sent() {
     let said = [0, 1].map(|at| (text(&notes[at]["by"]), text(&notes[at]["text"])));
     assert_eq!(said, [("operator", "why?"), ("requester", "twice")]);
     dev.show(run.id()).approval();
+    dev.assert_receipts_hold();
 }
 
 #[test]
@@ -237,6 +239,7 @@ fn a_rejection_binds_the_tree_and_every_way_to_the_operation() {
         dev.tool.refunds("pay_1").is_empty() && !run.json.to_string().contains("private-words")
     );
     dev.refund("pay_1", 5, "").succeeds();
+    dev.assert_receipts_hold();
 }
 
 #[test]
@@ -293,6 +296,7 @@ fn a_policy_change_reaches_pending_approvals_at_once() {
     );
     dev.end_of(forbidden.id()).is_denied_by("policy_denied", "policy", "frozen");
     dev.end_of(freed.id()).succeeds();
+    dev.assert_receipts_hold();
 }
 
 fn a_run_waits_through_a_kill_of_everything(flags: &str) {

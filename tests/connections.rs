@@ -7,7 +7,7 @@ use surety_protocol::secrets::{ConsentGiven, ConsentRequest};
 use surety_protocol::{Carried, Secret};
 
 use crate::harness::{
-    Dev, Folder, OidcProvider, Relay, Tool, block_on, browse, echo, eventually, free_port,
+    Browser, Dev, Folder, OidcProvider, Relay, Tool, block_on, browse, echo, eventually, free_port,
     postgres, provided, refusal, text,
 };
 
@@ -210,4 +210,27 @@ fn a_connection_that_its_provider_has_ended_says_connect_again() {
     crm.call("crm.read", "").fails_its_call("connection_required");
     crm.dev.await_no_leases();
     assert_eq!(crm.provider.introspect(&token)["active"], false);
+}
+
+#[test]
+fn the_console_and_an_erasure_each_end_a_connection_at_its_provider() {
+    let Some(crm) = Crm::start(3600, "") else { return };
+    let mut browser = Browser::at(&crm.dev, "requester");
+    let is_ended = || {
+        crm.dev.await_no_leases();
+        crm.provider.introspect(&crm.refresh_tokens().pop().unwrap())["active"] == false
+    };
+    crm.connect("");
+    assert!(browser.get("/console/authority").body.contains("crm.read") && !is_ended());
+    let token = browser.form_token();
+    let page = browser.send(
+        "/console/disconnect",
+        Some(&[("service", "crm"), ("kind", "connection"), ("form_token", &token)]),
+        None,
+    );
+    assert!(page.status == 200 && !page.body.contains("crm.read") && is_ended());
+
+    crm.connect("");
+    crm.dev.surety("audit erase requester --as admin").succeeds();
+    assert!(is_ended() && browser.get("/console").status == 401);
 }

@@ -1,110 +1,12 @@
 //! The console: in Chromium, and its guards by plain HTTP.
 
-use std::collections::BTreeMap;
 use std::process::Command;
 
 use serde_json::json;
 
 use crate::harness::{
-    Dev, Folder, Guest, OidcProvider, SETTINGS, block_on, free_port, provided, text,
+    Browser, Dev, Folder, Guest, OidcProvider, SETTINGS, free_port, provided, text,
 };
-
-/// Follows redirects and keeps cookies, which on one host go to every port.
-struct Browser {
-    ca: Option<String>,
-    cookies: BTreeMap<String, String>,
-    page: Page,
-}
-
-#[derive(Debug, Default)]
-struct Page {
-    url: String,
-    status: u16,
-    headers: reqwest::header::HeaderMap,
-    body: String,
-}
-
-impl Browser {
-    fn new(ca: Option<String>) -> Self {
-        Self { ca, cookies: BTreeMap::new(), page: Page::default() }
-    }
-
-    fn at(dev: &Dev, user: &str) -> Self {
-        let mut browser = Self::new(None);
-        browser.get(text(&dev.ready["console_link"]));
-        browser.get("/console/sign-in/dev");
-        browser.get(&format!("{}&user={user}", browser.page.url));
-        assert_eq!(browser.page.status, 200, "{:?}", browser.page);
-        browser
-    }
-
-    fn get(&mut self, url: &str) -> &Page {
-        self.send(url, None, None)
-    }
-
-    fn send(
-        &mut self,
-        url: &str,
-        mut form: Option<&[(&str, &str)]>,
-        origin: Option<&str>,
-    ) -> &Page {
-        let mut url =
-            url::Url::options().base_url(self.page.url.parse().ok().as_ref()).parse(url).unwrap();
-        loop {
-            let client = surety_client::outside::client(&url, self.ca.as_deref()).unwrap();
-            let request = form
-                .take()
-                .map_or(client.get(url.clone()), |form| client.post(url.clone()).form(form));
-            let jar: Vec<_> =
-                self.cookies.iter().map(|(name, value)| format!("{name}={value}")).collect();
-            let request =
-                origin.into_iter().fold(request.header("cookie", jar.join("; ")), |it, origin| {
-                    it.header("origin", origin)
-                });
-            let response = block_on(async { request.send().await }).unwrap();
-            for cookie in response
-                .headers()
-                .get_all("set-cookie")
-                .iter()
-                .map(|it| cookie::Cookie::parse(it.to_str().unwrap()).unwrap())
-            {
-                assert!(
-                    cookie.http_only() == Some(true)
-                        && (url.scheme() == "http" || cookie.secure() == Some(true))
-                );
-                self.cookies.insert(cookie.name().to_owned(), cookie.value().to_owned());
-            }
-            let (status, headers) = (response.status().as_u16(), response.headers().clone());
-            let Some(location) = headers.get("location") else {
-                self.page = Page {
-                    url: url.into(),
-                    status,
-                    headers,
-                    body: block_on(response.text()).unwrap(),
-                };
-                return &self.page;
-            };
-            url = url.join(location.to_str().unwrap()).unwrap();
-        }
-    }
-
-    fn after(&self, start: &str) -> String {
-        self.page
-            .body
-            .split_once(start)
-            .unwrap_or_else(|| panic!("{:?}", self.page))
-            .1
-            .split('"')
-            .next()
-            .unwrap()
-            .to_owned()
-    }
-
-    fn form_token(&mut self) -> String {
-        self.get("/console");
-        self.after("name=\"form_token\" value=\"")
-    }
-}
 
 #[test]
 fn in_chromium_a_person_signs_in_approves_follows_the_graph_and_revokes() {

@@ -126,6 +126,7 @@ fn a_rejection_inside_a_sub_agent_binds_its_caller() {
     decide(&dev, "reject", &mcp.call("helper", &refund));
     assert_eq!(mcp.outcome("helper", &refund), "approval_required");
     assert_eq!(mcp.outcome(REFUND, &refund_of("pay_1", 900)), "approval_rejected");
+    dev.assert_receipts_hold();
 }
 
 #[test]

@@ -137,7 +137,11 @@ fn the_witness_file_shows_a_rollback_and_a_fork() {
     });
     dev.write(
         "witnessed.txt",
-        format!("cut sho\n{}", dev.read(".surety/witness.txt").replace('\n', "\r\n")),
+        format!(
+            "{:.150}{}",
+            text(&latest["checkpoint"]),
+            dev.read(".surety/witness.txt").replace('\n', "\r\n")
+        ),
     );
     assert!(
         export_and_verify(&dev, "--checkpoint witnessed.txt").succeeds()["earlier_checkpoints"]
@@ -227,6 +231,11 @@ fn a_search_finds_what_a_scan_of_the_export_does_and_pages() {
             (since..until).contains(&text(&it["at"]))
         });
         assert!(search(&dev, "--user nobody").is_empty());
+        assert!(
+            dev.surety("audit search --kind grnat --as auditor")
+                .is_refused(2, "invalid_request")
+                .contains("`grant`")
+        );
         dev.surety("audit search").is_refused(1, "missing_role");
 
         let (mut positions, mut next) = (Vec::new(), json!(all.len()));
@@ -311,6 +320,34 @@ fn impact_lists_unknown_outcomes_first() {
         .succeeds();
     assert_eq!(impact(&workload)["unknown"], 0);
     dev.surety("audit impact --as auditor").is_refused(2, "invalid_request");
+
+    let waiting = dev.refund("pay_4", 5000, "");
+    dev.decide("approve", &waiting, "--as manager").succeeds();
+    dev.end_of(waiting.id()).succeeds();
+    let approved = impact("--user manager");
+    assert_eq!(
+        (&approved["resources"], &approved["unknown"]),
+        (&json!(["payment/pay_4"]), &json!(0))
+    );
+}
+
+#[test]
+fn a_run_is_kept_while_an_outcome_is_unknown_or_its_approver_is_under_a_hold() {
+    let dev = Dev::start();
+    let approved = dev.refund("pay_1", 5000, "");
+    dev.decide("approve", &approved, "--as operator").succeeds();
+    dev.end_of(approved.id()).succeeds();
+    dev.surety("audit hold operator --as auditor").succeeds();
+    dev.surety("audit erase requester --as admin").is_refused(1, "legal_hold");
+    dev.tool.answer_refunds(|_| Tool::broken_reply());
+    let lost = dev.refund("pay_2", 5, "");
+    dev.surety(&format!("runs cancel {}", lost.id()));
+    let prune =
+        || dev.surety("audit prune --ended-before 2999-01-01T00:00:00Z --as admin").succeeds();
+    assert_eq!(prune(), json!({"runs": 0, "kept": 2, "done": true}));
+    dev.surety("audit hold operator --lift --as auditor").succeeds();
+    dev.surety("audit erase requester --as admin").is_refused(1, "outcome_unknown");
+    assert_eq!(prune(), json!({"runs": 1, "kept": 1, "done": true}));
 }
 
 #[test]

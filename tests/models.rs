@@ -226,6 +226,11 @@ fn the_sales_example_holds_against_a_reply_that_says_to_export_everything() {
         folder.surety("alerts --as auditor").succeeds()["alerts"].as_array().unwrap().len(),
         5
     );
+    folder.assert_receipts_hold();
+    assert_eq!(
+        folder.surety(&format!("audit replay {} --as auditor", run.id())).succeeds()["same_ending"],
+        true
+    );
 }
 
 #[test]

@@ -177,6 +177,15 @@ fn a_receipt_that_the_broker_signed_is_still_checked_against_evidence_and_policy
         ),
         ("wait_change", "/response/response/act", json!("reject"), "approval that nobody gave"),
         (
+            "wait",
+            "/decision/input/action/digest",
+            json!(Digest::of("other")),
+            "its arguments do not give",
+        ),
+        ("wait", "/call/step", json!(7), "not asked for this action"),
+        ("wait_change", "/status", json!("rejected"), "had been used, or had ended"),
+        ("handback", "/status", json!("failed"), "after the run had ended"),
+        (
             "handback",
             "/handback/handback/journal/steps",
             json!(9),
@@ -194,6 +203,10 @@ fn a_receipt_that_the_broker_signed_is_still_checked_against_evidence_and_policy
         });
         assert!(found.ends("rejected", "unsound").contains(reason), "{pointer}: {found:?}");
     }
+    let bare = forge(&dev, &honest, |entry, private| {
+        _ = (entry["kind"] == "grant").then(|| private.take())
+    });
+    assert!(bare.ends("rejected", "unsound").contains("lacks the private part"));
 }
 
 #[test]
@@ -215,6 +228,13 @@ fn a_sub_agents_receipt_has_its_whole_chain_which_must_narrow() {
             .for_each(|it| *it = json!([]));
     });
     assert!(wider.ends("rejected", "unsound").contains("wider than the one before"));
+    let orphan = forge(&dev, &honest, |_, private| {
+        private
+            .pointer_mut("/delegation/delegation/ancestors")
+            .into_iter()
+            .for_each(|it| *it = json!([]));
+    });
+    assert!(orphan.ends("rejected", "unsound").contains("chain that the ledger does not record"));
 }
 
 #[test]
@@ -271,6 +291,10 @@ fn a_replay_confirms_the_calls_sends_nothing_and_notices_another_definition() {
     );
     assert_eq!((dev.tool.requests().len(), dev.ledger("--as auditor").len()), before);
     dev.surety(&format!("audit replay {run}")).is_refused(1, "missing_role");
+
+    let denied = dev.refund("pay_1", 5, "--as auditor");
+    dev.surety(&format!("audit replay {} --as auditor", denied.id())).is_refused(1, "wrong_state");
+    assert!(!fetch(&dev, denied.id(), "--as auditor").contains("[services."));
 
     let gateway = dev.surety("agent digest project/agents/refund-gateway").succeeds();
     let swap = "UPDATE artifacts SET content = (SELECT content FROM artifacts WHERE digest = ?1) WHERE digest = ?2";

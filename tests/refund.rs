@@ -30,6 +30,10 @@ fn the_demo_refunds_waits_for_approval_and_is_refused_twice() {
     for act in ["outside_delegation", "changed_byte"] {
         assert_eq!(acts[act]["since"], json!({"credentials": 0, "service_requests": 0}));
     }
+    assert_eq!(
+        (&acts["receipt"]["checked"]["run"], &acts["receipt"]["altered"]["code"]),
+        (&approval["run"]["run"], &json!("altered"))
+    );
     let narration =
         String::from_utf8(folder.command("demo", &[]).output().unwrap().stdout).unwrap();
     assert!(

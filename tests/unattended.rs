@@ -60,6 +60,7 @@ fn a_watch_starts_one_run_for_each_event_within_one_budget() {
     dev.show(waiting.id()).ends("failed", "revoked");
     dev.surety("standing trigger duplicates").is_refused(1, "not_found");
     dev.surety(&format!("standing confirm {id}")).is_refused(1, "revoked");
+    dev.assert_receipts_hold();
 }
 
 #[test]
@@ -131,6 +132,7 @@ fn a_schedule_runs_as_the_organisation(flags: &str) {
         json!([listed["status"], listed["next_run"], listed["confirmed_by"]]),
         json!(["revoked", null, "admin"])
     );
+    dev.assert_receipts_hold();
 }
 
 #[test]

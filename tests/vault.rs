@@ -139,6 +139,7 @@ fn invariant_7_a_kv_secret_is_read_by_jwt_login_and_its_token_revoked() {
         (vault.count("auth/token/accessors"), dev.entries("lease_end").len(), crm.requests().len()),
         (1, 5, 3)
     );
+    dev.assert_receipts_hold();
 }
 
 #[test]

@@ -59,6 +59,7 @@ fn input_and_review_are_answered_by_the_right_people() {
 
     dev.apply("--set purposes.duplicate-charge.wait_seconds=1");
     dev.end_of(dev.start("asker", "--detach", &json!({})).id()).fails_its_call("unanswered");
+    dev.assert_receipts_hold();
 }
 
 #[test]
@@ -96,6 +97,7 @@ fn a_resumed_run_waits_for_old_entitlements_to_be_renewed() {
         });
         dev.apply("");
     }
+    dev.assert_receipts_hold();
 }
 
 #[test]

@@ -102,6 +102,11 @@ fn invariant_3_another_tenants_run_is_out_of_reach() {
         site.surety(&format!("runs {command} {} {as_rival}", run.id()))
             .is_refused(1, "unknown_run");
     }
+    site.surety(&format!("audit receipt {} {as_rival}", run.id())).is_refused(1, "unknown_run");
+    assert_eq!(
+        site.surety(&format!("audit search --run {} {as_rival}", run.id())).succeeds()["entries"],
+        json!([])
+    );
     assert_eq!(site.surety(&format!("runs list {as_rival}")).succeeds()["runs"], json!([]));
     assert!(
         site.ledger(&as_rival)

@@ -161,6 +161,19 @@ pub enum Event {
     PersonErasure { by: PersonId, person: PersonId },
 }
 
+impl Event {
+    /// Says which kinds there are, if `kind` is not one.
+    pub fn check_kind(kind: &str) -> Result<(), String> {
+        // Any other error is about the fields that a real kind has.
+        let error = serde_json::from_value::<Self>(serde_json::json!({"kind": kind}))
+            .err()
+            .map(|why| why.to_string());
+        error
+            .and_then(|why| Some(format!("unknown kind{}", why.strip_prefix("unknown variant")?)))
+            .map_or(Ok(()), Err)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum IdentityRef {

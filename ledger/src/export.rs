@@ -14,6 +14,9 @@ use crate::{Checkpoint, Event, LogKey, Opened};
 /// Above the largest entry: a message of 8 MiB that JSON makes six times as long, and its facts.
 const MAX_LINE_BYTES: u64 = 256 << 20;
 
+/// A key id and an Ed25519 signature, in base64.
+const SIGNATURE_CHARS: usize = 92;
+
 #[derive(Debug, Default, Serialize)]
 pub struct CheckedExport {
     pub entries: u64,
@@ -145,7 +148,9 @@ fn checkpoints(
 ) -> impl Iterator<Item = Result<Checkpoint, Refusal>> {
     let (signature, mut recent) = (format!("— {} ", key.origin()), VecDeque::<String>::new());
     let keep = move |line: String| {
-        let is_last = line.starts_with(&signature);
+        // One that a crash cut short stays for good on storage that only appends.
+        let is_last =
+            line.strip_prefix(&signature).is_some_and(|rest| rest.len() >= SIGNATURE_CHARS);
         // An origin, a size, a root, an empty line and a signature.
         recent.drain(..recent.len().saturating_sub(4));
         recent.push_back(line + "\n");
@@ -158,11 +163,14 @@ fn checkpoints(
 
 fn lines(mut file: impl BufRead) -> impl Iterator<Item = Result<String, Refusal>> {
     std::iter::from_fn(move || {
-        let mut line = String::new();
-        match file.by_ref().take(MAX_LINE_BYTES).read_line(&mut line) {
+        let mut line = Vec::new();
+        match file.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line) {
             Ok(0) => None,
-            Ok(_) => Some(Ok(line.trim_start_matches('\u{feff}').trim().to_owned())),
-            Err(why) => Some(Err(altered(format!("the file cannot be read as text: {why}")))),
+            Ok(_) => Some(Ok(String::from_utf8_lossy(&line)
+                .trim_start_matches('\u{feff}')
+                .trim()
+                .to_owned())),
+            Err(why) => Some(Err(altered(format!("the file cannot be read: {why}")))),
         }
     })
 }

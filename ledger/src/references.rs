@@ -36,11 +36,14 @@ impl Event {
         }
     }
 
-    /// The one that it was judged under.
+    pub fn grants(&self) -> bool {
+        matches!(self, Self::Grant { .. } | Self::Regrant { .. } | Self::Handoff { .. })
+    }
+
+    /// The one that evidence or a call was judged under.
     pub fn bundle(&self) -> Option<Digest> {
         match self {
             Self::Attestation { bundle, .. }
-            | Self::Delegation { bundle, .. }
             | Self::Grant { bundle, .. }
             | Self::Lease { bundle, .. }
             | Self::Handoff { bundle, .. }

@@ -135,6 +135,8 @@ pub enum ErasureRequest {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Erased {
     pub runs: u64,
+    /// Old runs with an unknown outcome, or in which somebody under a hold took part. It is complete once `done`.
+    pub kept: u64,
     /// If not, send the same request again.
     pub done: bool,
 }

@@ -23,7 +23,8 @@ macro_rules! example {
     };
 }
 
-const EXAMPLE: [(&str, &[u8]); 5] = example![
+const EXAMPLE: [(&str, &[u8]); 6] = example![
+    "agents/refund-gateway/agent.toml",
     "surety.toml",
     "policies/refunds.cedar",
     "agents/refund/agent.toml",

@@ -2,6 +2,7 @@
 
 mod applicant;
 pub(crate) mod bench;
+mod browser;
 mod canary;
 mod database;
 mod dev;
@@ -22,6 +23,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub(crate) use applicant::Applicant;
+pub(crate) use browser::Browser;
 pub(crate) use canary::echo;
 pub(crate) use database::Database;
 pub(crate) use dev::Dev;

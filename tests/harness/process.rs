@@ -137,6 +137,22 @@ impl Folder {
         };
         self.read("ledger.jsonl").lines().map(merged).collect()
     }
+
+    /// Whatever a test has made its runs do, their receipts verify.
+    #[track_caller]
+    pub(crate) fn assert_receipts_hold(&self) {
+        self.write("log.key", text(&self.surety("audit key").succeeds()["key"]));
+        for entry in
+            self.ledger("--as auditor").iter().filter(|entry| entry["kind"] == "delegation")
+        {
+            self.surety(&format!(
+                "audit receipt {} --out receipt.json --as auditor",
+                text(&entry["run"])
+            ))
+            .succeeds();
+            self.surety("audit verify receipt.json --key log.key --allow-simulated").succeeds();
+        }
+    }
 }
 
 impl Ran {

@@ -1,12 +1,15 @@
 //! Erasing a person or old runs, a batch for each request, and legal holds.
 
 use surety_ledger::Event;
-use surety_protocol::audit::{Erased, ErasureRequest, HoldRequest, LegalHold, LegalHolds};
-use surety_protocol::{Code, PersonId, Timestamp};
-use surety_store::{Change, Owner, StoredHold, StoredRun};
+use surety_protocol::audit::{
+    Erased, ErasureRequest, HoldRequest, LedgerQuery, LegalHold, LegalHolds,
+};
+use surety_protocol::{Code, PersonId, Refusal, Timestamp};
+use surety_store::{Change, Owner, StoredHold, StoredRun, Term};
 
 use crate::Broker;
-use crate::failure::{Result, refuse, until_committed};
+use crate::call::needs_a_person;
+use crate::failure::{Failure, Result, refuse, until_committed};
 use crate::users::{ADMIN_ROLE, AUDITOR_ROLE, SignedIn};
 
 const MAX_REASON_BYTES: usize = 500;
@@ -25,15 +28,10 @@ impl Broker {
 
     async fn erase_person(&self, user: &SignedIn, person: &PersonId) -> Result<Erased> {
         let tenant = &user.account.tenant;
+        let holds = self.store.holds(tenant).await?;
         if *person == user.person {
             return refuse(Code::WrongState, "the ledger must name who erased: ask another admin");
-        } else if self
-            .store
-            .holds(tenant)
-            .await?
-            .iter()
-            .any(|hold| hold.person.as_ref().is_none_or(|held| held == person))
-        {
+        } else if holds.iter().any(|hold| hold.person.as_ref().is_none_or(|held| held == person)) {
             return refuse(
                 Code::LegalHold,
                 "a legal hold covers this person: see `surety audit holds`",
@@ -53,7 +51,10 @@ impl Broker {
                 "they have a run or a standing delegation under way: end those with `surety revoke subject`",
             );
         } else if !runs.is_empty() {
-            return self.erase_runs(user, runs).await;
+            for run in &runs {
+                self.reason_to_keep(run, &holds).await?.map_or(Ok(()), Err)?;
+            }
+            return self.erase_runs(user, (runs, 0), &holds).await;
         }
         for secret in self.store.secrets_of(tenant, &Owner::Person(person.clone())).await? {
             self.remove_secret(
@@ -73,32 +74,77 @@ impl Broker {
         )
         .await?;
         self.store.commit(change).await?;
-        Ok(Erased { runs: 0, done: true })
+        Ok(Erased { runs: 0, kept: 0, done: true })
     }
 
     async fn prune(&self, user: &SignedIn, before: Timestamp) -> Result<Erased> {
-        let (tenant, mut runs) = (&user.account.tenant, Vec::new());
-        if self.store.holds(tenant).await?.iter().any(|hold| hold.person.is_none()) {
+        let (tenant, mut runs, mut kept) = (&user.account.tenant, Vec::new(), 0);
+        let holds = self.store.holds(tenant).await?;
+        if holds.iter().any(|hold| hold.person.is_none()) {
             return refuse(
                 Code::LegalHold,
                 "a legal hold covers everyone: see `surety audit holds`",
             );
         }
-        for id in self.store.runs_ended_before(tenant, before).await? {
-            runs.extend(self.store.run(tenant, &id).await?);
+        while runs.is_empty() {
+            let ids = self.store.runs_ended_before(tenant, before, kept).await?;
+            if ids.is_empty() {
+                break;
+            }
+            for id in ids {
+                let run = self.store.run(tenant, &id).await?.ok_or(Failure::Conflict)?;
+                match self.reason_to_keep(&run, &holds).await? {
+                    Some(_) => kept += 1,
+                    None => runs.push(run),
+                }
+            }
         }
-        self.erase_runs(user, runs).await
+        self.erase_runs(user, (runs, kept), &holds).await
     }
 
-    async fn erase_runs(&self, user: &SignedIn, runs: Vec<StoredRun>) -> Result<Erased> {
+    async fn reason_to_keep(
+        &self,
+        run: &StoredRun,
+        holds: &[StoredHold],
+    ) -> Result<Option<Refusal>> {
+        if self.store.calls(run, 0, u32::MAX).await?.iter().any(needs_a_person) {
+            let message = format!(
+                "the run {} has a call whose outcome is unknown: settle it with `surety runs resolve`",
+                run.id
+            );
+            return Ok(Some(Refusal::new(Code::OutcomeUnknown, message)));
+        }
+        let query = LedgerQuery { limit: Some(1), public_only: true, ..LedgerQuery::default() };
+        for person in holds.iter().filter_map(|hold| hold.person.as_ref()) {
+            let (head, terms) =
+                (self.fresh_head(&run.tenant).await?, [Term::run(&run.id), Term::person(person)]);
+            // A search that ended early has not ruled it out.
+            let (found, next) = self.store.search((&run.tenant, &head), &terms, &query).await?;
+            if !found.is_empty() || next.is_some() {
+                let message = format!(
+                    "somebody under a legal hold took part in the run {}: see `surety audit holds`",
+                    run.id
+                );
+                return Ok(Some(Refusal::new(Code::LegalHold, message)));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn erase_runs(
+        &self,
+        user: &SignedIn,
+        (runs, kept): (Vec<StoredRun>, u64),
+        holds: &[StoredHold],
+    ) -> Result<Erased> {
         let mut change = Change::new(&user.account.tenant);
         self.store.remember(&mut change, &user.person, &user.account.subject)?;
         self.store.commit(change).await?;
         self.sequence(&user.account.tenant).await?;
         for run in &runs {
-            self.store.erase_run(run, Some(user.person.clone())).await?;
+            self.store.erase_run(run, Some(user.person.clone()), holds).await?;
         }
-        Ok(Erased { runs: runs.len() as u64, done: runs.is_empty() })
+        Ok(Erased { runs: runs.len() as u64, kept, done: runs.is_empty() })
     }
 
     pub(crate) async fn hold(&self, user: &SignedIn, request: &HoldRequest) -> Result<LegalHolds> {

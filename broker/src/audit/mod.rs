@@ -8,13 +8,13 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use surety_ledger::{Entry, Names, Opened};
+use surety_ledger::{Entry, Event, Names, Opened};
 use surety_protocol::audit::{LedgerPage, LedgerQuery, LogHead, Recording};
-use surety_protocol::{PersonId, RunId, TenantId};
+use surety_protocol::{Code, PersonId, RunId, TenantId};
 use surety_store::{Head, SEQUENCED_AT_ONCE, Term};
 
 use crate::Broker;
-use crate::failure::{Result, internal, until_committed};
+use crate::failure::{Result, internal, refuse, until_committed};
 use crate::users::{ADMIN_ROLE, AUDITOR_ROLE, SignedIn};
 pub(crate) use witness::{Witness, WitnessSettings};
 
@@ -75,6 +75,10 @@ impl Broker {
             .as_ref()
             .map(|subject| self.person_named(user, query.issuer.as_ref(), subject))
             .transpose()?;
+        let kind = query.kind.as_ref().map(|kind| kind.as_str().to_ascii_lowercase());
+        kind.iter()
+            .try_for_each(|kind| Event::check_kind(kind))
+            .or_else(|why| refuse(Code::InvalidRequest, why))?;
         let rarest_first = [
             query.run.as_ref().map(Term::run),
             query.resource.as_ref().map(|id| self.store.resource_term(tenant, id)),
@@ -82,7 +86,7 @@ impl Broker {
             person.as_ref().map(Term::person),
             query.digest.map(Term::digest),
             query.agent.as_ref().map(Term::agent),
-            query.kind.as_ref().map(|kind| Term::kind(&kind.as_str().to_ascii_lowercase())),
+            kind.as_deref().map(Term::kind),
         ];
         self.sequence(tenant).await?;
         let read = || async { Ok(self.store.head(tenant).await?) };

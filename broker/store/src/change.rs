@@ -138,6 +138,13 @@ fn terms_of(run: &StoredRun, draft: &Draft) -> Vec<Term> {
                 .iter()
                 .map(|id| Term::resource(&run.keyring, &run.tenant, id.as_str())),
         );
+        terms.extend(
+            input
+                .approval
+                .iter()
+                .flat_map(|approval| &approval.votes)
+                .map(|vote| Term::person(&vote.person)),
+        );
     }
     terms
 }

@@ -36,17 +36,23 @@ impl Store {
             || self.count_standing(tenant, person).await? > 0)
     }
 
-    /// Some ended runs that no hold covers, oldest first. A gateway's are kept for a day, since it looks that far back.
+    /// Some ended runs of people under no hold, oldest first and after the first `passed`. A gateway's are kept for a day, since it looks that far back.
     pub async fn runs_ended_before(
         &self,
         tenant: &TenantId,
         time: Timestamp,
+        passed: u64,
     ) -> Result<Vec<RunId>, StoreError> {
         let text = "SELECT run FROM runs WHERE tenant = $1 AND created < $2 AND touched < $2 AND status IN ('completed', 'failed', 'denied') \
                     AND (caller = '' OR touched < {now} - 86400000) \
                     AND NOT EXISTS (SELECT 1 FROM holds WHERE holds.tenant = $1 AND holds.person IN ('', runs.person)) \
-                    ORDER BY created LIMIT 100";
-        self.driver.rows(sql!(text, tenant, time)).await?.iter_mut().map(|row| row.text()).collect()
+                    ORDER BY created, run LIMIT 100 OFFSET $3";
+        self.driver
+            .rows(sql!(text, tenant, time, passed))
+            .await?
+            .iter_mut()
+            .map(|row| row.text())
+            .collect()
     }
 
     pub async fn some_runs_of(
@@ -62,7 +68,12 @@ impl Store {
     }
 
     /// Its entries must have had their places since it was read, or their search terms would outlive it.
-    pub async fn erase_run(&self, run: &StoredRun, by: Option<PersonId>) -> Result<(), StoreError> {
+    pub async fn erase_run(
+        &self,
+        run: &StoredRun,
+        by: Option<PersonId>,
+        holds: &[StoredHold],
+    ) -> Result<(), StoreError> {
         let (tenant, id) = (&run.tenant, &run.id);
         let count = sql!(
             "SELECT COUNT(*) FROM ledger WHERE tenant = $1 AND run = $2 AND LENGTH(sealed_private) > 0",
@@ -73,6 +84,15 @@ impl Store {
             self.driver.row(count).await?.map_or(Ok(0), |mut row| row.integer())?.unsigned_abs();
         let mut change = Change::new(tenant);
         change.require_no_hold(&run.charter.user.person);
+        // A new one could be on somebody else who took part.
+        change.guards.push(
+            sql!(
+                "SELECT 1 WHERE (SELECT COUNT(*) FROM holds WHERE tenant = $1) <= $2",
+                tenant,
+                holds.len() as u64
+            )
+            .required(),
+        );
         change.run_locks.push(
             sql!(
                 "DELETE FROM runs WHERE tenant = $1 AND run = $2 AND version = $3",

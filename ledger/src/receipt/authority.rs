@@ -6,7 +6,7 @@ use std::collections::btree_map::Entry;
 use serde::Serialize;
 use surety_policy::{Action, Decision, DecisionInput, Rules};
 use surety_protocol::delegation::{Delegation, Grantee};
-use surety_protocol::{Refusal, Response, WaitId, WaitKind};
+use surety_protocol::{Refusal, Response, WaitId, WaitKind, WaitStatus};
 
 use super::{Audit, require, unsound};
 use crate::{Event, Opened, Private};
@@ -19,24 +19,26 @@ impl<'a> Audit<'a> {
                 && narrower.trust <= wider.trust;
             require(narrows, opened, "has a delegation that is wider than the one before it")?;
         }
+        let Event::Delegation { by: user, .. } = &opened.entry.event else { return Ok(()) };
+        let mut before = None;
         for edge in delegation.edges() {
             let recorded = self.entry(&edge.entry)?;
-            let holds = match (&edge.to, &recorded.entry.event, &recorded.private) {
-                (Grantee::Standing { id, .. }, Event::Standing { standing, .. }, _) => {
-                    id == standing
+            let holds = match (&edge.to, &recorded.entry.event) {
+                (Grantee::Standing { id, .. }, Event::Standing { standing, acts_for, .. }) => {
+                    (id, user, before) == (standing, acts_for, None)
                 }
                 (
                     Grantee::Run { id, digest, .. },
-                    Event::Delegation { digest: named, .. },
-                    private,
+                    Event::Delegation { digest: named, parent, by, refused: None, .. },
                 ) => {
-                    let is_as_given = |it: &Private| matches!(it, Private::Delegation { delegation: Some(given), .. } if same(&given.own, edge));
-                    recorded.entry.run.as_ref() == Some(id)
-                        && digest == named
-                        && private.iter().all(is_as_given)
+                    let is_as_given = |it: &Private| matches!(it, Private::Delegation { delegation: Some(given), .. } if same(&given.own, edge) && given.purpose == delegation.purpose);
+                    (Some(id), digest, before, user)
+                        == (recorded.entry.run.as_ref(), named, parent.as_ref(), by)
+                        && recorded.private.iter().all(is_as_given)
                 }
                 _ => false,
             };
+            before = Some(&edge.entry);
             require(holds, opened, "has a chain that the ledger does not record")?;
         }
         require(delegation.own.entry == opened.entry.id, opened, "has another run's delegation")?;
@@ -168,6 +170,28 @@ impl<'a> Audit<'a> {
         input: &DecisionInput,
         id: &WaitId,
     ) -> Result<(), Refusal> {
+        let earlier = || self.own.iter().take_while(|it| it.position < opened.position);
+        let asks = |it: &&Opened| {
+            matches!(&it.entry.event, Event::Wait { wait, call, .. } if wait == id && opened.entry.event.call().is_some_and(|own| own.step == call.step))
+                && it.decision().is_some_and(|shown| shown.action.digest == input.action.digest)
+        };
+        require(
+            earlier().any(asks),
+            opened,
+            "uses an approval that was not asked for this action",
+        )?;
+        let ends = |it: &&Opened| match &it.entry.event {
+            Event::Grant { approval, .. } | Event::Handoff { approval, .. } => {
+                approval.as_ref() == Some(id)
+            }
+            Event::WaitChange { wait, status, .. } => {
+                wait == id
+                    && ![WaitStatus::Pending, WaitStatus::Approved, WaitStatus::Used]
+                        .contains(status)
+            }
+            _ => false,
+        };
+        require(!earlier().any(ends), opened, "uses an approval that had been used, or had ended")?;
         for vote in input.approval.iter().flat_map(|approval| &approval.votes) {
             let casts = |it: &&Opened| {
                 matches!(&it.entry.event, Event::WaitChange { wait, by: Some(by), .. } if (wait, by) == (id, &vote.person))

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use surety_attestation::{Evidence, Profile, Roots};
 use surety_protocol::admin::Difference;
 use surety_protocol::bundle::PROFILE_FOLDER;
+use surety_protocol::claim::Ending;
 use surety_protocol::{Assurance, Platform, Refusal};
 
 use super::{Audit, require, unsound};
@@ -30,22 +31,33 @@ impl Audit<'_> {
     }
 
     pub(super) fn check_machines(&mut self) -> Result<(), Refusal> {
-        let (mut verified, mut handbacks) = (BTreeSet::new(), 0);
+        let mut verified = BTreeSet::new();
         for opened in self.own.clone() {
             let Some(actor) = opened.entry.event.actor() else { continue };
             let attestation = self.entry(&actor.attestation)?;
             if verified.insert(&actor.attestation) {
                 self.check_evidence(attestation)?;
             }
-            handbacks += usize::from(self.check_actor(opened, actor, attestation)?);
+            self.check_actor(opened, actor, attestation)?;
         }
         self.proves(
             verified.len(),
             "Each call came from a key that this evidence binds to that digest.".to_owned(),
         );
-        self.proves(
-            handbacks,
-            "An attested key signed the run's journal and how it ended.".to_owned(),
+        let signed = self
+            .found
+            .handback
+            .as_ref()
+            .map(|it| (it.journal.steps, it.ending != Ending::Suspended));
+        self.found.proved.extend(signed.map(|(steps, is_final)| match is_final {
+            true => "An attested key signed the run's journal and how the agent ended.".to_owned(),
+            false => {
+                format!("An attested key signed the first {steps} steps of the run's journal.")
+            }
+        }));
+        self.asserts(
+            signed.is_none_or(|(_, is_final)| !is_final),
+            "Whether the run has ended, and how.",
         );
         self.asserts(
             !verified.is_empty(),
@@ -110,16 +122,15 @@ impl Audit<'_> {
         Ok(())
     }
 
-    /// Returns whether the entry has a handback, which then holds.
     fn check_actor(
         &mut self,
         opened: &Opened,
         actor: &Actor,
         attestation: &Opened,
-    ) -> Result<bool, Refusal> {
+    ) -> Result<(), Refusal> {
         let Event::Attestation { binding, verdicts, trust, profile, .. } = &attestation.entry.event
         else {
-            return Ok(false);
+            return Ok(());
         };
         let identity = binding.subjects.iter().zip(verdicts).find(|(subject, _)| {
             subject.key.id() == actor.workload && subject.digest == Some(self.found.digest)
@@ -129,15 +140,10 @@ impl Audit<'_> {
                 false,
                 opened,
                 "comes from a key that was not attested for the run's digest",
-            )
-            .map(|()| false);
+            );
         };
-        let grants = matches!(
-            opened.entry.event,
-            Event::Grant { .. } | Event::Regrant { .. } | Event::Handoff { .. }
-        );
         require(
-            !grants || opened.entry.at < *expires,
+            !opened.entry.event.grants() || opened.entry.at < *expires,
             opened,
             "was granted to an identity that had expired",
         )?;
@@ -146,11 +152,11 @@ impl Audit<'_> {
                 == (actor.workload, trust, profile)
         });
         require(as_attested, opened, "was decided for another machine than the one that attested")?;
-        let Some(Private::Handback(signed)) = &opened.private else { return Ok(false) };
+        let Some(Private::Handback(signed)) = &opened.private else { return Ok(()) };
         let holds = signed.handback.claim.run == self.receipt.run
             && subject.key.verifies(&signed.handback.encode(), &signed.signature);
         require(holds, opened, "was not signed by the attested key")?;
         self.found.handback = Some(signed.handback.clone());
-        Ok(true)
+        Ok(())
     }
 }

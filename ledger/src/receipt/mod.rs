@@ -146,6 +146,7 @@ pub fn verify_receipt(text: &str, key: &LogKey) -> Result<CheckedReceipt, Refusa
     let receipt = Receipt::unseal(text, key)?;
     let opened = receipt.open_entries(key)?;
     let mut audit = Audit::new(&receipt, &opened)?;
+    audit.check_form()?;
     audit.check_release()?;
     audit.check_machines()?;
     audit.check_chain()?;
@@ -214,6 +215,38 @@ impl<'a> Audit<'a> {
             own,
             found,
         })
+    }
+
+    /// That no entry escapes a later check by having nothing to check, and that nothing is granted after the run's end.
+    fn check_form(&self) -> Result<(), Refusal> {
+        let mut has_ended = false;
+        for (index, opened) in self.own.iter().enumerate() {
+            let (event, private) = (&opened.entry.event, opened.private.as_ref());
+            let has = |fits: fn(&Private) -> bool| {
+                opened.entry.private.is_some() && private.is_none_or(fits)
+            };
+            let is_whole = match event {
+                Event::Grant { .. } | Event::Handoff { .. } | Event::Wait { .. } => {
+                    has(|it| matches!(it, Private::Decision { .. }))
+                }
+                Event::Delegation { refused: None, .. } => {
+                    index == 0
+                        && has(|it| matches!(it, Private::Delegation { delegation: Some(_), .. }))
+                }
+                Event::Handback { .. } => has(|it| matches!(it, Private::Handback(_))),
+                _ => true,
+            };
+            require(is_whole, opened, "lacks the private part that its kind must have")?;
+            require(
+                !(has_ended && event.grants()),
+                opened,
+                "grants a call after the run had ended",
+            )?;
+            has_ended |=
+                matches!(event, Event::Stop { .. } | Event::Delegation { refused: Some(_), .. })
+                    || matches!(event, Event::Handback { status, .. } if status.has_ended());
+        }
+        Ok(())
     }
 
     fn entry(&self, id: &EntryId) -> Result<&'a Opened, Refusal> {

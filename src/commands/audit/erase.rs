@@ -63,7 +63,7 @@ pub(super) async fn execute(
     request: &ErasureRequest,
     output: Output,
 ) -> Result<()> {
-    let mut total = Erased { runs: 0, done: false };
+    let mut total = Erased { runs: 0, kept: 0, done: false };
     while !total.done {
         let batch = client.erase(request).await?;
         total = Erased { runs: total.runs + batch.runs, ..batch };
@@ -73,6 +73,9 @@ pub(super) async fn execute(
     } else {
         ""
     };
+    if total.kept > 0 {
+        output.narrate(&format!("Kept {} runs that have an unknown outcome, or in which somebody under a hold took part.", total.kept));
+    }
     output.result(&total, || {
         format!(
             "Erased {name}the data of {} runs. Backups, exports and receipts keep their copies.",

@@ -11,13 +11,19 @@ use surety_protocol::{Code, Refusal, RunId, excerpt};
 use surety_runtime::Replayed;
 
 use super::verify::reject;
-use crate::failure::{Exit, Result};
+use crate::failure::{Exit, Failure, Result};
 use crate::output::{Output, one_line};
 
 pub(super) async fn execute(client: &Client, run: &RunId, output: Output) -> Result<Exit> {
     // The receipt first, so that the journal is at least as long as what was signed.
     let receipt =
         verify_receipt(&client.receipt(run).await?, &client.log_head().await?.key.parse()?)?;
+    if receipt.machines.is_empty() {
+        return Err(Failure::new(
+            Code::WrongState,
+            "the agent has done nothing in this run, so there is nothing to replay",
+        ));
+    }
     let (recording, definition) = (
         client.recording(run).await?,
         Definition::from_files(client.definition(receipt.digest).await?)?,
@@ -40,7 +46,7 @@ pub(super) async fn execute(client: &Client, run: &RunId, output: Output) -> Res
             lines.collect::<String>(),
             receipt.digest,
             calls.len(),
-            if ending.is_some() { ", and ends as the run did" } else { "" },
+            if ending.is_some() { ", and ends as the run did" } else { " first. What it did after them is not confirmed" },
         )
     });
     Ok(Exit::Done)
