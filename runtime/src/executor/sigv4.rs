@@ -12,6 +12,7 @@ use reqwest::Request;
 use reqwest::header::HeaderValue;
 use surety_protocol::Timestamp;
 use surety_protocol::credential::AwsKeys;
+use surety_protocol::trace::TRACEPARENT;
 
 use super::Failure;
 
@@ -21,6 +22,8 @@ pub(super) fn signed(
     at: Timestamp,
 ) -> Result<Request, Failure> {
     let mut settings = SigningSettings::default();
+    // A proxy on the way may rewrite it.
+    settings.excluded_headers.get_or_insert_default().push(TRACEPARENT.into());
     // S3 signs the path as it is sent, and wants the body's hash in a header.
     if keys.service == "s3" {
         settings.percent_encoding_mode = PercentEncodingMode::Single;
