@@ -190,3 +190,43 @@ fn oidc_provider_signs_a_browser_in_with_pkce() {
         assert!(browser.get(path).body.contains("class=\"empty\""), "{:?}", browser.page);
     }
 }
+
+#[test]
+fn invariant_3_an_admin_of_another_tenant_sees_and_changes_nothing() {
+    let dev = Dev::start();
+    let waiting = dev.refund("pay_1", 5000, "");
+    let (run, approval) =
+        (waiting.id(), format!("/console/approvals/{}", text(&waiting.json["approval"])));
+    let evidence =
+        format!("/console/evidence/{}", text(&dev.entries("attestation")[0]["evidence"]));
+    let own = [
+        format!("/console/runs/{run}"),
+        format!("/console/runs/{run}/receipt"),
+        approval.clone(),
+        evidence,
+    ];
+    let mut admin = Browser::at(&dev, "admin");
+    own.iter().for_each(|page| assert_eq!(admin.get(page).status, 200, "{page}"));
+    let Dev { process, folder, tool, .. } = dev;
+    drop(process);
+
+    let dev = Dev::with_tool(folder, tool, "--set broker.issuers.dev.tenant=rival");
+    let mut rival = Browser::at(&dev, "admin");
+    own.iter().for_each(|page| assert_eq!(rival.get(page).status, 404, "{page}"));
+    for page in ["/console", "/console/runs", "/console/ledger"] {
+        let body = &rival.get(page).body;
+        assert!(
+            body.contains("· rival") && !body.contains(run) && !body.contains("pay_1"),
+            "{body}"
+        );
+    }
+    let token = rival.form_token();
+    let revoke = [("scope", "run"), ("target", run), ("then", "/"), ("form_token", &token)];
+    assert!(rival.send("/console/revoke", Some(&revoke), None).body.contains("unknown_run"));
+    assert!(
+        rival
+            .send(&approval, Some(&[("act", "approve"), ("form_token", &token)]), None)
+            .body
+            .contains("not_found")
+    );
+}

@@ -329,3 +329,12 @@ fn a_gateway_in_production_form_has_tls_metadata_and_tokens_of_its_own() {
         (own.outcome(REFUND, &refund_of("pay_2", 5)) == "revoked").then_some(())
     });
 }
+
+#[test]
+fn the_stdio_bridge_needs_a_token_for_the_gateway_and_a_safe_address() {
+    let folder = Folder::new();
+    let unsigned = folder.surety("mcp --gateway http://127.0.0.1:1/mcp");
+    assert!(unsigned.is_refused(1, "not_signed_in").contains("login --gateway"));
+    let plain = folder.surety("mcp --gateway http://gateway.invalid/mcp");
+    assert!(plain.is_refused(2, "invalid_request").contains("https://"));
+}

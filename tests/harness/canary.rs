@@ -49,6 +49,9 @@ impl Dev {
     /// The ledger's private parts hold all that the journal does.
     #[track_caller]
     pub(crate) fn assert_never_shown(&self, secrets: &[impl AsRef<str>], runs: &[Ran]) {
+        let metrics = self.fetch(&format!("{}/metrics", super::text(&self.ready["url"])));
+        let metrics = String::from_utf8(metrics).unwrap();
+        assert!(secrets.iter().all(|secret| !metrics.contains(secret.as_ref())), "{metrics}");
         let file = |name| {
             String::from_utf8_lossy(&std::fs::read(self.path(".surety").join(name)).unwrap())
                 .into_owned()
