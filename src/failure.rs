@@ -107,7 +107,13 @@ impl From<SimulatorError> for Failure {
 impl From<StartError> for Failure {
     fn from(error: StartError) -> Self {
         match error {
-            StartError::Store(StoreError::Unavailable(_)) => Self::unavailable(error),
+            StartError::Store(StoreError::Unavailable(_)) | StartError::WitnessSilent => {
+                Self::unavailable(error)
+            }
+            StartError::Store(StoreError::Closed(_)) => Self::new(Code::RecoveryRequired, error),
+            StartError::Store(StoreError::Occupied | StoreError::InUse) | StartError::NoNextCa => {
+                Self::new(Code::WrongState, error)
+            }
             _ => Self::usage(error),
         }
     }

@@ -14,7 +14,7 @@ mod serving;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
     agent, alerts, approvals, attest, audit, broker, connections, demo, dev, doctor, entitlements,
     leases, login, mcp, policy, revoke, run, runs, runtime, secrets, sim, standing, tools, verify,
@@ -24,6 +24,9 @@ use output::Output;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+
+/// As much as a main thread has. Unoptimised, the path of a call comes close to the default.
+const STACK_BYTES: usize = 8 << 20;
 
 /// Runs AI agents as attested WebAssembly, and releases credentials only on proof.
 ///
@@ -97,6 +100,11 @@ enum Command {
     Sim(sim::Args),
     /// Say what this machine can attest with, and what is missing
     Doctor(doctor::Args),
+    /// Print a script that completes these commands in your shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 impl Command {
@@ -127,6 +135,13 @@ impl Command {
             Self::Attest(args) => attest::execute(&args, output),
             Self::Sim(args) => sim::execute(args, output).await,
             Self::Doctor(args) => Ok(doctor::execute(&args, output)),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "surety", &mut script);
+                let script = String::from_utf8_lossy(&script);
+                output.result(&serde_json::json!({"script": script}), || script.to_string());
+                Ok(Exit::Done)
+            }
         }
     }
 
@@ -162,7 +177,11 @@ fn main() -> ExitCode {
     }
 
     let output = if cli.json { Output::Json } else { Output::Text };
-    let result = tokio::runtime::Runtime::new().map_err(Failure::unavailable).and_then(|threads| {
+    let threads = tokio::runtime::Builder::new_multi_thread()
+        .thread_stack_size(STACK_BYTES)
+        .enable_all()
+        .build();
+    let result = threads.map_err(Failure::unavailable).and_then(|threads| {
         let result = threads.block_on(cli.command.execute(output));
         threads.shutdown_background();
         result

@@ -1,8 +1,8 @@
 //! What the commands that serve have in common.
 
 use std::net::SocketAddr;
+use std::pin::Pin;
 
-use surety_runtime::Runtime;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -36,8 +36,11 @@ pub(crate) async fn until_stopped<T>(serving: impl Future<Output = T>) -> Result
     }
 }
 
-/// The first signal lets the runtime finish its calls, and a second stops it at once.
-pub(crate) async fn serve_runs(runtime: Runtime, ready: impl FnOnce()) -> Result<Exit> {
+/// The first signal lets the server finish what is under way, and a second stops it at once.
+pub(crate) async fn serve_gracefully<F: Future<Output = ()>>(
+    serve: impl FnOnce(Pin<Box<dyn Future<Output = ()>>>) -> F,
+    ready: impl FnOnce(),
+) -> Result<Exit> {
     let (first, also_first) = (stop_signal()?, stop_signal()?);
     ready();
     let second = async {
@@ -47,7 +50,7 @@ pub(crate) async fn serve_runs(runtime: Runtime, ready: impl FnOnce()) -> Result
         Ok(Exit::Done)
     };
     tokio::select! {
-        () = runtime.serve(first) => Ok(Exit::Done),
+        () = serve(Box::pin(first)) => Ok(Exit::Done),
         stopped = second => stopped,
     }
 }

@@ -79,3 +79,52 @@ fn both_master_keys_open_the_database_until_one_is_retired() {
     site.restart_runtime();
     site.refund("pay_1", 5, "").succeeds();
 }
+
+#[test]
+fn either_ca_works_until_the_old_one_is_retired() {
+    let mut site = Site::installed("");
+    site.restart_runtime();
+    site.write("old.pem", site.read("ca.pem"));
+    site.surety("broker keys retire-ca").is_refused(1, "wrong_state");
+    site.surety("broker keys add-ca").succeeds();
+    let next = site.read("ca-next.pem");
+    site.surety("broker keys add-ca").succeeds();
+    assert!(next == site.read("ca-next.pem") && next != site.read("old.pem"));
+    eventually("the next CA", || {
+        (site.surety("runs list --ca ca-next.pem").exit == 0).then_some(())
+    });
+    site.refund("pay_1", 5, "--ca old.pem").succeeds();
+    for ca in ["old.pem", "ca-next.pem"] {
+        let mut openssl = std::process::Command::new("openssl");
+        openssl.args([
+            "s_client",
+            "-verify_return_error",
+            "-x509_strict",
+            "-connect",
+            &site.url.replace("https://", ""),
+            "-CAfile",
+        ]);
+        let checked = openssl.arg(site.path(ca)).output().unwrap();
+        assert!(checked.status.success(), "{checked:?}");
+    }
+
+    site.replace("runtime.toml", "ca.pem", "ca-next.pem");
+    site.surety("runtime check").is_refused(1, "wrong_configuration");
+    let [old, new] = ["old.pem", "ca-next.pem"].map(|ca| {
+        site.surety(&format!("runtime digest --ca {ca}")).succeeds()["configuration"].to_string()
+    });
+    site.replace("project/profiles/machine.toml", &old, &format!("{old}, {new}"));
+    site.apply("").succeeds();
+    site.restart_runtime();
+    site.refund("pay_2", 5, "").succeeds();
+
+    site.surety("broker keys retire-ca").succeeds();
+    assert_eq!(site.read("ca.pem"), next);
+    eventually("the old CA to go", || {
+        (site.surety("runs list --ca old.pem").exit == 4).then_some(())
+    });
+    // With new connections, and identities from the old CA.
+    site.restart_broker();
+    site.refund("pay_3", 5, "").succeeds();
+    assert_eq!(site.ledger("").iter().filter(|entry| entry["kind"] == "key_rotation").count(), 2);
+}

@@ -276,7 +276,7 @@ fn a_stream_goes_on_from_its_cursor_and_holds_no_private_part() {
     let first = read();
     let mut follower = dev.spawn(dev.command(
         "audit stream --follow --private --as auditor --after",
-        &[dev.read("cursor.json").trim()],
+        &[&serde_json::from_str::<Value>(&dev.read("cursor.json")).unwrap()["after"].to_string()],
     ));
     dev.refund("pay_1", 5, "").succeeds();
     let (second, third) = (read(), read());

@@ -155,3 +155,15 @@ fn in_a_brokers_a_runtimes_or_a_profiles_settings() {
             .contains("--set services.payments.url=")
     );
 }
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    let folder = Folder::new();
+    folder.write("surety.bash", folder.command("completions bash", &[]).output().unwrap().stdout);
+    let script = "source surety.bash; COMP_WORDS=(surety broker recover --ho); COMP_CWORD=3; _surety surety --ho recover; echo $COMPREPLY";
+    let completed = std::process::Command::new("bash")
+        .args(["-c", script])
+        .current_dir(folder.path(""))
+        .output();
+    assert_eq!(completed.unwrap().stdout, b"--hold\n");
+}

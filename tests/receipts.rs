@@ -104,7 +104,7 @@ fn no_byte_of_a_receipt_can_change_and_only_its_user_or_an_auditor_gets_it() {
     }
     dev.write("receipt.json", format!("\u{feff}{receipt}\r\n"));
     verify(&dev).succeeds();
-    dev.write("log.key", LogSigner::from_seed(&[1; 32]).unwrap().key(&"dev".parse().unwrap()));
+    dev.write("log.key", LogSigner::from_seed(&[1; 32]).unwrap().key(&"dev".parse().unwrap(), 0));
     verify(&dev).ends("rejected", "bad_signature");
     dev.surety("audit verify receipt.json --key nonsense").is_refused(2, "invalid_request");
 }
@@ -147,9 +147,9 @@ fn forge(folder: &Folder, honest: &str, lie: impl Fn(&mut Value, &mut Value)) ->
             row,
         })
         .collect();
-    receipt.checkpoint = signer.checkpoint(&receipt.tenant, &tree).unwrap();
+    receipt.checkpoint = signer.checkpoint(&receipt.tenant, 0, &tree).unwrap();
     folder.write("receipt.json", receipt.seal(&signer).unwrap());
-    folder.write("log.key", signer.key(&receipt.tenant));
+    folder.write("log.key", signer.key(&receipt.tenant, 0));
     verify(folder)
 }
 

@@ -64,6 +64,7 @@ impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Conflict => Self::Conflict,
+            StoreError::Closed(why) => Refusal::new(Code::RecoveryRequired, why).into(),
             other => internal(other),
         }
     }

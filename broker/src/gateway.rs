@@ -199,7 +199,7 @@ impl Broker {
         if capability.starts_with(RESERVED_PREFIX) {
             return refuse(Code::UnknownCapability, "a gateway has no built-in calls");
         }
-        self.count_new_run(&user.person)?;
+        self.count_new_run(&user.account.tenant, &user.person)?;
         let relayed = Relayed { capability: capability.to_owned(), arguments };
         let input = CanonicalJson::from_serializable(&relayed).map_err(internal)?;
         let mut request = RunRequest::new(

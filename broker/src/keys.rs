@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use surety_credentials::Rotation;
+use surety_credentials::{Authority, Rotation, Succession};
 use surety_ledger::{Draft, Event, KeyChange};
 use surety_protocol::Timestamp;
 use surety_store::{Change, Database, MasterKey, Store};
@@ -17,16 +17,30 @@ impl Broker {
         master: &MasterKey,
         delay: Option<Duration>,
     ) -> Result<(Vec<String>, Timestamp), StartError> {
+        rotate_signing_keys(&Store::open(database, master).await?, delay).await
+    }
+
+    /// Returns the certificate of the next CA, which it makes unless there is one.
+    pub async fn add_ca(database: &Database, master: &MasterKey) -> Result<String, StartError> {
         let store = Store::open(database, master).await?;
-        let rotation = Rotation::prepare(&store, delay).await?;
-        let (keys, signs_from) = (rotation.key_ids.clone(), rotation.signs_from);
-        let change = KeyChange::Signing {
-            keys: keys.clone(),
-            signs_from,
-            earlier_withdrawn: delay.is_none(),
+        let Some(step) = Succession::add(&store).await? else {
+            return Ok(Authority::load(&store)
+                .await?
+                .next_certificate_pem()
+                .ok_or(StartError::NoNextCa)?
+                .to_owned());
         };
-        rotation.commit(&store, entries(&store, change).await?).await?;
-        Ok((keys, signs_from))
+        let entries = entries(&store, KeyChange::CaAdded { certificate: step.fingerprint }).await?;
+        Ok(step.commit(&store, entries).await?)
+    }
+
+    /// Returns the certificate of the CA that takes over.
+    pub async fn retire_ca(database: &Database, master: &MasterKey) -> Result<String, StartError> {
+        let store = Store::open(database, master).await?;
+        let step = Succession::retire(&store).await?.ok_or(StartError::NoNextCa)?;
+        let entries =
+            entries(&store, KeyChange::CaRetired { certificate: step.fingerprint }).await?;
+        Ok(step.commit(&store, entries).await?)
     }
 
     pub async fn add_master_key(
@@ -45,6 +59,18 @@ impl Broker {
         let store = Store::open(database, kept).await?;
         Ok(store.retire_masters(kept, entries(&store, KeyChange::MastersRetired).await?).await?)
     }
+}
+
+pub(crate) async fn rotate_signing_keys(
+    store: &Store,
+    delay: Option<Duration>,
+) -> Result<(Vec<String>, Timestamp), StartError> {
+    let rotation = Rotation::prepare(store, delay).await?;
+    let (keys, signs_from) = (rotation.key_ids.clone(), rotation.signs_from);
+    let change =
+        KeyChange::Signing { keys: keys.clone(), signs_from, earlier_withdrawn: delay.is_none() };
+    rotation.commit(store, entries(store, change).await?).await?;
+    Ok((keys, signs_from))
 }
 
 async fn entries(store: &Store, change: KeyChange) -> Result<Vec<Change>, StartError> {

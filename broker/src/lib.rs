@@ -8,6 +8,7 @@
 mod attestation;
 mod audit;
 mod call;
+mod certifier;
 mod failure;
 mod gateway;
 mod governance;
@@ -15,9 +16,11 @@ mod http;
 mod install;
 mod keys;
 mod leases;
+mod load;
 mod metrics;
 mod notices;
 mod oauth;
+mod recovery;
 mod releases;
 mod revocation;
 mod runs;
@@ -30,18 +33,18 @@ mod users;
 mod waits;
 mod wakeups;
 
-use std::sync::Arc;
+use std::sync::{Arc, RwLock};
 use std::time::{Duration, Instant};
 
 use surety_credentials::{Authority, CredentialError, Providers, Signer, TokenTerms};
 use surety_ledger::LogSigner;
 use surety_protocol::{Environment, PersonId, RunId, TenantId};
-use surety_store::Store;
-pub use surety_store::{Database, MasterKey, StoreError};
-use tokio::sync::{Mutex, Notify, Semaphore};
-use tokio_rustls::TlsAcceptor;
+pub use surety_store::{Database, MasterKey, Server, Store, StoreError};
+use tokio::sync::{Mutex, Notify, Semaphore, watch};
 
+use certifier::Certifier;
 use governance::GovernanceCache;
+pub use recovery::Recovery;
 pub use settings::{DatabaseSetting, Settings};
 use throttle::Throttle;
 use users::Issuers;
@@ -52,7 +55,9 @@ use wakeups::Wakeups;
 const RECORDED_REFUSALS_PER_MINUTE: u64 = 60;
 /// Evidence comes from peers that have proved nothing yet, and must not take every core.
 const CONCURRENT_VERIFICATIONS: usize = 2;
-/// Nor all the memory: only this many may be sending more than a report and its certificates.
+/// Nor wait for one without end.
+const PENDING_ATTESTATIONS: usize = 512;
+/// Nor take all the memory: only this many may be sending more than a report and its certificates.
 const LARGE_SUBMISSIONS: usize = 128;
 /// Any user may ask for one, and each is built in memory.
 const CONCURRENT_RECEIPTS: usize = 2;
@@ -71,20 +76,29 @@ pub enum StartError {
     Webhook(surety_protocol::Name, surety_client::ClientError),
     #[error("the witness cannot be used: {0}")]
     Witness(surety_client::ClientError),
+    #[error("the witness file {0} cannot be read: {1}")]
+    WitnessFile(std::path::PathBuf, String),
+    #[error("the witness does not answer, and no witness file says how far the ledger had got")]
+    WitnessSilent,
+    #[error("there is no next CA: run `surety broker keys add-ca` first")]
+    NoNextCa,
 }
 
 pub struct Broker {
     settings: Settings,
-    started: Instant,
+    /// `None` while the database is closed or does not answer.
+    in_service_since: watch::Sender<Option<Instant>>,
+    stopping: watch::Sender<bool>,
+    load: load::Load,
     store: Store,
-    authority: Authority,
+    certifier: RwLock<Arc<Certifier>>,
     providers: Providers,
-    tls: TlsAcceptor,
     issuers: Issuers,
     webhooks: Vec<notices::Webhook>,
     kds: surety_attestation::Kds,
     governance: GovernanceCache,
     verifications: Arc<Semaphore>,
+    pending_attestations: Semaphore,
     large_submissions: Semaphore,
     new_runs: Throttle<PersonId>,
     recorded_refusals: Throttle<TenantId>,
@@ -118,15 +132,17 @@ impl Broker {
         master: &MasterKey,
     ) -> Result<Self, StartError> {
         let store = Store::open(database, master).await?;
-        let authority = Authority::load(&store).await?;
+        let log_signer = audit::log_signer(&store).await?;
+        let witnessed = settings.witness.furthest(&log_signer)?;
         let terms = TokenTerms {
             issuer: settings.issuer(),
             environment: settings.environment,
             lifetime: Duration::from_secs(settings.token_seconds.get()),
         };
-        Ok(Self {
+        let broker = Self {
             providers: Providers::new(&store, terms).await?,
-            tls: Arc::new(authority.server_config(settings.server_names())?).into(),
+            certifier: Certifier::load(&store, &settings).await?.into(),
+            load: load::Load::new(&settings.limits),
             issuers: Issuers::new(&settings)?,
             webhooks: notices::Webhook::all(&settings)?,
             kds: settings.kds()?,
@@ -138,19 +154,32 @@ impl Broker {
             run_changed: Wakeups::new(),
             feed_grew: Wakeups::new(),
             lease_queued: Notify::new(),
-            log_signer: LogSigner::from_seed(&store.key(audit::LOG_KEY).await?.material)
-                .map_err(|_| StoreError::Corrupt("the log's key"))?,
+            log_signer,
             witnesses: settings.witness.open().map_err(StartError::Witness)?,
             sequencing: Mutex::default(),
             receipts: Semaphore::new(CONCURRENT_RECEIPTS),
             log_grew: Wakeups::new(),
             metrics: metrics::Metrics::new(),
-            started: Instant::now(),
+            in_service_since: watch::Sender::new(Some(Instant::now())),
+            stopping: watch::Sender::new(false),
+            pending_attestations: Semaphore::new(PENDING_ATTESTATIONS),
             large_submissions: Semaphore::new(LARGE_SUBMISSIONS),
             settings,
             store,
-            authority,
-        })
+        };
+        broker.store.set_floor(&witnessed);
+        match broker.store.vet().await {
+            Ok(()) if witnessed.is_empty() => broker.consult_remote_witness().await?,
+            // It serves, so that it can say why it is closed, and open once it is recovered.
+            Ok(()) | Err(StoreError::Closed(_)) => {}
+            Err(why) => return Err(why.into()),
+        }
+        if broker.witnesses.is_empty() {
+            tracing::warn!(
+                "no `witness` is set, so a restart hides that the database was restored"
+            );
+        }
+        Ok(broker)
     }
 
     fn is_production(&self) -> bool {

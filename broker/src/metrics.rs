@@ -28,6 +28,7 @@ pub(crate) struct Metrics {
     depth: Histogram,
     latency: Family<Labels<3>, Histogram, fn() -> Histogram>,
     pub(crate) witness_failures: Counter,
+    pub(crate) shed: Counter,
 }
 
 impl By {
@@ -61,6 +62,7 @@ impl Metrics {
                 Histogram::new(exponential_buckets(0.0005, 2.0, 17))
             }),
             witness_failures: Counter::default(),
+            shed: Counter::default(),
             registry,
         };
         metrics.registry.register(
@@ -77,6 +79,11 @@ impl Metrics {
             "witness_failures",
             "Rounds in which a checkpoint did not reach a witness",
             metrics.witness_failures.clone(),
+        );
+        metrics.registry.register(
+            "shed",
+            "Requests that were refused for load",
+            metrics.shed.clone(),
         );
         metrics
     }

@@ -10,7 +10,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use surety_client::outside;
 use surety_ledger::Event;
-use surety_protocol::http::is_loopback;
 use surety_protocol::{Alert, AlertPage, Code, EntryId, Name, Refusal, TenantId, causes};
 use surety_store::{Delivery, RunChange, StoredWait};
 use url::Url;
@@ -47,15 +46,7 @@ impl WebhookSettings {
         &mut self,
         read: impl Fn(&Path) -> std::result::Result<String, E>,
     ) -> std::result::Result<(), (&'static str, String)> {
-        if self.url.scheme() != "https" && !(self.url.scheme() == "http" && is_loopback(&self.url))
-        {
-            return Err((
-                "url",
-                "messages would cross the network unencrypted: use `https://`".to_owned(),
-            ));
-        }
-        self.ca_pem =
-            self.ca.as_deref().map(read).transpose().map_err(|error| ("ca", error.to_string()))?;
+        self.ca_pem = crate::settings::read_peer(&self.url, self.ca.as_deref(), read)?;
         Ok(())
     }
 }

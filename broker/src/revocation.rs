@@ -33,12 +33,7 @@ impl Broker {
         user: &SignedIn,
         request: &RevocationRequest,
     ) -> Result<Revocation> {
-        if request.reason.as_ref().is_some_and(|reason| reason.len() > MAX_REASON_BYTES) {
-            return refuse(
-                Code::TooLarge,
-                format!("a reason has {MAX_REASON_BYTES} bytes at most"),
-            );
-        }
+        check_reason(request.reason.as_deref())?;
         let target = self.aim(user, request).await?;
         let lifetime = if matches!(target.scope, Scope::Run | Scope::Grant) {
             Lifetime::Final
@@ -56,7 +51,7 @@ impl Broker {
                 .revocations_of(tenant, std::slice::from_ref(&target))
                 .await?
                 .into_iter()
-                .find(|it| it.signalled.is_none());
+                .find(|it| it.signalled.is_none() && it.lifetime != Lifetime::Momentary);
             made = known.map_or(revocation.clone(), |known| known.revocation);
             let stored = StoredRevocation { revocation: made.clone(), lifetime, signalled: None };
             self.commit_revocation(
@@ -362,6 +357,13 @@ impl Broker {
         };
         Ok(Target::new(scope, id))
     }
+}
+
+pub(crate) fn check_reason(reason: Option<&str>) -> Result<()> {
+    if reason.is_some_and(|reason| reason.len() > MAX_REASON_BYTES) {
+        return refuse(Code::TooLarge, format!("a reason has {MAX_REASON_BYTES} bytes at most"));
+    }
+    Ok(())
 }
 
 fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(text: &str) -> Result<T> {

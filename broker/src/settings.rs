@@ -15,6 +15,7 @@ use surety_protocol::{Environment, Name, Refusal, Secret, TenantId, WaitId};
 use url::{Host, Url};
 
 use crate::audit::WitnessSettings;
+use crate::load::Limits;
 use crate::notices::WebhookSettings;
 use crate::users::IssuerSettings;
 
@@ -38,6 +39,8 @@ pub struct Settings {
     other_names: Vec<String>,
     pub(crate) trust_domain: String,
     pub database: DatabaseSetting,
+    #[serde(default = "Bounded::of::<16>")]
+    pub database_connections: Bounded<2, 1024>,
     pub master_key: SecretSource,
     #[serde(default = "Bounded::of::<600>")]
     pub(crate) identity_seconds: Bounded<5, 3600>,
@@ -47,6 +50,10 @@ pub struct Settings {
     pub(crate) claim_seconds: Bounded<1, 600>,
     #[serde(default = "Bounded::of::<6000>")]
     pub(crate) runs_per_minute: Bounded<1, 100_000_000>,
+    #[serde(default)]
+    pub(crate) limits: Limits,
+    /// How long an ended run's data is kept. Without it, for ever.
+    retention_days: Option<f64>,
     pub(crate) issuers: BTreeMap<Name, IssuerSettings>,
     /// Whose admins may revoke everything. Without it, the only tenant, if there is just one.
     operator_tenant: Option<TenantId>,
@@ -200,11 +207,20 @@ impl Settings {
                 "console",
                 "`listen` has no TLS: make it a loopback address, and set `url` to that of the proxy before it",
             ))
+        } else if self.retention_days.is_some() && self.retention().is_none() {
+            Some((
+                "retention_days",
+                "write a number above 0, or leave it out to keep runs for ever",
+            ))
         } else if self.issuers.is_empty() {
             Some(("issuers", "nobody could sign in: add an `[issuers.NAME]` table"))
         } else {
             None
         }
+    }
+
+    pub(crate) fn retention(&self) -> Option<Duration> {
+        Duration::try_from_secs_f64(self.retention_days.filter(|days| *days > 0.0)? * 86_400.0).ok()
     }
 
     pub(crate) fn kds(&self) -> Result<Kds, Refusal> {
@@ -252,4 +268,19 @@ impl Settings {
         });
         own.into_iter().chain(self.other_names.iter().cloned()).collect()
     }
+}
+
+/// Checks the `url` of a server that the broker calls, and reads its `ca`. An error has the wrong key, and why.
+pub(crate) fn read_peer<E: std::fmt::Display>(
+    url: &Url,
+    ca: Option<&Path>,
+    read: impl Fn(&Path) -> Result<String, E>,
+) -> Result<Option<String>, (&'static str, String)> {
+    if url.scheme() != "https" && !(url.scheme() == "http" && is_loopback(url)) {
+        return Err((
+            "url",
+            "messages would cross the network unencrypted: use `https://`".to_owned(),
+        ));
+    }
+    ca.map(read).transpose().map_err(|error| ("ca", error.to_string()))
 }

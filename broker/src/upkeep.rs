@@ -1,7 +1,7 @@
 //! What no request asks for. Every broker does all of it, and conditional commits keep them from doing it twice.
 
 use std::convert::Infallible;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 
@@ -19,13 +19,30 @@ impl Broker {
             repeat(|| self.finish_reviews()),
             repeat(|| self.end_waits()),
             repeat(|| self.fire_schedules()),
-            repeat(|| async { Ok(self.providers.signer.reload(&self.store).await?) }),
+            repeat(|| self.reload_keys()),
+            repeat(|| self.watch_database()),
+            repeat(|| self.count_live_runs()),
+            join_all(self.settings.retention().map(|retention| self.keep_pruning(retention))),
             repeat(|| self.sequence_all()),
             join_all(self.witnesses.iter().map(|witness| self.keep_witnessing(witness))),
             self.clean_up_leases(),
             deliveries
         );
         never
+    }
+
+    async fn watch_database(&self) -> Result<()> {
+        let verdict = self.store.vet().await.and(self.store.probe().await);
+        self.in_service_since.send_if_modified(|since| {
+            match (&verdict, &since) {
+                (Err(why), Some(_)) => tracing::error!("no call can be granted: {why}"),
+                (Ok(()), None) => tracing::info!("the database is back"),
+                _ => return false,
+            }
+            *since = verdict.is_ok().then(Instant::now);
+            true
+        });
+        Ok(())
     }
 
     async fn finish_reviews(&self) -> Result<()> {

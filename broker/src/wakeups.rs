@@ -1,5 +1,6 @@
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::marker::PhantomData;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::sync::Notify;
@@ -15,17 +16,24 @@ const POLL: Duration = Duration::from_millis(250);
 pub(crate) struct Wakeups<K> {
     slots: Vec<Notify>,
     hasher: RandomState,
+    closed: AtomicBool,
     key: PhantomData<K>,
 }
 
 impl<K: Hash> Wakeups<K> {
     pub(crate) fn new() -> Self {
         let slots = std::iter::repeat_with(Notify::new).take(SLOTS).collect();
-        Self { slots, hasher: RandomState::new(), key: PhantomData }
+        Self { slots, hasher: RandomState::new(), closed: false.into(), key: PhantomData }
     }
 
     pub(crate) fn wake(&self, key: &K) {
         self.slot(key).notify_waiters();
+    }
+
+    /// From now on nobody waits.
+    pub(crate) fn close(&self) {
+        self.closed.store(true, Ordering::Relaxed);
+        self.slots.iter().for_each(Notify::notify_waiters);
     }
 
     /// Reads until `ready` or until `patience` runs out, and returns the last reading.
@@ -41,7 +49,7 @@ impl<K: Hash> Wakeups<K> {
             let woken = self.slot(key).notified();
             let reading = read().await?;
             let left = patience.saturating_sub(started.elapsed());
-            if ready(&reading) || left.is_zero() {
+            if ready(&reading) || left.is_zero() || self.closed.load(Ordering::Relaxed) {
                 return Ok(reading);
             }
             let _ = timeout(left.min(POLL), woken).await;

@@ -44,8 +44,7 @@ impl Address {
             .application_name("surety")
             .connect_timeout(CONNECT_TIMEOUT)
             .ssl_mode(if self.tls { SslMode::Require } else { SslMode::Disable });
-        let tls = self.tls.then(|| outside_tls(self.ca.as_deref())).transpose()?;
-        let tls = tls.map(|tls| MakeRustlsConnect::new(tls.with_no_client_auth()));
+        let tls = self.tls.then(|| connector(self.ca.as_deref())).transpose()?;
         Ok(async move {
             let (client, socket) = match tls {
                 Some(tls) => config
@@ -66,4 +65,9 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.socket.abort();
     }
+}
+
+/// With `ca` it trusts those certificates alone; without, the system's.
+pub fn connector(ca: Option<&str>) -> Result<MakeRustlsConnect, ClientError> {
+    Ok(MakeRustlsConnect::new(outside_tls(ca)?.with_no_client_auth()))
 }

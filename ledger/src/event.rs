@@ -98,6 +98,8 @@ pub enum Event {
     },
     /// The broker's operator changed its keys.
     KeyRotation { change: KeyChange },
+    /// The operator began an epoch, and ended all authority. A witness had seen this many entries of the last.
+    Recovery { epoch: u64, witnessed: Option<u64> },
     /// A call was allowed, and started a sub-agent's run.
     Handoff {
         call: CallRef,
@@ -215,6 +217,8 @@ pub struct CredentialRef {
 #[serde(rename_all = "snake_case")]
 pub enum KeyChange {
     Signing { keys: Vec<String>, signs_from: Timestamp, earlier_withdrawn: bool },
+    CaAdded { certificate: Digest },
+    CaRetired { certificate: Digest },
     MasterAdded,
     MastersRetired,
 }

@@ -1,6 +1,5 @@
 //! Checking an export, and earlier checkpoints against it, a line at a time.
 
-use std::collections::VecDeque;
 use std::io::{BufRead, Read};
 
 use serde::Serialize;
@@ -9,13 +8,11 @@ use surety_protocol::{Code, Digest, Refusal, RunId, random};
 
 use crate::opened::altered;
 use crate::tree::{Frontier, leaf_hash};
+use crate::witnessed::checkpoints;
 use crate::{Checkpoint, Event, LogKey, Opened};
 
 /// Above the largest entry: a message of 8 MiB that JSON makes six times as long, and its facts.
 const MAX_LINE_BYTES: u64 = 256 << 20;
-
-/// A key id and an Ed25519 signature, in base64.
-const SIGNATURE_CHARS: usize = 92;
 
 #[derive(Debug, Default, Serialize)]
 pub struct CheckedExport {
@@ -24,6 +21,9 @@ pub struct CheckedExport {
     pub simulated: bool,
     /// How many earlier checkpoints it was found to extend.
     pub earlier_checkpoints: u64,
+    pub recoveries: u64,
+    /// How many it does not extend, of epochs that those ended.
+    pub abandoned_checkpoints: u64,
 }
 
 /// Private parts that are absent, less those that erasures account for. Each run has a weight
@@ -47,6 +47,8 @@ pub fn verify_export(
         .flat_map(|file| checkpoints(file, key))
         .filter(|it| !matches!(it, Ok(Checkpoint { size: 0, .. })))
         .peekable();
+    // Those that failed, which only a later recovery explains.
+    let mut broken: Option<(Refusal, u64, u64)> = None;
     for line in lines(export).filter(|line| !line.as_ref().is_ok_and(String::is_empty)) {
         let expected = tree.size();
         let row: LedgerRow = serde_json::from_str(&line?).map_err(|_| {
@@ -69,11 +71,26 @@ pub fn verify_export(
             found.erased_runs += 1;
             absences.add(entry.run.as_ref(), u128::from(parts).wrapping_neg());
         }
+        if let Event::Recovery { epoch, .. } = entry.event {
+            found.recoveries += 1;
+            found.abandoned_checkpoints +=
+                broken.take_if(|(_, latest, _)| *latest < epoch).map_or(0, |(.., count)| count);
+            let is_past = |it: &Checkpoint| (it.epoch, it.size) < (epoch, tree.size());
+            while let Some(past) = earlier.next_if(|next| next.as_ref().is_ok_and(is_past)) {
+                found.abandoned_checkpoints += u64::from(past?.epoch < epoch);
+            }
+        }
         while let Some(next) =
             earlier.next_if(|next| !next.as_ref().is_ok_and(|it| it.size > tree.size()))
         {
-            check_against(next?, &tree)?;
-            found.earlier_checkpoints += 1;
+            let next = next?;
+            match check_against(next, &tree) {
+                Ok(()) => found.earlier_checkpoints += 1,
+                Err(why) => {
+                    let (_, latest, count) = broken.get_or_insert((why, 0, 0));
+                    (*latest, *count) = (next.epoch.max(*latest), *count + 1);
+                }
+            }
         }
         signed = row.checkpoint;
     }
@@ -83,6 +100,8 @@ pub fn verify_export(
     found.entries = tree.size();
     if (signed.size, signed.root) != (tree.size(), tree.root()) {
         Err(altered("the entries are not those that the checkpoint signs"))
+    } else if let Some((why, ..)) = broken {
+        Err(why)
     } else if let Some(later) = earlier.next() {
         let sizes = format!(
             "it has {} entries, and an earlier checkpoint signed {}",
@@ -99,7 +118,7 @@ pub fn verify_export(
         Err(altered(
             "the absent private parts are not those that erasures account for; if one was under way, export again",
         ))
-    } else if has_witness && found.earlier_checkpoints == 0 {
+    } else if has_witness && found.earlier_checkpoints + found.abandoned_checkpoints == 0 {
         Err(Refusal::new(
             Code::InvalidRequest,
             format!("the file of checkpoints has none of `{}`", key.origin()),
@@ -142,26 +161,7 @@ impl Absences {
     }
 }
 
-fn checkpoints(
-    file: impl BufRead,
-    key: &LogKey,
-) -> impl Iterator<Item = Result<Checkpoint, Refusal>> {
-    let (signature, mut recent) = (format!("— {} ", key.origin()), VecDeque::<String>::new());
-    let keep = move |line: String| {
-        // One that a crash cut short stays for good on storage that only appends.
-        let is_last =
-            line.strip_prefix(&signature).is_some_and(|rest| rest.len() >= SIGNATURE_CHARS);
-        // An origin, a size, a root, an empty line and a signature.
-        recent.drain(..recent.len().saturating_sub(4));
-        recent.push_back(line + "\n");
-        is_last.then(|| key.checkpoint(&recent.iter().map(String::as_str).collect::<String>()))
-    };
-    lines(file)
-        .scan(keep, |keep, line| Some(line.map_or_else(|why| Some(Err(why)), keep)))
-        .flatten()
-}
-
-fn lines(mut file: impl BufRead) -> impl Iterator<Item = Result<String, Refusal>> {
+pub(crate) fn lines(mut file: impl BufRead) -> impl Iterator<Item = Result<String, Refusal>> {
     std::iter::from_fn(move || {
         let mut line = Vec::new();
         match file.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line) {

@@ -16,6 +16,7 @@ pub mod receipt;
 mod references;
 mod story;
 pub mod tree;
+mod witnessed;
 
 pub use checkpoint::{Checkpoint, LogKey, LogSigner};
 pub use entry::{Draft, Encoded, Entry};

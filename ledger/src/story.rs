@@ -158,6 +158,9 @@ impl Opened {
             Event::Secret { service, secret, by: person, state, .. } => {
                 format!("{} changed the {secret} of `{service}`, which is now {state}.", by(person))
             }
+            Event::Recovery { .. } => {
+                "The broker was recovered, which ended all authority.".to_owned()
+            }
             Event::KeyRotation { .. } => "The broker's keys were changed.".to_owned(),
             Event::Hold { by, person, lifted, .. } => {
                 format!(

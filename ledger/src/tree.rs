@@ -61,6 +61,20 @@ impl Frontier {
         completed
     }
 
+    /// The positions that completed the whole subtrees of a tree of this size, largest first.
+    pub fn corners(size: u64) -> impl Iterator<Item = u64> {
+        (0..u64::BITS)
+            .rev()
+            .filter(move |bit| size >> bit & 1 == 1)
+            .map(move |bit| (size >> bit << bit) - 1)
+    }
+
+    /// The tree of this size, from the last node at each of its corners.
+    pub fn at(size: u64, nodes: &Nodes) -> Option<Self> {
+        let subtrees = Self::corners(size).map(|position| nodes.0.get(&position)?.last().copied());
+        Some(Self { size, subtrees: subtrees.collect::<Option<_>>()? })
+    }
+
     pub fn root(&self) -> Hash {
         let joined =
             self.subtrees.iter().rev().copied().reduce(|right, left| node_hash(left, right));

@@ -393,6 +393,10 @@ codes! {
         ProviderUnavailable = "provider_unavailable",
         /// The caller has made too many requests this minute.
         RateLimited = "rate_limited",
+        /// The server, or the tenant's share of it, is full. Nothing was done.
+        Overloaded = "overloaded",
+        /// The broker is closed until its operator has run `surety broker recover`.
+        RecoveryRequired = "recovery_required",
     }
 }
 

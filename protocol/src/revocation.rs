@@ -118,7 +118,7 @@ pub struct RevocationPage {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct FeedEvent {
-    /// Its place in the tenant's feed, from 1 and with no gaps.
+    /// Its place in the tenant's feed, from 1. Only a recovery leaves a gap.
     pub sequence: i64,
     /// The revocation.
     #[serde(flatten)]

@@ -206,6 +206,10 @@ impl Identities {
 }
 
 impl Workload {
+    pub(crate) fn client(&self) -> Option<WorkloadClient> {
+        Some(self.valid()?.client.clone())
+    }
+
     fn valid(&self) -> Option<Arc<Certified>> {
         lock(&self.current).clone().filter(|current| Instant::now() < current.expires)
     }

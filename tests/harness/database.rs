@@ -15,7 +15,38 @@ pub(crate) struct Database {
     pub(crate) port: u16,
     pub(crate) server: Process,
     superuser: Client,
-    _files: tempfile::TempDir,
+    files: Files,
+}
+
+struct Files {
+    root: tempfile::TempDir,
+    programs: String,
+    owner: Option<u32>,
+    flags: &'static str,
+}
+
+impl Files {
+    fn command(&self, program: &str, line: &str) -> Command {
+        let mut command = Command::new(Path::new(&self.programs).join(program));
+        command.args(line.split_whitespace()).current_dir(self.root.path());
+        self.owner.into_iter().for_each(|id| _ = command.uid(id).gid(id));
+        command
+    }
+
+    fn serve(&self, folder: &Folder, port: u16) -> (Process, Client) {
+        let (socket, tls) = (
+            self.root.path().display(),
+            "-c ssl=on -c ssl_cert_file=../cert -c ssl_key_file=../key",
+        );
+        let line = format!("-D data -h 127.0.0.1 -p {port} -k {socket} -F {tls} {}", self.flags);
+        let server = folder.spawn(self.command("postgres", &line));
+        (
+            server,
+            eventually("PostgreSQL to start", || {
+                connect(&format!("host={socket} port={port} user=postgres"))
+            }),
+        )
+    }
 }
 
 impl Database {
@@ -23,6 +54,50 @@ impl Database {
 
     /// Writes its CA to the project, as `database.pem`. Its `admin` is no superuser.
     pub(crate) fn start(folder: &Folder) -> Option<Self> {
+        Self::with(folder, "-c log_statement=all")
+    }
+
+    /// With an empty database for a broker, whose URL it returns. Its defaults are ones that a broker must override.
+    pub(crate) fn for_a_broker(folder: &Folder) -> Option<(Self, String)> {
+        let database = Self::with(
+            folder,
+            "-c synchronous_commit=off -c default_transaction_isolation=serializable",
+        )?;
+        database.query("CREATE ROLE surety LOGIN PASSWORD 'p@ss'");
+        database.query("CREATE DATABASE surety OWNER surety");
+        let ca = folder.path("project/database.pem");
+        let url = format!(
+            "postgres://surety:p%40ss@127.0.0.1:{}/surety?sslmode=verify-full&sslrootcert={}",
+            database.port,
+            ca.display()
+        );
+        Some((database, url))
+    }
+
+    /// As a crash would: without a checkpoint, and losing whatever was not yet written.
+    pub(crate) fn crash(&mut self) {
+        self.server.signal("QUIT");
+        self.server.exit_code();
+    }
+
+    pub(crate) fn restart(&mut self, folder: &Folder) {
+        (self.server, self.superuser) = self.files.serve(folder, self.port);
+    }
+
+    /// Replaces one of its folders with a copy of another. The server's is `data`.
+    pub(crate) fn copy_files(&self, from: &str, to: &str) {
+        let _ = std::fs::remove_dir_all(self.files.root.path().join(to));
+        assert!(
+            Command::new("cp")
+                .args(["-a", from, to])
+                .current_dir(self.files.root.path())
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+
+    fn with(folder: &Folder, flags: &'static str) -> Option<Self> {
         let programs = provided("SURETY_TEST_POSTGRES_PROGRAMS")?;
         // Not under TMPDIR, which can be too long for a socket's path.
         let (files, port) = (tempfile::tempdir_in("/tmp").unwrap(), free_port());
@@ -37,25 +112,12 @@ impl Database {
             chown(root.join(name), owner, owner).unwrap();
         }
         chown(root, owner, owner).unwrap();
-        let command = |program: &str, line: &str| {
-            let mut command = Command::new(Path::new(&programs).join(program));
-            command.args(line.split(' ')).current_dir(root);
-            owner.into_iter().for_each(|id| _ = command.uid(id).gid(id));
-            command
-        };
+        let files = Files { root: files, programs, owner, flags };
         let init = "-D data -U postgres --auth-local trust --auth-host scram-sha-256 -E UTF8 --no-locale --no-sync";
-        let made = command("initdb", init).output().unwrap();
+        let made = files.command("initdb", init).output().unwrap();
         assert!(made.status.success(), "{made:?}");
-        let (socket, tls) =
-            (root.display(), "-c ssl=on -c ssl_cert_file=../cert -c ssl_key_file=../key");
-        let server = folder.spawn(command(
-            "postgres",
-            &format!("-D data -h 127.0.0.1 -p {port} -k {socket} -F {tls} -c log_statement=all"),
-        ));
-        let superuser = eventually("PostgreSQL to start", || {
-            connect(&format!("host={socket} port={port} user=postgres"))
-        });
-        let database = Self { port, server, superuser, _files: files };
+        let (server, superuser) = files.serve(folder, port);
+        let database = Self { port, server, superuser, files };
         database.query(&format!(
             "CREATE ROLE admin LOGIN CREATEROLE PASSWORD '{}'; CREATE ROLE reader ADMIN admin; CREATE ROLE writer ADMIN admin;
              CREATE TABLE contacts (id int PRIMARY KEY, name text, tags text[], extra jsonb, since date);
@@ -99,8 +161,9 @@ impl Database {
 impl Drop for Database {
     /// Killed outright, it would leave its shared memory behind.
     fn drop(&mut self) {
-        self.server.signal("QUIT");
-        self.server.exit_code();
+        if !self.server.has_ended() {
+            self.crash();
+        }
     }
 }
 

@@ -4,6 +4,7 @@ mod applicant;
 pub(crate) mod bench;
 mod browser;
 mod canary;
+mod cluster;
 mod database;
 mod dev;
 mod gateway;
@@ -25,6 +26,7 @@ use std::time::{Duration, Instant};
 pub(crate) use applicant::Applicant;
 pub(crate) use browser::Browser;
 pub(crate) use canary::echo;
+pub(crate) use cluster::Cluster;
 pub(crate) use database::Database;
 pub(crate) use dev::Dev;
 pub(crate) use gateway::Mcp;
@@ -128,4 +130,24 @@ pub(crate) fn copy_folder(from: &Path, to: &Path) {
             copy_folder(&entry.path(), &to.join(entry.file_name()));
         }
     }
+}
+
+/// Numbers that a seed decides.
+pub(crate) struct Dice(pub(crate) String);
+
+impl Dice {
+    pub(crate) fn below(&mut self, bound: u64) -> u64 {
+        self.0 = surety_protocol::Digest::of(&self.0).to_hex();
+        u64::from_str_radix(self.0.get(..16).unwrap(), 16).unwrap() % bound
+    }
+}
+
+/// The status and body that a server gives anybody, or 0 if it does not answer.
+pub(crate) fn probe(url: &str, ca: Option<&str>) -> (u16, Value) {
+    let client = surety_client::outside::client(&url.parse().unwrap(), ca).unwrap();
+    block_on(async {
+        let response = client.get(url).send().await.ok()?;
+        Some((response.status().as_u16(), response.json().await.unwrap_or_default()))
+    })
+    .unwrap_or_default()
 }

@@ -265,6 +265,14 @@ impl Process {
         eventually("a stop", || (name != "STOP" || tasks().all(has_stopped)).then_some(()));
     }
 
+    pub(crate) fn printed(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(&self.stdout).unwrap()).into_owned()
+    }
+
+    pub(crate) fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     pub(crate) fn exit_code(&mut self) -> Option<i32> {
         eventually("an exit", || self.child.try_wait().unwrap()).code()
     }

@@ -1,8 +1,9 @@
 use std::ops::Deref;
 
 use serde_json::{Value, json};
+use surety_client::{BrokerAddress, Client, Secret};
 
-use super::{Folder, Issuer, Process, Tool, free_port};
+use super::{Folder, Issuer, Process, Tool, eventually, free_port, probe};
 
 /// The production form: a broker and a runtime as separate processes. It is set
 /// to `staging`, because the hardware is simulated. Commands run as its first admin.
@@ -45,6 +46,18 @@ impl Site {
         Self::with_machine("sim-snp", flags)
     }
 
+    /// The same, and the purpose may run from standing delegations.
+    pub(crate) fn unattended(flags: &str) -> Self {
+        let site = Self::installed(flags);
+        site.replace(
+            "project/surety.toml",
+            "resolver_roles",
+            "unattended = [\"standing\"]\nresolver_roles",
+        );
+        site.apply("").succeeds();
+        site
+    }
+
     pub(crate) fn with_machine(platform: &str, flags: &str) -> Self {
         let site = Self::empty(flags);
         site.surety(&format!("runtime init --platform {platform}")).succeeds();
@@ -64,6 +77,30 @@ impl Site {
     pub(crate) fn as_user(&self, subject: &str, mut claims: Value) -> String {
         claims["sub"] = subject.into();
         format!("--token {}", self.issuer.token(claims))
+    }
+
+    pub(crate) fn client(&self, claims: Value) -> Client {
+        let broker = BrokerAddress::new(&self.url, &self.read("ca.pem")).unwrap();
+        Client::new(&broker, Secret::new(self.issuer.token(claims))).unwrap()
+    }
+
+    /// Waits until the broker is `ready`, or says why it is not with this code.
+    #[track_caller]
+    pub(crate) fn becomes(&self, state: &str) {
+        eventually(state, || {
+            let (status, body) = probe(&format!("{}/readyz", self.url), Some(&self.read("ca.pem")));
+            (if status == 200 { body["status"] == state } else { body["error"]["code"] == state })
+                .then_some(())
+        });
+    }
+
+    /// Waits until `file` has the latest checkpoint.
+    pub(crate) fn await_witness(&self, file: &str) {
+        let latest = self.surety("audit checkpoint").succeeds()["size"].as_u64();
+        eventually("the witness", || {
+            let text = std::fs::read_to_string(self.path(file)).ok()?;
+            (text.lines().rev().nth(3)?.parse().ok() >= latest).then_some(())
+        });
     }
 
     pub(crate) fn restart_broker(&mut self) {

@@ -1,4 +1,6 @@
 //! The certificate authority behind the broker's TLS and every workload identity.
+//!
+//! During a rotation the next CA certifies the one in use, so a peer may pin either.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,24 +13,55 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::{RootCertStore, ServerConfig};
+use serde::{Deserialize, Serialize};
 use surety_attestation::Appraised;
 use surety_protocol::key::PublicKey;
-use surety_protocol::{AgentName, Bytes, Digest, TenantId, Timestamp, random};
-use surety_store::{IdentityRecord, Store};
+use surety_protocol::{AgentName, Bytes, Carried, Digest, Secret, TenantId, Timestamp, random};
+use surety_store::{Change, IdentityRecord, KeyRecord, Store};
 use time::OffsetDateTime;
 use zeroize::Zeroizing;
 
 use crate::{CredentialError, Unrecorded};
 
-const KEY: &str = "authority key";
-const CERTIFICATE: &str = "authority certificate";
+const KEY: &str = "authorities";
+const FORMAT: u32 = 1;
+const UNUSABLE: CredentialError = CredentialError::Encoding("a certificate authority");
 const LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
 /// For other replicas and tool servers whose clocks run a little behind.
 const BACKDATING: Duration = Duration::from_secs(60);
 
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
-    pem: String,
+    stored: StoredAuthorities,
+    /// Of the record that it was read from.
+    version: Digest,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredAuthorities {
+    format: u32,
+    current: StoredAuthority,
+    next: Option<StoredAuthority>,
+    /// The certificate that was retired last. Identities under it last their time, since each is also looked up.
+    previous: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredAuthority {
+    name: String,
+    /// PKCS #8, in PEM.
+    key: Carried,
+    certificate: String,
+}
+
+/// A step of a rotation that is not stored yet.
+pub struct Succession {
+    read: KeyRecord,
+    stored: StoredAuthorities,
+    /// The new CA's, in PEM.
+    pub certificate: String,
+    /// Of the certificate that the step adds or retires.
+    pub fingerprint: Digest,
 }
 
 /// The SPIFFE ID of a runtime, or of one agent digest inside it.
@@ -44,41 +77,60 @@ pub fn spiffe_id(domain: &str, tenant: &TenantId, agent: Option<(&AgentName, Dig
 impl Authority {
     /// Makes the authority, unless the store has one.
     pub async fn create(store: &Store) -> Result<(), CredentialError> {
-        store.put_key_once(KEY, &Zeroizing::new(KeyPair::generate()?.serialize_der())).await?;
-        let key = KeyPair::try_from(store.key(KEY).await?.material.as_slice())?;
-        let certificate = root_parameters()?.self_signed(&key)?;
-        Ok(store.put_key_once(CERTIFICATE, certificate.pem().as_bytes()).await?)
+        let stored = StoredAuthorities {
+            format: FORMAT,
+            current: StoredAuthority::generate()?,
+            next: None,
+            previous: None,
+        };
+        Ok(store.put_key_once(KEY, &stored.encode()?).await?)
     }
 
     pub async fn load(store: &Store) -> Result<Self, CredentialError> {
-        let key = KeyPair::try_from(store.key(KEY).await?.material.as_slice())?;
-        let pem = String::from_utf8(store.key(CERTIFICATE).await?.material.to_vec())
-            .map_err(|_| CredentialError::Encoding("the authority's certificate"))?;
-        Ok(Self { issuer: Issuer::new(root_parameters()?, key), pem })
+        let record = store.key(KEY).await?;
+        let stored = StoredAuthorities::decode(&record)?;
+        Ok(Self { issuer: stored.current.issuer()?, stored, version: Digest::of(&record.material) })
+    }
+
+    pub async fn is_current(&self, store: &Store) -> Result<bool, CredentialError> {
+        Ok(Digest::of(&store.key(KEY).await?.material) == self.version)
     }
 
     pub fn certificate_pem(&self) -> &str {
-        &self.pem
+        &self.stored.current.certificate
+    }
+
+    pub fn next_certificate_pem(&self) -> Option<&str> {
+        Some(&self.stored.next.as_ref()?.certificate)
     }
 
     /// TLS 1.3 for `names`, with a key that lives only in this process.
     /// A client certificate is optional, since users and unattested runtimes have none.
     pub fn server_config(&self, names: Vec<String>) -> Result<ServerConfig, CredentialError> {
-        let unusable = || CredentialError::Encoding("the authority's certificate");
+        let StoredAuthorities { current, next, previous, .. } = &self.stored;
         let mut parameters = leaf_parameters("Surety broker", CertificateParams::new(names)?);
         parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         set_long_validity(&mut parameters)?;
         let key = KeyPair::generate()?;
-        let chain = vec![parameters.signed_by(&key, &self.issuer)?.der().clone()];
+        let mut chain = vec![parameters.signed_by(&key, &self.issuer)?.der().clone()];
+        if let Some(next) = next {
+            let mut bridge = root_parameters(&current.name)?;
+            bridge.serial_number = Some(SerialNumber::from_slice(&random::bytes::<16>()));
+            bridge.use_authority_key_identifier_extension = true;
+            chain.push(bridge.signed_by(self.issuer.key(), &next.issuer()?)?.der().clone());
+        }
 
         let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_slice(self.pem.as_bytes()).map_err(|_| unusable())?)?;
+        // The next one's too, for identities from a replica that has taken it up a moment sooner.
+        for pem in [current].into_iter().chain(next).map(|it| &it.certificate).chain(previous) {
+            roots.add(der_of(pem)?)?;
+        }
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_protocol_versions(&[&rustls::version::TLS13])?
             .with_client_cert_verifier(
-                clients.allow_unauthenticated().build().map_err(|_| unusable())?,
+                clients.allow_unauthenticated().build().map_err(|_| UNUSABLE)?,
             )
             .with_single_cert(chain, PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;
         // With no resumption, every connection proves its key afresh.
@@ -111,10 +163,79 @@ impl Authority {
     }
 }
 
-fn root_parameters() -> Result<CertificateParams, CredentialError> {
+impl Succession {
+    /// `None` if there is a next CA already.
+    pub async fn add(store: &Store) -> Result<Option<Self>, CredentialError> {
+        let (read, next) = (store.key(KEY).await?, StoredAuthority::generate()?);
+        let (mut stored, certificate) =
+            (StoredAuthorities::decode(&read)?, next.certificate.clone());
+        let fingerprint = Digest::of(der_of(&certificate)?);
+        Ok(stored.next.replace(next).is_none().then_some(Self {
+            read,
+            stored,
+            certificate,
+            fingerprint,
+        }))
+    }
+
+    /// `None` if there is no next CA.
+    pub async fn retire(store: &Store) -> Result<Option<Self>, CredentialError> {
+        let read = store.key(KEY).await?;
+        let mut stored = StoredAuthorities::decode(&read)?;
+        let Some(next) = stored.next.take() else { return Ok(None) };
+        let retired = std::mem::replace(&mut stored.current, next).certificate;
+        let (certificate, fingerprint) =
+            (stored.current.certificate.clone(), Digest::of(der_of(&retired)?));
+        stored.previous = Some(retired);
+        Ok(Some(Self { read, stored, certificate, fingerprint }))
+    }
+
+    pub async fn commit(
+        self,
+        store: &Store,
+        entries: Vec<Change>,
+    ) -> Result<String, CredentialError> {
+        store.replace_key(self.read, &self.stored.encode()?, entries).await?;
+        Ok(self.certificate)
+    }
+}
+
+impl StoredAuthorities {
+    fn encode(&self) -> Result<Zeroizing<Vec<u8>>, CredentialError> {
+        serde_json::to_vec(self).map(Zeroizing::new).map_err(|_| UNUSABLE)
+    }
+
+    fn decode(record: &KeyRecord) -> Result<Self, CredentialError> {
+        serde_json::from_slice(&record.material)
+            .ok()
+            .filter(|it: &Self| it.format == FORMAT)
+            .ok_or(UNUSABLE)
+    }
+}
+
+impl StoredAuthority {
+    fn generate() -> Result<Self, CredentialError> {
+        let key = KeyPair::generate()?;
+        // Verifiers find an issuer by its name, so each has its own.
+        let name = format!("Surety authority {:.8}", Digest::of(key.der_bytes()).to_hex());
+        let certificate = root_parameters(&name)?.self_signed(&key)?.pem();
+        Ok(Self { name, key: Carried(Secret::new(key.serialize_pem())), certificate })
+    }
+
+    fn issuer(&self) -> Result<Issuer<'static, KeyPair>, CredentialError> {
+        Ok(Issuer::new(root_parameters(&self.name)?, KeyPair::from_pem(self.key.0.expose())?))
+    }
+}
+
+fn der_of(pem: &str) -> Result<CertificateDer<'static>, CredentialError> {
+    CertificateDer::from_pem_slice(pem.as_bytes()).map_err(|_| UNUSABLE)
+}
+
+fn root_parameters(name: &str) -> Result<CertificateParams, CredentialError> {
     let mut parameters = CertificateParams::default();
-    parameters.distinguished_name = organisation("Surety authority");
-    parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    parameters.distinguished_name = organisation(name);
+    // Room for the CA that it succeeds.
+    parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(1));
     parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     set_long_validity(&mut parameters)?;
     Ok(parameters)

@@ -16,7 +16,7 @@ mod signer;
 mod unrecorded;
 mod workload;
 
-pub use authority::{Authority, spiffe_id};
+pub use authority::{Authority, Succession, spiffe_id};
 pub use claims::TokenTerms;
 pub use error::CredentialError;
 pub use order::{Order, Secrets, secret_kinds, secret_state};

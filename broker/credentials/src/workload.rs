@@ -8,7 +8,7 @@ use x509_parser::extensions::GeneralName;
 /// A workload certificate that a TLS peer has proved it holds the key of.
 #[derive(Clone, Debug)]
 pub struct PeerCertificate {
-    tenant: TenantId,
+    pub tenant: TenantId,
     fingerprint: Digest,
     pub expires: Timestamp,
 }

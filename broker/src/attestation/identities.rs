@@ -53,7 +53,7 @@ impl Broker {
                 attested: now,
                 expires,
             };
-            let certificate = self.authority.issue(&accepted.appraised, &identity)?;
+            let certificate = self.certifier().authority.issue(&accepted.appraised, &identity)?;
             change.add_identity(certificate.fingerprint(), &identity)?;
             pending.push(Ok((identity, certificate)));
         }

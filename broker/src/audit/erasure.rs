@@ -1,28 +1,62 @@
 //! Erasing a person or old runs, a batch for each request, and legal holds.
 
+use std::time::Duration;
+
 use surety_ledger::Event;
 use surety_protocol::audit::{
     Erased, ErasureRequest, HoldRequest, LedgerQuery, LegalHold, LegalHolds,
 };
-use surety_protocol::{Code, PersonId, Refusal, Timestamp};
+use surety_protocol::{Code, PersonId, Refusal, TenantId, Timestamp};
 use surety_store::{Change, Owner, StoredHold, StoredRun, Term};
 
 use crate::Broker;
 use crate::call::needs_a_person;
 use crate::failure::{Failure, Result, refuse, until_committed};
+use crate::revocation::check_reason;
+use crate::upkeep::INTERVAL;
 use crate::users::{ADMIN_ROLE, AUDITOR_ROLE, SignedIn};
 
-const MAX_REASON_BYTES: usize = 500;
+const LONGEST_RETENTION_PAUSE: Duration = Duration::from_secs(600);
 
 impl Broker {
     pub(crate) async fn erase(&self, user: &SignedIn, request: &ErasureRequest) -> Result<Erased> {
         user.require_role(&[ADMIN_ROLE], "erasing")?;
+        let tenant = &user.account.tenant;
         match request {
-            ErasureRequest::EndedBefore(time) => until_committed(|| self.prune(user, *time)).await,
+            ErasureRequest::EndedBefore(time) => {
+                until_committed(|| self.prune(tenant, Some(user), *time, 0)).await
+            }
             ErasureRequest::Person { subject, issuer } => {
                 let person = self.person_named(user, issuer.as_ref(), subject)?;
                 until_committed(|| self.erase_person(user, &person)).await
             }
+        }
+    }
+
+    /// Prunes whatever is older than `retention_days`, in every tenant.
+    pub(crate) async fn keep_pruning(&self, retention: Duration) {
+        loop {
+            for tenant in self.store.tenants().await.unwrap_or_default() {
+                if let Err(why) = self.prune_all(&tenant, retention).await {
+                    tracing::debug!(%tenant, "old runs were not pruned: {}", Refusal::from(why));
+                }
+            }
+            tokio::time::sleep((retention / 10).clamp(INTERVAL, LONGEST_RETENTION_PAUSE)).await;
+        }
+    }
+
+    async fn prune_all(&self, tenant: &TenantId, retention: Duration) -> Result<()> {
+        let now = self.store.now().await?.unix_millis();
+        let before = Timestamp::from_unix_millis(
+            now.saturating_sub_unsigned(retention.as_millis() as u64).max(0),
+        );
+        let mut kept = 0;
+        loop {
+            let erased = until_committed(|| self.prune(tenant, None, before, kept)).await?;
+            if erased.done {
+                return Ok(());
+            }
+            kept = erased.kept;
         }
     }
 
@@ -54,7 +88,7 @@ impl Broker {
             for run in &runs {
                 self.reason_to_keep(run, &holds).await?.map_or(Ok(()), Err)?;
             }
-            return self.erase_runs(user, (runs, 0), &holds).await;
+            return self.erase_runs(tenant, Some(user), (runs, 0), &holds).await;
         }
         for secret in self.store.secrets_of(tenant, &Owner::Person(person.clone())).await? {
             self.remove_secret(
@@ -77,8 +111,15 @@ impl Broker {
         Ok(Erased { runs: 0, kept: 0, done: true })
     }
 
-    async fn prune(&self, user: &SignedIn, before: Timestamp) -> Result<Erased> {
-        let (tenant, mut runs, mut kept) = (&user.account.tenant, Vec::new(), 0);
+    /// One batch, after the `kept` oldest runs.
+    async fn prune(
+        &self,
+        tenant: &TenantId,
+        by: Option<&SignedIn>,
+        before: Timestamp,
+        mut kept: u64,
+    ) -> Result<Erased> {
+        let mut runs = Vec::new();
         let holds = self.store.holds(tenant).await?;
         if holds.iter().any(|hold| hold.person.is_none()) {
             return refuse(
@@ -99,7 +140,7 @@ impl Broker {
                 }
             }
         }
-        self.erase_runs(user, (runs, kept), &holds).await
+        self.erase_runs(tenant, by, (runs, kept), &holds).await
     }
 
     async fn reason_to_keep(
@@ -133,16 +174,19 @@ impl Broker {
 
     async fn erase_runs(
         &self,
-        user: &SignedIn,
+        tenant: &TenantId,
+        by: Option<&SignedIn>,
         (runs, kept): (Vec<StoredRun>, u64),
         holds: &[StoredHold],
     ) -> Result<Erased> {
-        let mut change = Change::new(&user.account.tenant);
-        self.store.remember(&mut change, &user.person, &user.account.subject)?;
-        self.store.commit(change).await?;
-        self.sequence(&user.account.tenant).await?;
+        if let Some(user) = by {
+            let mut change = Change::new(tenant);
+            self.store.remember(&mut change, &user.person, &user.account.subject)?;
+            self.store.commit(change).await?;
+        }
+        self.sequence(tenant).await?;
         for run in &runs {
-            self.store.erase_run(run, Some(user.person.clone()), holds).await?;
+            self.store.erase_run(run, by.map(|user| user.person.clone()), holds).await?;
         }
         Ok(Erased { runs: runs.len() as u64, kept, done: runs.is_empty() })
     }
@@ -156,12 +200,8 @@ impl Broker {
             .as_ref()
             .map(|subject| self.person_named(user, issuer.as_ref(), subject))
             .transpose()?;
-        if reason.as_ref().is_some_and(|reason| reason.len() > MAX_REASON_BYTES) {
-            return refuse(
-                Code::TooLarge,
-                format!("a reason has {MAX_REASON_BYTES} bytes at most"),
-            );
-        } else if let Some(person) = &person
+        check_reason(reason.as_deref())?;
+        if let Some(person) = &person
             && self.store.subject(tenant, person).await?.is_none()
         {
             // A misspelt one would hold nothing.

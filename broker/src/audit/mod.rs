@@ -8,10 +8,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use surety_ledger::{Entry, Event, Names, Opened};
+use surety_ledger::{Entry, Event, LogSigner, Names, Opened};
 use surety_protocol::audit::{LedgerPage, LedgerQuery, LogHead, Recording};
 use surety_protocol::{Code, PersonId, RunId, TenantId};
-use surety_store::{Head, SEQUENCED_AT_ONCE, Term};
+use surety_store::{Head, SEQUENCED_AT_ONCE, Store, StoreError, Term};
 
 use crate::Broker;
 use crate::failure::{Result, internal, refuse, until_committed};
@@ -19,6 +19,11 @@ use crate::users::{ADMIN_ROLE, AUDITOR_ROLE, SignedIn};
 pub(crate) use witness::{Witness, WitnessSettings};
 
 pub(crate) const LOG_KEY: &str = "ledger";
+
+pub(crate) async fn log_signer(store: &Store) -> std::result::Result<LogSigner, StoreError> {
+    LogSigner::from_seed(&store.key(LOG_KEY).await?.material)
+        .map_err(|_| StoreError::Corrupt("the log's key"))
+}
 
 impl Broker {
     pub(crate) async fn sequence_all(&self) -> Result<()> {
@@ -49,14 +54,14 @@ impl Broker {
 
     /// Only a head that has committed is ever signed.
     fn checkpoint(&self, tenant: &TenantId, head: &Head) -> Result<String> {
-        self.log_signer.checkpoint(tenant, &head.tree).map_err(internal)
+        self.log_signer.checkpoint(tenant, head.epoch, &head.tree).map_err(internal)
     }
 
     pub(crate) async fn log_head(&self, user: &SignedIn) -> Result<LogHead> {
         let tenant = &user.account.tenant;
         let head = self.fresh_head(tenant).await?;
         Ok(LogHead {
-            key: self.log_signer.key(tenant),
+            key: self.log_signer.key(tenant, head.epoch),
             size: head.tree.size(),
             checkpoint: self.checkpoint(tenant, &head)?,
         })

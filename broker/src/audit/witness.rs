@@ -1,7 +1,8 @@
 //! Copying checkpoints to where the database's owner cannot change them.
 
 use std::collections::HashMap;
-use std::io::Write;
+use std::fs::File;
+use std::io::{BufReader, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -9,17 +10,20 @@ use reqwest::StatusCode;
 use serde::Deserialize;
 use surety_client::{ClientError, outside};
 use surety_ledger::tree::Proof;
-use surety_protocol::http::is_loopback;
+use surety_ledger::{Checkpoint, LogSigner};
 use surety_protocol::{TenantId, causes};
-use surety_store::Head;
+use surety_store::{Closure, Head, StoreError};
 use url::Url;
 
-use crate::Broker;
-use crate::failure::{Result, internal};
+use crate::failure::{Failure, Result, internal};
+use crate::settings::read_peer;
+use crate::{Broker, StartError};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// Other replicas submit too, and each can come between two of ours.
+const SUBMISSIONS: usize = 4;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -43,17 +47,29 @@ impl WitnessSettings {
         &mut self,
         read: impl Fn(&Path) -> std::result::Result<String, E>,
     ) -> std::result::Result<(), (&'static str, String)> {
-        if self.url.as_ref().is_some_and(|url| {
-            url.scheme() != "https" && !(url.scheme() == "http" && is_loopback(url))
-        }) {
-            return Err((
-                "url",
-                "anyone on the way could answer for the witness: use `https://`".to_owned(),
-            ));
-        }
-        self.ca_pem =
-            self.ca.as_deref().map(read).transpose().map_err(|error| ("ca", error.to_string()))?;
+        self.ca_pem = self
+            .url
+            .as_ref()
+            .map(|url| read_peer(url, self.ca.as_deref(), read))
+            .transpose()?
+            .flatten();
         Ok(())
+    }
+
+    /// Of each log, from the file.
+    pub(crate) fn furthest(
+        &self,
+        signer: &LogSigner,
+    ) -> std::result::Result<Vec<(TenantId, Checkpoint)>, StartError> {
+        let Some(path) = &self.file else { return Ok(Vec::new()) };
+        let unreadable = |why: String| StartError::WitnessFile(path.clone(), why);
+        match File::open(path) {
+            Ok(file) => {
+                signer.furthest_in(BufReader::new(file)).map_err(|why| unreadable(why.message))
+            }
+            Err(why) if why.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            Err(why) => Err(unreadable(why.to_string())),
+        }
     }
 
     pub(crate) fn open(&self) -> std::result::Result<Vec<Witness>, ClientError> {
@@ -65,89 +81,140 @@ impl WitnessSettings {
     }
 }
 
+/// What a witness is known to have of each log: its epoch and size.
+type Shown = HashMap<TenantId, (u64, u64)>;
+
 impl Broker {
     pub(crate) async fn keep_witnessing(&self, witness: &Witness) {
-        let mut witnessed = HashMap::new();
+        let mut shown = Shown::new();
         loop {
-            let mut has_failed = false;
-            for (tenant, size) in self.store.log_sizes().await.unwrap_or_default() {
-                let known = witnessed.get(&tenant).copied().unwrap_or(0);
-                if size != known {
-                    match self.show(witness, &tenant, known).await {
-                        Ok(size) => drop(witnessed.insert(tenant, size)),
-                        Err(_) => has_failed = true,
-                    }
-                }
-            }
+            let has_failed = self.show_all(witness, &mut shown).await.is_err();
             self.metrics.witness_failures.inc_by(has_failed.into());
-            tokio::time::sleep(if has_failed { PAUSE_AFTER_FAILURE } else { INTERVAL }).await;
+            let is_remote = matches!(witness, Witness::Remote(..));
+            tokio::time::sleep(if has_failed && is_remote {
+                PAUSE_AFTER_FAILURE
+            } else {
+                INTERVAL
+            })
+            .await;
         }
     }
 
-    /// Returns the size that the witness now has.
-    async fn show(&self, witness: &Witness, tenant: &TenantId, known: u64) -> Result<u64> {
-        let head = self.store.head(tenant).await?;
-        let checkpoint = self.checkpoint(tenant, &head)?;
-        match witness {
-            Witness::File(path) => {
-                let file = path.clone();
-                let append = move || {
-                    let mut file = std::fs::File::options().create(true).append(true).open(file)?;
-                    // The empty line parts it from one that a crash cut short.
-                    file.write_all(format!("\n{checkpoint}").as_bytes())
-                        .and_then(|()| file.sync_data())
-                };
-                tokio::task::spawn_blocking(append).await?.map_err(|why| {
-                    internal(format!("the witness file {}: {why}", path.display()))
-                })?;
-            }
-            Witness::Remote(http, endpoint) => {
-                let submit = |old| self.submit((http, endpoint), (tenant, &head, &checkpoint), old);
-                if let Some(theirs) = submit(known).await?
-                    && submit(theirs).await?.is_some()
-                {
-                    return Err(internal(format!(
-                        "the witness has another checkpoint for `{tenant}`"
-                    )));
+    /// So that a broker which stops leaves nothing unwitnessed.
+    pub(crate) async fn witness_at_last(&self) {
+        for witness in &self.witnesses {
+            let _ = self.show_all(witness, &mut Shown::new()).await;
+        }
+    }
+
+    /// For a broker whose file knows nothing: only the remote witness can say that the database is behind.
+    pub(crate) async fn consult_remote_witness(&self) -> std::result::Result<(), StartError> {
+        let Some(Witness::Remote(http, endpoint)) = self.witnesses.last() else { return Ok(()) };
+        for (tenant, head) in self.store.heads().await? {
+            // Any answer will do: one that shows a loss has closed the database.
+            let _ = self
+                .submit((http, endpoint), &tenant, head, 0)
+                .await
+                .map_err(|_| StartError::WitnessSilent)?;
+        }
+        Ok(())
+    }
+
+    /// A database that does not answer is no failure of the witness.
+    async fn show_all(&self, witness: &Witness, shown: &mut Shown) -> Result<()> {
+        let _ = self.sequence_all().await;
+        // A file that has been rotated away gets every log again.
+        if matches!(witness, Witness::File(path) if path.metadata().map_or(true, |it| it.len() == 0))
+        {
+            shown.clear();
+        }
+        let mut result = Ok(());
+        for (tenant, head) in self.store.heads().await.unwrap_or_default() {
+            let (epoch, size) = (head.epoch, head.tree.size());
+            let known =
+                shown.get(&tenant).filter(|(of, _)| *of == epoch).map_or(0, |(_, size)| *size);
+            let showing = match witness {
+                _ if size == known => continue,
+                Witness::File(path) => {
+                    append(path, self.checkpoint(&tenant, &head)?).await.map(|()| size)
                 }
-            }
+                Witness::Remote(http, endpoint) => {
+                    self.submit((http, endpoint), &tenant, head, known).await.and_then(|answer| {
+                        answer.map_err(|status| {
+                            internal(format!(
+                                "the witness answered {status} to the checkpoint of `{tenant}`"
+                            ))
+                        })
+                    })
+                }
+            };
+            result = result.and(showing.map(|size| _ = shown.insert(tenant, (epoch, size))));
         }
-        Ok(head.tree.size())
+        result
     }
 
-    /// If the witness has another size than `old`, returns that.
+    /// Returns the size that the witness now has, or the status with which it refused.
+    /// If it has a longer log or another one, the database is closed.
     async fn submit(
         &self,
         (http, endpoint): (&reqwest::Client, &str),
-        (tenant, head, checkpoint): (&TenantId, &Head, &str),
-        old: u64,
-    ) -> Result<Option<u64>> {
-        if old > head.tree.size() {
-            return Err(internal(format!(
-                "the witness has {old} entries of `{tenant}`, which is more than this broker read"
-            )));
-        }
-        let proof =
-            self.store.prove(tenant, head.tree.size(), &[Proof::Consistency(old)]).await?.concat();
-        let proof: String = proof.iter().map(|hash| format!("{hash}\n")).collect();
+        tenant: &TenantId,
+        mut head: Head,
+        mut old: u64,
+    ) -> Result<std::result::Result<u64, StatusCode>> {
+        let epoch = head.epoch;
         let failed = |error: reqwest::Error| {
             internal(format!("the witness did not answer: {}", causes(&error.without_url())))
         };
-        let response = http
-            .post(endpoint)
-            .timeout(TIMEOUT)
-            .body(format!("old {old}\n{proof}\n{checkpoint}"))
-            .send()
-            .await
-            .map_err(failed)?;
-        let status = response.status();
-        let body = outside::read_body(response, 1 << 20).await.map_err(failed)?.unwrap_or_default();
-        match (status, String::from_utf8_lossy(&body).trim().parse()) {
-            (StatusCode::OK, _) => Ok(None),
-            (StatusCode::CONFLICT, Ok(theirs)) => Ok(Some(theirs)),
-            _ => Err(internal(format!(
-                "the witness answered {status} to the checkpoint of `{tenant}`"
-            ))),
+        for _ in 0..SUBMISSIONS {
+            let size = head.tree.size();
+            if old > size {
+                return self.close_as_behind(epoch).await;
+            }
+            let proof = self.store.prove(tenant, size, &[Proof::Consistency(old)]).await?.concat();
+            let proof: String = proof.iter().map(|hash| format!("{hash}\n")).collect();
+            let body = format!("old {old}\n{proof}\n{}", self.checkpoint(tenant, &head)?);
+            let response =
+                http.post(endpoint).timeout(TIMEOUT).body(body).send().await.map_err(failed)?;
+            let status = response.status();
+            let body =
+                outside::read_body(response, 1 << 20).await.map_err(failed)?.unwrap_or_default();
+            match (status, String::from_utf8_lossy(&body).trim().parse()) {
+                (StatusCode::OK, _) => return Ok(Ok(size)),
+                (StatusCode::CONFLICT, Ok(theirs)) if theirs != old => old = theirs,
+                (StatusCode::CONFLICT, _) if old == size => {
+                    return self.close_as_behind(epoch).await;
+                }
+                (StatusCode::UNPROCESSABLE_ENTITY, _) if old > 0 => {
+                    return self.close_as_behind(epoch).await;
+                }
+                // It has not been given this log's key yet.
+                (StatusCode::NOT_FOUND | StatusCode::FORBIDDEN, _) => return Ok(Err(status)),
+                _ => return Err(internal(format!("the witness answered {status}"))),
+            }
+            head = Some(self.store.head(tenant).await?)
+                .filter(|it| it.epoch == epoch)
+                .ok_or(Failure::Conflict)?;
+        }
+        Ok(Err(StatusCode::CONFLICT))
+    }
+
+    async fn close_as_behind(&self, epoch: u64) -> Result<std::result::Result<u64, StatusCode>> {
+        self.store.close_as_behind(epoch).await?;
+        match self.store.vet().await {
+            Ok(()) | Err(StoreError::Closed(Closure::Behind)) => Ok(Err(StatusCode::CONFLICT)),
+            Err(why) => Err(why.into()),
         }
     }
+}
+
+async fn append(path: &Path, checkpoint: String) -> Result<()> {
+    let file = path.to_owned();
+    let append = move || {
+        let mut file = File::options().create(true).append(true).open(file)?;
+        // The empty line parts it from one that a crash cut short.
+        file.write_all(format!("\n{checkpoint}").as_bytes()).and_then(|()| file.sync_data())
+    };
+    let appended = tokio::task::spawn_blocking(append).await?;
+    appended.map_err(|why| internal(format!("the witness file {}: {why}", path.display())))
 }

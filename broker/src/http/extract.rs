@@ -18,7 +18,7 @@ use surety_protocol::secrets::service_key_owner;
 use surety_protocol::trace::{TRACEPARENT, Trace};
 use surety_protocol::{Code, ErrorBody, Fault, Refusal, Scope, Secret, Target, excerpt};
 
-use super::Connection;
+use super::{Connection, admission};
 use crate::Broker;
 use crate::failure::{Failure, Result, refuse};
 use crate::secrets::KnownService;
@@ -37,7 +37,9 @@ impl FromRequestParts<Arc<Broker>> for SignedIn {
                     .headers
                     .get(TRACEPARENT)
                     .and_then(|value| Trace::parse(value.to_str().ok()?));
-                Ok(Self { trace, ..broker.sign_in(&token, Door::Api).await? })
+                let user = broker.sign_in(&token, Door::Api).await?;
+                admission::enter(broker, parts, &user.account.tenant)?;
+                Ok(Self { trace, ..user })
             }
             None => {
                 refuse(Code::NotSignedIn, "the request has no bearer token: run `surety login`")
@@ -51,7 +53,10 @@ impl FromRequestParts<Arc<Broker>> for KnownService {
 
     async fn from_request_parts(parts: &mut Parts, broker: &Arc<Broker>) -> Result<Self> {
         match presented(parts) {
-            Some(key) => broker.recognise(&key).await,
+            Some(key) => {
+                let service = broker.recognise(&key).await?;
+                admission::enter(broker, parts, &service.tenant).map(|()| service)
+            }
             None => refuse(
                 Code::NotSignedIn,
                 "the request has no service key: see `surety secrets service-key`",
@@ -103,6 +108,7 @@ impl FromRequestParts<Arc<Broker>> for Attested {
                 "the connection presents no workload certificate: attest first",
             );
         };
+        admission::enter(broker, parts, &certificate.tenant)?;
         let Some(workload) = certificate.verify(&broker.store).await? else {
             let message =
                 format!("this identity was valid until {}: attest again", certificate.expires);
@@ -208,7 +214,8 @@ impl IntoResponse for Failure {
         let status = status_of(&error);
         let challenge =
             (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
-        (status, challenge, axum::Json(ErrorBody { error })).into_response()
+        let pause = (error.code == Code::Overloaded).then_some([(header::RETRY_AFTER, "1")]);
+        (status, challenge, pause, axum::Json(ErrorBody { error })).into_response()
     }
 }
 

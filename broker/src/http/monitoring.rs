@@ -10,6 +10,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 use surety_protocol::{Code, Digest, Secret, routes};
+use surety_store::StoreError;
 
 use super::extract::presented;
 use super::openapi::Api;
@@ -22,14 +23,17 @@ pub(super) fn routes(api: Api) -> Api {
     api.get(routes::HEALTH, "Whether the process answers", async || {
         Json(json!({"status": "alive"}))
     })
-    .get(routes::READINESS, "Whether its database answers too", readiness)
+    .get(routes::READINESS, "Whether it can grant calls", readiness)
     .get(routes::METRICS, "Metrics, in OpenMetrics text", metrics)
 }
 
 async fn readiness(broker: Shared) -> Result<Json<Value>> {
-    match tokio::time::timeout(READY_WITHIN, broker.store.now()).await {
+    match tokio::time::timeout(READY_WITHIN, broker.store.probe()).await {
         Ok(Ok(_)) => Ok(Json(json!({"status": "ready"}))),
-        _ => refuse(Code::Unavailable, "the broker's database does not answer"),
+        Ok(Err(closed @ StoreError::Closed(_))) => Err(closed.into()),
+        _ => {
+            refuse(Code::Unavailable, "the broker's database does not answer, or cannot be written")
+        }
     }
 }
 

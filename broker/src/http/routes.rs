@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Request, State};
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
 use serde::Deserialize;
@@ -22,7 +22,7 @@ use super::extract::{
     Attested, Body, Confidential, Exact, INPUT_MIB, Id, Parameters, malformed, read_body,
 };
 use super::openapi::Api;
-use super::{Connection, audit, authority, console, credentials, monitoring, oauth};
+use super::{Connection, admission, audit, authority, console, credentials, monitoring, oauth};
 use crate::Broker;
 use crate::failure::{Result, refuse};
 use crate::users::{ADMIN_ROLE, AUDITOR_ROLE, SignedIn};
@@ -54,6 +54,7 @@ pub(super) fn router(broker: Arc<Broker>) -> Router {
         .finish()
         .merge(internal_router())
         .merge(console::router())
+        .route_layer(from_fn(admission::hold))
         .route_layer(from_fn_with_state(broker.clone(), monitoring::time))
         .fallback(async || refuse::<()>(Code::NotFound, "this broker has no such route"))
         .method_not_allowed_fallback(async || {
@@ -122,6 +123,9 @@ async fn evidence(
     request: Request,
 ) -> Result<Json<Verdicts>> {
     let submission = Submission::from_cbor(&read_anonymous(&broker, request).await?)?;
+    let Ok(_place) = broker.pending_attestations.try_acquire() else {
+        return broker.shed("too many machines are attesting at once");
+    };
     broker.attest(&connection.session, &submission).await.map(Json)
 }
 
@@ -137,7 +141,7 @@ async fn read_anonymous(broker: &Broker, request: Request) -> Result<axum::body:
     let length = hyper::body::Body::size_hint(request.body()).exact();
     let large = length.is_none_or(|length| length > SMALL_SUBMISSION_BYTES);
     let Ok(_place) = broker.large_submissions.try_acquire_many(large.into()) else {
-        return refuse(Code::Unavailable, "too much evidence is arriving at once: try again");
+        return broker.shed("too much evidence is arriving at once");
     };
     read_body(request, 1).await
 }

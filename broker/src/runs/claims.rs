@@ -160,9 +160,9 @@ impl Broker {
         Claimable { replay_version, held, clearance, takeovers: self.allows_takeovers() }
     }
 
-    /// No claim could be renewed while the broker was down, so their holders get a turn first.
+    /// No claim could be renewed while the broker or its database was down, so their holders get a turn first.
     pub(crate) fn allows_takeovers(&self) -> bool {
-        self.started.elapsed() >= self.claim_lifetime()
+        self.in_service_since.borrow().is_some_and(|since| since.elapsed() >= self.claim_lifetime())
     }
 
     fn claim_lifetime(&self) -> Duration {

@@ -16,11 +16,12 @@ use crate::users::SignedIn;
 
 impl Broker {
     pub(crate) async fn start_run(&self, user: &SignedIn, request: &RunRequest) -> Result<Run> {
-        self.count_new_run(&user.person)?;
+        self.count_new_run(&user.account.tenant, &user.person)?;
         until_committed(|| self.try_start(user, request)).await
     }
 
-    pub(crate) fn count_new_run(&self, person: &PersonId) -> Result<()> {
+    pub(crate) fn count_new_run(&self, tenant: &TenantId, person: &PersonId) -> Result<()> {
+        self.check_room_for_a_run(tenant)?;
         if self.new_runs.admits(person) {
             return Ok(());
         }

@@ -20,7 +20,7 @@ impl Broker {
         watch: &Name,
         event: &WatchEvent,
     ) -> Result<Run> {
-        self.count_new_run(&sender.person)?;
+        self.count_new_run(&sender.account.tenant, &sender.person)?;
         let tenant = &sender.account.tenant;
         let run = until_committed(|| async {
             let governance = self.installed(tenant).await?;
@@ -92,7 +92,7 @@ impl Broker {
         let run = self.run_for(tenant, &standing, &due.to_string());
         let founded = if is_busy {
             None
-        } else if let Err(too_many) = self.count_new_run(&standing.user.person) {
+        } else if let Err(too_many) = self.count_new_run(tenant, &standing.user.person) {
             Some(Err(too_many))
         } else {
             Some(self.found_unattended(tenant, &standing, run.clone(), None).await)
@@ -103,7 +103,9 @@ impl Broker {
                 self.store.put_standing(&mut change.change, &standing)?;
                 return self.commit(change).await.map(drop);
             }
-            Some(Err(Failure::Refused(why))) if why.code != Code::Unavailable => {
+            Some(Err(Failure::Refused(why)))
+                if !matches!(why.code, Code::Unavailable | Code::RecoveryRequired) =>
+            {
                 tracing::warn!(%tenant, standing = %id, "no run can start: {why}")
             }
             Some(Err(failure)) => return Err(failure),

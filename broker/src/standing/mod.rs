@@ -39,7 +39,7 @@ impl Broker {
                 "ids that start with `entry_` are the ledger's: use another",
             );
         }
-        self.count_new_run(&user.person)?;
+        self.count_new_run(&user.account.tenant, &user.person)?;
         let tenant = &user.account.tenant;
         let stored = until_committed(|| async {
             if let Some(known) = self.store.standing(tenant, &request.id).await? {

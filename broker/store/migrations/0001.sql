@@ -5,6 +5,16 @@ CREATE TABLE keys (
     sealed_key {bytes} NOT NULL
 );
 
+-- It has one row.
+CREATE TABLE installation (
+    -- Why no broker may serve from this database, or empty.
+    closed TEXT NOT NULL,
+    -- In hex. Empty until the first recovery.
+    sealed_epoch TEXT NOT NULL,
+    probes BIGINT NOT NULL
+);
+INSERT INTO installation VALUES ('', '', 0);
+
 CREATE TABLE tenants (
     tenant TEXT PRIMARY KEY,
     version BIGINT NOT NULL,

@@ -84,6 +84,15 @@ impl Change {
         ));
     }
 
+    pub(crate) fn into_statements(self) -> impl Iterator<Item = Statement> {
+        (self.tenant_lock.into_iter())
+            .chain(self.guards)
+            .chain(self.run_locks)
+            .chain(self.totals.into_values())
+            .chain(self.writes)
+            .chain(self.deadlines)
+    }
+
     pub fn require_before(&mut self, deadline: Timestamp) {
         self.deadlines.push(sql!("SELECT 1 WHERE {now} < $1", deadline).required());
     }
@@ -168,14 +177,10 @@ fn fingerprints(event: &Event) -> Vec<Digest> {
 }
 
 impl Store {
-    pub async fn commit(&self, change: Change) -> Result<Committed, StoreError> {
-        let statements = (change.tenant_lock.into_iter())
-            .chain(change.guards)
-            .chain(change.run_locks)
-            .chain(change.totals.into_values())
-            .chain(change.writes)
-            .chain(change.deadlines);
-        self.driver.commit(statements.collect()).await?;
-        Ok(Committed { recorded: change.recorded, queued_a_lease: change.queues_a_lease })
+    pub async fn commit(&self, mut change: Change) -> Result<Committed, StoreError> {
+        let (recorded, queued_a_lease) =
+            (std::mem::take(&mut change.recorded), change.queues_a_lease);
+        self.driver.commit(change.into_statements().collect()).await?;
+        Ok(Committed { recorded, queued_a_lease })
     }
 }

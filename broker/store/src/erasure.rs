@@ -47,12 +47,7 @@ impl Store {
                     AND (caller = '' OR touched < {now} - 86400000) \
                     AND NOT EXISTS (SELECT 1 FROM holds WHERE holds.tenant = $1 AND holds.person IN ('', runs.person)) \
                     ORDER BY created, run LIMIT 100 OFFSET $3";
-        self.driver
-            .rows(sql!(text, tenant, time, passed))
-            .await?
-            .iter_mut()
-            .map(|row| row.text())
-            .collect()
+        self.driver.column(sql!(text, tenant, time, passed)).await
     }
 
     pub async fn some_runs_of(

@@ -1,3 +1,5 @@
+use crate::Closure;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("something that the change relied on has changed")]
@@ -5,6 +7,14 @@ pub enum StoreError {
     /// A commit that fails this way may still have been applied.
     #[error("the database is unavailable: {0}")]
     Unavailable(String),
+    #[error(transparent)]
+    Closed(#[from] Closure),
+    #[error("the database's address cannot be used: {0}")]
+    Address(String),
+    #[error("that database already holds an installation: give a new one, or move this one aside")]
+    Occupied,
+    #[error("the database is in use: stop its brokers first")]
+    InUse,
     #[error("the database holds no Surety installation: run `surety broker init`")]
     NotInitialised,
     #[error("the master key does not open this database: it is wrong, or has been retired")]

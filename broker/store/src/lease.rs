@@ -175,12 +175,7 @@ impl Store {
     pub async fn services_with_due_leases(&self) -> Result<Vec<(TenantId, Name)>, StoreError> {
         let select =
             sql!("SELECT DISTINCT tenant, service FROM leases WHERE due <= (SELECT {now})");
-        self.driver
-            .rows(select)
-            .await?
-            .iter_mut()
-            .map(|row| Ok((row.text()?, row.text()?)))
-            .collect()
+        self.driver.pairs(select).await
     }
 
     /// Those tried least come first, so that stuck ones delay no other.

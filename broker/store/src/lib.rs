@@ -9,12 +9,15 @@
 
 mod call;
 mod change;
+mod copy;
 mod driver;
 mod entitlements;
 mod erasure;
 mod error;
+mod floor;
 mod gateway;
 mod identity;
+mod installation;
 mod keys;
 mod lease;
 mod ledger;
@@ -41,15 +44,17 @@ mod wait;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use surety_protocol::{Digest, Secret, Timestamp};
+use surety_protocol::{Digest, Timestamp};
 
 pub use call::{CallGrant, FactSlot, Hold, Holder, StoredCall};
 pub use change::{Change, Committed};
+pub use driver::Server;
 pub use entitlements::Entitlements;
 pub use erasure::StoredHold;
 pub use error::StoreError;
 pub use gateway::Visit;
 pub use identity::IdentityRecord;
+pub use installation::Closure;
 pub use keys::KeyRecord;
 pub use lease::{LeaseRecord, StoredLease};
 pub use log::{Head, SEQUENCED_AT_ONCE};
@@ -70,11 +75,10 @@ use driver::{Driver, sql};
 use sealing::Keyring;
 
 /// Where the database is.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub enum Database {
     Sqlite(PathBuf),
-    /// A URL, which may hold a password.
-    Postgres(Secret),
+    Postgres(Box<Server>),
 }
 
 #[derive(Clone)]

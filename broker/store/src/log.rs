@@ -9,7 +9,8 @@ use surety_ledger::Entry;
 use surety_ledger::tree::{Frontier, Hash, Nodes, Proof, leaf_hash};
 use surety_protocol::{RunId, TenantId, Timestamp};
 
-use crate::driver::{list, sql};
+use crate::driver::{Row, list, sql};
+use crate::installation::open_epoch;
 use crate::{Store, StoreError, Term};
 
 pub const SEQUENCED_AT_ONCE: u32 = 1000;
@@ -19,6 +20,9 @@ const DAMAGED: StoreError = StoreError::Corrupt("the ledger's tree");
 #[derive(Default, Serialize, Deserialize)]
 pub struct Head {
     pub tree: Frontier,
+    /// The installation's, when the head was read.
+    #[serde(skip)]
+    pub epoch: u64,
     /// The latest time of any entry.
     latest: i64,
     /// The most by which an entry has been older than one before it.
@@ -35,30 +39,31 @@ struct Outline {
 
 impl Store {
     pub async fn head(&self, tenant: &TenantId) -> Result<Head, StoreError> {
-        match self
-            .driver
-            .row(sql!("SELECT sealed_head FROM log_heads WHERE tenant = $1", tenant))
-            .await?
-        {
-            Some(mut row) => {
-                self.keyring.wrapping.open_record(&["log", tenant.as_str()], &row.bytes()?)
-            }
-            None => Ok(Head::default()),
-        }
+        let text = "SELECT $1, sealed_epoch, COALESCE((SELECT sealed_head FROM log_heads WHERE tenant = $1), $2) FROM installation";
+        let row = self.driver.row(sql!(text, tenant, Vec::new())).await?;
+        Ok(self.read_head(row.ok_or(DAMAGED)?)?.1)
     }
 
-    pub async fn log_sizes(&self) -> Result<Vec<(TenantId, u64)>, StoreError> {
-        let mut rows = self.driver.rows(sql!("SELECT tenant, size FROM log_heads")).await?;
-        rows.iter_mut().map(|row| Ok((row.text()?, row.integer()?.unsigned_abs()))).collect()
+    pub async fn heads(&self) -> Result<Vec<(TenantId, Head)>, StoreError> {
+        let select =
+            sql!("SELECT tenant, sealed_epoch, sealed_head FROM log_heads CROSS JOIN installation");
+        self.driver.rows(select).await?.into_iter().map(|row| self.read_head(row)).collect()
+    }
+
+    /// It joins the floor before anybody can sign it.
+    fn read_head(&self, mut row: Row) -> Result<(TenantId, Head), StoreError> {
+        let tenant: TenantId = row.text()?;
+        let epoch = open_epoch(&self.keyring, &row.text::<String>()?)?;
+        let head: Head = match row.bytes()?.as_slice() {
+            [] => Head::default(),
+            sealed => self.keyring.wrapping.open_record(&["log", tenant.as_str()], sealed)?,
+        };
+        self.driver.floor.raise(&tenant, epoch, (head.tree.size(), head.tree.root()));
+        Ok((tenant, Head { epoch, ..head }))
     }
 
     pub async fn tenants_to_sequence(&self) -> Result<Vec<TenantId>, StoreError> {
-        self.driver
-            .rows(sql!("SELECT DISTINCT tenant FROM unsequenced"))
-            .await?
-            .iter_mut()
-            .map(|row| row.text())
-            .collect()
+        self.driver.column(sql!("SELECT DISTINCT tenant FROM unsequenced")).await
     }
 
     /// Appends the oldest entries that have no place yet. Returns each that this release can read.

@@ -26,3 +26,11 @@ pub(crate) async fn migrate(driver: &Driver) -> Result<(), StoreError> {
     }
     Ok(())
 }
+
+/// Each table, and whether it numbers its rows in a column `arrival`.
+pub(crate) fn tables() -> impl Iterator<Item = (&'static str, bool)> {
+    MIGRATIONS.iter().flat_map(|script| script.split(';')).filter_map(|step| {
+        let (name, columns) = step.split_once("CREATE TABLE ")?.1.split_once(' ')?;
+        Some((name, columns.contains("arrival {serial}")))
+    })
+}

@@ -139,12 +139,7 @@ impl Store {
 
     pub async fn momentary_revocations(&self) -> Result<Vec<(TenantId, RevocationId)>, StoreError> {
         let select = sql!("SELECT tenant, id FROM revocations WHERE state = 'momentary' LIMIT 256");
-        self.driver
-            .rows(select)
-            .await?
-            .iter_mut()
-            .map(|row| Ok((row.text()?, row.text()?)))
-            .collect()
+        self.driver.pairs(select).await
     }
 
     pub async fn feed(&self, tenant: &TenantId, after: i64) -> Result<Vec<FeedEvent>, StoreError> {

@@ -42,7 +42,7 @@ impl Store {
             list(wanted.held)?,
             wanted.clearance as u32,
         );
-        self.driver.rows(select).await?.iter_mut().map(|row| row.text()).collect()
+        self.driver.column(select).await
     }
 
     /// The oldest run of `digest` to claim.
@@ -87,13 +87,14 @@ impl Store {
             .collect()
     }
 
+    /// Those with at least this many runs that have not ended.
+    pub async fn tenants_with_live_runs(&self, count: u64) -> Result<Vec<TenantId>, StoreError> {
+        let text = "SELECT tenant FROM runs WHERE status IN ('queued', 'running', 'waiting') GROUP BY tenant HAVING COUNT(*) >= $1";
+        self.driver.column(sql!(text, count)).await
+    }
+
     pub async fn tenants_with_flagged_runs(&self) -> Result<Vec<TenantId>, StoreError> {
-        self.driver
-            .rows(sql!("SELECT DISTINCT tenant FROM runs WHERE flagged = 1"))
-            .await?
-            .iter_mut()
-            .map(|row| row.text())
-            .collect()
+        self.driver.column(sql!("SELECT DISTINCT tenant FROM runs WHERE flagged = 1")).await
     }
 
     /// Some of the runs whose wait has run out.
@@ -101,12 +102,7 @@ impl Store {
         let select = sql!(
             "SELECT tenant, run FROM runs WHERE due > 0 AND due <= (SELECT {now}) ORDER BY due LIMIT 256"
         );
-        self.driver
-            .rows(select)
-            .await?
-            .iter_mut()
-            .map(|row| Ok((row.text()?, row.text()?)))
-            .collect()
+        self.driver.pairs(select).await
     }
 
     /// Up to `limit` runs older than `before`, newest first.

@@ -148,12 +148,7 @@ impl Store {
         let select = sql!(
             "SELECT tenant, id FROM standing WHERE due > 0 AND due <= (SELECT {now}) ORDER BY due LIMIT 256"
         );
-        self.driver
-            .rows(select)
-            .await?
-            .iter_mut()
-            .map(|row| Ok((row.text()?, row.text()?)))
-            .collect()
+        self.driver.pairs(select).await
     }
 
     async fn read_standing(

@@ -37,12 +37,7 @@ impl Store {
     }
 
     pub async fn tenants(&self) -> Result<Vec<TenantId>, StoreError> {
-        self.driver
-            .rows(sql!("SELECT tenant FROM tenants"))
-            .await?
-            .iter_mut()
-            .map(|row| row.text())
-            .collect()
+        self.driver.column(sql!("SELECT tenant FROM tenants")).await
     }
 
     /// Evidence as CBOR, or a bundle or definition as JSON.
@@ -88,12 +83,7 @@ impl Store {
         person: &PersonId,
     ) -> Result<Vec<PersonId>, StoreError> {
         let text = "SELECT person FROM release_requests WHERE tenant = $1 AND step = $2 AND person <> $3 AND expires > {now}";
-        self.driver
-            .rows(sql!(text, tenant, step, person))
-            .await?
-            .iter_mut()
-            .map(|row| row.text())
-            .collect()
+        self.driver.column(sql!(text, tenant, step, person)).await
     }
 
     async fn find_release(&self, select: Statement) -> Result<Option<Release>, StoreError> {

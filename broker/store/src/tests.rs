@@ -73,7 +73,10 @@ async fn new_postgres_database(test: &str) -> Option<Database> {
     let name = RunId::generate();
     client.batch_execute(&format!("CREATE DATABASE {name}")).await.unwrap();
     let separator = if server.contains('?') { '&' } else { '?' };
-    Some(Database::Postgres(Secret::new(format!("{server}{separator}dbname={name}"))))
+    let url = Secret::new(format!("{server}{separator}dbname={name}"));
+    Some(Database::Postgres(
+        Server::parse(&url, 16, |path| std::fs::read_to_string(path)).unwrap().into(),
+    ))
 }
 
 fn new_master() -> MasterKey {

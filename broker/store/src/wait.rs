@@ -128,6 +128,6 @@ impl Store {
             list(&words)?,
             limit,
         );
-        self.driver.rows(select).await?.iter_mut().map(|row| row.text()).collect()
+        self.driver.column(select).await
     }
 }

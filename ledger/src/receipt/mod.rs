@@ -91,7 +91,7 @@ struct Audit<'a> {
 impl Receipt {
     pub fn seal(&self, signer: &LogSigner) -> Result<String, KeyError> {
         let receipt = serde_json::value::to_raw_value(self).map_err(|_| KeyError)?;
-        let seal = signer.sign(&self.tenant, statement(&receipt).as_bytes())?;
+        let seal = signer.sign(signer.origin(&self.tenant, 0), statement(&receipt).as_bytes())?;
         serde_json::to_string(&File { format: FORMAT, receipt, seal }).map_err(|_| KeyError)
     }
 
@@ -106,7 +106,7 @@ impl Receipt {
                 file.format
             )));
         }
-        let signed = key.open(&file.seal).ok_or_else(|| {
+        let signed = key.open_as(key.origin(), &file.seal).ok_or_else(|| {
             Refusal::new(
                 Code::BadSignature,
                 "this key did not sign the receipt: it was changed, or is another log's",

@@ -1,8 +1,6 @@
 //! The gateway's listener, and the checks that every request meets.
 
 use std::convert::Infallible;
-use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
@@ -10,25 +8,19 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Json, Router};
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
 use serde_json::json;
 use surety_protocol::http::is_loopback;
 use surety_protocol::trace::{TRACEPARENT, Trace};
 use surety_protocol::{Code, Refusal, Secret, fetch};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use url::Url;
 
 use super::{Gateway, mcp, models};
+use crate::listener;
 
 const METADATA: &str = "/.well-known/oauth-protected-resource";
 const MCP: &str = "/mcp";
-const MAX_CONNECTIONS: usize = 1024;
-const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 /// The largest message that a manifest can allow.
 pub(super) const MAX_BODY_BYTES: usize = 8 << 20;
 
@@ -49,50 +41,12 @@ impl Gateway {
             })
             .layer(from_fn_with_state(self.clone(), check_origin))
             .with_state(self.clone());
-        let (tls, room) = (
-            self.0.config.tls.clone().map(TlsAcceptor::from),
-            Arc::new(Semaphore::new(MAX_CONNECTIONS)),
-        );
-        loop {
-            let place = room.clone().acquire_owned().await;
-            match listener.accept().await {
-                Ok((socket, _)) => {
-                    let serving = serve_connection(socket, tls.clone(), router.clone());
-                    tokio::spawn(async move { (serving.await, place) });
-                }
-                Err(error) => {
-                    tracing::warn!("the gateway can accept no connection: {error}");
-                    sleep(Duration::from_millis(500)).await;
-                }
-            }
-        }
+        listener::serve(listener, self.0.config.tls.clone().map(TlsAcceptor::from), router).await
     }
 
     fn origin(&self) -> String {
         self.0.config.url.origin().ascii_serialization()
     }
-}
-
-async fn serve_connection(
-    socket: TcpStream,
-    tls: Option<TlsAcceptor>,
-    router: Router,
-) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-    socket.set_nodelay(true)?;
-    let (mut server, service) = (http1::Builder::new(), TowerToHyperService::new(router));
-    server.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(64 << 10);
-    match tls {
-        Some(tls) => {
-            server
-                .serve_connection(
-                    TokioIo::new(timeout(HEADER_TIMEOUT, tls.accept(socket)).await??),
-                    service,
-                )
-                .await?
-        }
-        None => server.serve_connection(TokioIo::new(socket), service).await?,
-    }
-    Ok(())
 }
 
 /// Keeps out web pages, those that have pointed a name of their own at this address too.

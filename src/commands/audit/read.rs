@@ -61,9 +61,9 @@ pub(super) struct Search {
 #[derive(clap::Args)]
 pub(super) struct Stream {
     /// Leave out this many of the first entries
-    #[arg(long, value_name = "COUNT", conflicts_with = "cursor")]
+    #[arg(long, value_name = "COUNT")]
     after: Option<u64>,
-    /// Keep that count in this file, and go on from it
+    /// Keep that count in this file, and go on from it if it exists
     #[arg(long, value_name = "FILE")]
     cursor: Option<PathBuf>,
     /// Wait for new entries, through any outage of the broker
@@ -126,10 +126,19 @@ pub(super) async fn search(client: &Client, args: Search, output: Output) -> Res
     Ok(())
 }
 
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Cursor {
+    format: u32,
+    /// Its origin, which a recovery changes.
+    log: String,
+    after: u64,
+}
+
 /// The cursor moves only after its lines are out, so a crash repeats some and loses none.
 pub(super) async fn stream(client: &Client, args: Stream) -> Result<()> {
-    let mut after =
-        args.cursor.as_deref().map(read_json).transpose()?.flatten().or(args.after).unwrap_or(0);
+    let saved: Option<Cursor> = args.cursor.as_deref().map(read_json).transpose()?.flatten();
+    let mut after = saved.as_ref().map(|it| it.after).or(args.after).unwrap_or(0);
+    let mut log = saved.map(|it| it.log);
     let wait_ms = if args.follow { 20_000 } else { 0 };
     loop {
         let page = match client
@@ -149,7 +158,14 @@ pub(super) async fn stream(client: &Client, args: Stream) -> Result<()> {
             }
             page => page?,
         };
-        if page.size < after {
+        let origin = page.checkpoint.lines().next().unwrap_or_default();
+        if log.get_or_insert_with(|| origin.to_owned()) != origin {
+            let mend = "delete the cursor, and give `--after` a position from before `surety audit search --kind recovery`";
+            return Err(Failure::new(
+                Code::Forked,
+                format!("the ledger was recovered, or is another one: {mend}"),
+            ));
+        } else if page.size < after {
             return Err(Failure::new(
                 Code::Truncated,
                 format!(
@@ -168,7 +184,9 @@ pub(super) async fn stream(client: &Client, args: Stream) -> Result<()> {
             .and_then(|()| out.flush())
             .map_err(Failure::unavailable)?;
         after = page.next.unwrap_or(page.size);
-        args.cursor.iter().try_for_each(|path| write_json(path, &after))?;
+        args.cursor.iter().try_for_each(|path| {
+            write_json(path, &Cursor { format: 1, log: origin.to_owned(), after })
+        })?;
         if page.next.is_none() && !args.follow {
             return Ok(());
         }

@@ -27,6 +27,9 @@ pub(super) struct Args {
     /// Accept evidence from a simulator, which proves nothing about a machine
     #[arg(long)]
     allow_simulated: bool,
+    /// Accept an export that lacks witnessed entries, if it records the recovery that gave them up
+    #[arg(long)]
+    allow_recovery: bool,
 }
 
 #[derive(Serialize)]
@@ -68,7 +71,7 @@ pub(super) fn execute(args: &Args, output: Output) -> Result<Exit> {
         text.and_then(|text| verify_receipt(&text, &key))
             .map(|found| Checked::Receipt(found.into()))
     };
-    match checked.and_then(|checked| checked.admit(args.allow_simulated)) {
+    match checked.and_then(|checked| checked.admit(args)) {
         Ok(checked) => {
             output
                 .result(&Accepted { status: "accepted", checked: &checked }, || checked.describe());
@@ -88,9 +91,18 @@ pub(super) fn reject(why: &Refusal, output: Output) -> Exit {
 
 impl Checked {
     /// An export is checked for being whole, and makes no claim about a machine.
-    fn admit(self, allow_simulated: bool) -> std::result::Result<Self, Refusal> {
+    fn admit(self, args: &Args) -> std::result::Result<Self, Refusal> {
         match &self {
-            Self::Receipt(found) if found.simulated && !allow_simulated => Err(Refusal::new(
+            Self::Export(found) if found.abandoned_checkpoints > 0 && !args.allow_recovery => {
+                Err(Refusal::new(
+                    Code::Truncated,
+                    format!(
+                        "a recovery gave up what {} of the checkpoints had signed: if you know of that restore, add `--allow-recovery`",
+                        found.abandoned_checkpoints
+                    ),
+                ))
+            }
+            Self::Receipt(found) if found.simulated && !args.allow_simulated => Err(Refusal::new(
                 Code::SimulatedEvidence,
                 "the receipt is intact, but rests on a simulator, which proves nothing about a machine: for a test, add `--allow-simulated`",
             )),
@@ -107,6 +119,7 @@ impl Checked {
                 found.entries,
                 found.erased_runs,
                 match found.earlier_checkpoints {
+                    count if found.abandoned_checkpoints > 0 => format!("The log extends {count} earlier checkpoints. A recovery gave up {} more.", found.abandoned_checkpoints),
                     0 => "To rule out a log that was rewritten or cut short before this export, add `--checkpoint`.".to_owned(),
                     count => format!("The log extends all {count} earlier checkpoints."),
                 }

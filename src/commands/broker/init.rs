@@ -4,12 +4,12 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use surety_broker::DatabaseSetting;
 use surety_protocol::http::is_loopback;
 use surety_protocol::settings::{SecretSource, Source};
 use surety_protocol::{Environment, TenantId};
 use url::{Host, Url};
 
+use super::setup::{relocated, spell_database};
 use super::{SettingsFile, Setup};
 use crate::failure::{Exit, Failure, Result};
 use crate::files::{as_seen_from, folder_of, write_private, write_public, wrong};
@@ -90,22 +90,14 @@ pub(super) async fn execute(args: Args, output: Output) -> Result<Exit> {
 
 impl Args {
     fn settings(&self, folder: &Path) -> Result<String> {
-        let relocated = |source| match source {
-            SecretSource::File(path) => as_seen_from(folder, &path).map(SecretSource::File),
-            other => Ok(other),
-        };
         let master_key = SecretSource::try_from(self.master_key.clone());
-        let master_key =
-            relocated(master_key.map_err(|why| Failure::usage(why).within("--master-key"))?)?;
-        let database = match self.database.clone().map(DatabaseSetting::try_from) {
-            None => "surety.db".to_owned(),
-            Some(Ok(DatabaseSetting::Sqlite(path))) => {
-                as_seen_from(folder, &path)?.display().to_string()
-            }
-            Some(Ok(DatabaseSetting::Postgres(url))) => url.expose().to_owned(),
-            Some(Ok(DatabaseSetting::PostgresAt(source))) => relocated(source)?.to_string(),
-            Some(Err(why)) => return Err(Failure::usage(why).within("--database")),
-        };
+        let master_key = relocated(
+            master_key.map_err(|why| Failure::usage(why).within("--master-key"))?,
+            folder,
+        )?;
+        let database = self.database.as_ref().map(|text| spell_database(text, folder)).transpose();
+        let database =
+            database.map_err(|why| why.within("--database"))?.unwrap_or("surety.db".to_owned());
         let trust_domain = match self.url.host() {
             Some(Host::Domain(name)) => name,
             _ => "surety.internal",
@@ -119,6 +111,9 @@ impl Args {
             format!("trust_domain = {}", quoted(trust_domain)),
             format!("database = {}", quoted(database)),
             format!("master_key = {}", quoted(master_key)),
+            "\n[witness]\n# Keep it where no restore of the database or of this disk reaches it."
+                .to_owned(),
+            "file = \"witness.txt\"".to_owned(),
             "\n[issuers.main]".to_owned(),
             format!("url = {}", quoted(&self.issuer)),
             format!("client_id = {}", quoted(&self.client_id)),

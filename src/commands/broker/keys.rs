@@ -11,7 +11,7 @@ use super::setup::{create_master_key, read_master_key};
 use super::{SettingsFile, Setup};
 use crate::commands::runs::parse_duration;
 use crate::failure::{Exit, Failure, Result};
-use crate::files::{folder_of, read_source};
+use crate::files::{folder_of, write_public};
 use crate::output::Output;
 
 /// For every broker to publish the new keys, and for a verifier that has just fetched the old ones to ask again.
@@ -36,6 +36,10 @@ enum Command {
         #[arg(long, conflicts_with = "after")]
         now: bool,
     },
+    /// Make the next CA, and write it to `ca-next.pem`. Peers may then pin either
+    AddCa,
+    /// Let the next CA take over, and write it to `ca.pem`. Peers that pin only the old one are cut off
+    RetireCa,
     /// Let a second master key open the database
     AddMaster {
         /// `env:NAME`, or `file:PATH`, which is made if it does not exist
@@ -46,8 +50,8 @@ enum Command {
 }
 
 pub(super) async fn execute(Args { command, file }: Args, output: Output) -> Result<Exit> {
-    let Setup { settings, database, master, .. } =
-        Setup::read(&read_source(&file.config)?, folder_of(&file.config))?;
+    let Setup { settings, database, master, .. } = file.setup()?;
+    let next_ca = folder_of(&file.config).join("ca-next.pem");
     match command {
         Command::RotateSigning { after, .. } if after < SHORTEST_DELAY => {
             return Err(Failure::usage(
@@ -59,6 +63,19 @@ pub(super) async fn execute(Args { command, file }: Args, output: Output) -> Res
                 Broker::rotate_signing_keys(&database, &master, (!now).then_some(after)).await?;
             output.result(&json!({"keys": keys, "signs_from": signs_from}), || {
                 format!("New keys are published, and sign from {signs_from}. If `issuer_url` serves a copy of them, renew it before then.")
+            });
+        }
+        Command::AddCa => {
+            write_public(&next_ca, Broker::add_ca(&database, &master).await?)?;
+            output.result(&json!({"ca": next_ca.to_string_lossy()}), || {
+                format!("Wrote {}. Move users and runtimes to it, and let servers that check workloads' certificates trust both. Then run `surety broker keys retire-ca`.", next_ca.display())
+            });
+        }
+        Command::RetireCa => {
+            let ca = next_ca.with_file_name("ca.pem");
+            write_public(&ca, Broker::retire_ca(&database, &master).await?)?;
+            output.result(&json!({"ca": ca.to_string_lossy()}), || {
+                format!("The old CA is retired, and {} holds the new one. Take a backup: earlier ones have the old CA.", ca.display())
             });
         }
         Command::AddMaster { source } => {

@@ -1,6 +1,7 @@
 //! `surety broker`.
 
 mod apply;
+mod database;
 mod init;
 mod keys;
 mod setup;
@@ -14,7 +15,7 @@ pub(crate) use setup::Setup;
 use crate::failure::{Exit, Result};
 use crate::files::{folder_of, read_source};
 use crate::output::Output;
-use crate::serving::{listen, until_stopped};
+use crate::serving::{listen, serve_gracefully};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -24,8 +25,10 @@ pub(crate) enum Command {
     Serve(SettingsFile),
     /// Install a project and release its agents, as one ledgered change
     Apply(apply::Args),
-    /// Rotate the signing keys and the master key, while brokers serve
+    /// Rotate the signing keys, the CA and the master key, while brokers serve
     Keys(keys::Args),
+    #[command(flatten)]
+    Database(database::Command),
 }
 
 #[derive(clap::Args)]
@@ -40,12 +43,19 @@ pub(crate) async fn execute(command: Command, output: Output) -> Result<Exit> {
         Command::Init(args) => init::execute(*args, output).await,
         Command::Serve(file) => serve(file, output).await,
         Command::Keys(args) => keys::execute(args, output).await,
+        Command::Database(command) => database::execute(command, output).await,
         Command::Apply(args) => apply::execute(args, output).await,
     }
 }
 
-async fn serve(SettingsFile { config }: SettingsFile, output: Output) -> Result<Exit> {
-    let setup = Setup::read(&read_source(&config)?, folder_of(&config))?;
+impl SettingsFile {
+    fn setup(&self) -> Result<Setup> {
+        Setup::read(&read_source(&self.config)?, folder_of(&self.config))
+    }
+}
+
+async fn serve(file: SettingsFile, output: Output) -> Result<Exit> {
+    let setup = file.setup()?;
     let (url, address, environment) =
         (setup.settings.origin(), setup.settings.listen, setup.settings.environment);
     let console = format!("{}{}", setup.settings.console_origin(), surety_console::paths::INBOX);
@@ -55,7 +65,8 @@ async fn serve(SettingsFile { config }: SettingsFile, output: Output) -> Result<
     };
     let broker = setup.open().await?;
     let listener = listen(address).await?;
-    output.result(
+    let ready = || {
+        output.result(
         &json!({"url": url, "listen": address, "environment": environment, "console": console}),
         || {
             format!(
@@ -63,6 +74,7 @@ async fn serve(SettingsFile { config }: SettingsFile, output: Output) -> Result<
                 environment.as_str()
             )
         },
-    );
-    until_stopped(broker.serve(listener, for_console)).await
+    )
+    };
+    serve_gracefully(|stop| broker.serve(listener, for_console, stop), ready).await
 }

@@ -1,17 +1,19 @@
 use std::path::{Path, PathBuf};
 
-use surety_broker::{Broker, Database, DatabaseSetting, MasterKey, Settings};
+use surety_broker::{
+    Broker, Database, DatabaseSetting, MasterKey, Server, Settings, StartError, Store,
+};
 use surety_protocol::settings::{SecretSource, Source};
 
 use crate::failure::{Failure, Result};
-use crate::files::{read_secret, read_text, write_private};
+use crate::files::{as_seen_from, read_secret, read_text, write_private};
 
 /// A broker's settings, with the database and the master key that they point to.
 pub(crate) struct Setup {
     pub(crate) settings: Settings,
     pub(super) database: Database,
     pub(super) master: MasterKey,
-    folder: PathBuf,
+    pub(super) folder: PathBuf,
 }
 
 impl Setup {
@@ -27,15 +29,10 @@ impl Setup {
     }
 
     fn resolve(settings: Settings, source: &Source, folder: &Path) -> Result<Self> {
-        let secret =
-            |key, place| read_secret(place, folder).map_err(|why| source.error(&[key], why));
         let master = read_master_key(&settings.master_key, folder)
             .map_err(|why| source.error(&["master_key"], why))?;
-        let database = match &settings.database {
-            DatabaseSetting::Sqlite(path) => Database::Sqlite(folder.join(path)),
-            DatabaseSetting::Postgres(url) => Database::Postgres(url.clone()),
-            DatabaseSetting::PostgresAt(place) => Database::Postgres(secret("database", place)?),
-        };
+        let database = locate(&settings.database, &settings, folder)
+            .map_err(|why| source.error(&["database"], why))?;
         Ok(Self { settings, database, master, folder: folder.to_owned() })
     }
 
@@ -44,9 +41,46 @@ impl Setup {
         Ok(Broker::initialise(&self.database, &self.master).await?)
     }
 
+    /// That the master key opens the database, whose schema is then the latest.
+    pub(super) async fn check(&self) -> Result<()> {
+        Ok(Store::open(&self.database, &self.master).await.map(drop).map_err(StartError::from)?)
+    }
+
     pub(crate) async fn open(mut self) -> Result<Broker> {
         self.settings.read_secrets(|source| read_secret(source, &self.folder))?;
         Ok(Broker::open(self.settings, &self.database, &self.master).await?)
+    }
+}
+
+pub(super) fn locate(
+    database: &DatabaseSetting,
+    settings: &Settings,
+    folder: &Path,
+) -> Result<Database> {
+    let url = match database {
+        DatabaseSetting::Sqlite(path) => return Ok(Database::Sqlite(folder.join(path))),
+        DatabaseSetting::Postgres(url) => url.clone(),
+        DatabaseSetting::PostgresAt(place) => read_secret(place, folder)?,
+    };
+    let server = Server::parse(&url, settings.database_connections.get() as usize, |path| {
+        read_text(&folder.join(path))
+    });
+    Ok(Database::Postgres(server.map_err(StartError::from)?.into()))
+}
+
+/// A database from the command line, as settings in `folder` must spell it.
+pub(super) fn spell_database(text: &str, folder: &Path) -> Result<String> {
+    Ok(match DatabaseSetting::try_from(text.to_owned()).map_err(Failure::usage)? {
+        DatabaseSetting::Sqlite(path) => as_seen_from(folder, &path)?.display().to_string(),
+        DatabaseSetting::Postgres(url) => url.expose().to_owned(),
+        DatabaseSetting::PostgresAt(source) => relocated(source, folder)?.to_string(),
+    })
+}
+
+pub(super) fn relocated(source: SecretSource, folder: &Path) -> Result<SecretSource> {
+    match source {
+        SecretSource::File(path) => as_seen_from(folder, &path).map(SecretSource::File),
+        other => Ok(other),
     }
 }
 

@@ -23,7 +23,7 @@ use crate::failure::{Exit, Result};
 use crate::hardware::Hardware;
 use crate::output::Output;
 use crate::overrides::Override;
-use crate::serving::serve_runs;
+use crate::serving::serve_gracefully;
 
 const TENANT: &str = "dev";
 
@@ -75,7 +75,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
     let watch = Watch::of(&args.dir);
     let (stack, runtime) = Stack::start(&args).await?;
     tokio::select! {
-        ended = serve_runs(runtime, || output.result(&stack.ready, || describe(&stack.ready))) => ended,
+        ended = serve_gracefully(|stop| runtime.serve(stop), || output.result(&stack.ready, || describe(&stack.ready))) => ended,
         never = watch.reload(&stack.installer), if !args.no_reload => match never {},
     }
 }

@@ -13,7 +13,7 @@ use surety_protocol::definition::Definition;
 use surety_protocol::project::Project;
 use surety_protocol::secrets::{NewSecret, SecretState};
 use surety_protocol::settings::Source;
-use surety_protocol::{AgentName, Carried, CredentialKind, Name, Secret, TenantId, routes};
+use surety_protocol::{AgentName, Carried, Code, CredentialKind, Name, Secret, TenantId, routes};
 use surety_runtime::{GatewayConfig, Runtime};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -75,7 +75,7 @@ impl Stack {
             .iter()
             .map(|(name, listener)| Ok((name.clone(), format!("http://{}", address(listener)?))));
         let samples: BTreeMap<Name, String> = samples.collect::<Result<_>>()?;
-        let machine = starting.machine(&url)?;
+        let machine = starting.machine(&url).await?;
 
         let folder = starting.state.folder.clone();
         let profile = folder.join("simulated-dev.toml");
@@ -91,7 +91,13 @@ impl Stack {
             Secret::new(issuer.token(&name(INSTALLER)?, &[name(ADMIN_ROLE)?].into())?),
         )?;
         let installer = Installer { dir: args.dir.clone(), overrides, profile, admin };
-        let mut installed = installer.install().await?;
+        let mut installed = installer.install().await.map_err(|mut why| {
+            if why.reason.code == Code::RecoveryRequired {
+                why.reason.message +=
+                    &format!(" (with `--config {}`)", folder.join("broker.toml").display());
+            }
+            why
+        })?;
         if store_placeholder_keys(&settings, &samples, &installer.admin).await? {
             // For its warnings, which have changed.
             installed = installer.install().await?;
@@ -186,7 +192,7 @@ roles_claim = "roles"
         let (url, ca_pem) = (setup.settings.origin(), setup.initialise().await?);
         write_public(&self.state.folder.join("ca.pem"), &ca_pem)?;
         let broker = setup.open().await?;
-        self.servers.spawn(async { match broker.serve(listener, Some(for_console)).await {} });
+        self.servers.spawn(broker.serve(listener, Some(for_console), std::future::pending()));
         Ok((url, ca_pem))
     }
 
@@ -254,13 +260,13 @@ roles_claim = "roles"
     }
 
     /// Its settings are written out, so that `surety runtime check` can use them too.
-    fn machine(&self, broker: &str) -> Result<Machine> {
+    async fn machine(&self, broker: &str) -> Result<Machine> {
         let tenant: TenantId = TENANT.parse().map_err(Failure::usage)?;
         let mut text = new_settings(broker, Path::new("ca.pem"), &tenant, self.args.platform);
         text.extend(self.args.fault.map(|fault| format!("simulator.fault = \"{fault}\"\n")));
         let source = self.overridden("runtime", &text)?;
         write_public(&self.state.folder.join("runtime.toml"), source.text())?;
-        Machine::open(&source, &self.state.folder)
+        Machine::open(&source, &self.state.folder).await
     }
 
     fn overridden(&self, part: &str, text: &str) -> Result<Source> {

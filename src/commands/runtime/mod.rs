@@ -1,6 +1,9 @@
 //! `surety runtime`.
 
+#[cfg(target_os = "linux")]
+mod boot;
 mod gateways;
+mod host;
 mod settings;
 
 use std::path::PathBuf;
@@ -10,7 +13,7 @@ use serde_json::json;
 pub(crate) use settings::{Machine, new_settings};
 use surety_protocol::TenantId;
 use surety_protocol::handshake::IssuedIdentity;
-use surety_runtime::Runtime;
+use surety_runtime::{Runtime, configuration_digest};
 
 use super::runs::Timeout;
 use super::verify::Trust;
@@ -20,7 +23,7 @@ use crate::files::{as_seen_from, folder_of, read_source, write_public, wrong};
 use crate::hardware::Hardware;
 use crate::output::Output;
 use crate::project::load_definition;
-use crate::serving::{listen, serve_runs};
+use crate::serving::{listen, serve_gracefully};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -40,6 +43,15 @@ pub(crate) enum Command {
     Check(AttestArgs),
     /// Attest, then execute runs until stopped
     Serve(ServeArgs),
+    /// Print the configuration digest of a runtime that pins this CA, for a profile's `configurations`
+    Digest {
+        #[arg(long, env = "SURETY_CA", value_name = "FILE")]
+        ca: PathBuf,
+    },
+    /// Start a machine from its image, as its first process
+    #[cfg(target_os = "linux")]
+    #[command(hide = true)]
+    Boot(SettingsFile),
 }
 
 #[derive(clap::Args)]
@@ -88,7 +100,7 @@ pub(crate) async fn execute(command: Command, output: Output) -> Result<Exit> {
     match command {
         Command::Init(args) => init(&args, output)?,
         Command::Profile { out, trust, file } => {
-            let profile = file.machine()?.profile(&trust).await?;
+            let profile = file.machine().await?.profile(&trust).await?;
             out.iter().try_for_each(|path| write_public(path, &profile))?;
             output.result(&json!({"profile": profile}), || match &out {
                 Some(path) => format!(
@@ -98,25 +110,64 @@ pub(crate) async fn execute(command: Command, output: Output) -> Result<Exit> {
                 None => profile.clone(),
             });
         }
-        Command::Check(args) => {
-            announce(&attest(&args, &args.file.machine()?, Duration::ZERO).await?.1, output)
-        }
+        Command::Check(args) => announce(
+            &attest(&args.agents, &args.file.machine().await?, Duration::ZERO).await?.1,
+            output,
+        ),
         Command::Serve(args) => {
-            let machine = args.attest.file.machine()?;
-            let (runtime, identities) =
-                attest(&args.attest, &machine, args.timeout.timeout).await?;
-            for (address, gateway) in machine.gateways {
-                tokio::spawn(runtime.gateway(gateway).serve(listen(address).await?));
-            }
-            return serve_runs(runtime, || announce(&identities, output)).await;
+            let machine = args.attest.file.machine().await?;
+            return serve(machine, &args.attest.agents, args.timeout.timeout, output).await;
+        }
+        Command::Digest { ca } => {
+            // The address is no part of it.
+            let digest = configuration_digest(&broker_address("https://broker.invalid", &ca)?);
+            output.result(&json!({"configuration": digest}), || digest.to_string());
+        }
+        #[cfg(target_os = "linux")]
+        Command::Boot(file) => {
+            let ended = start_machine(&file, output).await;
+            ended.as_ref().err().into_iter().for_each(|why| output.failure(why));
+            boot::power_off();
+            return Ok(ended.unwrap_or_else(|why| why.exit));
         }
     }
     Ok(Exit::Done)
 }
 
+async fn serve(
+    machine: Machine,
+    agents: &[PathBuf],
+    patience: Duration,
+    output: Output,
+) -> Result<Exit> {
+    let (runtime, identities) = attest(agents, &machine, patience).await?;
+    for (address, gateway) in machine.gateways {
+        tokio::spawn(runtime.gateway(gateway).serve(listen(address).await?));
+    }
+    if let Some(address) = machine.health {
+        tokio::spawn(runtime.serve_health(listen(address).await?));
+    }
+    serve_gracefully(|stop| runtime.serve(stop), || announce(&identities, output)).await
+}
+
+#[cfg(target_os = "linux")]
+async fn start_machine(file: &SettingsFile, output: Output) -> Result<Exit> {
+    boot::prepare_machine()?;
+    let source = read_source(&file.config)?;
+    let host = patiently(Duration::from_secs(120), || settings::ask_host(&source)).await?;
+    if host.print_evidence {
+        let lines = hex::encode(settings::evidence_of(&source)?).into_bytes();
+        let lines =
+            lines.chunks(64).map(|line| format!("evidence: {}\n", String::from_utf8_lossy(line)));
+        output.result(&(), || lines.collect());
+        return Ok(Exit::Done);
+    }
+    serve(Machine::told(&source, folder_of(&file.config), host)?, &[], Duration::MAX, output).await
+}
+
 impl SettingsFile {
-    fn machine(&self) -> Result<Machine> {
-        Machine::open(&read_source(&self.config)?, folder_of(&self.config))
+    async fn machine(&self) -> Result<Machine> {
+        Machine::open(&read_source(&self.config)?, folder_of(&self.config)).await
     }
 }
 
@@ -145,24 +196,31 @@ fn init(args: &InitArgs, output: Output) -> Result<()> {
     Ok(())
 }
 
-/// Waits up to `patience` for a broker that is not up yet. A refusal is final.
-async fn attest(
-    args: &AttestArgs,
-    machine: &Machine,
+/// Waits up to `patience` for something that is not up yet. A refusal is final.
+async fn patiently<T, F: Future<Output = Result<T>>>(
     patience: Duration,
-) -> Result<(Runtime, Vec<IssuedIdentity>)> {
-    let definitions =
-        args.agents.iter().map(|folder| load_definition(folder)).collect::<Result<Vec<_>>>()?;
+    attempt: impl Fn() -> F,
+) -> Result<T> {
     let started = Instant::now();
-    let mut runtime = loop {
-        match machine.attest().await {
+    loop {
+        match attempt().await {
             Err(failure) if failure.exit == Exit::Unavailable && started.elapsed() < patience => {
                 tracing::warn!("waiting to attest: {failure}");
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
-            attested => break attested?,
+            done => return done,
         }
-    };
+    }
+}
+
+async fn attest(
+    agents: &[PathBuf],
+    machine: &Machine,
+    patience: Duration,
+) -> Result<(Runtime, Vec<IssuedIdentity>)> {
+    let definitions =
+        agents.iter().map(|folder| load_definition(folder)).collect::<Result<Vec<_>>>()?;
+    let mut runtime = patiently(patience, || machine.attest()).await?;
     let mut identities = vec![runtime.identity().clone()];
     for definition in definitions {
         identities.push(runtime.preload(definition).await?);

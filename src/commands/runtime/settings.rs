@@ -10,8 +10,10 @@ use surety_hw_sim::{Builder, Fault};
 use surety_protocol::settings::{Bounded, Format, SecretSource, Source};
 use surety_protocol::{AgentName, TenantId};
 use surety_runtime::{Config, GatewayConfig, Runtime, configuration_digest};
+use url::Url;
 
 use super::gateways::GatewaySettings;
+use super::host::{Host, HostSettings};
 use crate::commands::verify::Trust;
 use crate::connection::broker_address;
 use crate::failure::{Failure, Result};
@@ -24,9 +26,12 @@ use crate::overrides::quoted;
 struct Settings {
     #[serde(default, rename = "format")]
     _format: Format,
-    broker: String,
+    broker: Option<String>,
     ca: PathBuf,
-    tenant: TenantId,
+    tenant: Option<TenantId>,
+    host: Option<Host>,
+    metadata_url: Option<Url>,
+    health_listen: Option<SocketAddr>,
     platform: Hardware,
     tcti: Option<String>,
     enrolment_secret: Option<SecretSource>,
@@ -51,6 +56,7 @@ struct Simulator {
 pub(crate) struct Machine {
     config: Config,
     hardware: Opened,
+    pub(super) health: Option<SocketAddr>,
     pub(super) gateways: Vec<(SocketAddr, GatewayConfig)>,
 }
 
@@ -66,19 +72,49 @@ pub(crate) fn new_settings(
     )
 }
 
-impl Machine {
-    pub(crate) fn open(source: &Source, folder: &Path) -> Result<Self> {
-        let settings: Settings = source.parse()?;
+pub(super) async fn ask_host(source: &Source) -> Result<HostSettings> {
+    let Settings { host, metadata_url, .. } = source.parse()?;
+    match host {
+        Some(host) => host.settings(metadata_url.as_ref()).await,
+        None => Ok(HostSettings::default()),
+    }
+}
 
+/// For a verifier with the nonce `00`, in CBOR.
+pub(super) fn evidence_of(source: &Source) -> Result<Vec<u8>> {
+    let Settings { platform, tcti, .. } = source.parse()?;
+    let evidence = platform
+        .open(tcti.as_deref(), |simulator| simulator)?
+        .attester()
+        .attest(&surety_attestation::nonce_binding(&[0]));
+    Ok(evidence.map_err(Failure::unavailable)?.to_cbor()?)
+}
+
+impl Machine {
+    pub(crate) async fn open(source: &Source, folder: &Path) -> Result<Self> {
+        Self::told(source, folder, ask_host(source).await?)
+    }
+
+    /// The file's own settings go before the host's.
+    pub(super) fn told(source: &Source, folder: &Path, host: HostSettings) -> Result<Self> {
+        let settings: Settings = source.parse()?;
+        let missing = |key| {
+            source.error(
+                &[],
+                format!("`{key}` is missing: set it here, or in the settings that a `host` gives"),
+            )
+        };
+        let broker = settings.broker.or(host.broker).ok_or_else(|| missing("broker"))?;
         let ca = folder.join(&settings.ca);
         let pem = read_text(&ca).map_err(|why| source.error(&["ca"], why))?;
         surety_client::certificates(&pem).map_err(|why| source.error(&["ca"], why))?;
         let secret = settings.enrolment_secret.map(|place| read_secret(&place, folder)).transpose();
         let config = Config {
-            broker: broker_address(&settings.broker, &ca)
-                .map_err(|why| source.error(&["broker"], why))?,
-            tenant: settings.tenant,
-            enrolment_secret: secret.map_err(|why| source.error(&["enrolment_secret"], why))?,
+            broker: broker_address(&broker, &ca).map_err(|why| source.error(&["broker"], why))?,
+            tenant: settings.tenant.or(host.tenant).ok_or_else(|| missing("tenant"))?,
+            enrolment_secret: secret
+                .map_err(|why| source.error(&["enrolment_secret"], why))?
+                .or(host.enrolment_secret.map(|it| it.0)),
             workers: settings.workers.get() as usize,
         };
         let fault = settings.simulator.fault.map(|name| name.parse::<Fault>()).transpose();
@@ -94,7 +130,12 @@ impl Machine {
                 .open(&name, folder)
                 .map_err(|(key, why)| source.error(&["gateways", name.as_str(), key], why))
         });
-        Ok(Self { config, hardware, gateways: gateways.collect::<std::result::Result<_, _>>()? })
+        Ok(Self {
+            config,
+            hardware,
+            health: settings.health_listen,
+            gateways: gateways.collect::<std::result::Result<_, _>>()?,
+        })
     }
 
     /// The platform profile that accepts this simulator, with this binary and this configuration.

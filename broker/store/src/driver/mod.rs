@@ -5,9 +5,13 @@
 //! a JSON list), `position` (of one text in another), `bytes`, `serial` and `clustered`.
 
 mod postgres;
+mod server;
 mod sqlite;
 
+use std::borrow::Cow;
 use std::str::FromStr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use surety_protocol::{
@@ -15,51 +19,156 @@ use surety_protocol::{
     StandingId, TenantId, Timestamp, WaitId,
 };
 
-use crate::{Database, StoreError};
+use tokio::sync::mpsc;
 
-pub(crate) enum Driver {
+use crate::floor::Floor;
+use crate::{Closure, Database, StoreError};
+pub use server::Server;
+
+pub(crate) struct Driver {
+    backend: Backend,
+    pub(crate) floor: Arc<Floor>,
+    closed: RwLock<Option<Closure>>,
+    write_failed: AtomicBool,
+}
+
+enum Backend {
     Sqlite(sqlite::Sqlite),
     Postgres(postgres::Postgres),
 }
 
+/// One moment of a database, for as long as it takes to read it all.
+pub(crate) enum Snapshot {
+    Sqlite(sqlite::Snapshot),
+    Postgres(Box<postgres::Snapshot>),
+}
+
 impl Driver {
     pub(crate) fn connect(database: &Database, create: bool) -> Result<Self, StoreError> {
-        match database {
-            Database::Sqlite(path) => sqlite::Sqlite::open(path, create).map(Self::Sqlite),
-            Database::Postgres(url) => postgres::Postgres::new(url).map(Self::Postgres),
-        }
+        let floor = Arc::<Floor>::default();
+        let backend = match database {
+            Database::Sqlite(path) => Backend::Sqlite(sqlite::Sqlite::open(path, create)?),
+            Database::Postgres(server) => {
+                Backend::Postgres(postgres::Postgres::new(server, floor.clone())?)
+            }
+        };
+        Ok(Self { backend, floor, closed: RwLock::default(), write_failed: false.into() })
     }
 
     pub(crate) async fn rows(&self, statement: Statement) -> Result<Vec<Row>, StoreError> {
-        match self {
-            Self::Sqlite(driver) => driver.rows(statement).await,
-            Self::Postgres(driver) => driver.rows(statement).await,
-        }
+        self.check_open()?;
+        self.backend.rows(statement).await
     }
 
     pub(crate) async fn row(&self, statement: Statement) -> Result<Option<Row>, StoreError> {
         Ok(self.rows(statement).await?.pop())
     }
 
+    pub(crate) async fn column<T: FromStr>(
+        &self,
+        statement: Statement,
+    ) -> Result<Vec<T>, StoreError> {
+        self.rows(statement).await?.iter_mut().map(Row::text).collect()
+    }
+
+    pub(crate) async fn pairs<A: FromStr, B: FromStr>(
+        &self,
+        statement: Statement,
+    ) -> Result<Vec<(A, B)>, StoreError> {
+        self.rows(statement).await?.iter_mut().map(|row| Ok((row.text()?, row.text()?))).collect()
+    }
+
     /// Runs all the statements in order, or none if a required one touches no row.
     pub(crate) async fn commit(&self, statements: Vec<Statement>) -> Result<(), StoreError> {
+        self.check_open()?;
+        let result = match &self.backend {
+            Backend::Sqlite(driver) => driver.commit(statements).await,
+            Backend::Postgres(driver) => Box::pin(driver.commit(statements)).await,
+        };
+        if !matches!(result, Err(StoreError::Conflict)) {
+            self.write_failed.store(result.is_err(), Ordering::Relaxed);
+        }
+        result
+    }
+
+    pub(crate) fn has_failed_to_write(&self) -> bool {
+        self.write_failed.load(Ordering::Relaxed)
+    }
+
+    /// After a table was filled with another database's rows.
+    pub(crate) async fn settle(&self, table: &str, has_serial: bool) -> Result<(), StoreError> {
+        match &self.backend {
+            Backend::Sqlite(_) => Ok(()),
+            Backend::Postgres(driver) => driver.settle(table, has_serial).await,
+        }
+    }
+
+    pub(crate) async fn vet(&self) -> Result<(), StoreError> {
+        let verdict = self.floor.vet(|statement| self.backend.rows(statement)).await;
+        let closed = match verdict {
+            Ok(()) => None,
+            Err(StoreError::Closed(why)) => Some(why),
+            Err(_) => return verdict,
+        };
+        *self.closed.write().unwrap_or_else(PoisonError::into_inner) = closed;
+        verdict
+    }
+
+    fn check_open(&self) -> Result<(), Closure> {
+        self.closed.read().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), Err)
+    }
+}
+
+impl Backend {
+    async fn rows(&self, statement: Statement) -> Result<Vec<Row>, StoreError> {
         match self {
-            Self::Sqlite(driver) => driver.commit(statements).await,
-            Self::Postgres(driver) => driver.commit(statements).await,
+            Self::Sqlite(driver) => driver.rows(statement).await,
+            // Its future is large, and would otherwise be a part of every caller's.
+            Self::Postgres(driver) => Box::pin(driver.rows(statement)).await,
         }
     }
 }
 
-/// The text is always a constant, so that no value can become syntax.
+impl Snapshot {
+    /// With `alone`, an SQLite file must be open nowhere else, and can be written.
+    pub(crate) async fn of(database: &Database, alone: bool) -> Result<Self, StoreError> {
+        Ok(match database {
+            Database::Sqlite(path) => Self::Sqlite(sqlite::Snapshot::of(path, alone)?),
+            Database::Postgres(server) => {
+                Self::Postgres(postgres::Snapshot::of(server).await?.into())
+            }
+        })
+    }
+
+    pub(crate) async fn rows(&self, statement: Statement) -> Result<Vec<Row>, StoreError> {
+        match self {
+            Self::Sqlite(snapshot) => snapshot.rows(&statement),
+            Self::Postgres(snapshot) => snapshot.rows(statement).await,
+        }
+    }
+
+    pub(crate) async fn stream(
+        &self,
+        select: String,
+        rows: mpsc::Sender<Row>,
+    ) -> Result<(), StoreError> {
+        match self {
+            Self::Sqlite(snapshot) => snapshot.stream(select, rows).await,
+            Self::Postgres(snapshot) => snapshot.stream(select, rows).await,
+        }
+    }
+}
+
+/// The text is a constant, or made from the schema's names, so that no value can become syntax.
 pub(crate) struct Statement {
-    pub(crate) text: &'static str,
+    pub(crate) text: Cow<'static, str>,
     pub(crate) values: Vec<Value>,
     pub(crate) required: bool,
 }
 
 macro_rules! sql {
     ($text:expr $(, $value:expr)* $(,)?) => {
-        $crate::driver::Statement { text: $text, values: vec![$($value.into()),*], required: false }
+        $crate::driver::Statement { text: $text.into(), values: vec![$($value.into()),*], required: false }
     };
 }
 pub(crate) use sql;
@@ -71,7 +180,7 @@ impl Statement {
     }
 
     fn in_dialect(&self, words: &[(&str, &str)]) -> String {
-        words.iter().fold(self.text.to_owned(), |text, (word, local)| text.replace(word, local))
+        words.iter().fold(self.text.to_string(), |text, (word, local)| text.replace(word, local))
     }
 }
 
@@ -79,6 +188,16 @@ pub(crate) enum Value {
     Integer(i64),
     Text(String),
     Bytes(Vec<u8>),
+}
+
+impl Value {
+    pub(crate) fn size(&self) -> usize {
+        match self {
+            Self::Integer(_) => size_of::<i64>(),
+            Self::Text(text) => text.len(),
+            Self::Bytes(bytes) => bytes.len(),
+        }
+    }
 }
 
 macro_rules! values {
@@ -111,6 +230,10 @@ pub(crate) struct Row(std::vec::IntoIter<Value>);
 const WRONG_COLUMN: StoreError = StoreError::Corrupt("a column");
 
 impl Row {
+    pub(crate) fn into_values(self) -> impl Iterator<Item = Value> {
+        self.0
+    }
+
     pub(crate) fn integer(&mut self) -> Result<i64, StoreError> {
         let Some(Value::Integer(value)) = self.0.next() else { return Err(WRONG_COLUMN) };
         Ok(value)

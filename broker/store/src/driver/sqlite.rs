@@ -1,9 +1,10 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rusqlite::types::{Assign, ValueRef};
-use rusqlite::{Connection, OpenFlags, ToSql, TransactionBehavior, params_from_iter};
+use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql, TransactionBehavior, params_from_iter};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::{Row, Statement, Value};
@@ -34,7 +35,20 @@ pub(crate) struct Sqlite {
     writer: mpsc::Sender<Job>,
     readers: Arc<Mutex<Vec<Connection>>>,
     free_readers: Arc<Semaphore>,
+    /// After `writer`, whose end ends it.
+    _writing: Joined,
 }
+
+/// So that the file is whole, with no write-ahead log beside it, once the driver is dropped.
+struct Joined(Option<JoinHandle<()>>);
+
+impl Drop for Joined {
+    fn drop(&mut self) {
+        drop(self.0.take().map(JoinHandle::join));
+    }
+}
+
+pub(crate) struct Snapshot(Arc<Mutex<Connection>>);
 
 impl Sqlite {
     pub(super) fn open(path: &Path, create: bool) -> Result<Self, StoreError> {
@@ -45,11 +59,16 @@ impl Sqlite {
         let readers = (0..READERS).map(|_| connect(path)).collect::<Result<_, _>>()?;
         let (writer, jobs) = mpsc::channel(QUEUE);
         let thread = std::thread::Builder::new().name("sqlite-writer".to_owned());
-        thread
+        let thread = thread
             .spawn(move || write_until_closed(connection, jobs))
             .map_err(StoreError::unavailable)?;
         let free_readers = Arc::new(Semaphore::new(READERS));
-        Ok(Self { writer, readers: Arc::new(Mutex::new(readers)), free_readers })
+        Ok(Self {
+            writer,
+            readers: Arc::new(Mutex::new(readers)),
+            free_readers,
+            _writing: Joined(Some(thread)),
+        })
     }
 
     pub(super) async fn rows(&self, statement: Statement) -> Result<Vec<Row>, StoreError> {
@@ -70,6 +89,45 @@ impl Sqlite {
         let (done, result) = oneshot::channel();
         self.writer.send(Job { statements, done }).await.map_err(StoreError::unavailable)?;
         result.await.map_err(StoreError::unavailable)?
+    }
+}
+
+impl Snapshot {
+    pub(super) fn of(path: &Path, alone: bool) -> Result<Self, StoreError> {
+        let connection = connect(path)?;
+        connection.busy_timeout(Duration::from_secs(1))?;
+        // In WAL mode every open connection holds a shared lock, and this mode keeps the exclusive one.
+        let begin = if alone {
+            "PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT"
+        } else {
+            "BEGIN"
+        };
+        match connection.execute_batch(begin) {
+            Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => {
+                Err(StoreError::InUse)
+            }
+            begun => Ok(begun.map(|()| Self(Arc::new(connection.into())))?),
+        }
+    }
+
+    pub(super) fn rows(&self, statement: &Statement) -> Result<Vec<Row>, StoreError> {
+        Ok(read(&self.0.lock().unwrap_or_else(PoisonError::into_inner), statement)?)
+    }
+
+    pub(super) async fn stream(
+        &self,
+        select: String,
+        rows: mpsc::Sender<Row>,
+    ) -> Result<(), StoreError> {
+        let connection = self.0.clone();
+        let reading = tokio::task::spawn_blocking(move || {
+            let connection = connection.lock().unwrap_or_else(PoisonError::into_inner);
+            connection
+                .prepare(&select)?
+                .query_map([], read_row)?
+                .try_for_each(|row| rows.blocking_send(row?).map_err(StoreError::unavailable))
+        });
+        reading.await.map_err(StoreError::unavailable)?
     }
 }
 
@@ -130,16 +188,16 @@ fn write(connection: &Connection, statement: &Statement) -> Result<(), StoreErro
 
 fn read(connection: &Connection, statement: &Statement) -> rusqlite::Result<Vec<Row>> {
     let mut prepared = connection.prepare_cached(&statement.in_dialect(&DIALECT))?;
-    let columns = prepared.column_count();
-    let rows = prepared.query_map(params_from_iter(&statement.values), |row| {
-        let values = (0..columns).map(|column| match row.get_ref(column)? {
-            ValueRef::Integer(value) => Ok(Value::Integer(value)),
-            ValueRef::Blob(bytes) => Ok(Value::Bytes(bytes.to_vec())),
-            _ => row.get(column).map(Value::Text),
-        });
-        Ok(Row(values.collect::<rusqlite::Result<Vec<_>>>()?.into_iter()))
-    })?;
-    rows.collect()
+    prepared.query_map(params_from_iter(&statement.values), read_row)?.collect()
+}
+
+fn read_row(row: &rusqlite::Row) -> rusqlite::Result<Row> {
+    let values = (0..row.as_ref().column_count()).map(|column| match row.get_ref(column)? {
+        ValueRef::Integer(value) => Ok(Value::Integer(value)),
+        ValueRef::Blob(bytes) => Ok(Value::Bytes(bytes.to_vec())),
+        _ => row.get(column).map(Value::Text),
+    });
+    Ok(Row(values.collect::<rusqlite::Result<Vec<_>>>()?.into_iter()))
 }
 
 impl ToSql for Value {

@@ -1,0 +1,1 @@
+"""Builds the image whose only service is Surety's runtime."""

@@ -1,0 +1,95 @@
+"""The image's whole file system: the runtime, its libraries and settings, drivers, and a DHCP client."""
+
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+from .programs import ImageError, installed, run
+
+# Network cards of QEMU, Azure, GCP and AWS; QEMU's settings; and SEV-SNP's guest driver after its ciphers.
+DRIVERS = "virtio_pci virtio_net hv_netvsc gve ena qemu_fw_cfg configfs ctr ghash-generic gcm sev-guest"
+DHCP_CLIENT = Path("/usr/lib/klibc/bin/ipconfig")
+SYSTEM_ROOTS = Path("/etc/ssl/certs/ca-certificates.crt")
+
+
+def unpack_kernel(package: Path | None, cache: Path) -> Path:
+    """Returns the kernel's file, in a tree that also has its modules."""
+    if package is None:
+        latest = re.search(
+            r"Depends: (linux-image-\S+)", run("apt-cache", "depends", "linux-image-amd64").decode()
+        )
+        if latest is None:
+            raise ImageError("apt knows no kernel: run `apt-get update`, or give `--kernel`")
+        cache.mkdir(parents=True, exist_ok=True)
+        if not any(cache.glob(f"{latest[1]}_*.deb")):
+            run("apt-get", "download", latest[1], cwd=cache)
+        package = max(cache.glob(f"{latest[1]}_*.deb"))
+    tree = cache / package.stem
+    if not (tree / "unpacked").exists():
+        tree.mkdir(parents=True, exist_ok=True)
+        run("dpkg-deb", "--extract", package, tree)
+        if not (tree / "lib").exists():
+            (tree / "lib").symlink_to("usr/lib")
+        run("depmod", "--basedir", tree, next((tree / "lib/modules").iterdir()).name)
+        (tree / "unpacked").touch()
+    return next(tree.glob("boot/vmlinuz-*"))
+
+
+def pack(root: Path, binary: Path, kernel: Path, ca: Path, settings: dict[str, str | int]) -> bytes:
+    """The same inputs give the same bytes."""
+
+    def add(source: Path, place: str | Path) -> Path:
+        target = root / str(place).lstrip("/")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        return shutil.copyfile(source, target)
+
+    for folder in ["proc", "sys", "dev", "run", "etc/surety"]:
+        (root / folder).mkdir(parents=True)
+    run("strip", add(binary, "/usr/bin/surety"))
+    for library in _libraries(binary):
+        add(library, library)
+    add(installed(DHCP_CLIENT, "klibc-utils"), DHCP_CLIENT)
+    for library in re.findall(rb"/(?:usr/)?lib/klibc-[\w-]+\.so", DHCP_CLIENT.read_bytes()):
+        add(Path(library.decode()), library.decode())
+    add(installed(SYSTEM_ROOTS, "ca-certificates"), SYSTEM_ROOTS)
+
+    modules = [f"/modules/{add(module, f'/modules/{module.name}').name}" for module in _modules(kernel)]
+    (root / "etc/surety/modules").write_text("".join(f"{module}\n" for module in modules))
+    add(ca, "/ca.pem")
+    lines = [
+        f"{key} = {json.dumps(value)}\n" for key, value in {"format": 1, "ca": "ca.pem", **settings}.items()
+    ]
+    (root / "runtime.toml").write_text("".join(lines))
+
+    paths = sorted(root.rglob("*"))
+    for path in paths:
+        path.chmod(0o755)
+        os.utime(path, (0, 0))
+    names = "".join(f"{path.relative_to(root)}\n" for path in paths).encode()
+    archive = run("cpio", "--create", "--format=newc", "--reproducible", "--owner=0:0", stdin=names, cwd=root)
+    return run("zstd", "--stdout", stdin=archive)
+
+
+def _libraries(binary: Path) -> set[Path]:
+    def linked(file: Path) -> set[Path]:
+        return {Path(path) for path in re.findall(r"(/\S+) \(0x", run("ldd", file).decode())}
+
+    libraries = linked(binary)
+    loader = next((it for it in libraries if it.name.startswith("libtss2-tctildr")), None)
+    if loader is None:
+        raise ImageError(f"{binary} cannot reach a TPM: build it with `--features tpm`")
+    # The TSS loads this one by name.
+    device = installed(loader.with_name("libtss2-tcti-device.so.0"), "libtss2-dev")
+    return libraries | {device} | linked(device)
+
+
+def _modules(kernel: Path) -> list[Path]:
+    version = kernel.name.removeprefix("vmlinuz-")
+    where = ["--dirname", str(kernel.parent.parent), "--set-version", version, "--config", "/dev/null"]
+    plan = run("modprobe", *where, "--show-depends", "--all", *DRIVERS.split()).decode()
+    modules = [Path(path) for path in dict.fromkeys(re.findall(r"^insmod (.+\.ko\S*)", plan, re.MULTILINE))]
+    if any(module.suffix != ".ko" for module in modules):
+        raise ImageError("this kernel's modules are compressed: give `--kernel` one from Debian 12")
+    return modules

@@ -1,0 +1,95 @@
+"""The image's platform profiles: one for a TPM, and one for SEV-SNP under your own QEMU."""
+
+import json
+import re
+import tempfile
+import tomllib
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+
+from .programs import ImageError, run
+from .uki import COMMAND_LINE
+
+
+@dataclass
+class Audience:
+    """What a broker checks beside the evidence."""
+
+    tenants: list[str]
+    configuration: str
+    secret: Path | None
+
+    def header(self) -> str:
+        return f"tenants = {json.dumps(self.tenants)}\nconfigurations = {json.dumps([self.configuration])}\n"
+
+    def enrolment(self) -> str | None:
+        if self.secret is None:
+            return None
+        secret = self.secret.read_text(encoding="utf-8-sig").strip()
+        if not secret:
+            raise ImageError(f"{self.secret} is empty: fill it with `openssl rand -hex 32`")
+        return f'enrolment.secrets = ["sha256:{sha256(secret.encode()).hexdigest()}"]'
+
+
+def draft_from(console: Path, binary: Path, roots: list[Path]) -> str:
+    """Verifies the evidence that a trusted boot printed."""
+    lines = re.findall(rb"evidence: ([0-9a-f]+)", console.read_bytes())
+    if not lines:
+        raise ImageError(
+            f"{console} holds no evidence: boot with `print_evidence = true`, and save the console"
+        )
+    with tempfile.NamedTemporaryFile() as evidence:
+        evidence.write(bytes.fromhex(b"".join(lines).decode()))
+        evidence.flush()
+        trust = [word for root in roots for word in ["--root", str(root)]]
+        return run(
+            binary, "verify", "evidence", evidence.name, "--nonce", "00", *trust, "--emit-profile"
+        ).decode()
+
+
+def for_tpm(draft: str, predicted: dict[str, str], enrolled: list[str], audience: Audience) -> str:
+    parsed = tomllib.loads(draft)
+    sets = parsed.get("tpm", {}).get("pcrs")
+    quoted: dict[str, str] = sets[0].get("sha256", {}) if isinstance(sets, list) else {}
+    if missing := [index for index in [*enrolled, *predicted] if index not in quoted]:
+        raise ImageError(f"the trusted boot quoted no SHA-256 value for PCR {', '.join(missing)}")
+    # The firmware's PCRs hold for any image, so the boot may have been of an earlier one.
+    if quoted["11"] != predicted["11"] and set(enrolled) & set(predicted):
+        raise ImageError("the trusted boot was of another image: enrol only the firmware's PCRs from it")
+    for index, value in predicted.items():
+        if quoted["11"] == predicted["11"] and quoted[index] != value and index not in enrolled:
+            raise ImageError(
+                f"this firmware gives PCR {index} another value than predicted: "
+                f"if its event log shows a good reason, add {index} to `--enrol`"
+            )
+
+    head = "".join(draft.partition("\n[[tpm.pcrs]]")[0].splitlines(keepends=True)[1:])
+    if enrolment := audience.enrolment():
+        if parsed["platform"] != "azure" and "roots" not in parsed["tpm"]:
+            raise ImageError(
+                "this TPM has no certificate, so each one's key must be enrolled: leave out `--secret`"
+            )
+        head = re.sub(r"^enrolment.*$", enrolment, head, flags=re.MULTILINE)
+    head += 'event_log = "required"\n' + (
+        "measures_runtime = true\n" if parsed["platform"] == "azure" else ""
+    )
+    values = {index: f'"{value}" # predicted' for index, value in predicted.items()}
+    values |= {index: f'"{quoted[index]}" # from a trusted boot' for index in enrolled}
+    pcrs = "".join(f"sha256.{index} = {values[index]}\n" for index in sorted(values, key=int))
+    return f"{audience.header()}{head}\n[[tpm.pcrs]]\n{pcrs}"
+
+
+def for_snp(folder: Path, firmware: Path, vcpus: int, vcpu_type: str, tcb: str, audience: Audience) -> str:
+    enrolment = audience.enrolment()
+    if enrolment is None:
+        raise ImageError("anybody could launch this image: give `--secret`")
+    machine = ["--mode", "snp", "--vcpus", str(vcpus), "--vcpu-type", vcpu_type, "--ovmf", str(firmware)]
+    boot = ["--kernel", str(folder / "vmlinuz"), "--initrd", str(folder / "initrd"), "--append", COMMAND_LINE]
+    # It refuses firmware that has no place for the kernel's hashes, as only the AmdSev build has.
+    measurement = run("sev-snp-measure", *machine, *boot).decode().strip()
+    return (
+        f'format = 1\nplatform = "sev-snp"\n{audience.header()}{enrolment}\n\n[snp]\n'
+        f'measurements = ["{measurement}"] # {vcpus} of {vcpu_type}\nmeasures_runtime = true\n'
+        f'minimum_tcb = {{ {tcb} }}\nvmpl = 0\nhost_data = "any"\npolicy_may_allow = ["smt"]\nrevocation = "required"\n'
+    )

@@ -1,0 +1,53 @@
+//! A runtime's health and readiness, for an orchestrator. The answers hold nothing of any run.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::routing::get;
+use axum::{Json, Router};
+use serde_json::{Value, json};
+use surety_protocol::{Code, Refusal, routes};
+use tokio::net::TcpListener;
+use tokio::time::timeout;
+
+use crate::{Runtime, Services, listener};
+
+const READY_WITHIN: Duration = Duration::from_secs(2);
+
+impl Runtime {
+    pub fn serve_health(
+        &self,
+        socket: TcpListener,
+    ) -> impl Future<Output = std::convert::Infallible> + use<> {
+        let router = Router::new()
+            .route(routes::HEALTH, get(async || Json(json!({"status": "alive"}))))
+            .route(routes::READINESS, get(readiness));
+        listener::serve(socket, None, router.with_state(self.services.clone()))
+    }
+}
+
+async fn readiness(State(services): State<Arc<Services>>) -> (StatusCode, Json<Value>) {
+    match obstacle(&services).await {
+        None => (StatusCode::OK, Json(json!({"status": "ready"}))),
+        Some(why) => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"error": why}))),
+    }
+}
+
+/// It asks the broker each time, and never the device, which a prober could otherwise wear out.
+async fn obstacle(services: &Services) -> Option<Refusal> {
+    if services.steps.try_read().is_err() {
+        return Some(Refusal::new(Code::Unavailable, "the runtime is stopping"));
+    }
+    let Some(broker) = services.own.client() else {
+        return Some(Refusal::new(
+            Code::IdentityExpired,
+            "the runtime has no identity, and is trying to attest",
+        ));
+    };
+    match timeout(READY_WITHIN, broker.issuers()).await {
+        Ok(answer) => answer.err().map(Refusal::from),
+        Err(_) => Some(Refusal::new(Code::Unavailable, "the broker does not answer")),
+    }
+}

@@ -1,0 +1,102 @@
+//! What users stored with a release opens whole in every later one. `scripts/fixture` wrote each folder.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::harness::{Dev, Folder, copy_folder, postgres, text};
+
+const FORMATS: [&str; 1] = ["format-1"];
+
+fn stored(format: &str) -> Folder {
+    let folder = Folder::new();
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(format);
+    ["old", ".surety"].iter().for_each(|place| copy_folder(&fixture, &folder.path(place)));
+    folder
+}
+
+fn write_settings(folder: &Folder, database: &str) {
+    let issuer =
+        "issuers.main = { url = 'https://127.0.0.1:1', audience = 'surety', tenant = 'dev' }";
+    let rest = "url = 'https://127.0.0.1'\nlisten = '127.0.0.1:0'\ntrust_domain = 'test'\nmaster_key = 'file:master.key'";
+    folder.write(".surety/broker.toml", format!("database = '{database}'\n{rest}\n{issuer}"));
+}
+
+fn assert_whole(dev: &Dev) {
+    assert_eq!(dev.read(".surety/ca.pem"), dev.read("old/ca.pem"));
+    let show = |run: &str| dev.surety(&format!("runs show {run} --as auditor"));
+    assert_eq!(show("approved").succeeds()["output"]["amount"], 5000);
+    show("denied").ends("denied", "outside_purpose");
+    show("erased").is_refused(1, "unknown_run");
+    for run in ["completed", "approved"] {
+        dev.surety(&format!("audit replay {run} --as auditor")).succeeds();
+        dev.surety(&format!("audit receipt {run} --out receipt.json --as auditor")).succeeds();
+        dev.surety("audit verify receipt.json --key old/log.key --allow-simulated").succeeds();
+    }
+    let list = |command: &str| dev.surety(&format!("{command} --as admin")).succeeds();
+    assert_eq!(list("audit holds")["holds"][0]["subject"], "operator");
+    assert_eq!(list("revocations list")["revocations"][0]["target"], "refund-gateway");
+    assert_eq!(list("standing show watching")["watch"], "disputes");
+
+    let entry = |line: &str| serde_json::from_str::<Value>(line).unwrap()["entry"].take();
+    dev.ledger("--as auditor");
+    let (now, then) = (dev.read("ledger.jsonl"), dev.read("old/ledger.jsonl"));
+    assert!(now.lines().map(entry).take(then.lines().count()).eq(then.lines().map(entry)));
+    dev.surety(
+        "audit verify ledger.jsonl --key old/log.key --checkpoint old/witness.txt --allow-recovery",
+    )
+    .succeeds();
+}
+
+#[test]
+fn a_stored_database_opens_and_goes_on_and_so_it_does_on_postgresql() {
+    for (format, database) in FORMATS.into_iter().flat_map(|format| {
+        [Some(None), postgres().map(Some)].into_iter().flatten().map(move |it| (format, it))
+    }) {
+        let folder = stored(format);
+        if let Some(url) = &database {
+            write_settings(&folder, "surety.db");
+            folder
+                .surety(&format!("broker migrate --to {url} --config .surety/broker.toml"))
+                .succeeds();
+        }
+        let dev =
+            Dev::with(folder, &database.map(|url| format!("--database {url}")).unwrap_or_default());
+        assert_whole(&dev);
+        // Its stored definition and journal are replayed, and it is told that its time is over.
+        let resumed = dev.surety("runs wait suspended --as auditor");
+        assert!(resumed.ends("failed", "agent_failed").contains("expired"), "{resumed:?}");
+        dev.refund("pay_1", 600, "").ends("waiting", "approval_required");
+    }
+}
+
+#[test]
+fn a_stored_backup_restores() {
+    for format in FORMATS {
+        let folder = stored(format);
+        std::fs::remove_file(folder.path(".surety/surety.db")).unwrap();
+        write_settings(&folder, "surety.db");
+        folder.surety("broker restore old/backup.db --config .surety/broker.toml").succeeds();
+        assert_whole(&Dev::with(folder, ""));
+    }
+}
+
+#[test]
+fn stored_receipts_exports_and_evidence_verify() {
+    for format in FORMATS {
+        let folder = stored(format);
+        let receipt = folder
+            .surety("audit verify old/receipt.json --key old/log.key --allow-simulated")
+            .succeeds();
+        assert_eq!(text(&receipt["run"]), "approved");
+        assert_eq!(
+            folder.surety("audit verify old/ledger.jsonl --key old/log.key").succeeds()["erased_runs"],
+            1
+        );
+        let evidence = &format!(
+            "verify evidence old/evidence.cbor --nonce {} --profile old/profile.toml --at",
+            folder.read("old/nonce.txt")
+        );
+        folder.surety_with(evidence, &[text(&receipt["story"][0]["at"])]).succeeds();
+    }
+}

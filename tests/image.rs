@@ -1,0 +1,170 @@
+//! The measured image, booted under QEMU with OVMF and swtpm in software emulation.
+
+use std::process::Command;
+
+use axum::http::{HeaderMap, StatusCode};
+use axum::routing::{get, put};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+
+use crate::harness::{Process, Site, provided, serve, text};
+
+/// Where QEMU's guest reaches this machine's loopback.
+const HOST: &str = "10.0.2.2";
+
+fn image(site: &Site, line: &str) -> Command {
+    let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/image"));
+    command.args(line.split(' ')).current_dir(site.path("")).stdin(std::process::Stdio::null());
+    command
+}
+
+#[track_caller]
+fn run(site: &Site, line: &str) -> String {
+    let output = image(site, line).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Boots it, and waits for these words on its console. Emulation is too slow for the usual patience.
+fn boot(site: &Site, folder: &str, settings: &str, words: &str) -> Process {
+    site.write("settings.toml", settings);
+    let mut machine = site.spawn(image(site, &format!("boot {folder} --settings settings.toml")));
+    for _ in 0..1800 {
+        let has_ended = machine.has_ended();
+        if machine.printed().contains(words) {
+            return machine;
+        }
+        assert!(!has_ended, "{}", machine.printed());
+        std::thread::sleep(std::time::Duration::from_millis(500));
+    }
+    panic!("never printed {words:?}: {}", machine.printed())
+}
+
+#[test]
+fn invariant_1_the_image_attests_and_refunds_and_one_changed_byte_is_refused() {
+    let Some(_) = provided("SURETY_TEST_QEMU") else { return };
+    let site = Site::empty(&format!("--set other_names=[\"{HOST}\"]"));
+    run(&site, &format!("build good --ca ca.pem --binary {}", env!("CARGO_BIN_EXE_surety")));
+    let programs = Command::new("sh")
+        .args(["-c", "zstd -dc good/initrd | cpio -t | grep bin/"])
+        .current_dir(site.path(""))
+        .output();
+    assert_eq!(
+        String::from_utf8(programs.unwrap().stdout).unwrap(),
+        "usr/bin/surety\nusr/lib/klibc/bin/ipconfig\n"
+    );
+
+    let mut trusted = boot(&site, "good", "print_evidence = true", "evidence: ");
+    trusted.exit_code();
+    site.write("console.txt", trusted.printed());
+    site.write("secret.txt", "\u{feff}an enrolment secret\r\n");
+    let said = run(
+        &site,
+        "profile good --trusted-boot console.txt --root machine/vendor.pem --secret secret.txt",
+    );
+    assert!(said.contains("AmdSev") && !site.path("good/snp.toml").exists());
+    let profile = site.read("good/tpm.toml");
+    assert!(
+        profile.lines().any(|line| line.starts_with("sha256.4 ") && line.ends_with("# predicted")),
+        "{profile}"
+    );
+    let service = format!(
+        "--set services.payments.url={} --set services.payments.allow_plaintext=true",
+        site.tool.url.replace("127.0.0.1", HOST)
+    );
+    site.apply(&format!("--profile good/tpm.toml {service}")).succeeds();
+
+    let broker = site.url.replace("127.0.0.1", HOST);
+    let settings = format!(
+        "broker = \"{broker}\"\ntenant = \"default\"\nenrolment_secret = \"an enrolment secret\""
+    );
+    let machine = boot(&site, "good", &settings, "Attested on simulated tpm");
+    let refund = site.refund("pay_1", 500, "--timeout 15m").succeeds();
+    assert_eq!(site.tool.refunds("pay_1").len(), 1);
+    assert!(!machine.printed().contains("enrolment secret"));
+    drop(machine);
+    site.write("log.key", text(&site.surety("audit key").succeeds()["key"]));
+    site.surety(&format!("audit receipt {} --out receipt.json", text(&refund["run"]))).succeeds();
+    site.surety("audit verify receipt.json --key log.key --allow-simulated").succeeds();
+
+    // The same inputs give the same image, so that the byte is all that differs below.
+    let predicted = |folder: &str| {
+        serde_json::from_str::<Value>(&site.read(&format!("{folder}/image.json"))).unwrap()
+    };
+    run(&site, "build again --ca ca.pem --binary good/surety");
+    assert_eq!(predicted("again"), predicted("good"));
+    let mut binary = std::fs::read(site.path("good/surety")).unwrap();
+    let help = binary.windows(14).position(|bytes| bytes == b"Watch an agent").unwrap();
+    binary[help] = b'C';
+    site.write("again/surety", binary);
+    run(&site, "build changed --ca ca.pem --binary again/surety");
+    let mut refused = boot(&site, "changed", &settings, "wrong_pcr");
+    assert_eq!(refused.exit_code(), Some(0));
+    assert!(refused.printed().contains(text(&predicted("changed")["pcrs"]["4"])));
+    assert_eq!(site.ledger("").last().unwrap()["kind"], "attestation_refused");
+}
+
+#[test]
+fn each_cloud_gives_a_runtime_its_broker_and_secret_and_nothing_else() {
+    let site = Site::installed("");
+    let hash = surety_protocol::Digest::of("canary secret");
+    let profile = site.read("project/profiles/machine.toml");
+    let enrolment = profile.lines().find(|line| line.starts_with("enrolment")).unwrap();
+    site.replace(
+        "project/profiles/machine.toml",
+        enrolment,
+        &format!("enrolment.secrets = [\"{hash}\"]"),
+    );
+    site.apply("").succeeds();
+    site.surety("runtime check").is_refused(1, "not_enrolled");
+
+    let check = |host: &str, given: String| {
+        let needing = |header: &'static str, value: &'static str, body: String| {
+            async move |headers: HeaderMap| {
+                headers
+                    .get(header)
+                    .filter(|it| *it == value)
+                    .map(|_| body)
+                    .ok_or(StatusCode::BAD_REQUEST)
+            }
+        };
+        let service = serve(|_| {
+            axum::Router::new()
+                .route(
+                    "/metadata/instance/compute/userData",
+                    get(needing("metadata", "true", BASE64_STANDARD.encode(&given))),
+                )
+                .route(
+                    "/computeMetadata/v1/instance/attributes/surety",
+                    get(needing("metadata-flavor", "Google", given.clone())),
+                )
+                .route(
+                    "/latest/api/token",
+                    put(needing("x-aws-ec2-metadata-token-ttl-seconds", "60", "session".into())),
+                )
+                .route(
+                    "/latest/user-data",
+                    get(needing("x-aws-ec2-metadata-token", "session", given)),
+                )
+        });
+        site.write("runtime.toml", format!("ca = \"ca.pem\"\nplatform = \"sim-snp\"\nhost = \"{host}\"\nmetadata_url = \"{service}\""));
+        site.surety("runtime check")
+    };
+    let good = format!(
+        "\u{feff}broker = \"{}\"\r\ntenant = \"default\"\r\nenrolment_secret = \"canary secret\"\r\n",
+        site.url
+    );
+    for host in ["azure", "gcp", "aws"] {
+        check(host, good.clone()).succeeds();
+    }
+    for wrong in
+        [format!("{good}ca = \"other.pem\""), good.replace("\"canary secret\"", "canary secret")]
+    {
+        let refused = check("gcp", wrong);
+        assert!(
+            refused.is_refused(2, "invalid_request").contains("and nothing else")
+                && !refused.stderr.contains("canary")
+        );
+    }
+    assert!(site.surety("runtime boot").is_refused(2, "invalid_request").contains("runtime serve"));
+}
