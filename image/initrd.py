@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+from hashlib import sha256
 from pathlib import Path
 
 from .programs import ImageError, installed, run
@@ -26,7 +27,7 @@ def unpack_kernel(package: Path | None, cache: Path) -> Path:
         if not any(cache.glob(f"{latest[1]}_*.deb")):
             run("apt-get", "download", latest[1], cwd=cache)
         package = max(cache.glob(f"{latest[1]}_*.deb"))
-    tree = cache / package.stem
+    tree = cache / sha256(package.read_bytes()).hexdigest()
     if not (tree / "unpacked").exists():
         tree.mkdir(parents=True, exist_ok=True)
         run("dpkg-deb", "--extract", package, tree)

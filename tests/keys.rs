@@ -108,6 +108,18 @@ fn either_ca_works_until_the_old_one_is_retired() {
         assert!(checked.status.success(), "{checked:?}");
     }
 
+    // Nothing that the broker shows makes the old CA good for a peer that pins the new one.
+    let shown = std::process::Command::new("openssl")
+        .args(["s_client", "-showcerts", "-connect", &site.url.replace("https://", "")])
+        .output();
+    let subject =
+        |der: &[u8]| x509_parser::parse_x509_certificate(der).unwrap().1.subject().to_string();
+    let chain =
+        surety_client::certificates(&String::from_utf8(shown.unwrap().stdout).unwrap()).unwrap();
+    let retiring = subject(&surety_client::certificates(&site.read("old.pem")).unwrap()[0]);
+    assert!(chain.len() == 2 && chain.iter().all(|der| subject(der) != retiring));
+    site.surety("broker backup --out overlap.db").succeeds();
+
     site.replace("runtime.toml", "ca.pem", "ca-next.pem");
     site.surety("runtime check").is_refused(1, "wrong_configuration");
     let [old, new] = ["old.pem", "ca-next.pem"].map(|ca| {
@@ -127,4 +139,9 @@ fn either_ca_works_until_the_old_one_is_retired() {
     site.restart_broker();
     site.refund("pay_3", 5, "").succeeds();
     assert_eq!(site.ledger("").iter().filter(|entry| entry["kind"] == "key_rotation").count(), 2);
+
+    site.broker = None;
+    site.replace("broker.toml", "surety.db", "restored.db");
+    assert!(site.surety("broker restore overlap.db").stderr.contains("retire-ca"));
+    assert_eq!(site.read("ca-restored.pem"), site.read("old.pem"));
 }

@@ -152,6 +152,11 @@ fn retention_prunes_ended_runs_but_not_live_or_held_ones() {
     let [erasure] = dev.entries("erasure").try_into().unwrap();
     assert!(erasure["run"] == ended.id() && erasure["by"].is_null());
     dev.refund("pay_3", 600, "").ends("waiting", "approval_required");
+    // A recovery may have lost a hold, so retention pauses.
+    dev.surety("broker recover --config .surety/broker.toml").succeeds();
+    eventually("the run to end", || (show(live.id()).json["status"] == "failed").then_some(()));
+    std::thread::sleep(Duration::from_secs(4));
+    show(live.id()).ends("failed", "revoked");
     let wrong = Folder::new().surety("dev project --set broker.retention_days=0");
     assert!(wrong.is_refused(2, "invalid_project").contains("above 0"));
 }

@@ -71,7 +71,11 @@ fn invariant_5_a_restore_revives_no_approval_on_either_database() {
                 .is_refused(2, "invalid_request")
                 .contains("it exists")
         );
-        site.surety("broker restore backups/one.db").is_refused(1, "wrong_state");
+        assert!(
+            site.surety("broker restore backups/one.db")
+                .is_refused(1, "wrong_state")
+                .contains("stop every broker")
+        );
 
         site.restart_runtime();
         finish(&site, &waiting).succeeds();
@@ -88,6 +92,11 @@ fn invariant_5_a_restore_revives_no_approval_on_either_database() {
         let (old_keys, backup) =
             (key_ids(&site), std::fs::read(site.path("backups/one.db")).unwrap());
         site.broker = None;
+        assert!(
+            site.surety("broker restore backups/one.db")
+                .is_refused(1, "wrong_state")
+                .contains("already holds")
+        );
         site.replace("broker.toml", "surety.db", &target);
         let recovery = site.surety("broker restore backups/one.db").succeeds();
         assert!(
@@ -240,19 +249,37 @@ fn a_rollback_that_breaks_no_connection_is_noticed() {
 }
 
 #[test]
-fn a_remote_witness_closes_a_broker_that_has_no_file() {
+fn a_broker_does_without_neither_its_file_nor_its_witness() {
+    let mut site = Site::installed("");
+    std::fs::rename(site.path("surety.db"), site.path("aside.db")).unwrap();
+    site.becomes("recovery_required");
+    std::fs::rename(site.path("aside.db"), site.path("surety.db")).unwrap();
+    site.becomes("ready");
+    site.broker = None;
+    site.replace("broker.toml", "witness.txt", "unmounted/witness.txt");
+    assert!(
+        site.surety("broker serve")
+            .is_refused(2, "invalid_request")
+            .contains("unmounted/witness.txt")
+    );
+}
+
+#[test]
+fn a_remote_witness_is_asked_before_the_broker_serves() {
     let answer = Arc::new(Mutex::new((StatusCode::NOT_FOUND, "")));
     let given = answer.clone();
     let witness = serve(|_| axum::Router::new().fallback(async move || *given.lock().unwrap()));
     let mut site = Site::installed(&format!("--set witness.url={witness}"));
     let start_afresh = |site: &mut Site, next| {
         site.broker = None;
-        let _ = std::fs::remove_file(site.path("witness.txt"));
         *answer.lock().unwrap() = next;
     };
     site.await_witness("witness.txt");
     start_afresh(&mut site, (StatusCode::BAD_GATEWAY, ""));
     assert!(site.surety("broker serve").is_refused(4, "unavailable").contains("witness"));
+    site.replace("broker.toml", "[witness]", "[witness]\noptional = true");
+    site.restart_broker();
+    site.becomes("ready");
     start_afresh(&mut site, (StatusCode::CONFLICT, "99\n"));
     site.restart_broker();
     site.surety("runs list").is_refused(4, "recovery_required");
@@ -270,6 +297,12 @@ fn a_backup_serves_only_through_restore_and_a_wrong_file_changes_nothing() {
             .contains("surety.db-wal")
     );
     remove_database(&site, "surety.db");
+    site.write("empty.db", "");
+    assert!(
+        site.surety("broker restore empty.db")
+            .is_refused(2, "invalid_request")
+            .contains("not a whole backup")
+    );
     for wrong in ["missing.db", "ca.pem"] {
         assert!(
             site.surety(&format!("broker restore {wrong}"))

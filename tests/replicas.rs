@@ -55,11 +55,13 @@ fn migrate_moves_every_row_and_closes_the_file() {
     site.surety("broker backup --out from-postgres.db").succeeds();
     site.broker = None;
     site.write("broker.toml", &settings);
-    site.restart_broker();
-    assert!(
-        site.surety("runs list").is_refused(4, "recovery_required").contains("moved to PostgreSQL")
-    );
-    site.broker = None;
+    for command in ["serve", "recover", "backup --out dead.db", "keys rotate-signing --now"] {
+        assert!(
+            site.surety(&format!("broker {command}"))
+                .is_refused(4, "recovery_required")
+                .contains("moved to PostgreSQL")
+        );
+    }
     site.replace("broker.toml", "surety.db", "back.db");
     site.surety("broker restore from-postgres.db").succeeds();
     site.surety(&migrate).is_refused(1, "wrong_state");
@@ -116,8 +118,7 @@ fn either_replica_sequences_fires_schedules_and_ends_leases_alone() {
             (cluster.tool.refunds("pay_1").len() > refunds + 1).then_some(())
         });
         // Reading the ledger would sequence it, so the witness file is what shows the sequencer at work.
-        let witnessed =
-            eventually("a witness file", || std::fs::read(cluster.path(&file)).ok()).len();
+        let witnessed = cluster.read(&file).len();
         eventually("the log to grow", || (cluster.read(&file).len() > witnessed).then_some(()));
     }
     cluster.surety(&format!("revoke grant {}", text(&standing["id"]))).succeeds();

@@ -76,9 +76,11 @@ pub enum StartError {
     Webhook(surety_protocol::Name, surety_client::ClientError),
     #[error("the witness cannot be used: {0}")]
     Witness(surety_client::ClientError),
-    #[error("the witness file {0} cannot be read: {1}")]
+    #[error("the witness file {0} cannot be used: {1}")]
     WitnessFile(std::path::PathBuf, String),
-    #[error("the witness does not answer, and no witness file says how far the ledger had got")]
+    #[error(
+        "the witness does not answer, so a restore could go unnoticed: to start anyway, set `witness.optional = true`"
+    )]
     WitnessSilent,
     #[error("there is no next CA: run `surety broker keys add-ca` first")]
     NoNextCa,
@@ -169,14 +171,14 @@ impl Broker {
         };
         broker.store.set_floor(&witnessed);
         match broker.store.vet().await {
-            Ok(()) if witnessed.is_empty() => broker.consult_remote_witness().await?,
+            Ok(()) => broker.consult_remote_witness().await?,
             // It serves, so that it can say why it is closed, and open once it is recovered.
-            Ok(()) | Err(StoreError::Closed(_)) => {}
+            Err(StoreError::Closed(_)) => {}
             Err(why) => return Err(why.into()),
         }
-        if broker.witnesses.is_empty() {
+        if broker.is_production() && broker.settings.witness.could_go_back_with(database) {
             tracing::warn!(
-                "no `witness` is set, so a restart hides that the database was restored"
+                "restoring this disk would go unnoticed: put `witness.file` elsewhere, or set `witness.url`"
             );
         }
         Ok(broker)

@@ -1,6 +1,7 @@
 //! Opening a database that has gone back in time, so that nothing it remembers can act again.
 
 use serde::Serialize;
+use surety_credentials::Authority;
 use surety_ledger::{Draft, Event};
 use surety_protocol::{Digest, Revocation, RevocationId, Scope, Target, TenantId, random};
 use surety_store::{Change, Database, Lifetime, MasterKey, Store, StoredRevocation};
@@ -10,6 +11,8 @@ use crate::{Broker, Settings, StartError, audit, keys};
 #[derive(Serialize)]
 pub struct Recovery {
     pub epoch: u64,
+    /// The certificate of the CA that is now in use.
+    pub ca: String,
     pub tenants: Vec<RecoveredTenant>,
 }
 
@@ -60,6 +63,10 @@ impl Broker {
             tenants.push(RecoveredTenant { entries, tenant, witnessed, revocation: id });
         }
         store.finish_recovery(epoch, changes).await?;
-        Ok(Recovery { epoch, tenants })
+        Ok(Recovery {
+            epoch,
+            tenants,
+            ca: Authority::load(&store).await?.certificate_pem().to_owned(),
+        })
     }
 }

@@ -1,6 +1,7 @@
 //! The certificate authority behind the broker's TLS and every workload identity.
 //!
-//! During a rotation the next CA certifies the one in use, so a peer may pin either.
+//! During a rotation the CA in use certifies the next, under which the broker serves, so a peer may pin
+//! either. Never the other way round: that would keep a leaked key good for those who have moved on.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -112,12 +113,13 @@ impl Authority {
         parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         set_long_validity(&mut parameters)?;
         let key = KeyPair::generate()?;
-        let mut chain = vec![parameters.signed_by(&key, &self.issuer)?.der().clone()];
+        let newest = next.as_ref().unwrap_or(current).issuer()?;
+        let mut chain = vec![parameters.signed_by(&key, &newest)?.der().clone()];
         if let Some(next) = next {
-            let mut bridge = root_parameters(&current.name)?;
+            let mut bridge = root_parameters(&next.name)?;
             bridge.serial_number = Some(SerialNumber::from_slice(&random::bytes::<16>()));
             bridge.use_authority_key_identifier_extension = true;
-            chain.push(bridge.signed_by(self.issuer.key(), &next.issuer()?)?.der().clone());
+            chain.push(bridge.signed_by(newest.key(), &self.issuer)?.der().clone());
         }
 
         let mut roots = RootCertStore::empty();
@@ -234,7 +236,7 @@ fn der_of(pem: &str) -> Result<CertificateDer<'static>, CredentialError> {
 fn root_parameters(name: &str) -> Result<CertificateParams, CredentialError> {
     let mut parameters = CertificateParams::default();
     parameters.distinguished_name = organisation(name);
-    // Room for the CA that it succeeds.
+    // Room for the CA that succeeds it.
     parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(1));
     parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     set_long_validity(&mut parameters)?;

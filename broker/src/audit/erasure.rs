@@ -6,7 +6,7 @@ use surety_ledger::Event;
 use surety_protocol::audit::{
     Erased, ErasureRequest, HoldRequest, LedgerQuery, LegalHold, LegalHolds,
 };
-use surety_protocol::{Code, PersonId, Refusal, TenantId, Timestamp};
+use surety_protocol::{Code, PersonId, Refusal, Scope, Target, TenantId, Timestamp};
 use surety_store::{Change, Owner, StoredHold, StoredRun, Term};
 
 use crate::Broker;
@@ -16,6 +16,7 @@ use crate::revocation::check_reason;
 use crate::upkeep::INTERVAL;
 use crate::users::{ADMIN_ROLE, AUDITOR_ROLE, SignedIn};
 
+const PAUSE_AFTER_RECOVERY: Duration = Duration::from_secs(7 * 86_400);
 const LONGEST_RETENTION_PAUSE: Duration = Duration::from_secs(600);
 
 impl Broker {
@@ -47,6 +48,14 @@ impl Broker {
 
     async fn prune_all(&self, tenant: &TenantId, retention: Duration) -> Result<()> {
         let now = self.store.now().await?.unix_millis();
+        // A restore may have lost a legal hold, and an admin needs time to place it again. An epoch is a time.
+        let since_recovery =
+            now.unsigned_abs().saturating_sub(self.store.head(tenant).await?.epoch);
+        let is_stopped =
+            self.revocation_of(tenant, &[Target::new(Scope::Tenant, "")]).await?.is_some();
+        if is_stopped || Duration::from_millis(since_recovery) < PAUSE_AFTER_RECOVERY {
+            return Ok(());
+        }
         let before = Timestamp::from_unix_millis(
             now.saturating_sub_unsigned(retention.as_millis() as u64).max(0),
         );

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{BufReader, ErrorKind, Write};
+use std::io::{BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use surety_client::{ClientError, outside};
 use surety_ledger::tree::Proof;
 use surety_ledger::{Checkpoint, LogSigner};
 use surety_protocol::{TenantId, causes};
-use surety_store::{Closure, Head, StoreError};
+use surety_store::{Closure, Database, Head, StoreError};
 use url::Url;
 
 use crate::failure::{Failure, Result, internal};
@@ -32,6 +32,8 @@ pub struct WitnessSettings {
     /// The submission prefix of a C2SP `tlog-witness`.
     url: Option<Url>,
     ca: Option<PathBuf>,
+    /// Lets the broker start while `url` is down.
+    optional: bool,
     #[serde(skip)]
     ca_pem: Option<String>,
 }
@@ -63,13 +65,16 @@ impl WitnessSettings {
     ) -> std::result::Result<Vec<(TenantId, Checkpoint)>, StartError> {
         let Some(path) = &self.file else { return Ok(Vec::new()) };
         let unreadable = |why: String| StartError::WitnessFile(path.clone(), why);
-        match File::open(path) {
-            Ok(file) => {
-                signer.furthest_in(BufReader::new(file)).map_err(|why| unreadable(why.message))
-            }
-            Err(why) if why.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-            Err(why) => Err(unreadable(why.to_string())),
-        }
+        // A folder that is not mounted must not pass for a witness that has seen nothing.
+        let file = File::options().read(true).append(true).create(true).open(path);
+        let file = file.map_err(|why| unreadable(why.to_string()))?;
+        signer.furthest_in(BufReader::new(file)).map_err(|why| unreadable(why.message))
+    }
+
+    /// Whether some restore would take every witness back with the database.
+    pub(crate) fn could_go_back_with(&self, database: &Database) -> bool {
+        let is_beside = |file: &PathBuf| matches!(database, Database::Sqlite(path) if path.parent() == file.parent());
+        self.url.is_none() && self.file.as_ref().is_none_or(is_beside)
     }
 
     pub(crate) fn open(&self) -> std::result::Result<Vec<Witness>, ClientError> {
@@ -107,15 +112,18 @@ impl Broker {
         }
     }
 
-    /// For a broker whose file knows nothing: only the remote witness can say that the database is behind.
+    /// Before serving, since the file may have gone back with the database.
     pub(crate) async fn consult_remote_witness(&self) -> std::result::Result<(), StartError> {
         let Some(Witness::Remote(http, endpoint)) = self.witnesses.last() else { return Ok(()) };
         for (tenant, head) in self.store.heads().await? {
             // Any answer will do: one that shows a loss has closed the database.
-            let _ = self
-                .submit((http, endpoint), &tenant, head, 0)
-                .await
-                .map_err(|_| StartError::WitnessSilent)?;
+            if self.submit((http, endpoint), &tenant, head, 0).await.is_err() {
+                return if self.settings.witness.optional {
+                    Ok(())
+                } else {
+                    Err(StartError::WitnessSilent)
+                };
+            }
         }
         Ok(())
     }

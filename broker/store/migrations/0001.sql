@@ -11,9 +11,10 @@ CREATE TABLE installation (
     closed TEXT NOT NULL,
     -- In hex. Empty until the first recovery.
     sealed_epoch TEXT NOT NULL,
-    probes BIGINT NOT NULL
+    -- Filled for a moment, to see that a disk has room again.
+    probe TEXT NOT NULL
 );
-INSERT INTO installation VALUES ('', '', 0);
+INSERT INTO installation VALUES ('', '', '');
 
 CREATE TABLE tenants (
     tenant TEXT PRIMARY KEY,

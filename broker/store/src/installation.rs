@@ -2,10 +2,14 @@
 
 use std::str::FromStr;
 
+use surety_protocol::random;
+
 use crate::driver::{Statement, sql};
 use crate::sealing::Keyring;
 use crate::{Change, Store, StoreError, StoredRevocation};
 
+/// More than a usual commit needs, and random, so that it does not compress.
+const PROBE_BYTES: usize = 128 << 10;
 const PLACE: [&str; 1] = ["epoch"];
 
 /// Why no broker may serve from a database.
@@ -25,6 +29,9 @@ pub enum Closure {
     Copying,
     #[error("the installation has moved to PostgreSQL: set `database` to that")]
     Moved,
+    /// Never stored.
+    #[error("the database's file was moved or replaced: restart the broker")]
+    Replaced,
 }
 
 pub(crate) struct Installation {
@@ -43,6 +50,7 @@ impl Closure {
             Self::Recovering => "recovering",
             Self::Copying => "copying",
             Self::Moved => "moved",
+            Self::Replaced => "replaced",
         }
     }
 }
@@ -129,11 +137,20 @@ impl Store {
 
     /// Fails unless the database can be read, and also written if the last write failed.
     pub async fn probe(&self) -> Result<(), StoreError> {
-        match self.driver.has_failed_to_write() {
-            true => {
-                self.driver.commit(vec![sql!("UPDATE installation SET probes = probes + 1")]).await
-            }
-            false => self.now().await.map(drop),
+        if !self.driver.has_failed_to_write() {
+            return self.now().await.map(drop);
+        }
+        for text in [hex::encode(random::bytes::<PROBE_BYTES>()), String::new()] {
+            self.driver.commit(vec![sql!("UPDATE installation SET probe = $1", text)]).await?;
+        }
+        Ok(())
+    }
+
+    /// An installation serves from one database alone.
+    pub(crate) async fn refuse_if_moved(self) -> Result<Self, StoreError> {
+        match self.installation().await?.0.closed {
+            Some(Closure::Moved) => Err(Closure::Moved.into()),
+            _ => Ok(self),
         }
     }
 }

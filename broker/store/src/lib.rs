@@ -105,7 +105,7 @@ impl Store {
 
     async fn unlock(driver: Driver, master: &MasterKey) -> Result<Self, StoreError> {
         let keyring = keys::open_root(&driver, master).await?;
-        Ok(Self { driver: Arc::new(driver), keyring: Arc::new(keyring) })
+        Self { driver: Arc::new(driver), keyring: Arc::new(keyring) }.refuse_if_moved().await
     }
 
     /// A digest that nobody outside can predict, for ids that must not be taken beforehand.

@@ -3,16 +3,19 @@
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde_json::json;
-use surety_broker::{Broker, Database, DatabaseSetting, Recovery, StartError, Store};
+use surety_broker::{Broker, Database, DatabaseSetting, Recovery, StartError, Store, StoreError};
+use surety_client::outside;
+use surety_protocol::{Code, routes};
 use tempfile::TempDir;
 
 use super::setup::{locate, spell_database};
 use super::{SettingsFile, Setup};
 use crate::failure::{Exit, Failure, Result};
-use crate::files::{folder_of, read_source, write_private, wrong};
-use crate::output::Output;
+use crate::files::{folder_of, read_source, read_text, write_private, write_public, wrong};
+use crate::output::{Output, notice};
 use crate::overrides::{self, Override};
 
 #[derive(clap::Subcommand)]
@@ -25,7 +28,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         file: SettingsFile,
     },
-    /// Fill a new database from a backup, and recover it
+    /// Fill a new database from a backup, and recover it. Stop every broker first
     Restore {
         /// What `broker backup` wrote, from either kind of database
         backup: PathBuf,
@@ -57,11 +60,17 @@ pub(super) async fn execute(command: Command, output: Output) -> Result<Exit> {
     match command {
         Command::Backup { out, file } => back_up(&file.setup()?, &out, output).await?,
         Command::Restore { backup, recover: RecoverArgs { hold, file } } => {
-            announce(&restore(&file.setup()?, &backup, hold).await?, hold, output);
+            let setup = file.setup()?;
+            announce(&restore(&setup, &backup, hold).await?, &setup.folder, hold, output)?;
         }
         Command::Recover(RecoverArgs { hold, file }) => {
-            let Setup { settings, database, master, .. } = file.setup()?;
-            announce(&Broker::recover(&settings, &database, &master, hold).await?, hold, output);
+            let Setup { settings, database, master, folder } = file.setup()?;
+            announce(
+                &Broker::recover(&settings, &database, &master, hold).await?,
+                &folder,
+                hold,
+                output,
+            )?;
         }
         Command::Migrate { to, file } => migrate(&file, &to, output).await?,
     }
@@ -90,6 +99,10 @@ async fn back_up(setup: &Setup, out: &Path, output: Output) -> Result<()> {
 
 /// A copy is recovered first, so that the database is never there with the backup's authority in it.
 async fn restore(setup: &Setup, backup: &Path, hold: bool) -> Result<Recovery> {
+    if is_serving(setup).await {
+        let why = "a broker is serving, and all that it acknowledged from now on would be lost: stop every broker first";
+        return Err(Failure::new(Code::WrongState, why));
+    }
     let target_log = match &setup.database {
         Database::Sqlite(path) if !path.exists() => Some(log_of(path)),
         _ => None,
@@ -110,9 +123,25 @@ async fn restore(setup: &Setup, backup: &Path, hold: bool) -> Result<Recovery> {
     let recovery =
         Broker::recover(&setup.settings, &Database::Sqlite(draft.clone()), &setup.master, hold)
             .await;
-    let recovery = recovery.map_err(wrong(backup))?;
+    let recovery = recovery.map_err(|why| match why {
+        StartError::Store(StoreError::NotInitialised | StoreError::Unavailable(_) | StoreError::Corrupt(_)) => {
+            wrong(backup)("this is not a whole backup from `surety broker backup`, or this disk has no room for a copy")
+        }
+        StartError::Store(_) => wrong(backup)(why),
+        other => other.into(),
+    })?;
     Store::relocate(&draft, &setup.database).await.map_err(StartError::from)?;
     Ok(recovery)
+}
+
+async fn is_serving(setup: &Setup) -> bool {
+    let asking = async {
+        let url = format!("{}{}", setup.settings.origin(), routes::READINESS).parse().ok()?;
+        let http =
+            outside::client(&url, Some(&read_text(&setup.folder.join("ca.pem")).ok()?)).ok()?;
+        http.get(url).timeout(Duration::from_secs(3)).send().await.ok()
+    };
+    asking.await.is_some_and(|answer| answer.status().is_success())
 }
 
 async fn migrate(file: &SettingsFile, to: &str, output: Output) -> Result<()> {
@@ -130,7 +159,11 @@ async fn migrate(file: &SettingsFile, to: &str, output: Output) -> Result<()> {
     let name = config.display().to_string();
     let edited =
         overrides::apply(&name, &read_source(config)?, &[Override::new(&["database"], &spelled)])?;
-    setup.check().await?;
+    match setup.check().await {
+        // The move itself finds out whether an earlier try is to be finished.
+        Ok(()) | Err(StartError::Store(StoreError::Closed(_))) => {}
+        Err(why) => return Err(why.into()),
+    }
     let rows = Store::relocate(from, &target).await.map_err(StartError::from)?;
     write_private(config, edited.text())
         .map_err(|why| why.within("the data has moved, but set `database` yourself"))?;
@@ -143,7 +176,15 @@ async fn migrate(file: &SettingsFile, to: &str, output: Output) -> Result<()> {
     Ok(())
 }
 
-fn announce(recovery: &Recovery, hold: bool, output: Output) {
+fn announce(recovery: &Recovery, folder: &Path, hold: bool, output: Output) -> Result<()> {
+    if read_text(&folder.join("ca.pem")).is_ok_and(|pinned| !pinned.contains(recovery.ca.trim())) {
+        let restored = folder.join("ca-restored.pem");
+        write_public(&restored, &recovery.ca)?;
+        notice(&format!(
+            "warning: this database has an earlier CA than ca.pem, now in {}. Finish that rotation again, with `surety broker keys add-ca` and `retire-ca`.",
+            restored.display()
+        ));
+    }
     output.result(recovery, || {
         let tenants = recovery.tenants.iter().map(|it| {
             let lost = match it.witnessed.map(|witnessed| witnessed.saturating_sub(it.entries)) {
@@ -156,10 +197,11 @@ fn announce(recovery: &Recovery, hold: bool, output: Output) {
         });
         format!(
             "Recovered. The signing keys are new, and every run, approval, standing delegation and identity has ended.\n{}\
-             Totals, revocations, policies and secrets are as they were at the backup: repeat what came after it.",
+             Totals, revocations, legal holds, policies and secrets are as they were at the backup: repeat what came after it.",
             tenants.collect::<String>()
         )
     });
+    Ok(())
 }
 
 /// A folder that only its owner can read, and a file's name in it.

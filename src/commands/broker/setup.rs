@@ -42,8 +42,8 @@ impl Setup {
     }
 
     /// That the master key opens the database, whose schema is then the latest.
-    pub(super) async fn check(&self) -> Result<()> {
-        Ok(Store::open(&self.database, &self.master).await.map(drop).map_err(StartError::from)?)
+    pub(super) async fn check(&self) -> std::result::Result<(), StartError> {
+        Ok(Store::open(&self.database, &self.master).await.map(drop)?)
     }
 
     pub(crate) async fn open(mut self) -> Result<Broker> {

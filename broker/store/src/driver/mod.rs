@@ -104,7 +104,10 @@ impl Driver {
     }
 
     pub(crate) async fn vet(&self) -> Result<(), StoreError> {
-        let verdict = self.floor.vet(|statement| self.backend.rows(statement)).await;
+        let verdict = match &self.backend {
+            Backend::Sqlite(driver) if driver.is_replaced() => Err(Closure::Replaced.into()),
+            backend => self.floor.vet(|statement| backend.rows(statement)).await,
+        };
         let closed = match verdict {
             Ok(()) => None,
             Err(StoreError::Closed(why)) => Some(why),

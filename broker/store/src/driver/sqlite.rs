@@ -1,4 +1,5 @@
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -32,6 +33,8 @@ struct Job {
 }
 
 pub(crate) struct Sqlite {
+    path: PathBuf,
+    inode: Option<u64>,
     writer: mpsc::Sender<Job>,
     readers: Arc<Mutex<Vec<Connection>>>,
     free_readers: Arc<Semaphore>,
@@ -64,11 +67,18 @@ impl Sqlite {
             .map_err(StoreError::unavailable)?;
         let free_readers = Arc::new(Semaphore::new(READERS));
         Ok(Self {
+            path: path.to_owned(),
+            inode: inode_of(path),
             writer,
             readers: Arc::new(Mutex::new(readers)),
             free_readers,
             _writing: Joined(Some(thread)),
         })
+    }
+
+    /// It would otherwise go on acknowledging what the next start will not find.
+    pub(super) fn is_replaced(&self) -> bool {
+        inode_of(&self.path) != self.inode
     }
 
     pub(super) async fn rows(&self, statement: Statement) -> Result<Vec<Row>, StoreError> {
@@ -129,6 +139,10 @@ impl Snapshot {
         });
         reading.await.map_err(StoreError::unavailable)?
     }
+}
+
+fn inode_of(path: &Path) -> Option<u64> {
+    path.metadata().ok().map(|it| it.ino())
 }
 
 fn connect(path: &Path) -> rusqlite::Result<Connection> {
