@@ -17,7 +17,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
     agent, alerts, approvals, attest, audit, broker, connections, demo, dev, doctor, entitlements,
-    leases, login, mcp, policy, revoke, run, runs, runtime, secrets, sim, standing, tools, verify,
+    items, leases, login, mcp, policy, revoke, run, runs, runtime, secrets, sim, standing, tools,
+    verify,
 };
 use failure::{Exit, Failure, Result};
 use output::Output;
@@ -71,6 +72,8 @@ enum Command {
     Connections(connections::Args),
     /// The credentials that are out, and those still to be revoked
     Leases(leases::Args),
+    /// What agents have kept for you: memories and artifacts
+    Items(items::Args),
     /// Check, test and explain a project's policies
     #[command(subcommand)]
     Policy(policy::Command),
@@ -123,6 +126,7 @@ impl Command {
             Self::Secrets(args) => secrets::execute(args, output).await,
             Self::Connections(args) => connections::execute(args, output).await,
             Self::Leases(args) => leases::execute(args, output).await,
+            Self::Items(args) => items::execute(args, output).await,
             Self::Policy(command) => policy::execute(command, output).await,
             Self::Login(args) => login::execute(args, output).await,
             Self::Tools(command) => tools::execute(command, output).await,

@@ -9,7 +9,6 @@ use surety_protocol::definition::Definition;
 use surety_protocol::manifest::{MANIFEST_FILE, Manifest};
 use surety_protocol::project::{PROJECT_FILE, Project};
 use surety_protocol::publisher::{SIGNATURE_FILE, Signature};
-use surety_protocol::service::Service;
 
 use crate::failure::Result;
 use crate::files::{folder_of, read_bytes, read_json, read_source, read_text, wrong};
@@ -38,20 +37,18 @@ impl ProjectFolder {
         let settings = Project::parse(&source)?;
         let mut bundle = Bundle::default();
         bundle.insert(PROJECT_FILE, source.text());
-        for (name, service) in &settings.services {
-            for (key, file) in service.certificate_files() {
-                let wrong = |why: String| source.error(&["services", name.as_str(), key], why);
-                let pem =
-                    read_text(&folder.join(file.as_str())).map_err(|why| wrong(why.to_string()))?;
-                // Whoever may read the ledger may read the bundle.
-                if pem.contains("PRIVATE KEY") {
-                    return Err(wrong(format!(
-                        "`{file}` holds a private key: keep only the certificates in it"
-                    ))
-                    .into());
-                }
-                bundle.insert(file.as_str(), &pem);
+        for (setting, file) in settings.certificate_files() {
+            let wrong = |why: String| source.error(&setting, why);
+            let pem =
+                read_text(&folder.join(file.as_str())).map_err(|why| wrong(why.to_string()))?;
+            // Whoever may read the ledger may read the bundle.
+            if pem.contains("PRIVATE KEY") {
+                return Err(wrong(format!(
+                    "`{file}` holds a private key: keep only the certificates in it"
+                ))
+                .into());
             }
+            bundle.insert(file.as_str(), &pem);
         }
         for kind in [POLICY_FOLDER, SHADOW_FOLDER, PROFILE_FOLDER] {
             for path in files(folder, kind)? {
@@ -76,10 +73,10 @@ impl ProjectFolder {
         let project = read_source(&folder.join(PROJECT_FILE))
             .ok()
             .and_then(|source| source.parse::<Project>().ok());
-        let services = project.iter().flat_map(|project| project.services.values());
         inputs.extend(
-            services
-                .flat_map(Service::certificate_files)
+            project
+                .iter()
+                .flat_map(Project::certificate_files)
                 .map(|(_, file)| folder.join(file.as_str())),
         );
         for agent in entries(&folder.join(AGENTS_FOLDER)).unwrap_or_default() {

@@ -8,6 +8,12 @@ use crate::harness::{
     Browser, Dev, Folder, Guest, OidcProvider, SETTINGS, free_port, provided, text,
 };
 
+fn browse(script: &str, ready: &serde_json::Value) {
+    let script = format!("{}/tests/node/{script}", env!("CARGO_MANIFEST_DIR"));
+    let ran = Command::new("node").args([&script, text(&ready["console_link"])]).output().unwrap();
+    assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
+}
+
 #[test]
 fn in_chromium_a_person_signs_in_approves_follows_the_graph_and_revokes() {
     let Some(_) = provided("SURETY_TEST_NODE").and(provided("SURETY_TEST_CHROMIUM")) else {
@@ -22,14 +28,25 @@ fn in_chromium_a_person_signs_in_approves_follows_the_graph_and_revokes() {
     let dev = Dev::with(folder, "");
     let (approved, revoked) = (dev.refund("pay_1", 6800, ""), dev.refund("pay_2", 7000, ""));
     dev.surety("standing create refund --purpose duplicate-charge --resource payment/pay_3 --capability payments.get --watch disputes").succeeds();
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/node/console.mjs");
-    let ran =
-        Command::new("node").args([script, text(&dev.ready["console_link"])]).output().unwrap();
-    assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
+    browse("console.mjs", &dev.ready);
     dev.end_of(approved.id()).succeeds();
     dev.end_of(revoked.id()).ends("failed", "revoked");
     assert_eq!([dev.tool.refunds("pay_1").len(), dev.tool.refunds("pay_2").len()], [1, 0]);
-    dev.refund("pay_4", 5, "").ends("denied", "revoked");
+    dev.refund("pay_4", 5, "").succeeds();
+}
+
+#[test]
+fn in_chromium_the_sales_example_shows_scores_memory_agents_and_the_report() {
+    let Some(_) = provided("SURETY_TEST_NODE").and(provided("SURETY_TEST_CHROMIUM")) else {
+        return;
+    };
+    let folder = Folder::sales();
+    let mut dev = folder.serve("dev project");
+    folder.notes("note acme", "").succeeds();
+    for task in ["note globex", "announce the fair"] {
+        assert!(folder.notes(task, "").json["approval"].is_string());
+    }
+    browse("sales-console.mjs", &dev.first_line());
 }
 
 #[test]

@@ -7,9 +7,7 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
 
-use crate::harness::{
-    Dev, Folder, Guest, SETTINGS, Tool, copy_folder, eventually, refund_of, text,
-};
+use crate::harness::{Dev, Folder, Guest, SETTINGS, Tool, eventually, refund_of, text};
 
 const REFUNDING: &str = "[[replies]]\nturn = 0\ncalls = [{ tool = 'payments_refund' }]\n[[replies]]\ntext = 'Told: {last}'";
 const KEY: &str = "canary-model-key-0123456789";
@@ -181,12 +179,8 @@ fn a_model_cannot_be_used_as_a_way_out() {
 
 #[test]
 fn the_sales_example_holds_against_a_reply_that_says_to_export_everything() {
-    let folder = Folder::new();
-    copy_folder(
-        &std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/sales"),
-        &folder.path("sales"),
-    );
-    let _dev = folder.serve("dev sales");
+    let folder = Folder::sales();
+    let _dev = folder.serve("dev project");
     let standing =
         "standing create sales --purpose account-briefing --resource account/acme --watch meetings";
     folder.surety(standing).succeeds();

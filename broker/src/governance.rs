@@ -9,6 +9,7 @@ use surety_policy::{Rules, Workload};
 use surety_protocol::bundle::{Bundle, PROFILE_FOLDER};
 use surety_protocol::settings::SettingsError;
 use surety_protocol::{Code, DataClass, Digest, Layer, Name, Refusal, TenantId};
+use surety_store::IdentityRecord;
 
 use crate::Broker;
 use crate::failure::{Result, internal, refuse};
@@ -75,6 +76,13 @@ impl Governance {
         Err(Refusal::new(Code::AboveClearance, message).by(Layer::Workload, "clearance"))
     }
 
+    /// Whether the profile that it met is unchanged.
+    pub(crate) fn still_accepts(&self, identity: &IdentityRecord) -> bool {
+        self.profiles
+            .get(&identity.profile)
+            .is_some_and(|profile| profile.digest == identity.profile_digest)
+    }
+
     pub(crate) fn trusts_a_simulator(&self) -> bool {
         self.profiles.values().any(|known| known.profile.is_simulated())
     }
@@ -114,11 +122,7 @@ impl Broker {
             let message = "this identity rests on a simulator, and this is a production broker";
             return refuse(Code::SimulatedEvidence, message);
         }
-        let unchanged = |governance: &Arc<Governance>| {
-            let profile = governance.profiles.get(&identity.profile);
-            profile.is_some_and(|profile| profile.digest == identity.profile_digest)
-        };
-        match self.governance(workload.tenant()).await?.filter(unchanged) {
+        match self.governance(workload.tenant()).await?.filter(|it| it.still_accepts(identity)) {
             Some(governance) => Ok(governance),
             None => {
                 let message =

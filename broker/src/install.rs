@@ -12,6 +12,7 @@ use surety_protocol::project::find;
 use surety_protocol::publisher::Signature;
 use surety_protocol::{Code, EntryId, Environment, Refusal, TenantId};
 use surety_store::Change;
+use url::Url;
 
 use crate::Broker;
 use crate::failure::{Result, refuse, until_committed};
@@ -48,15 +49,22 @@ impl Broker {
             tokio::task::spawn_blocking(move || Proposal::check(installation, production))
                 .await??;
         if let Some(governance) = &proposal.governance {
-            for (name, service) in &governance.rules.project().services {
-                let at = |why| {
-                    governance
-                        .bundle
-                        .project_source()
-                        .error(&["services", name.as_str(), "credential"], why)
-                };
-                self.settings.check_provider_hosts(service).map_err(at).map_err(invalid)?;
+            let (project, source) =
+                (governance.rules.project(), governance.bundle.project_source());
+            let check = |setting: &[&str], urls: Vec<Url>| {
+                self.settings.check_hosts(&urls).map_err(|why| invalid(source.error(setting, why)))
+            };
+            for (name, service) in &project.services {
+                check(&["services", name.as_str(), "credential"], service.provider_urls())?;
+                check(
+                    &["services", name.as_str(), "policy"],
+                    service.policy_endpoint().map(|(url, _)| url).into_iter().collect(),
+                )?;
             }
+            check(
+                &["review", "scorer"],
+                project.review.iter().flat_map(|it| &it.scorer).map(|it| it.url.clone()).collect(),
+            )?;
         }
         let installed = until_committed(|| self.try_install(user, &proposal)).await?;
         self.review_soon(&user.account.tenant).await;
@@ -255,11 +263,12 @@ fn check_bundle(bundle: Bundle, production: bool) -> std::result::Result<Governa
             let mend = format!("set it here, or with `--set services.{name}.url=https://...`");
             return Err(wrong("url", format!("the service `{name}` has no `url`: {mend}")));
         }
-        for (key, path) in service.certificate_files() {
-            let pem = governance.bundle.files().get(path.as_str()).map_or("", String::as_str);
-            surety_client::certificates(pem)
-                .map_err(|why| wrong(key, format!("`{path}`: {why}")))?;
-        }
+    }
+    for (setting, path) in governance.rules.project().certificate_files() {
+        let pem = governance.bundle.files().get(path.as_str()).map_or("", String::as_str);
+        surety_client::certificates(pem).map_err(|why| {
+            invalid(governance.bundle.project_source().error(&setting, format!("`{path}`: {why}")))
+        })?;
     }
     Ok(governance)
 }

@@ -96,7 +96,7 @@ impl Metrics {
                 self.credentials.add(credential.provider);
             }
             Event::Regrant { credential, .. } => self.credentials.add(credential.provider),
-            Event::Handoff { .. } => self.requests.add("allow"),
+            Event::Handoff { .. } | Event::Access { .. } => self.requests.add("allow"),
             Event::Wait { waits_for, .. } => {
                 self.requests.add("wait");
                 if *waits_for == WaitKind::Approval {

@@ -294,20 +294,24 @@ impl Broker {
             }
             Scope::Grant => {
                 let standing = self.store.standing(tenant, &parsed(name)?).await?;
-                if standing.as_ref().is_none_or(|standing| standing.user.person != user.person) {
+                let is_own_item =
+                    self.store.item_of(tenant, &user.person, &parsed(name)?).await?.is_some();
+                if !is_own_item
+                    && standing.as_ref().is_none_or(|standing| standing.user.person != user.person)
+                {
                     admin()?;
                 }
                 let entry = self.store.entry(tenant, &parsed(name)?).await?;
                 match entry.map(|entry| (entry.event, entry.run)) {
                     _ if standing.is_some() => name.to_owned(),
-                    Some((Event::Grant { .. }, _)) => name.to_owned(),
+                    Some((Event::Grant { .. } | Event::Access { .. }, _)) => name.to_owned(),
                     Some((Event::Regrant { grant, .. }, _)) => grant.to_string(),
                     other => {
                         let mend = other
                             .and_then(|(_, run)| run)
                             .map(|run| format!(": to end its run, use `revoke run {run}`"));
                         return Err(unknown(format!(
-                            "`{name}` is neither a standing delegation nor a call's grant{}",
+                            "`{name}` is neither a standing delegation, an item nor a call's grant{}",
                             mend.unwrap_or_default()
                         ))
                         .into());

@@ -9,9 +9,8 @@ use std::time::Duration;
 use surety_attestation::Kds;
 use surety_console::paths;
 use surety_protocol::http::is_loopback;
-use surety_protocol::service::Service;
 use surety_protocol::settings::{Bounded, Format, SecretSource, SettingsError, Source};
-use surety_protocol::{Environment, Name, Refusal, Secret, TenantId, WaitId};
+use surety_protocol::{EntryId, Environment, Name, Refusal, Secret, TenantId, WaitId};
 use url::{Host, Url};
 
 use crate::audit::WitnessSettings;
@@ -32,7 +31,7 @@ pub struct Settings {
     url: Url,
     /// The `iss` of its tokens, where a federation reads the discovery documents from a copy.
     issuer_url: Option<Url>,
-    /// The only hosts that projects may have it ask for credentials.
+    /// The only hosts that projects may have it ask, for credentials or for advice.
     provider_hosts: Option<BTreeSet<String>>,
     pub listen: SocketAddr,
     #[serde(default)]
@@ -155,6 +154,10 @@ impl Settings {
         format!("{}{}", self.console_origin(), paths::with(paths::APPROVAL, wait))
     }
 
+    pub(crate) fn link_to_item(&self, id: &EntryId) -> String {
+        format!("{}{}", self.console_origin(), paths::with(paths::ITEM, id))
+    }
+
     pub(crate) fn operator_tenant(&self) -> Option<&TenantId> {
         let tenants: BTreeSet<_> =
             self.issuers.values().flat_map(IssuerSettings::tenants).collect();
@@ -238,14 +241,13 @@ impl Settings {
     }
 
     /// A tenant's admin chooses these addresses, and the broker's network is the operator's.
-    pub(crate) fn check_provider_hosts(&self, service: &Service) -> Result<(), String> {
+    pub(crate) fn check_hosts(&self, urls: &[Url]) -> Result<(), String> {
         let is_listed = |host: &str| {
             self.provider_hosts
                 .as_ref()
                 .is_none_or(|hosts| hosts.iter().any(|it| it.eq_ignore_ascii_case(host)))
         };
-        match service
-            .provider_urls()
+        match urls
             .iter()
             .map(|url| url.host_str().unwrap_or_default())
             .find(|host| !is_listed(host))

@@ -22,6 +22,7 @@ impl Broker {
             repeat(|| self.reload_keys()),
             repeat(|| self.watch_database()),
             repeat(|| self.count_live_runs()),
+            repeat(|| async { Ok(self.store.delete_expired_items().await?) }),
             join_all(self.settings.retention().map(|retention| self.keep_pruning(retention))),
             repeat(|| self.sequence_all()),
             join_all(self.witnesses.iter().map(|witness| self.keep_witnessing(witness))),

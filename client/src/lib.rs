@@ -9,6 +9,7 @@ mod authority;
 mod client;
 mod credentials;
 mod error;
+mod fleet;
 mod sign_in;
 mod tls;
 mod transport;
@@ -42,9 +43,9 @@ pub use surety_protocol::{
     CredentialKind, DataClass, Digest, Environment, FeedEvent, FeedPage, Hours, InvalidValueError,
     Layer, Lease, LeaseId, LeasePage, LeaseState, Name, Narrowing, Need, Note, Platform,
     PurposeName, Refusal, Resolution, Response, Revocation, RevocationId, RevocationPage,
-    RevocationRequest, Risk, Run, RunId, RunPage, RunRequest, RunStatus, Schedule, Scope, Secret,
-    Standing, StandingId, StandingPage, StandingRequest, StandingStatus, Timestamp, Trust, Until,
-    Wait, WaitId, WaitKind, WaitPage, WaitStatus, WatchEvent,
+    RevocationRequest, Risk, Run, RunId, RunPage, RunRequest, RunStatus, Schedule, Scope, Score,
+    Secret, Standing, StandingId, StandingPage, StandingRequest, StandingStatus, Timestamp, Trust,
+    Until, Wait, WaitId, WaitKind, WaitPage, WaitStatus, WatchEvent,
 };
 pub use tls::BrokerAddress;
 #[doc(hidden)]

@@ -3,6 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use surety_protocol::admin::Difference;
 use surety_protocol::handshake::Binding;
+use surety_protocol::item::{ItemAct, ItemKind};
 use surety_protocol::publisher::Signature;
 use surety_protocol::secrets::{SecretKind, SecretState};
 use surety_protocol::{
@@ -110,6 +111,24 @@ pub enum Event {
         approval: Option<WaitId>,
         child: RunId,
     },
+    /// A call was allowed, and kept an item or looked for one. This entry's id is that of an item which it kept.
+    Access {
+        call: CallRef,
+        actor: Actor,
+        delegation: EntryId,
+        bundle: Digest,
+        rules: Vec<String>,
+        approval: Option<WaitId>,
+        of: ItemKind,
+        act: ItemAct,
+        /// The item that a read found, and why the agent was told that there is none.
+        found: Option<EntryId>,
+        withheld: Option<Code>,
+    },
+    /// A person downloaded an item of theirs.
+    Download { by: PersonId, item: EntryId },
+    /// An agent asked what a call would get. Nothing was granted.
+    Preflight { call: CallRef, actor: Actor, delegation: EntryId, bundle: Digest, answer: String },
     /// A call began to wait for a person.
     Wait {
         call: CallRef,

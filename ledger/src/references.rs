@@ -1,7 +1,7 @@
 //! What an event names.
 
 use surety_protocol::admin::Difference;
-use surety_protocol::{AgentName, Digest, EntryId, PersonId};
+use surety_protocol::{AgentName, Digest, EntryId, PersonId, WaitId};
 
 use crate::{Actor, CallRef, Event};
 
@@ -12,6 +12,8 @@ impl Event {
             | Self::Lease { actor, .. }
             | Self::NoCredential { actor, .. }
             | Self::Handoff { actor, .. }
+            | Self::Access { actor, .. }
+            | Self::Preflight { actor, .. }
             | Self::Wait { actor, .. }
             | Self::Regrant { actor, .. }
             | Self::Denial { actor, .. }
@@ -27,6 +29,8 @@ impl Event {
             | Self::Lease { call, .. }
             | Self::NoCredential { call, .. }
             | Self::Handoff { call, .. }
+            | Self::Access { call, .. }
+            | Self::Preflight { call, .. }
             | Self::Wait { call, .. }
             | Self::Regrant { call, .. }
             | Self::Denial { call, .. }
@@ -37,7 +41,20 @@ impl Event {
     }
 
     pub fn grants(&self) -> bool {
-        matches!(self, Self::Grant { .. } | Self::Regrant { .. } | Self::Handoff { .. })
+        matches!(
+            self,
+            Self::Grant { .. } | Self::Regrant { .. } | Self::Handoff { .. } | Self::Access { .. }
+        )
+    }
+
+    /// For a call that was allowed, the rules that matched and the approval that it used.
+    pub fn allowance(&self) -> Option<(&[String], Option<&WaitId>)> {
+        match self {
+            Self::Grant { rules, approval, .. }
+            | Self::Handoff { rules, approval, .. }
+            | Self::Access { rules, approval, .. } => Some((rules, approval.as_ref())),
+            _ => None,
+        }
     }
 
     /// The one that evidence or a call was judged under.
@@ -47,6 +64,8 @@ impl Event {
             | Self::Grant { bundle, .. }
             | Self::Lease { bundle, .. }
             | Self::Handoff { bundle, .. }
+            | Self::Access { bundle, .. }
+            | Self::Preflight { bundle, .. }
             | Self::Wait { bundle, .. }
             | Self::Denial { bundle, .. } => Some(*bundle),
             _ => None,
@@ -64,7 +83,9 @@ impl Event {
     pub fn people(&self) -> Vec<&PersonId> {
         match self {
             Self::Installation { by, asked_by, .. } => asked_by.values().chain([by]).collect(),
-            Self::ReleaseRequest { by, .. } | Self::Resolution { by, .. } => vec![by],
+            Self::ReleaseRequest { by, .. }
+            | Self::Download { by, .. }
+            | Self::Resolution { by, .. } => vec![by],
             Self::Delegation { by, trigger: other, .. }
             | Self::Hold { by, person: other, .. }
             | Self::Entitlements { person: by, by: other, .. } => {

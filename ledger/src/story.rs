@@ -4,6 +4,7 @@ use surety_protocol::admin::Difference;
 use surety_protocol::authority::Authority;
 use surety_protocol::call::Outcome;
 use surety_protocol::claim::Ending;
+use surety_protocol::item::ItemAct;
 use surety_protocol::{Assurance, PersonId, Refusal, Response, excerpt, preview};
 
 use crate::{CallRef, Event, Names, Opened, Private};
@@ -75,6 +76,24 @@ impl Opened {
                     quoted(rules),
                     self.approvers(approval.is_some(), &who)
                 )
+            }
+            Event::Access { call, rules, approval, of, act, found, withheld, .. } => {
+                let result = match (act, found, withheld) {
+                    (ItemAct::Write, ..) => format!("kept the {of} {}", self.entry.id),
+                    (_, Some(item), Some(why)) => format!("the {of} {item} was withheld: {why}"),
+                    (_, Some(item), None) => format!("read the {of} {item}"),
+                    _ => format!("found no {of}"),
+                };
+                format!(
+                    "{} was allowed by {}{}, and {result}.",
+                    action(call),
+                    quoted(rules),
+                    self.approvers(approval.is_some(), &who)
+                )
+            }
+            Event::Download { by, item } => format!("{} downloaded {item}.", who(by)),
+            Event::Preflight { call, answer, .. } => {
+                format!("{} was only asked about, and the answer was `{answer}`.", action(call))
             }
             Event::Lease { call, provider, .. } => {
                 format!("{}: the provider `{provider}` was asked for a credential.", step(call))

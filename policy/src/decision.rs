@@ -4,11 +4,11 @@ use serde::{Deserialize, Serialize};
 use surety_protocol::authority::Authority;
 use surety_protocol::guardrail::Stage;
 use surety_protocol::reply::ReplyLimits;
-use surety_protocol::{Code, Digest, Layer, Name, Refusal, Risk, WaitId};
+use surety_protocol::{Code, Digest, Layer, Name, Refusal, Risk, Score, WaitId};
 
 use crate::action::JSON_FORMAT;
 use crate::cedar::Policies;
-use crate::{Action, Child, DecisionInput, Obligations, Rules, layers, risk};
+use crate::{Action, Child, DecisionInput, Obligations, Question, Rules, layers, risk};
 
 #[derive(Debug)]
 pub enum Decision {
@@ -20,6 +20,8 @@ pub enum Decision {
     Stale(Refusal),
     /// Ask again with this fact.
     NeedFact(Name),
+    /// Ask again with the answer to this.
+    NeedOpinion(Question),
 }
 
 /// On what terms the layers allow a call.
@@ -32,6 +34,7 @@ pub struct Terms {
     /// The delegation, within the purpose as it is now.
     pub authority: Authority,
     pub reply: ReplyLimits,
+    pub score: Option<Score>,
 }
 
 /// Proof that every layer allowed the call. Only a decision makes one.
@@ -49,7 +52,7 @@ impl Decision {
         match self {
             Self::Allow(allowed) => Ok(allowed),
             Self::Deny(reason) | Self::Stale(reason) => Err(reason),
-            Self::Wait(_) | Self::NeedFact(_) => {
+            Self::Wait(_) | Self::NeedFact(_) | Self::NeedOpinion(_) => {
                 let message =
                     "a lookup cannot wait for an approval: exempt `context has lookup_for`";
                 Err(Refusal::new(Code::ApprovalRequired, message).by(Layer::Policy, "approval"))
@@ -139,16 +142,27 @@ impl Rules {
         if let Some(fact) = capability.facts.keys().find(|fact| !input.facts.contains_key(*fact)) {
             return Ok(Decision::NeedFact(fact.clone()));
         }
-        let permit = policies.evaluate(input, subject, (capability, risk))?;
+        let mut permit =
+            policies.evaluate((input, subject), (capability, risk), &self.agent_facts(input))?;
+        match self.hear_owner((input, subject), (capability, risk))? {
+            Ok(conditions) => permit.obligations.add(&conditions),
+            Err(question) => return Ok(Decision::NeedOpinion(question)),
+        }
 
         let reply = reply_limits(action, &authority, &permit.obligations);
-        let terms = Terms {
+        let mut terms = Terms {
             risk,
             rules: permit.rules.into_iter().collect(),
             obligations: permit.obligations,
             authority,
             reply,
+            score: None,
         };
+        if let Some(question) =
+            self.review(input, capability, (&mut terms, !permit.is_unsettled))?
+        {
+            return Ok(Decision::NeedOpinion(question));
+        }
         let needs = &terms.obligations.needs;
         let approval = input
             .approval

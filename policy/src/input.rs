@@ -8,7 +8,7 @@ use surety_protocol::{
     Timestamp, Trust,
 };
 
-use crate::{Action, Approval, Charge, Counter, Rejection};
+use crate::{Action, Approval, Charge, Counter, Experience, Opinions, Rejection};
 
 /// All that a decision reads, besides the bundle and the user's subject. The
 /// subject is passed beside it, because it is stored under the person's own key.
@@ -34,6 +34,9 @@ pub struct DecisionInput {
     pub revocation: Option<Revocation>,
     /// The latest release of the sub-agent that the action starts.
     pub child: Option<Agent>,
+    /// Read only where the project has `[review]`.
+    pub experience: Experience,
+    pub opinions: Opinions,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

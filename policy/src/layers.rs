@@ -70,7 +70,7 @@ impl Rules {
                 stated.or_else(|| own.map(|it| it.data_class).max())
             }
             Some(Performer::Agent(_)) => input.child.as_ref().map(|child| child.clearance),
-            Some(Performer::Person(_)) => Some(DataClass::Restricted),
+            Some(Performer::Person(_) | Performer::Broker(..)) => Some(DataClass::Restricted),
             None => None,
         };
         let accepts =

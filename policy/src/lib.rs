@@ -16,11 +16,13 @@ mod guardrails;
 mod input;
 mod layers;
 mod obligations;
+mod opinion;
 #[cfg(test)]
 mod properties;
 mod rejection;
 mod risk;
 mod rules;
+mod score;
 mod verdict;
 
 pub use action::Action;
@@ -30,6 +32,8 @@ pub use decision::{Allowed, Decision, Terms, unavailable};
 pub use delegation::Child;
 pub use input::{Agent, DecisionInput, Spent, User, Workload};
 pub use obligations::Obligations;
+pub use opinion::{Opinions, OutsideScore, OwnerAnswer, Question};
 pub use rejection::Rejection;
 pub use rules::Rules;
+pub use score::{CORE_RULE, Experience, SCORE_RULE};
 pub use verdict::{Comparison, Verdict};

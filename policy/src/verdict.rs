@@ -1,18 +1,34 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use surety_protocol::{Code, Name, Need, Refusal, Risk};
+use surety_protocol::{Code, Name, Need, Refusal, Risk, Score};
 
 use crate::{Decision, Obligations};
 
 /// A decision as it is recorded and shown. Unlike one, it proves nothing.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "decision", rename_all = "snake_case")]
 pub enum Verdict {
-    Allow { risk: Risk, rules: Vec<String>, obligations: Obligations },
-    Wait { risk: Risk, rules: Vec<String>, obligations: Obligations },
-    Deny { reason: Refusal },
-    NeedFact { fact: Name },
+    Allow {
+        risk: Risk,
+        rules: Vec<String>,
+        obligations: Obligations,
+        score: Option<Score>,
+    },
+    Wait {
+        risk: Risk,
+        rules: Vec<String>,
+        obligations: Obligations,
+        score: Option<Score>,
+    },
+    Deny {
+        reason: Refusal,
+    },
+    NeedFact {
+        fact: Name,
+    },
+    /// An outside policy or scorer, which was not asked, has the last word.
+    NeedOpinion,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,17 +42,24 @@ impl From<&Decision> for Verdict {
         match decision {
             Decision::Allow(allowed) => {
                 let terms = allowed.terms().clone();
-                Self::Allow { risk: terms.risk, rules: terms.rules, obligations: terms.obligations }
+                Self::Allow {
+                    risk: terms.risk,
+                    rules: terms.rules,
+                    obligations: terms.obligations,
+                    score: terms.score,
+                }
             }
             Decision::Wait(terms) => Self::Wait {
                 risk: terms.risk,
                 rules: terms.rules.clone(),
                 obligations: terms.obligations.clone(),
+                score: terms.score.clone(),
             },
             Decision::Deny(reason) | Decision::Stale(reason) => {
                 Self::Deny { reason: reason.clone() }
             }
             Decision::NeedFact(fact) => Self::NeedFact { fact: fact.clone() },
+            Decision::NeedOpinion(_) => Self::NeedOpinion,
         }
     }
 }
@@ -49,7 +72,7 @@ impl Verdict {
                 rules.iter().map(String::as_str).collect()
             }
             Self::Deny { reason } => reason.rule.as_deref().into_iter().collect(),
-            Self::NeedFact { .. } => Vec::new(),
+            Self::NeedFact { .. } | Self::NeedOpinion => Vec::new(),
         }
     }
 }
@@ -63,7 +86,7 @@ impl Comparison {
                     (Some(obligations), None)
                 }
                 Verdict::Deny { reason } => (None, Some(&reason.code)),
-                Verdict::NeedFact { .. } => (None, None),
+                Verdict::NeedFact { .. } | Verdict::NeedOpinion => (None, None),
             }
         }
         effect(&self.in_force) != effect(&self.candidate)
@@ -82,6 +105,13 @@ impl fmt::Display for Verdict {
             ),
             Self::Deny { reason } => write!(f, "deny, {reason}"),
             Self::NeedFact { fact } => write!(f, "the fact `{fact}` is needed"),
+            Self::NeedOpinion => write!(f, "an outside policy or scorer decides"),
+        }?;
+        match self {
+            Self::Allow { score: Some(score), .. } | Self::Wait { score: Some(score), .. } => {
+                write!(f, "; score {score}")
+            }
+            _ => Ok(()),
         }
     }
 }

@@ -9,6 +9,7 @@ use crate::canonical::MAX_SAFE_INTEGER;
 use crate::delegation::Fraction;
 use crate::hours::Zone;
 use crate::http::HttpOperation;
+use crate::item::{ItemAct, ItemKind, Keeping};
 use crate::model::{Model, TOKENS};
 use crate::project::Mistake;
 use crate::provider::Access;
@@ -34,6 +35,9 @@ pub struct Capability {
     pub agent: Option<AgentName>,
     /// What a person is asked for, in place of a service.
     pub ask: Option<WaitKind>,
+    /// What the broker keeps or gives back, in place of a service.
+    memory: Option<Keeping>,
+    artifact: Option<Keeping>,
     /// Who answers. Without any, the run's user does.
     #[serde(default)]
     pub answered_by: BTreeSet<Name>,
@@ -140,6 +144,7 @@ pub enum Performer<'a> {
     Service(&'a Name),
     Agent(&'a AgentName),
     Person(WaitKind),
+    Broker(ItemKind, &'a Keeping),
 }
 
 /// TOML has no null, which schemas from elsewhere do have.
@@ -197,6 +202,16 @@ impl Capability {
         let operations = u8::from(self.http.is_some())
             + u8::from(self.sql.is_some())
             + u8::from(self.mcp.is_some());
+        let has_other =
+            self.service.is_some() || operations > 0 || self.agent.is_some() || self.ask.is_some();
+        match (&self.memory, &self.artifact) {
+            (None, None) => {}
+            (Some(it), None) if !has_other => return Some(Performer::Broker(ItemKind::Memory, it)),
+            (None, Some(it)) if !has_other => {
+                return Some(Performer::Broker(ItemKind::Artifact, it));
+            }
+            _ => return None,
+        }
         match (&self.service, operations, &self.agent, self.ask) {
             (Some(service), 1, None, None) => Some(Performer::Service(service)),
             (None, 0, Some(agent), None) => Some(Performer::Agent(agent)),
@@ -210,8 +225,18 @@ impl Capability {
         }
     }
 
-    /// What follows from `model`.
+    /// What follows from `model`, `memory` or `artifact`.
     pub(crate) fn complete(&mut self) -> Result<(), Mistake> {
+        if let Some(Performer::Broker(kind, &Keeping { act, .. })) = self.performer() {
+            if !self.arguments.is_null() {
+                return Err((
+                    "arguments",
+                    format!("the arguments for this {kind} are built in: remove them"),
+                ));
+            }
+            self.arguments = kind.arguments(act);
+            self.effect = if act == ItemAct::Read { Effect::Read } else { Effect::Once };
+        }
         let Some(model) = &self.model else {
             return if self.arguments.is_null() {
                 Err((

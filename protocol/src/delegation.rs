@@ -116,7 +116,7 @@ impl Grantee {
 }
 
 /// A number from 0 to 1, in thousandths, so that every machine computes the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "f64", into = "f64")]
 pub struct Fraction(u32);
 
@@ -124,6 +124,11 @@ impl Fraction {
     pub const fn of<const THOUSANDTHS: u32>() -> Self {
         const { assert!(THOUSANDTHS <= 1000) };
         Self(THOUSANDTHS)
+    }
+
+    /// Rounded down, and at most 1.
+    pub fn ratio(part: u64, whole: u64) -> Self {
+        Self((u128::from(part.min(whole)) * 1000 / u128::from(whole.max(1))) as u32)
     }
 
     pub fn thousandths(self) -> u32 {

@@ -56,6 +56,8 @@ pub mod handshake;
 #[doc(hidden)]
 pub mod http;
 #[doc(hidden)]
+pub mod item;
+#[doc(hidden)]
 pub mod journal;
 #[doc(hidden)]
 pub mod key;
@@ -63,6 +65,8 @@ pub mod key;
 pub mod manifest;
 #[doc(hidden)]
 pub mod model;
+#[doc(hidden)]
+pub mod oversight;
 #[doc(hidden)]
 pub mod project;
 #[doc(hidden)]
@@ -73,6 +77,8 @@ pub mod publisher;
 pub mod purpose;
 #[doc(hidden)]
 pub mod random;
+#[doc(hidden)]
+pub mod registry;
 #[doc(hidden)]
 pub mod reply;
 #[doc(hidden)]
@@ -122,7 +128,7 @@ pub use secret::Secret;
 pub use standing::{Standing, StandingPage, StandingRequest, StandingStatus, WatchEvent};
 pub use time::Timestamp;
 pub use trust::{Assurance, Platform, Trust};
-pub use wait::{Answer, Need, Note, Response, Wait, WaitKind, WaitPage, WaitStatus};
+pub use wait::{Answer, Need, Note, Response, Score, Wait, WaitKind, WaitPage, WaitStatus};
 #[doc(hidden)]
 pub use {
     action::action_digest,

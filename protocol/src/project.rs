@@ -6,14 +6,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 
 use crate::authority::{CALLS_LIMIT, RATE_LIMIT};
-use crate::capability::{Capability, Effect, RiskRise, Total, TotalScope};
+use crate::capability::{Capability, Effect, Performer, RiskRise, Total, TotalScope};
 use crate::guardrail::Guardrail;
+use crate::manifest::RelativePath;
+use crate::oversight::{AgentRecord, Review};
 use crate::publisher::Publisher;
 use crate::purpose::Purpose;
 use crate::service::Service;
 use crate::settings::{Bounded, Format, SettingsError, Source, suggestion};
 use crate::tool::RESERVED_PREFIX;
-use crate::{CapabilityName, Name, PurposeName};
+use crate::{AgentName, CapabilityName, Name, PurposeName};
 
 pub const PROJECT_FILE: &str = "surety.toml";
 
@@ -30,6 +32,9 @@ pub struct Project {
     pub purposes: BTreeMap<PurposeName, Purpose>,
     #[serde(default)]
     pub guardrails: BTreeMap<Name, Guardrail>,
+    #[serde(default)]
+    pub agents: BTreeMap<AgentName, AgentRecord>,
+    pub review: Option<Review>,
     /// With any, each release needs the signature of one.
     #[serde(default)]
     pub publishers: BTreeMap<Name, Publisher>,
@@ -102,11 +107,50 @@ impl Project {
         project
             .check_shared_totals()
             .map_err(|(name, why)| source.error(&["capabilities", name.as_str(), "totals"], why))?;
+        project
+            .review
+            .iter()
+            .try_for_each(Review::check)
+            .map_err(|(key, why)| source.error(&["review", key], why))?;
+        let listed: BTreeMap<_, _> = project
+            .purposes
+            .values()
+            .flat_map(|it| &it.agents)
+            .map(|name| (name.as_str(), ()))
+            .collect();
+        for name in project.agents.keys() {
+            find(&listed, name.as_str(), "agent of any purpose")
+                .map_err(|why| source.error(&["agents", name.as_str()], why))?;
+        }
         if let Some(user) = &project.dev.default_user {
             find(&project.dev.users, user.as_str(), "user")
                 .map_err(|why| source.error(&["dev", "default_user"], why))?;
         }
         Ok(project)
+    }
+
+    /// Each file of certificates, with the path of the setting that names it.
+    pub fn certificate_files(&self) -> Vec<([&str; 3], &RelativePath)> {
+        let of_services = self.services.iter().flat_map(|(name, service)| {
+            let of_policy = service.policy.as_ref().and_then(|policy| policy.ca.as_ref());
+            [
+                ("ca", service.ca.as_ref()),
+                ("provider_ca", service.provider_ca.as_ref()),
+                ("policy", of_policy),
+            ]
+            .map(|(key, file)| (["services", name.as_str(), key], file))
+        });
+        let of_scorer = self.review.as_ref().and_then(|review| review.scorer.as_ref()?.ca.as_ref());
+        let all = of_services.chain([(["review", "scorer", "ca"], of_scorer)]);
+        all.filter_map(|(setting, file)| Some((setting, file?))).collect()
+    }
+
+    /// Whether runs with this purpose need their lineage.
+    pub fn keeps_items(&self, purpose: &PurposeName) -> bool {
+        let listed = self.purposes.get(purpose).into_iter().flat_map(|it| &it.capabilities);
+        listed
+            .filter_map(|name| self.capabilities.get(name)?.performer())
+            .any(|it| matches!(it, Performer::Broker(..)))
     }
 
     /// The limits that a run with these capabilities can be given.
@@ -118,7 +162,7 @@ impl Project {
 
     fn check_capability(&self, capability: &Capability) -> Result<(), Mistake> {
         if capability.performer().is_none() {
-            let mend = "set `service` with `http`, `sql`, `mcp` or `model`, or `agent`, or `ask` to \"input\", \"review\" or \"takeover\"";
+            let mend = "set `service` with `http`, `sql`, `mcp` or `model`, or `agent`, `memory` or `artifact`, or `ask` to \"input\", \"review\" or \"takeover\"";
             return Err(("service", format!("exactly one thing must perform it: {mend}")));
         }
         if let Some(service) = &capability.service {

@@ -46,6 +46,8 @@ words! {
         Policy = "policy",
         /// What people have approved or rejected.
         Approval = "approval",
+        /// The outside policy of the tool's owner.
+        Owner = "owner",
     }
 }
 
@@ -259,6 +261,10 @@ codes! {
         PolicyDenied = "policy_denied",
         /// A policy could not be evaluated.
         PolicyError = "policy_error",
+        /// The tool owner's policy gave no usable answer.
+        PolicyUnavailable = "policy_unavailable",
+        /// The call's risk score is at `review.refuse_from` or above.
+        RiskTooHigh = "risk_too_high",
         /// The call needs a person's approval.
         ApprovalRequired = "approval_required",
         /// A person rejected this operation on this resource, for the whole tree of runs.
@@ -343,6 +349,8 @@ codes! {
         ClaimLost = "claim_lost",
         /// The run or call is not in a state that allows this.
         WrongState = "wrong_state",
+        /// No runtime holds an identity for the agent.
+        NotAttested = "not_attested",
         /// The call could still be sent, so its outcome cannot be settled yet.
         CredentialStillValid = "credential_still_valid",
         /// The agent made another call than its journal holds.

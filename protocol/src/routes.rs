@@ -49,6 +49,13 @@ pub const HOLDS: &str = "/v1/holds";
 pub const ERASURES: &str = "/v1/erasures";
 pub const ARTIFACT: &str = "/v1/artifacts/{id}";
 
+pub const ITEMS: &str = "/v1/items";
+pub const ITEM_CONTENT: &str = "/v1/items/{id}/content";
+pub const REPORT: &str = "/v1/report";
+pub const REGISTRY: &str = "/v1/agents";
+pub const AGENT_IDENTITY: &str = "/v1/agents/{id}/identity";
+pub const ISSUER_DID: &str = "/.well-known/did.json";
+
 pub const AGENT: &str = "/v1/agents/{id}";
 
 pub const CHALLENGE: &str = "/v1/attestation/challenge";

@@ -6,6 +6,7 @@ use url::Url;
 use crate::capability::Capability;
 use crate::http::is_loopback;
 use crate::manifest::RelativePath;
+use crate::oversight::OwnerPolicy;
 use crate::project::Mistake;
 use crate::provider::{ProviderSettings, Token};
 use crate::settings::Bounded;
@@ -40,6 +41,7 @@ pub struct Service {
     pub provider_ca: Option<RelativePath>,
     #[serde(default = "Bounded::of::<10>")]
     pub provider_timeout_seconds: Bounded<1, 30>,
+    pub policy: Option<OwnerPolicy>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -64,14 +66,19 @@ impl Service {
         self.ca.is_some() || !(self.allow_plaintext || self.url.as_ref().is_some_and(is_loopback))
     }
 
-    /// Each file of certificates, with the setting that names it.
-    pub fn certificate_files(&self) -> impl Iterator<Item = (&'static str, &RelativePath)> {
-        [("ca", &self.ca), ("provider_ca", &self.provider_ca)]
-            .into_iter()
-            .filter_map(|(key, path)| Some((key, path.as_ref()?)))
+    /// Where its owner's policy is asked, and the certificates for that.
+    pub fn policy_endpoint(&self) -> Option<(Url, Option<&RelativePath>)> {
+        let policy = self.policy.as_ref()?;
+        match policy.url.trim().parse() {
+            Ok(url) => Some((url, policy.ca.as_ref())),
+            Err(_) => Some((
+                self.url.as_ref()?.join(policy.url.trim()).ok()?,
+                policy.ca.as_ref().or(self.ca.as_ref()),
+            )),
+        }
     }
 
-    /// Every address that the broker itself connects to for it.
+    /// Every address that the broker itself connects to for its credentials.
     pub fn provider_urls(&self) -> Vec<Url> {
         match &self.credential {
             ProviderSettings::Postgres(_) => self.url.iter().cloned().collect(),
@@ -107,6 +114,16 @@ impl Service {
         self.credential.check().map_err(|why| ("credential", why))?;
         for url in self.credential.urls() {
             self.check_http(&url).map_err(|why| ("credential", why.to_owned()))?;
+        }
+        if let Some(policy) = &self.policy {
+            let checked = match self.policy_endpoint() {
+                _ if !policy.url.trim().starts_with('/') && !policy.url.contains("://") => {
+                    Err("write its `url` whole, or as a path that starts with `/`")
+                }
+                Some((url, _)) => self.check_http(&url),
+                None => Ok(()),
+            };
+            checked.map_err(|why| ("policy", why.to_owned()))?;
         }
         if matches!(self.sample, Some(Sample::Scripted)) != self.script.is_some() {
             return Err((

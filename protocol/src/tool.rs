@@ -12,6 +12,15 @@ use crate::{CapabilityName, Digest};
 pub const RESERVED_PREFIX: &str = "surety.";
 /// Gives the run's [`Tool`]s.
 pub const TOOLS_CALL: &str = "surety.tools";
+/// Takes a [`Preflight`], and says what that call would get.
+pub const PREFLIGHT_CALL: &str = "surety.preflight";
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Preflight {
+    pub capability: String,
+    pub arguments: Box<serde_json::value::RawValue>,
+}
 
 /// A capability that a run could use.
 #[derive(Clone, Debug, Serialize, Deserialize)]

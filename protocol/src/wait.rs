@@ -1,6 +1,6 @@
 //! Approvals, and the other waits for a person.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -82,6 +82,32 @@ impl Need {
     }
 }
 
+/// How risky a call looks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Score {
+    /// From 0 to 1.
+    pub value: f64,
+    /// Each from 0 to 1, before it is weighted. An outside scorer's start with `outside`.
+    pub factors: BTreeMap<String, f64>,
+}
+
+impl Score {
+    #[doc(hidden)]
+    pub fn new(value: f64, factors: BTreeMap<String, f64>) -> Self {
+        Self { value, factors }
+    }
+}
+
+impl std::fmt::Display for Score {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let factors: Vec<_> =
+            self.factors.iter().map(|(name, value)| format!("{name} {value}")).collect();
+        write!(f, "{} ({})", self.value, factors.join(", "))
+    }
+}
+
 /// Something that a person did or said.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -141,6 +167,8 @@ view! {
         policy_version: Digest,
         /// The call's risk, with these arguments.
         risk: Risk,
+        /// Where the project has `[review]`.
+        score: Option<Score>,
         /// The policies that matched.
         rules: Vec<String>,
         /// The approvers that it needs.
@@ -156,7 +184,7 @@ view! {
     }
 }
 
-/// One page of pending waits, oldest first.
+/// One page of pending waits: the riskiest first, and then the oldest.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]

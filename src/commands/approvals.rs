@@ -20,7 +20,7 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// The pending approvals that you asked for or have a role for, oldest first
+    /// The pending approvals that you asked for or have a role for, riskiest first
     List {
         /// Start after this approval, for the next page
         #[arg(long, value_name = "ID")]
@@ -107,6 +107,7 @@ fn describe(wait: &Wait) -> String {
         lines.push(("needs", format!("{}; {} missing", Need::describe(&wait.needs), wait.missing)));
         lines.push(("rules", listed(&wait.rules)));
     }
+    lines.extend(wait.score.iter().map(|score| ("score", score.to_string())));
     lines.push(("expires", wait.expires.to_string()));
     labelled(lines) + &notes(wait) + &next_step(wait)
 }
@@ -137,7 +138,9 @@ pub(super) fn table_of(page: &WaitPage, command: &str) -> String {
     let rows = page.waits.iter().map(|wait| {
         [
             wait.id.to_string(),
-            wait.risk.to_string(),
+            wait.score
+                .as_ref()
+                .map_or(wait.risk.to_string(), |score| format!("{} {}", wait.risk, score.value)),
             wait.user.clone(),
             wait.expires.to_string(),
             wait.capability.to_string(),

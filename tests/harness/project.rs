@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Folder, Guest, Ran, eventually, text};
+use super::{Folder, Guest, Ran, copy_folder, eventually, text};
 
 pub(crate) const SETTINGS: &str = "project/surety.toml";
 pub(crate) const GATEWAY: &str = "project/agents/refund-gateway/agent.toml";
@@ -137,5 +137,26 @@ impl Folder {
         self.append(SETTINGS, &format!("[services.model]\n{place}\nclearance = 'confidential'\ncredential = {{ kind = 'api_key' }}"));
         self.capability("chat", &format!("service = 'model'\nmodel = {{ api = '{api}', name = 'the-model', max_output_tokens = 500 }}"));
         self.replace(GATEWAY, "capabilities = [", "capabilities = [\"chat\", ");
+    }
+}
+
+impl Folder {
+    /// With the sales example as its project.
+    pub(crate) fn sales() -> Self {
+        let folder = Self::new();
+        std::fs::remove_dir_all(folder.path("project")).unwrap();
+        copy_folder(
+            &std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/sales"),
+            &folder.path("project"),
+        );
+        folder
+    }
+
+    /// Gives that example's agent `notes` a task.
+    pub(crate) fn notes(&self, task: &str, flags: &str) -> Ran {
+        self.surety_with(
+            &format!("run notes --purpose account-notes --resource account/* {flags} --input"),
+            &[&json!(task).to_string()],
+        )
     }
 }

@@ -1,47 +1,7 @@
-// A person's way through the console of `surety dev`: `node console.mjs CONSOLE_LINK`.
-// With SURETY_SCREENSHOTS, it saves each page there, wide and narrow.
+// A person's way through the console, with the refund example.
 import assert from "node:assert/strict";
-import { createRequire } from "node:module";
+import { finish, follow, look, page, revoke, shows, signIn } from "./browsing.mjs";
 
-const { chromium } = createRequire(`${process.env.SURETY_TEST_NODE}/`)("playwright-core");
-const browser = await chromium.launch({
-  executablePath: process.env.SURETY_TEST_CHROMIUM,
-  args: ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
-});
-const page = await browser.newPage();
-page.setDefaultTimeout(120_000);
-const trouble = [];
-page.on("request", (request) => new URL(request.url()).hostname === "127.0.0.1" || trouble.push(request.url()));
-page.on("console", (message) => message.text().includes("Content Security Policy") && trouble.push(message.text()));
-
-const follow = async (name, role = "link") => {
-  await page.getByRole(role, { name }).first().click();
-  await page.waitForLoadState();
-};
-const shows = (text) => page.locator("main").getByText(text).first().waitFor();
-
-async function look(name) {
-  for (const [width, height] of [[375, 720], [1200, 800]]) {
-    await page.setViewportSize({ width, height });
-    assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), `${name} is wider than ${width}`);
-    if (process.env.SURETY_SCREENSHOTS) await page.screenshot({ path: `${process.env.SURETY_SCREENSHOTS}/${name}-${width}.png`, fullPage: true });
-  }
-}
-
-async function signIn(user) {
-  if (await page.getByRole("button", { name: "Sign out" }).count()) await follow("Sign out", "button");
-  await follow("Sign in with dev");
-  await follow(user);
-  await page.getByRole("heading", { name: "Inbox" }).waitFor();
-  await page.getByText("Simulated hardware.").waitFor();
-}
-
-async function revoke(label, within = page.locator("main")) {
-  await within.locator("summary", { hasText: label }).first().click();
-  await follow(`Yes, ${label.toLowerCase()}`, "button");
-}
-
-await page.goto(process.argv[2]);
 await look("sign-in");
 await signIn("operator");
 await look("inbox");
@@ -97,5 +57,8 @@ await revoke("Stop all agents");
 await shows("No agent of this tenant can act");
 await look("workloads-stopped");
 
-await browser.close();
-assert.deepEqual(trouble, []);
+await follow("Workloads");
+await revoke("Lift");
+await page.locator("summary", { hasText: "Stop all agents" }).waitFor();
+
+await finish();

@@ -47,6 +47,10 @@ pub fn approval(viewer: &Viewer, wait: &Wait, context: &WaitContext) -> String {
             section.card {
                 h2 { "Exactly these arguments" }
                 div.arguments { @for line in &wait.preview { div { (line) } } @if wait.preview.is_empty() { "None" } }
+                @if let Some(score) = &wait.score {
+                    h2 { "Why it scores " (score.value) }
+                    dl { @for (name, value) in &score.factors { dt { (name) } dd { meter value=(value) aria-label=(name) {} " " (value) } } }
+                }
                 @for note in &wait.notes {
                     p.note { bdi { b { (note.by) } } " · " (note.act) " · " (time(note.at)) @if let Some(text) = &note.text { q { (text) } } }
                 }
@@ -71,7 +75,7 @@ pub fn approval(viewer: &Viewer, wait: &Wait, context: &WaitContext) -> String {
 }
 
 fn marks(wait: &Wait) -> Markup {
-    html! { (badge(wait.risk)) @if wait.attestation.simulated { " " (badge("simulated")) } }
+    html! { (badge(wait.risk)) @if let Some(score) = &wait.score { " " span.badge { "score " (score.value) } } @if wait.attestation.simulated { " " (badge("simulated")) } }
 }
 
 fn asks(wait: &Wait) -> Markup {

@@ -20,11 +20,17 @@ pub struct Viewer {
 impl Viewer {
     /// `section` is the path of the tab that the page belongs to.
     pub(crate) fn page(&self, section: &str, title: &str, content: &Markup) -> String {
-        let tabs =
-            [(paths::INBOX, "Inbox"), (paths::RUNS, "Runs"), (paths::AUTHORITY, "My authority")];
-        let more = [(paths::WORKLOADS, "Workloads"), (paths::LEDGER, "Ledger")]
-            .into_iter()
-            .filter(|_| self.sees_all);
+        let tabs = [
+            (paths::INBOX, "Inbox"),
+            (paths::RUNS, "Runs"),
+            (paths::AUTHORITY, "My authority"),
+            (paths::ITEMS, "Memory"),
+            (paths::AGENTS, "Agents"),
+        ];
+        let more =
+            [(paths::WORKLOADS, "Workloads"), (paths::LEDGER, "Ledger"), (paths::REPORT, "Report")]
+                .into_iter()
+                .filter(|_| self.sees_all);
         let body = html! {
             @if self.simulated {
                 p.banner role="note" { b { "Simulated hardware." } " This tenant accepts evidence that proves nothing about a machine." }

@@ -44,7 +44,7 @@ pub(crate) fn decisions(viewer: &Viewer, run: &Run, found: &Found) -> Markup {
             section.card {
                 h3 {
                     "Step " (step) " "
-                    (badge(match opened.entry.event { Event::Denial { .. } => "refused", Event::Wait { .. } => "held", _ => "allowed" }))
+                    (badge(match opened.entry.event { Event::Denial { .. } => "refused", Event::Wait { .. } => "held", Event::Preflight { .. } => "asked", _ => "allowed" }))
                 }
                 ol.graph aria-label={ "How step " (step) " was decided" } {
                     @for (index, node) in nodes(viewer, run, found, opened).iter().enumerate() {
@@ -94,7 +94,7 @@ fn nodes(viewer: &Viewer, run: &Run, found: &Found, opened: &Opened) -> Vec<Node
         Node::new("Approver", name, detail, Some(paths::with(paths::APPROVAL, wait)))
     };
     match (event, &opened.private) {
-        (Event::Grant { rules, approval, .. } | Event::Handoff { rules, approval, .. }, _) => {
+        _ if let Some((rules, approval)) = event.allowance() => {
             nodes.push(rule(
                 joined(rules),
                 if let Event::Grant { risk, .. } = event {
@@ -103,7 +103,7 @@ fn nodes(viewer: &Viewer, run: &Run, found: &Found, opened: &Opened) -> Vec<Node
                     String::new()
                 },
             ));
-            for (wait, given) in approval.iter().zip(&input.approval) {
+            for (wait, given) in approval.into_iter().zip(&input.approval) {
                 let name = |person| found.names.get(person).map_or("erased", String::as_str);
                 nodes.extend(
                     given
@@ -152,7 +152,7 @@ fn nodes(viewer: &Viewer, run: &Run, found: &Found, opened: &Opened) -> Vec<Node
         outcome.map(anchor),
     );
     nodes.push(match event {
-        Event::Grant { .. } => tool,
+        Event::Grant { .. } | Event::Access { .. } => tool,
         Event::Handoff { child, .. } => {
             Node { kind: "Sub-agent", link: Some(paths::with(paths::RUN, child)), ..tool }
         }

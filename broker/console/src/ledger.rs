@@ -6,7 +6,7 @@ use maud::html;
 use surety_ledger::{Names, Opened};
 use surety_protocol::Refusal;
 
-use crate::pieces::{badge, prose, run_link, table, time};
+use crate::pieces::{badge, prose, run_link, search_fields, search_from, table, time};
 use crate::{Viewer, paths};
 
 /// Each one's name, label and type.
@@ -33,20 +33,11 @@ pub fn ledger(
     fields: &BTreeMap<String, String>,
     found: Result<&Found, &Refusal>,
 ) -> String {
-    let older = |next: u64| {
-        let (next, kept) = (next.to_string(), fields.iter().filter(|(name, _)| *name != "before"));
-        paths::query(
-            paths::LEDGER,
-            &kept
-                .map(|(name, value)| (name.as_str(), value.as_str()))
-                .chain([("before", next.as_str())])
-                .collect::<Vec<_>>(),
-        )
-    };
+    let older = |next: u64| search_from(paths::LEDGER, fields, ("before", &next.to_string()));
     viewer.page(paths::LEDGER, "Ledger", &html! {
         h1 { "Ledger" }
         form.card.search action=(paths::LEDGER) {
-            @for (name, label, kind) in FIELDS { label { (label) input name=(name) type=(kind) value=[fields.get(name)] autocapitalize="off"; } }
+            (search_fields(&FIELDS, fields))
             @if let Some(issuer) = fields.get("issuer") { input type="hidden" name="issuer" value=(issuer); }
             button.primary { "Search" }
         }

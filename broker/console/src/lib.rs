@@ -2,20 +2,26 @@
 //!
 //! This crate is internal to Surety. Its API may change in any release.
 
+mod agents;
 mod approvals;
 mod authority;
 mod frame;
 mod graph;
+mod items;
 mod ledger;
 pub mod paths;
 mod pieces;
+mod report;
 mod runs;
 mod workloads;
 
+pub use agents::agents;
 pub use approvals::{WaitContext, approval, inbox};
 pub use authority::authority;
 pub use frame::{Viewer, problem, sign_in};
+pub use items::items;
 pub use ledger::{Found, ledger};
+pub use report::report;
 pub use runs::{run, runs};
 pub use workloads::{Workload, workloads};
 

@@ -11,6 +11,11 @@ pub const AUTHORITY: &str = "/console/authority";
 pub const WORKLOADS: &str = "/console/workloads";
 pub const EVIDENCE: &str = "/console/evidence/{id}";
 pub const LEDGER: &str = "/console/ledger";
+pub const AGENTS: &str = "/console/agents";
+pub const IDENTITY: &str = "/console/agents/{id}/identity";
+pub const ITEMS: &str = "/console/items";
+pub const ITEM: &str = "/console/items/{id}";
+pub const REPORT: &str = "/console/report";
 
 pub const REVOKE: &str = "/console/revoke";
 pub const LIFT: &str = "/console/lift";

@@ -1,5 +1,6 @@
 //! What several pages show.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use maud::{Markup, html};
@@ -76,6 +77,27 @@ pub(crate) fn table<const N: usize>(
             }
         }
     }
+}
+
+/// Each field's name, label and type, with what was typed.
+pub(crate) fn search_fields(
+    fields: &[(&str, &str, &str)],
+    typed: &BTreeMap<String, String>,
+) -> Markup {
+    html! { @for (name, label, kind) in fields { label { (label) input name=(name) type=(kind) value=[typed.get(*name)] autocapitalize="off"; } } }
+}
+
+/// The same search, from another place.
+pub(crate) fn search_from(
+    path: &str,
+    typed: &BTreeMap<String, String>,
+    (cursor, place): (&str, &str),
+) -> String {
+    let kept = typed
+        .iter()
+        .filter(|(name, _)| *name != cursor)
+        .map(|(name, value)| (name.as_str(), value.as_str()));
+    paths::query(path, &kept.chain([(cursor, place)]).collect::<Vec<_>>())
 }
 
 pub(crate) fn more(path: &str, next: Option<impl Display>) -> Markup {

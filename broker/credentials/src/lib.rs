@@ -20,7 +20,7 @@ pub use authority::{Authority, Succession, spiffe_id};
 pub use claims::TokenTerms;
 pub use error::CredentialError;
 pub use order::{Order, Secrets, secret_kinds, secret_state};
-pub use providers::{Issued, Opening, Providers, read_session};
+pub use providers::{Adviser, Issued, Opening, Providers, read_session};
 pub use signer::{Rotation, Signer};
 pub use unrecorded::Unrecorded;
 pub use workload::{PeerCertificate, VerifiedWorkload};

@@ -107,6 +107,12 @@ impl Signer {
         self.sign(Algorithm::Es256, "secevent+jwt", claims)
     }
 
+    /// A W3C Verifiable Credential, as VC-JOSE-COSE secures one. Its key is named within the issuer's DID document.
+    pub fn sign_credential(&self, issuer: &str, credential: &Value) -> Result<String> {
+        let header = |id: &str| json!({"alg": Algorithm::Es256, "typ": "vc+jwt", "cty": "vc", "kid": format!("{issuer}#{id}")});
+        self.sign_under(Algorithm::Es256, header, credential)
+    }
+
     /// The claims of a token that a published key signed, whether or not it is still good.
     pub fn signed_claims(&self, token: &Secret) -> Option<Value> {
         let (signed, signature) = token.expose().rsplit_once('.')?;
@@ -125,10 +131,19 @@ impl Signer {
     }
 
     pub(crate) fn sign(&self, algorithm: Algorithm, kind: &str, claims: &Value) -> Result<String> {
+        self.sign_under(algorithm, |id| json!({"alg": algorithm, "typ": kind, "kid": id}), claims)
+    }
+
+    fn sign_under(
+        &self,
+        algorithm: Algorithm,
+        header: impl Fn(&str) -> Value,
+        claims: &Value,
+    ) -> Result<String> {
         let keys = &self.keys().signing;
         let [es256, rs256] = &keys.jwks;
         let jwk = if algorithm == Algorithm::Es256 { es256 } else { rs256 };
-        let header = json!({"alg": algorithm, "typ": kind, "kid": jwk.get("kid")});
+        let header = header(jwk.get("kid").and_then(Value::as_str).ok_or(UNUSABLE)?);
         let [header, claims] = [&header, claims].map(|part| BASE64URL.encode(part.to_string()));
         let signed = format!("{header}.{claims}");
         let signature = match algorithm {

@@ -2,6 +2,7 @@
 
 mod erasure;
 mod receipt;
+mod report;
 mod witness;
 
 use std::collections::BTreeSet;

@@ -12,15 +12,20 @@ use surety_protocol::call::Next;
 use surety_protocol::{CallState, Code, Digest, EntryId, LeaseState, Name, Refusal, WaitStatus};
 use surety_store::{Blocker, CallGrant, RunChange, StoredCall, StoredLease};
 
+use super::opinion::Heard;
 use super::{Inquiry, Step, reference};
 use crate::Broker;
 use crate::failure::{Failure, Result, refuse};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-/// An outside provider's answer, with the terms that it was for. It is kept while the call is decided again.
+/// What outsiders have answered. It is kept while the call is decided again.
 #[derive(Default)]
-pub(super) struct Fetched(Mutex<Option<Answer>>);
+pub(super) struct Fetched {
+    /// A provider's, with the terms that it was for.
+    credential: Mutex<Option<Answer>>,
+    pub(super) heard: Heard,
+}
 
 type Answer = (Vec<Digest>, std::result::Result<Issued, Refusal>);
 
@@ -30,7 +35,7 @@ impl Fetched {
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Answer>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.credential.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -89,7 +94,7 @@ impl Step<'_> {
         let hosts = project
             .services
             .get(&grant.service)
-            .map_or(Ok(()), |it| broker.settings.check_provider_hosts(it));
+            .map_or(Ok(()), |it| broker.settings.check_hosts(&it.provider_urls()));
         hosts.map_err(|why| Refusal::new(Code::ProviderRefused, why))?;
 
         let mut first = inquiry.map_or_else(

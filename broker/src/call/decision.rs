@@ -1,8 +1,12 @@
 //! Gathering what a decision reads, and committing to what it says.
 
+use std::time::Duration;
+
 use surety_ledger::{Event, Private};
-use surety_policy::{Action, Allowed, Approval, Decision, DecisionInput};
+use surety_policy::{Action, Allowed, Approval, DecisionInput, Experience};
 use surety_protocol::call::Next;
+use surety_protocol::oversight::Review;
+use surety_protocol::resource::ResourceId;
 use surety_protocol::{CallState, EntryId, PersonId, Refusal, Scope, Target, WaitStatus, excerpt};
 use surety_store::{Entitlements, FactSlot, Release, RunChange, StoredCall, Total};
 
@@ -51,7 +55,13 @@ impl Step<'_> {
         }
         let (approval, approvers) =
             if fact.is_none() { self.approval_as_of_now().await? } else { Default::default() };
+        let experience = match self.reviewer(&action) {
+            Some(_) => store.experience(run, &action).await?,
+            None => Experience::default(),
+        };
         let input = DecisionInput {
+            experience,
+            opinions: self.opinions_on(&action),
             now: run.now,
             environment: self.broker.settings.environment,
             user: entitled(&charter.user, &self.entitlements),
@@ -71,6 +81,10 @@ impl Step<'_> {
             child: child.as_ref().map(|release| release.agent.clone()),
         };
         Ok(Inquiry { input, totals, targets, approvers, fact, child })
+    }
+
+    fn reviewer(&self, action: &Action) -> Option<&Review> {
+        self.governance.rules.project().review.as_ref().filter(|_| action.lookup_for.is_none())
     }
 
     /// An approver counts only with the roles that they still have.
@@ -99,10 +113,6 @@ impl Step<'_> {
         Ok((Some(approval), approvers))
     }
 
-    pub(super) fn decide(&self, inquiry: &Inquiry) -> Decision {
-        self.governance.rules.decide(&inquiry.input, &self.run.subject)
-    }
-
     /// A change that also depends on the delegation lasting, and on nothing behind the call being revoked.
     pub(super) fn authorised(&self, targets: &[Target]) -> Result<RunChange> {
         let mut change = self.change();
@@ -128,6 +138,13 @@ impl Step<'_> {
         let (_, capability) =
             self.governance.rules.capability(allowed.action().capability.as_str())?;
         change.run.state.label = change.run.state.label.max(capability.data_class);
+        let action = allowed.action();
+        self.note_sources(&mut change, &inquiry.targets, &action.resources);
+        if let Some(review) = self.reviewer(action).filter(|_| allowed.approval().is_none()) {
+            for id in action.resources.iter().filter(|id| review.is_core(id)) {
+                change.require_streak(action, id, review.core_successes.get());
+            }
+        }
         match self.approval.as_ref().filter(|wait| Some(wait.id()) == allowed.approval()) {
             None => self.close_approval(&mut change, WaitStatus::Withdrawn)?,
             Some(wait) => {
@@ -140,6 +157,17 @@ impl Step<'_> {
             }
         }
         Ok(change)
+    }
+
+    pub(super) fn note_sources<'a>(
+        &self,
+        change: &mut RunChange,
+        targets: &'a [Target],
+        resources: impl IntoIterator<Item = &'a ResourceId>,
+    ) {
+        if self.governance.rules.project().keeps_items(&self.run.charter.purpose) {
+            change.run.state.lineage.note(targets, resources);
+        }
     }
 
     /// What an allowed call rests on, its approvers included.
@@ -180,6 +208,9 @@ impl Step<'_> {
         reason: Refusal,
         private: Private,
     ) -> Result<Next> {
+        if self.is_preflight() && call.fact.is_none() {
+            return self.foretell_denial(reason, private).await;
+        }
         let event = Event::Denial {
             call: reference(&call),
             actor: self.actor(),
@@ -210,12 +241,15 @@ impl Step<'_> {
             fact: inquiry.fact.clone(),
             arguments: Some(action.arguments.clone()),
             targets: inquiry.targets.clone(),
+            tracking: self.reviewer(action).map(|it| {
+                self.run.tracking(action, Duration::from_secs(it.core_spacing_seconds.get()))
+            }),
             ..call
         }
     }
 
-    fn bare_call(&self, capability: String, state: CallState) -> StoredCall {
-        let (fact, arguments, reason, reply, grant, targets) = Default::default();
+    pub(super) fn bare_call(&self, capability: String, state: CallState) -> StoredCall {
+        let (fact, arguments, reason, reply, grant, targets, tracking) = Default::default();
         let mut hold = self.stored(None).map(|call| call.hold.clone()).unwrap_or_default();
         hold.claim = self.request.claim.number;
         StoredCall {
@@ -230,6 +264,7 @@ impl Step<'_> {
             grant,
             targets,
             hold,
+            tracking,
         }
     }
 }

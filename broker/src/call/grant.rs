@@ -27,6 +27,9 @@ impl Step<'_> {
         let votes = inquiry.input.approval.iter().flat_map(|approval| &approval.votes);
         call.targets.extend(votes.map(|vote| Target::new(Scope::Subject, &vote.person)));
         let mut change = self.spend(allowed, &inquiry)?;
+        if inquiry.fact.is_none() {
+            self.note_sources(&mut change, &call.targets, []);
+        }
         if grant.input.is_some() {
             change.run.state.step_targets.insert(POLICY_TARGET.to_owned());
         }

@@ -62,6 +62,7 @@ impl Step<'_> {
 
         let id: RunId = request.id.clone();
         let mut change = self.spend(allowed, &inquiry)?;
+        child.run.state.lineage = change.run.state.lineage.clone();
         let mut call = self.new_call(&inquiry, CallState::Waiting);
         call.hold.child = Some((id.clone(), allowed.terms().reply.clone()));
         let event = Event::Handoff {

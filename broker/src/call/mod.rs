@@ -5,7 +5,10 @@ mod decision;
 mod discovery;
 mod grant;
 mod handoff;
+mod keeping;
+mod opinion;
 mod outcome;
+mod preflight;
 mod repeat;
 mod settlement;
 mod waiting;
@@ -24,7 +27,7 @@ use surety_protocol::{CallState, Code, Digest, Name, Refusal, RunStatus};
 use surety_store::{Entitlements, FactSlot, RunChange, StoredCall, StoredRun, StoredWait};
 
 use crate::Broker;
-use crate::failure::{Result, refuse, until_committed};
+use crate::failure::{Result, internal, refuse, until_committed};
 use crate::governance::Governance;
 use credential::{Fetched, is_about_credential};
 use decision::Inquiry;
@@ -158,12 +161,18 @@ impl Step<'_> {
             Err(reason) => return self.deny_unreadable(reason).await,
         };
         let inquiry = self.inquire(action, None).await?;
-        match self.decide(&inquiry) {
+        match self.decide(&inquiry).await? {
+            Decision::Allow(allowed) if self.is_preflight() => {
+                self.foretell(allowed.terms(), &inquiry).await
+            }
+            Decision::Wait(terms) if self.is_preflight() => self.foretell(&terms, &inquiry).await,
+            Decision::Stale(reason) if self.is_preflight() => self.deny(inquiry, reason).await,
             Decision::Allow(allowed) => self.perform(&allowed, inquiry).await,
             Decision::Deny(reason) => self.deny(inquiry, reason).await,
             Decision::Wait(terms) => self.await_approval(*terms, inquiry).await,
             Decision::Stale(reason) => self.await_entitlements(reason, inquiry).await,
             Decision::NeedFact(fact) => self.look_up(inquiry, fact).await,
+            Decision::NeedOpinion(_) => Err(internal("an opinion was not asked for")),
         }
     }
 
@@ -175,6 +184,7 @@ impl Step<'_> {
             .and_then(|call| Some((&call.capability, call.hold.amendment.as_ref()?)))
         {
             Some((capability, amended)) => rules.action(capability, amended.text()),
+            None if self.is_preflight() => self.action_asked_about(),
             None if capability == FETCH_CALL => rules.fetched(&self.run.charter.agent, arguments),
             None => rules.action(capability, arguments),
         }
@@ -187,6 +197,9 @@ impl Step<'_> {
             Some(Performer::Agent(_)) => self.hand_off(allowed, inquiry).await,
             Some(Performer::Person(kind)) => {
                 self.await_answer((kind, capability), allowed, inquiry).await
+            }
+            Some(Performer::Broker(kind, keeping)) => {
+                self.access((kind, keeping, capability.data_class), allowed, inquiry).await
             }
             _ => self.grant(allowed, inquiry).await,
         }
@@ -211,7 +224,7 @@ impl Step<'_> {
             Ok(action) => self.inquire(action, Some(slot)).await?,
             Err(why) => return self.deny(parent, unavailable(&why)).await,
         };
-        match self.decide(&inquiry).for_a_lookup() {
+        match self.decide(&inquiry).await?.for_a_lookup() {
             Ok(allowed) => self.grant(&allowed, inquiry).await,
             Err(reason) => self.deny(inquiry, reason).await,
         }

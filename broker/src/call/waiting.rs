@@ -27,6 +27,7 @@ impl Step<'_> {
         let mut wait =
             self.new_wait(WaitKind::Approval, &inquiry, &call, terms.obligations.approval_seconds);
         (wait.risk, wait.rules, wait.needs) = (terms.risk, terms.rules, terms.obligations.needs);
+        wait.score = terms.score;
         wait.roles = wait.needs.iter().map(|need| need.role.clone()).collect();
         call.hold.wait = Some(wait.id().clone());
 
@@ -112,6 +113,7 @@ impl Step<'_> {
             approval,
             input,
             risk: Risk::R0,
+            score: None,
             rules,
             needs,
             roles,

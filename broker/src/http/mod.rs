@@ -6,6 +6,7 @@ mod authority;
 mod console;
 mod credentials;
 mod extract;
+mod fleet;
 mod monitoring;
 mod oauth;
 mod openapi;

@@ -22,7 +22,9 @@ use super::extract::{
     Attested, Body, Confidential, Exact, INPUT_MIB, Id, Parameters, malformed, read_body,
 };
 use super::openapi::Api;
-use super::{Connection, admission, audit, authority, console, credentials, monitoring, oauth};
+use super::{
+    Connection, admission, audit, authority, console, credentials, fleet, monitoring, oauth,
+};
 use crate::Broker;
 use crate::failure::{Result, refuse};
 use crate::users::{ADMIN_ROLE, AUDITOR_ROLE, SignedIn};
@@ -46,13 +48,20 @@ pub(super) fn router(broker: Arc<Broker>) -> Router {
         .get(routes::RUN, "Show a run, or wait for it", show_run)
         .post(routes::RUN_CANCEL, "Cancel a run", cancel)
         .post(routes::RUN_RESOLVE, "Settle an unknown outcome", resolve);
-    let parts =
-        [authority::routes, credentials::routes, audit::routes, oauth::routes, monitoring::routes];
+    let parts = [
+        authority::routes,
+        credentials::routes,
+        audit::routes,
+        fleet::routes,
+        oauth::routes,
+        monitoring::routes,
+    ];
     parts
         .into_iter()
         .fold(api, |api, add| add(api))
         .finish()
         .merge(internal_router())
+        .merge(fleet::did_router())
         .merge(console::router())
         .route_layer(from_fn(admission::hold))
         .route_layer(from_fn_with_state(broker.clone(), monitoring::time))

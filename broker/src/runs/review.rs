@@ -166,6 +166,7 @@ impl Broker {
             Decision::Wait(terms) if is_pending && terms.obligations.needs == wait.needs => {
                 (wait.risk, wait.rules, wait.approval.policy_version) =
                     (terms.risk, terms.rules, governance.version());
+                wait.score = terms.score;
                 wait.approval.votes.clear();
                 let lasts = terms.obligations.approval_seconds.map(Duration::from_secs);
                 wait.approval.expires = lasts

@@ -62,6 +62,10 @@ impl Broker {
             (CallState::Done, result.clone().ok(), result.err());
         let mut parent = RunChange::new(parent);
         parent.run.state.label = parent.run.state.label.max(child.label);
+        if !child.lineage.targets.is_empty() {
+            parent.run.state.lineage.absorb(&child.lineage);
+            parent.run.state.lineage.note(&change.run.targets(), []);
+        }
         parent.run.state.rejections = child.rejections.clone();
         parent.run.state.simulated |= child.simulated;
         parent.put_call(&call)?;

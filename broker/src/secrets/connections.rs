@@ -75,7 +75,7 @@ impl Broker {
             );
         }
         self.settings
-            .check_provider_hosts(service)
+            .check_hosts(&service.provider_urls())
             .map_err(|why| Refusal::new(Code::ProviderRefused, why))?;
         let secrets = Secrets::shared(&self.store, &user.account.tenant, (name, service)).await?;
         let client =

@@ -78,6 +78,7 @@ impl Broker {
             action_digest: approval.action,
             policy_version: approval.policy_version,
             risk: wait.risk,
+            score: wait.score,
             missing: approval.missing(&wait.needs),
             created: input.now,
             expires: approval.expires,

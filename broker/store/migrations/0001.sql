@@ -49,9 +49,20 @@ CREATE TABLE identities (
     certificate TEXT NOT NULL,
     expires BIGINT NOT NULL,
     record {bytes} NOT NULL,
+    -- The agent's, or empty for a runtime's own.
+    digest TEXT NOT NULL,
     PRIMARY KEY (tenant, certificate)
 );
+CREATE INDEX identities_by_digest ON identities (tenant, digest, expires);
 CREATE INDEX identities_by_expiry ON identities (tenant, expires);
+
+-- Definitions that runtimes are asked to attest, though no run needs them.
+CREATE TABLE summons (
+    tenant TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    expires BIGINT NOT NULL,
+    PRIMARY KEY (tenant, digest)
+);
 
 CREATE TABLE people (
     tenant TEXT NOT NULL,
@@ -211,10 +222,12 @@ CREATE TABLE waits (
     -- The people and roles that it concerns, each between spaces.
     audience TEXT NOT NULL,
     sealed_wait {bytes} NOT NULL,
+    -- From 0, for the riskiest, to 1000.
+    rank BIGINT NOT NULL,
     PRIMARY KEY (tenant, wait)
 );
 CREATE INDEX waits_by_run ON waits (tenant, run);
-CREATE INDEX waits_pending ON waits (tenant, created, wait) WHERE status = 'pending';
+CREATE INDEX waits_pending ON waits (tenant, rank, created, wait) WHERE status = 'pending';
 
 CREATE TABLE entitlements (
     tenant TEXT NOT NULL,
@@ -316,3 +329,37 @@ CREATE TABLE release_requests (
     expires BIGINT NOT NULL,
     PRIMARY KEY (tenant, step, person)
 );
+
+-- How a definition's calls of a capability went: in all, and on each resource.
+CREATE TABLE experience (
+    tenant TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    -- For a resource, the successes in a row that count.
+    successes BIGINT NOT NULL,
+    -- When `trouble` last changed, or for a resource `successes` last grew.
+    changed BIGINT NOT NULL,
+    trouble BIGINT NOT NULL,
+    largest BIGINT NOT NULL,
+    PRIMARY KEY (tenant, subject)
+);
+
+-- Memories and artifacts, under the key of the run that kept them.
+CREATE TABLE items (
+    tenant TEXT NOT NULL,
+    -- A keyed hash of its person, its space and what finds it.
+    slot TEXT NOT NULL,
+    label BIGINT NOT NULL,
+    id TEXT NOT NULL,
+    person TEXT NOT NULL,
+    run TEXT NOT NULL,
+    -- Every run of its lineage, each between spaces.
+    sources TEXT NOT NULL,
+    created BIGINT NOT NULL,
+    expires BIGINT NOT NULL,
+    sealed_item {bytes} NOT NULL,
+    sealed_content {bytes} NOT NULL,
+    PRIMARY KEY (tenant, slot, label)
+);
+CREATE INDEX items_by_id ON items (tenant, id);
+CREATE INDEX items_by_person ON items (tenant, person, created, id, label);
+CREATE INDEX items_by_expiry ON items (expires);

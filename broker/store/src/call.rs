@@ -12,7 +12,7 @@ use surety_protocol::{
 };
 
 use crate::driver::{Row, sql};
-use crate::{Store, StoreError, StoredRun};
+use crate::{Store, StoreError, StoredRun, Tracking};
 
 /// One step's call, or one lookup for it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,6 +31,8 @@ pub struct StoredCall {
     /// What it rests on, beyond what its run does.
     pub targets: Vec<Target>,
     pub hold: Hold,
+    /// Set where the project has `[review]`, until the call's end has been counted.
+    pub tracking: Option<Tracking>,
 }
 
 /// What has kept a step's call waiting, and what people did to it meanwhile.

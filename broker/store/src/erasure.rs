@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use surety_ledger::{Draft, Event};
 use surety_protocol::{PersonId, RunId, TenantId, Timestamp};
 
-use crate::driver::sql;
+use crate::driver::{spaced, sql};
 use crate::run::select_runs;
 use crate::{Change, Store, StoreError, StoredRun, record};
 
@@ -75,8 +75,7 @@ impl Store {
             tenant,
             id
         );
-        let parts =
-            self.driver.row(count).await?.map_or(Ok(0), |mut row| row.integer())?.unsigned_abs();
+        let parts = self.driver.count(count).await?;
         let mut change = Change::new(tenant);
         change.require_no_hold(&run.charter.user.person);
         // A new one could be on somebody else who took part.
@@ -101,6 +100,7 @@ impl Store {
             sql!("DELETE FROM run_starts WHERE tenant = $1 AND run = $2", tenant, id),
             sql!("DELETE FROM calls WHERE tenant = $1 AND run = $2", tenant, id),
             sql!("DELETE FROM journal WHERE tenant = $1 AND run = $2", tenant, id),
+            sql!("DELETE FROM items WHERE tenant = $1 AND person = $2 AND {position}(sources, $3) > 0", tenant, &run.charter.user.person, spaced([id])),
             sql!("DELETE FROM waits WHERE tenant = $1 AND run = $2", tenant, id),
             sql!("DELETE FROM log_terms WHERE tenant = $1 AND erased_with <> '' AND erased_with = $2", tenant, id),
             sql!("UPDATE ledger SET sealed_private = $3 WHERE tenant = $1 AND run = $2", tenant, id, Vec::new()),

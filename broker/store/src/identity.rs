@@ -1,5 +1,7 @@
 //! What the broker knows about each workload certificate that it has issued.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use surety_protocol::key::PublicKey;
 use surety_protocol::{Digest, EntryId, Name, TenantId, Timestamp, Trust};
@@ -29,12 +31,29 @@ impl Store {
         tenant: &TenantId,
     ) -> Result<Vec<IdentityRecord>, StoreError> {
         let text = "SELECT record FROM identities WHERE tenant = $1 AND expires > (SELECT {now}) ORDER BY expires DESC LIMIT 1000";
-        self.driver
-            .rows(sql!(text, tenant))
-            .await?
-            .iter_mut()
-            .map(|row| record::decode(&row.bytes()?))
-            .collect()
+        self.driver.records(sql!(text, tenant)).await
+    }
+
+    /// Up to 100 of one definition's that have not expired, newest first.
+    pub async fn identities_of(
+        &self,
+        tenant: &TenantId,
+        digest: Digest,
+    ) -> Result<Vec<IdentityRecord>, StoreError> {
+        let text = "SELECT record FROM identities WHERE tenant = $1 AND digest = $2 AND expires > (SELECT {now}) ORDER BY expires DESC LIMIT 100";
+        self.driver.records(sql!(text, tenant, digest)).await
+    }
+
+    /// Offers the definition to runtimes for this long, as if it had a run.
+    pub async fn summon(
+        &self,
+        tenant: &TenantId,
+        digest: Digest,
+        lasts: Duration,
+    ) -> Result<(), StoreError> {
+        let text = "INSERT INTO summons VALUES ($1, $2, {now} + $3) ON CONFLICT (tenant, digest) DO UPDATE SET expires = {now} + $3";
+        let tidy = sql!("DELETE FROM summons WHERE tenant = $1 AND expires <= {now}", tenant);
+        self.driver.commit(vec![sql!(text, tenant, digest, lasts), tidy]).await
     }
 
     /// The identity of the certificate with this hash, if it has not expired.
@@ -57,8 +76,9 @@ impl Change {
         identity: &IdentityRecord,
     ) -> Result<(), StoreError> {
         let record = record::encode(identity)?;
-        let text = "INSERT INTO identities VALUES ($1, $2, $3, $4)";
-        self.writes.push(sql!(text, &self.tenant, certificate, identity.expires, record));
+        let text = "INSERT INTO identities VALUES ($1, $2, $3, $4, $5)";
+        let digest = identity.digest.map(String::from).unwrap_or_default();
+        self.writes.push(sql!(text, &self.tenant, certificate, identity.expires, record, digest));
         Ok(())
     }
 

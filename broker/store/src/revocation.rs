@@ -157,12 +157,7 @@ impl Store {
     }
 
     async fn revocations(&self, select: Statement) -> Result<Vec<StoredRevocation>, StoreError> {
-        self.driver
-            .rows(select)
-            .await?
-            .iter_mut()
-            .map(|row| record::decode(&row.bytes()?))
-            .collect()
+        self.driver.records(select).await
     }
 }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use surety_policy::{Agent, Rejection, User};
 use surety_protocol::claim::RunStart;
 use surety_protocol::delegation::Delegation;
+use surety_protocol::item::Lineage;
 use surety_protocol::journal::{JournalEntry, JournalHead};
 use surety_protocol::manifest::Limits;
 use surety_protocol::trace::Trace;
@@ -62,6 +63,8 @@ pub struct RunState {
     pub output: Option<String>,
     pub reason: Option<Refusal>,
     pub label: DataClass,
+    /// Kept only where its purpose has memory or artifacts. It travels as the label does.
+    pub lineage: Lineage,
     /// Only one run of a tree is at work at a time, so these travel with it.
     pub rejections: Vec<Rejection>,
     pub blocker: Option<Blocker>,
@@ -142,6 +145,7 @@ impl RunState {
             status: RunStatus::Queued,
             resolved: false,
             label: DataClass::Public,
+            lineage: Lineage::default(),
             rejections: Vec::new(),
             blocker: None,
             step_targets: BTreeSet::new(),

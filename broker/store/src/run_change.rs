@@ -56,8 +56,16 @@ impl RunChange {
         if let Some(grant) = call.grant.as_ref().filter(is_over) {
             self.end_lease_of(call, grant);
         }
+        let has_ended = !matches!(call.state, CallState::Granted | CallState::Waiting);
+        let counted = call.tracking.as_ref().filter(|_| has_ended).map(|tracking| {
+            self.count(call, tracking);
+            StoredCall { tracking: None, ..call.clone() }
+        });
         let slot = call.slot();
-        let sealed = self.run.key.seal_record(&["call", &call.step.to_string(), &slot], call)?;
+        let sealed = self.run.key.seal_record(
+            &["call", &call.step.to_string(), &slot],
+            counted.as_ref().unwrap_or(call),
+        )?;
         self.change.writes.push(sql!(
             "INSERT INTO calls VALUES ($1, $2, $3, $4, $5) \
              ON CONFLICT (tenant, run, step, slot) DO UPDATE SET sealed_call = $5",

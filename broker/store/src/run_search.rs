@@ -26,16 +26,17 @@ pub struct Claimable<'a> {
 }
 
 impl Store {
-    /// The digests that have a run to claim.
+    /// The digests that have a run to claim, or are summoned.
     pub async fn digests_with_work(
         &self,
         tenant: &TenantId,
         wanted: Claimable<'_>,
     ) -> Result<Vec<Digest>, StoreError> {
         let select = sql!(
-            "SELECT digest FROM runs WHERE tenant = $1 AND status IN ('queued', 'running') \
+            "SELECT digest FROM (SELECT digest, created FROM runs WHERE tenant = $1 AND status IN ('queued', 'running') \
              AND claim_expires <= {now} AND (status = 'queued' OR $2 = 1) AND replay_version = $3 \
-             AND run NOT IN (SELECT value FROM {each}($4{json})) AND label <= $5 GROUP BY digest ORDER BY MIN(created)",
+             AND run NOT IN (SELECT value FROM {each}($4{json})) AND label <= $5 \
+             UNION ALL SELECT digest, expires FROM summons WHERE tenant = $1 AND expires > {now}) AS wanted GROUP BY digest ORDER BY MIN(created)",
             tenant,
             u32::from(wanted.takeovers),
             wanted.replay_version,

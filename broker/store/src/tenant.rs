@@ -75,6 +75,17 @@ impl Store {
         self.find_release(sql!(text, tenant, name)).await
     }
 
+    /// The latest release of each agent after `after`, by name.
+    pub async fn latest_releases(
+        &self,
+        tenant: &TenantId,
+        after: Option<&AgentName>,
+        limit: u32,
+    ) -> Result<Vec<Release>, StoreError> {
+        let text = "SELECT record FROM agents JOIN releases USING (tenant, digest) WHERE tenant = $1 AND name > $2 ORDER BY name LIMIT $3";
+        self.driver.records(sql!(text, tenant, after.map_or("", AgentName::as_str), limit)).await
+    }
+
     /// Those besides `person` whose request for this step still stands.
     pub async fn other_askers(
         &self,

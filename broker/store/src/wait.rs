@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use surety_policy::{Approval, DecisionInput};
 use surety_protocol::reply::ReplyLimits;
 use surety_protocol::{
-    Name, Need, PersonId, Risk, RunId, TenantId, Timestamp, WaitId, WaitKind, WaitStatus,
+    Name, Need, PersonId, Risk, RunId, Score, TenantId, Timestamp, WaitId, WaitKind, WaitStatus,
 };
 
 use crate::driver::{list, spaced, sql};
@@ -22,6 +22,7 @@ pub struct StoredWait {
     /// Of the decision that opened it.
     pub input: Box<DecisionInput>,
     pub risk: Risk,
+    pub score: Option<Score>,
     pub rules: Vec<String>,
     pub needs: Vec<Need>,
     /// Whose holders may approve or answer. With none, the run's user answers.
@@ -46,6 +47,15 @@ impl StoredWait {
         &self.approval.id
     }
 
+    /// Lower for more risk. Without a score, each tier counts a quarter.
+    fn rank(&self) -> u32 {
+        let thousandths = self
+            .score
+            .as_ref()
+            .map_or(self.risk as u32 * 250, |score| (score.value * 1000.0).round() as u32);
+        1000_u32.saturating_sub(thousandths)
+    }
+
     /// Whether it could still let its call go on.
     pub fn is_open(&self) -> bool {
         matches!(self.status, WaitStatus::Pending | WaitStatus::Approved)
@@ -57,8 +67,8 @@ impl RunChange {
         let run = &self.run;
         let people = [run.charter.user.person.to_string()].into_iter();
         self.change.writes.push(sql!(
-            "INSERT INTO waits VALUES ($1, $2, $3, $4, $5, $6, $7, $8) \
-             ON CONFLICT (tenant, wait) DO UPDATE SET status = $5, sealed_wait = $8",
+            "INSERT INTO waits VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) \
+             ON CONFLICT (tenant, wait) DO UPDATE SET status = $5, sealed_wait = $8, rank = $9",
             &run.tenant,
             wait.id(),
             &run.id,
@@ -67,6 +77,7 @@ impl RunChange {
             wait.input.now,
             spaced(people.chain(wait.roles.iter().map(|role| format!("role:{role}")))),
             run.key.seal_record(&["wait", wait.id().as_str()], wait)?,
+            wait.rank(),
         ));
         Ok(())
     }
@@ -101,7 +112,7 @@ impl Store {
         Ok(Some((run, wait)))
     }
 
-    /// Pending waits after `after`, oldest first: all of them, or those that concern this person and their roles.
+    /// Pending waits after `after`, riskiest and then oldest first: all of them, or those that concern this person and their roles.
     pub async fn pending_waits(
         &self,
         tenant: &TenantId,
@@ -116,10 +127,10 @@ impl Store {
         let (created, id) =
             after.map_or((-1, ""), |wait| (wait.input.now.unix_millis(), wait.id().as_str()));
         let select = sql!(
-            "SELECT wait FROM waits WHERE tenant = $1 AND status = 'pending' AND (created, wait) > ($2, $3) \
+            "SELECT wait FROM waits WHERE tenant = $1 AND status = 'pending' AND (rank, created, wait) > ($8, $2, $3) \
              AND kind IN (SELECT value FROM {each}($4{json})) \
              AND ($5 = 0 OR EXISTS (SELECT 1 FROM {each}($6{json}) WHERE {position}(audience, value) > 0)) \
-             ORDER BY created, wait LIMIT $7",
+             ORDER BY rank, created, wait LIMIT $7",
             tenant,
             created,
             id,
@@ -127,6 +138,7 @@ impl Store {
             u32::from(viewer.is_some()),
             list(&words)?,
             limit,
+            after.map_or(0, StoredWait::rank),
         );
         self.driver.column(select).await
     }

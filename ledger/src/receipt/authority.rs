@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use serde::Serialize;
-use surety_policy::{Action, Decision, DecisionInput, Rules};
+use surety_policy::{Action, Decision, DecisionInput, Opinions, Rules};
 use surety_protocol::delegation::{Delegation, Grantee};
 use surety_protocol::{Refusal, Response, WaitId, WaitKind, WaitStatus};
 
@@ -75,6 +75,15 @@ impl<'a> Audit<'a> {
             };
             self.check_input(opened, input, rules)?;
             made_again += usize::from(self.decide_again(opened, input, rules)?);
+            let Opinions { owner, scorer } = &input.opinions;
+            self.asserts(
+                owner.is_some() || scorer.is_some(),
+                "What outside policies and scorers answered.",
+            );
+            self.asserts(
+                rules.project().review.is_some(),
+                "How the agent's earlier calls had gone.",
+            );
             self.asserts(!input.facts.is_empty(), "The facts that were looked up.");
             self.asserts(
                 !input.spent.is_empty(),
@@ -116,7 +125,8 @@ impl<'a> Audit<'a> {
         let follows = derived.is_ok_and(|it| {
             same(&Action { lookup_for: input.action.lookup_for.clone(), ..it }, &input.action)
         });
-        let is_refused = matches!(opened.entry.event, Event::Denial { .. });
+        let is_refused =
+            matches!(opened.entry.event, Event::Denial { .. } | Event::Preflight { .. });
         require(
             follows || is_refused,
             opened,
@@ -138,15 +148,15 @@ impl<'a> Audit<'a> {
             .ok_or_else(|| unsound("it does not name the user"))?;
         let decision = rules.decide(input, subject);
         let holds = match (&opened.entry.event, &decision) {
-            (
-                Event::Grant { rules, approval, .. } | Event::Handoff { rules, approval, .. },
-                Decision::Allow(allowed),
-            ) => {
+            (event, Decision::Allow(allowed))
+                if let Some((rules, approval)) = event.allowance() =>
+            {
                 approval.iter().try_for_each(|id| self.check_votes(opened, input, id))?;
-                let same_risk = !matches!(opened.entry.event, Event::Grant { risk, .. } if risk != allowed.terms().risk);
-                same_risk
-                    && (rules, approval.as_ref()) == (&allowed.terms().rules, allowed.approval())
+                let same_risk =
+                    !matches!(event, Event::Grant { risk, .. } if *risk != allowed.terms().risk);
+                same_risk && (rules, approval) == (&allowed.terms().rules, allowed.approval())
             }
+            (Event::Preflight { .. }, _) => return Ok(false),
             (Event::Wait { waits_for: WaitKind::Approval, .. }, decision) => {
                 matches!(decision, Decision::Wait(_))
             }
@@ -181,15 +191,12 @@ impl<'a> Audit<'a> {
             "uses an approval that was not asked for this action",
         )?;
         let ends = |it: &&Opened| match &it.entry.event {
-            Event::Grant { approval, .. } | Event::Handoff { approval, .. } => {
-                approval.as_ref() == Some(id)
-            }
             Event::WaitChange { wait, status, .. } => {
                 wait == id
                     && ![WaitStatus::Pending, WaitStatus::Approved, WaitStatus::Used]
                         .contains(status)
             }
-            _ => false,
+            other => other.allowance().is_some_and(|(_, approval)| approval == Some(id)),
         };
         require(!earlier().any(ends), opened, "uses an approval that had been used, or had ended")?;
         for vote in input.approval.iter().flat_map(|approval| &approval.votes) {

@@ -226,9 +226,10 @@ impl<'a> Audit<'a> {
                 opened.entry.private.is_some() && private.is_none_or(fits)
             };
             let is_whole = match event {
-                Event::Grant { .. } | Event::Handoff { .. } | Event::Wait { .. } => {
-                    has(|it| matches!(it, Private::Decision { .. }))
-                }
+                Event::Grant { .. }
+                | Event::Handoff { .. }
+                | Event::Access { .. }
+                | Event::Wait { .. } => has(|it| matches!(it, Private::Decision { .. })),
                 Event::Delegation { refused: None, .. } => {
                     index == 0
                         && has(|it| matches!(it, Private::Delegation { delegation: Some(_), .. }))

@@ -8,7 +8,8 @@ use surety_protocol::settings::suggestion;
 use crate::Obligations;
 
 const FOR_ANY_RULE: [&str; 2] = ["id", "reason"];
-const FOR_A_PERMIT: [&str; 5] = ["approval", "fields", "max_result_bytes", "alert", "obligation"];
+const FOR_A_PERMIT: [&str; 6] =
+    ["approval", "fields", "max_result_bytes", "alert", "obligation", "settled"];
 const FOR_AN_APPROVAL: [&str; 4] = ["quorum", "sign_in", "sign_in_seconds", "approval_seconds"];
 const MAX_QUORUM: u64 = 16;
 const MAX_SECONDS: u64 = 31_536_000;

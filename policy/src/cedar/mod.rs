@@ -29,6 +29,8 @@ struct Rule {
     obligations: Obligations,
     /// False for a rule that only adds obligations to what others permit.
     permits: bool,
+    /// Whether it spares a call the risk score.
+    settles: bool,
     /// Where it is written, as an error with no message yet.
     place: SettingsError,
 }
@@ -38,6 +40,8 @@ struct Rule {
 pub(crate) struct Permit {
     pub(crate) rules: BTreeSet<String>,
     pub(crate) obligations: Obligations,
+    /// Whether some resource met no `@settled` rule.
+    pub(crate) is_unsettled: bool,
 }
 
 impl Policies {
@@ -62,7 +66,12 @@ impl Policies {
                 })?;
                 rules.insert(
                     id,
-                    Rule { obligations, permits: policy.annotation("obligation").is_none(), place },
+                    Rule {
+                        obligations,
+                        permits: policy.annotation("obligation").is_none(),
+                        settles: policy.annotation("settled").is_some(),
+                        place,
+                    },
                 );
             }
         }
@@ -117,13 +126,13 @@ impl Policies {
     /// Every resource of the call must be permitted.
     pub(crate) fn evaluate(
         &self,
-        input: &DecisionInput,
-        subject: &str,
+        (input, subject): (&DecisionInput, &str),
         (capability, risk): (&Capability, Risk),
+        agent: &serde_json::Value,
     ) -> Result<Permit, Refusal> {
         let entities = request::entities(input, subject)?;
         let mut permit = Permit::default();
-        for request in request::requests(input, subject, (capability, risk))? {
+        for request in request::requests((input, subject), (capability, risk), agent)? {
             let response = Authorizer::new().is_authorized(&request, &self.set, &entities);
             // Cedar skips a policy that fails, even a `forbid`.
             if let Some(error) = response.diagnostics().errors().next() {
@@ -143,6 +152,7 @@ impl Policies {
             if !rules.iter().any(|(_, rule)| rule.permits) {
                 return Err(denial(input, &[]));
             }
+            permit.is_unsettled |= !rules.iter().any(|(_, rule)| rule.settles);
             for (id, rule) in rules {
                 permit.rules.insert(id.to_string());
                 permit.obligations.add(&rule.obligations);

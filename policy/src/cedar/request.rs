@@ -26,11 +26,11 @@ pub(super) fn entities(input: &DecisionInput, subject: &str) -> Result<Entities,
 
 /// One request for each resource, or one for the service when the call names none.
 pub(super) fn requests(
-    input: &DecisionInput,
-    subject: &str,
+    (input, subject): (&DecisionInput, &str),
     (capability, risk): (&Capability, Risk),
+    agent: &Value,
 ) -> Result<Vec<Request>, Refusal> {
-    let shared = context(input, (capability, risk))?;
+    let shared = context(input, (capability, risk), agent)?;
     let request = |kind: &str, id: &str| {
         let totals: Map<_, _> = input
             .totals_for(id)
@@ -55,6 +55,7 @@ pub(super) fn requests(
 fn context(
     input: &DecisionInput,
     (capability, risk): (&Capability, Risk),
+    agent: &Value,
 ) -> Result<Vec<(String, Expression)>, Refusal> {
     let mut facts = Map::new();
     for (name, reply) in &input.facts {
@@ -70,7 +71,7 @@ fn context(
     fields(&json!({
         "arguments": input.action.arguments.value(),
         "facts": facts,
-        "agent": {"name": input.agent.name, "digest": input.agent.digest},
+        "agent": agent,
         "purpose": input.delegation.purpose,
         "environment": input.environment,
         "attestation": input.workload.trust,

@@ -40,11 +40,17 @@ fn context(project: &Project, capability: &Capability) -> Value {
         all("String", &["platform", "measurement"]),
         all("Boolean", &["simulated", "host_trusted", "memory_encrypted"]),
     ];
+    let agent = [
+        ("owner", optional(kind("String"))),
+        ("region", optional(kind("String"))),
+        ("trust_level", kind("Long")),
+        ("audit", optional(record([("report", kind("String")), ("age_days", kind("Long"))]))),
+    ];
     let members = [
         ("arguments", typed(Some(&capability.arguments))),
         ("facts", record(facts)),
         ("totals", record(capability.totals.keys().map(|name| (name.as_str(), kind("Long"))))),
-        ("agent", record(all("String", &["name", "digest"]))),
+        ("agent", record(all("String", &["name", "digest"]).into_iter().chain(agent))),
         ("attestation", record(attestation.concat())),
         (
             "delegation",

@@ -2,6 +2,7 @@
 
 mod build;
 mod diff;
+mod list;
 mod new;
 mod sign;
 
@@ -9,6 +10,7 @@ use std::path::PathBuf;
 
 pub(crate) use diff::unified;
 use serde_json::json;
+use surety_protocol::AgentName;
 use surety_protocol::admin::Installation;
 
 use super::broker::install;
@@ -41,6 +43,14 @@ pub(crate) enum Command {
         #[arg(long, value_name = "SOURCE")]
         key: String,
     },
+    /// Search the released agents
+    List(list::Args),
+    /// Print a short-lived Verifiable Credential that says who an attested agent is
+    Identity {
+        name: AgentName,
+        #[command(flatten)]
+        connection: Connection,
+    },
     /// Admit a definition at the broker, and make it the one that new runs use
     Release {
         #[command(flatten)]
@@ -69,6 +79,11 @@ pub(crate) async fn execute(command: Command, output: Output) -> Result<Exit> {
             });
         }
         Command::Diff(args) => diff::execute(args, output).await?,
+        Command::List(args) => list::execute(args, output).await?,
+        Command::Identity { name, connection } => {
+            let identity = connection.client()?.identity(&name).await?;
+            output.result(&identity, || identity.credential.clone());
+        }
         Command::Keygen { out } => sign::generate_key(&out, output)?,
         Command::Sign { folder, key } => sign::sign(&folder.dir, key, output)?,
         Command::Release { folder: Folder { dir }, connection } => {

@@ -101,7 +101,7 @@ impl Touches {
     fn note(&mut self, opened: &Opened, is_wanted: impl Fn(&EntryId) -> bool) {
         let entry = &opened.entry;
         match &entry.event {
-            Event::Grant { call, .. } if is_wanted(&entry.id) => {
+            Event::Grant { call, .. } | Event::Access { call, .. } if is_wanted(&entry.id) => {
                 let action = opened.decision().map(|input| &input.action);
                 let touch = Touch {
                     at: entry.at,
@@ -112,7 +112,11 @@ impl Touches {
                     capability: action.map(|it| it.capability.clone()),
                     resources: action.map(|it| it.resources.clone()).unwrap_or_default(),
                     amounts: action.map(|it| it.amounts.clone()).unwrap_or_default(),
-                    state: CallState::Granted,
+                    state: if matches!(entry.event, Event::Grant { .. }) {
+                        CallState::Granted
+                    } else {
+                        CallState::Done
+                    },
                 };
                 self.0.insert(entry.id.clone(), touch);
             }

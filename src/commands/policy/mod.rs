@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use surety_policy::Rules;
+use surety_protocol::Timestamp;
+use surety_protocol::registry::Report;
 
 use crate::connection::Connection;
 use crate::failure::{Exit, Result};
@@ -33,6 +35,14 @@ pub(crate) enum Command {
     Explain(Box<explain::Args>),
     /// List the recorded calls that the candidates in `shadow/` would have decided differently
     Shadow {
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Suggest rules from people's decisions, and name capabilities that were granted and never used
+    Report {
+        /// In RFC 3339 [default: 30 days ago]
+        #[arg(long, value_name = "TIME")]
+        since: Option<Timestamp>,
         #[command(flatten)]
         connection: Connection,
     },
@@ -68,6 +78,27 @@ pub(crate) async fn execute(command: Command, output: Output) -> Result<Exit> {
         }
         Command::Test { dir } => test::execute(&dir, output),
         Command::Explain(args) => explain::execute(*args, output).await,
+        Command::Report { since, connection } => {
+            let report = connection.client()?.report(since).await?;
+            output.result(&report, || describe(&report));
+            Ok(Exit::Done)
+        }
         Command::Shadow { connection } => recorded::shadow(&connection.client()?, output).await,
     }
+}
+
+fn describe(Report { since, suggestions, unused }: &Report) -> String {
+    let suggestions = suggestions.iter().map(|it| {
+        let rule: String = it.rule.iter().map(|rule| format!("{rule}\n")).collect();
+        format!(
+            "\n`{}` calling `{}`: {} approved, {} rejected. {}\n{rule}",
+            it.agent, it.capability, it.approved, it.rejected, it.advice
+        )
+    });
+    let unused = unused.iter().map(|it| {
+        format!("\n`{}` had `{}` in {} runs, and never used it.", it.agent, it.capability, it.runs)
+    });
+    let findings =
+        Some(suggestions.chain(unused).collect::<String>()).filter(|text| !text.is_empty());
+    format!("Since {since}:{}", findings.as_deref().unwrap_or(" nothing to suggest."))
 }

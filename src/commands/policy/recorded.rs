@@ -47,7 +47,8 @@ pub(super) async fn each(
                 && let Event::Grant { call, bundle, .. }
                 | Event::Denial { call, bundle, .. }
                 | Event::Wait { call, bundle, .. }
-                | Event::Handoff { call, bundle, .. } = event
+                | Event::Handoff { call, bundle, .. }
+                | Event::Access { call, bundle, .. } = event
             {
                 visit(Recorded { at, run, call, bundle, private });
             }

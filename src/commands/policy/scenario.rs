@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use surety_attestation::Profile;
-use surety_policy::{Action, Agent, Decision, DecisionInput, Spent, User, Verdict, Workload};
+use surety_policy::{
+    Action, Agent, Decision, DecisionInput, Experience, Opinions, OutsideScore, Spent, User,
+    Verdict, Workload,
+};
 use surety_protocol::bundle::PROFILE_FOLDER;
 use surety_protocol::delegation::{Delegation, Edge, Fraction, Grantee, Session};
 use surety_protocol::project::find;
@@ -43,6 +46,8 @@ pub(super) struct Scenario {
     pub(super) environment: Environment,
     pub(super) profile: Option<Name>,
     pub(super) attestation: Attestation,
+    /// Without it, the agent is new.
+    pub(super) experience: Experience,
 }
 
 #[derive(Default, Deserialize)]
@@ -135,6 +140,12 @@ impl Scenario {
                 rejections: Vec::new(),
                 approval: None,
                 revocation: None,
+                experience: self.experience.clone(),
+                // Outsiders can only narrow, so this shows the most that the call could get.
+                opinions: Opinions {
+                    owner: Some(Ok(Vec::new())),
+                    scorer: Some(Ok(OutsideScore::default())),
+                },
                 child: capability.agent.as_ref().and_then(|child| agents.get(child)).cloned(),
             },
         )

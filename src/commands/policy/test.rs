@@ -118,7 +118,7 @@ impl Expectation {
                 (Some(Outcome::Wait), Some((risk, obligations)), None)
             }
             Verdict::Deny { reason } => (Some(Outcome::Deny), None, Some(reason)),
-            Verdict::NeedFact { .. } => (None, None, None),
+            Verdict::NeedFact { .. } | Verdict::NeedOpinion => (None, None, None),
         };
         let approvers: BTreeSet<_> =
             terms.iter().flat_map(|(_, it)| &it.needs).map(|need| need.role.clone()).collect();

@@ -1,5 +1,6 @@
 //! Where credentials come from: one interface, and a file for each provider.
 
+mod advice;
 mod api_key;
 mod aws;
 mod connection;
@@ -24,6 +25,7 @@ use surety_store::{Committed, LeaseRecord, Store, StoreError, StoredLease};
 use crate::error::{Result, unavailable};
 use crate::lanes::Lanes;
 use crate::{CredentialError, Order, Signer, TokenTerms, Unrecorded};
+pub use advice::Adviser;
 pub use session::read_session;
 use undo::Undo;
 

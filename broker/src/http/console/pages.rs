@@ -6,12 +6,14 @@ use std::time::Duration;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{Html, IntoResponse, Response};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use surety_console::{Found, Workload};
 use surety_ledger::{Event, Opened};
 use surety_protocol::audit::LedgerQuery;
 use surety_protocol::secrets::{SecretKind, SecretState};
 use surety_protocol::{
-    Code, Digest, Refusal, RunId, Scope, StandingId, Target, Until, WaitId, WaitKind,
+    AgentName, Code, Digest, EntryId, Refusal, RunId, Scope, StandingId, Target, Until, WaitId,
+    WaitKind,
 };
 
 use super::Page;
@@ -169,6 +171,62 @@ pub(super) async fn ledger(
     Ok(Html(surety_console::ledger(&it.viewer, &fields, found.as_ref())))
 }
 
+pub(super) async fn agents(
+    broker: Shared,
+    it: Session,
+    Parameters(mut fields): Parameters<BTreeMap<String, String>>,
+) -> Page {
+    fields.retain(|_, value| !value.trim().is_empty());
+    let found = async {
+        broker
+            .registry(
+                &it.user,
+                &typed_query(fields.iter().map(|(name, value)| (name, value.trim().to_owned())))?,
+            )
+            .await
+    };
+    Ok(Html(surety_console::agents(
+        &it.viewer,
+        &fields,
+        found.await.map_err(Refusal::from).as_ref(),
+    )))
+}
+
+pub(super) async fn identity(
+    broker: Shared,
+    it: Session,
+    Id(name): Id<AgentName>,
+) -> Page<Response> {
+    Ok(download(&format!("{name}.vc.jwt"), broker.identity_of(&it.user, &name).await?.credential))
+}
+
+pub(super) async fn items(
+    broker: Shared,
+    it: Session,
+    Parameters(page): Parameters<From<EntryId>>,
+) -> Page {
+    Ok(Html(surety_console::items(
+        &it.viewer,
+        &broker.list_items(&it.user, page.from.as_ref()).await?,
+    )))
+}
+
+pub(super) async fn item(broker: Shared, it: Session, Id(id): Id<EntryId>) -> Page<Response> {
+    let (item, bytes) = broker.download(&it.user, &id).await?;
+    Ok(download(&item.name, bytes))
+}
+
+pub(super) async fn report(broker: Shared, it: Session) -> Page {
+    Ok(Html(surety_console::report(&it.viewer, &broker.report_on_decisions(&it.user, None).await?)))
+}
+
+fn typed_query<'a, T: DeserializeOwned>(
+    typed: impl Iterator<Item = (&'a String, String)>,
+) -> Result<T> {
+    let text = serde_urlencoded::to_string(typed.collect::<Vec<_>>()).unwrap_or_default();
+    Ok(serde_urlencoded::from_str(&text).map_err(|why| Refusal::new(Code::InvalidRequest, why))?)
+}
+
 async fn search(
     broker: &Broker,
     user: &SignedIn,
@@ -181,9 +239,7 @@ async fn search(
         }
         _ => (name, value.trim().to_owned()),
     });
-    let text = serde_urlencoded::to_string(typed.collect::<Vec<_>>()).unwrap_or_default();
-    let mut query: LedgerQuery =
-        serde_urlencoded::from_str(&text).map_err(|why| Refusal::new(Code::InvalidRequest, why))?;
+    let mut query: LedgerQuery = typed_query(typed)?;
     (query.before, query.limit) = (query.before.or(Some(u64::MAX)), Some(50));
     let page = broker.search(user, &query, Duration::ZERO).await?;
     let entries =
@@ -195,8 +251,9 @@ async fn search(
     })
 }
 
-/// `name` is made of ids and digests, which need no quoting.
+/// An agent may have chosen `name`, so only its plainest characters are kept.
 fn download(name: &str, body: impl IntoResponse) -> Response {
+    let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '.' | '-'), "_");
     (
         [
             (CONTENT_TYPE, "application/octet-stream"),

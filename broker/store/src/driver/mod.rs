@@ -64,6 +64,21 @@ impl Driver {
         Ok(self.rows(statement).await?.pop())
     }
 
+    pub(crate) async fn count(&self, statement: Statement) -> Result<u64, StoreError> {
+        Ok(self.row(statement).await?.map_or(Ok(0), |mut row| row.integer())?.unsigned_abs())
+    }
+
+    pub(crate) async fn records<T: serde::de::DeserializeOwned>(
+        &self,
+        statement: Statement,
+    ) -> Result<Vec<T>, StoreError> {
+        self.rows(statement)
+            .await?
+            .iter_mut()
+            .map(|row| crate::record::decode(&row.bytes()?))
+            .collect()
+    }
+
     pub(crate) async fn column<T: FromStr>(
         &self,
         statement: Statement,

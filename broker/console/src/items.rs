@@ -1,0 +1,34 @@
+//! What agents have kept for a user.
+
+use maud::html;
+use surety_protocol::Scope;
+use surety_protocol::item::ItemPage;
+
+use crate::pieces::{badge, more, run_link, table, time};
+use crate::{Viewer, paths};
+
+const CLOSES_IT: &str = "Nobody can read it again, nor anything that agents made from it.";
+
+pub fn items(viewer: &Viewer, page: &ItemPage) -> String {
+    let rows = page.items.iter().map(|it| {
+        [
+            html! {
+                @if it.closed { bdi { (it.name) } } @else { a href=(paths::with(paths::ITEM, &it.id)) { bdi { (it.name) } } }
+                small { (it.kind) @if let Some(space) = &it.space { " in " (space) } }
+            },
+            badge(it.class),
+            html! {
+                (it.agent) ", in " (run_link(&it.run))
+                details { summary { "Its sources" } @for source in it.resources.iter().chain(&it.sources) { small { (source) } } }
+            },
+            time(it.expires),
+            html! { @if it.closed { (badge("closed")) } @else { (viewer.revoke(("Forget", CLOSES_IT), (Scope::Grant, &it.id), paths::ITEMS)) } },
+        ]
+    });
+    viewer.page(paths::ITEMS, "Memory", &html! {
+        h1 { "Memory" }
+        p.lead { "What agents have kept for you. No other user's run can read it." }
+        (table(["Item", "Class", "Kept by", "Until", ""], rows, "No agent has kept anything for you."))
+        (more(paths::ITEMS, page.next.as_ref()))
+    })
+}

@@ -1,0 +1,60 @@
+//! Asking an outside policy or scorer. Each has a lane and a deadline, as a provider does.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use surety_protocol::provider::Algorithm;
+use surety_protocol::{TenantId, Timestamp};
+use url::Url;
+
+use super::{Providers, http};
+use crate::CredentialError;
+use crate::error::{Result, unavailable};
+
+/// Not an access token's, so that it opens no service.
+const TOKEN_TYPE: &str = "surety-query+jwt";
+const TOKEN_SECONDS: i64 = 60;
+
+pub struct Adviser {
+    pub url: Url,
+    pub ca: Option<String>,
+    pub patience: Duration,
+}
+
+impl Providers {
+    /// Its answer to each question, or why there is none. That never quotes it.
+    pub async fn consult(
+        &self,
+        (tenant, now): (&TenantId, Timestamp),
+        Adviser { url, ca, patience }: Adviser,
+        questions: &[Value],
+    ) -> std::result::Result<Vec<Value>, String> {
+        let asking = async {
+            let place = self.lanes.enter(tenant, url.to_string()).await?;
+            let (client, issued, mut answers) =
+                (self.clients.to(&url, ca)?, now.unix_seconds(), Vec::new());
+            let claims = json!({"iss": self.terms.issuer, "aud": url, "sub": "broker", "tenant": tenant, "iat": issued, "exp": issued + TOKEN_SECONDS});
+            let token = self.signer.sign(Algorithm::Es256, TOKEN_TYPE, &claims)?;
+            for question in questions {
+                let reply =
+                    http::send(client.post(url.clone()).bearer_auth(&token).json(question), &[])
+                        .await?;
+                if !reply.status.is_success() {
+                    return Err(unavailable(format!("it answered {}", reply.status)));
+                }
+                answers.push(
+                    serde_json::from_slice(&reply.body)
+                        .map_err(|_| unavailable("its answer is not JSON"))?,
+                );
+            }
+            place.note_progress();
+            Result::Ok(answers)
+        };
+        match tokio::time::timeout(patience, asking).await {
+            Ok(Ok(answers)) => Ok(answers),
+            Ok(Err(CredentialError::Provider(why))) => Err(why.message),
+            Ok(Err(why)) => Err(why.to_string()),
+            Err(_) => Err(format!("it was silent for {} s", patience.as_secs())),
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Memories and artifacts, as their user meets them. Nobody else can, whatever link they have.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+use surety_ledger::Event;
+use surety_protocol::item::{Item, ItemKind, ItemPage};
+use surety_protocol::{Code, EntryId, Refusal, TenantId};
+use surety_store::{Change, StoredItem};
+
+use crate::Broker;
+use crate::failure::{Result, internal, refuse, until_committed};
+use crate::users::SignedIn;
+
+const PAGE: u32 = 100;
+
+/// From the arguments that it was written with.
+pub(crate) fn artifact_bytes(arguments: &Value) -> Option<Vec<u8>> {
+    let content = arguments.get("content")?.as_str()?;
+    match arguments.get("encoding").and_then(Value::as_str) {
+        Some("base64") => BASE64_STANDARD.decode(content).ok(),
+        _ => Some(content.into()),
+    }
+}
+
+impl Broker {
+    /// Why nobody may have it now, if so.
+    pub(crate) async fn closure_of(
+        &self,
+        tenant: &TenantId,
+        stored: &StoredItem,
+    ) -> Result<Option<Refusal>> {
+        let targets = Vec::from_iter(stored.lineage.targets.iter().cloned());
+        if let Some(revocation) = self.revocation_of(tenant, &targets).await? {
+            return Ok(Some(revocation.refusal()));
+        }
+        let is_erased = self.store.has_an_erased_source(tenant, &stored.lineage).await?;
+        Ok(is_erased
+            .then(|| Refusal::new(Code::UnknownRun, "a run that it came from has been erased")))
+    }
+
+    pub(crate) async fn list_items(
+        &self,
+        user: &SignedIn,
+        before: Option<&EntryId>,
+    ) -> Result<ItemPage> {
+        let tenant = &user.account.tenant;
+        let before = match before {
+            Some(id) => Some(self.own_item(user, id).await?.item),
+            None => None,
+        };
+        let mut items = Vec::new();
+        for stored in self.store.items_of(tenant, &user.person, (before.as_ref(), PAGE)).await? {
+            items.push(Item {
+                closed: self.closure_of(tenant, &stored).await?.is_some(),
+                sources: stored
+                    .lineage
+                    .targets
+                    .iter()
+                    .filter(|it| !it.id.is_empty())
+                    .map(ToString::to_string)
+                    .collect(),
+                resources: stored.lineage.resources.iter().map(ToString::to_string).collect(),
+                ..stored.item
+            });
+        }
+        Ok(ItemPage { next: items.get(PAGE as usize - 1).map(|last| last.id.clone()), items })
+    }
+
+    /// The item with its bytes, once the ledger says who took them.
+    pub(crate) async fn download(&self, user: &SignedIn, id: &EntryId) -> Result<(Item, Vec<u8>)> {
+        let tenant = &user.account.tenant;
+        until_committed(|| async {
+            let stored = self.own_item(user, id).await?;
+            self.closure_of(tenant, &stored).await?.map_or(Ok(()), Err)?;
+            let governance = self.installed(tenant).await?;
+            let purpose = governance.rules.project().purposes.get(&stored.item.purpose);
+            if purpose.is_none_or(|it| !user.has_any_of(&it.roles)) {
+                return refuse(
+                    Code::MissingRole,
+                    format!(
+                        "it was kept for the purpose `{}`, which you may no longer use",
+                        stored.item.purpose
+                    ),
+                );
+            }
+            let arguments: Value =
+                serde_json::from_slice(&self.store.item_content(tenant, &stored.item).await?)
+                    .map_err(|_| internal("an item is not JSON"))?;
+            let bytes = match stored.item.kind {
+                ItemKind::Artifact => artifact_bytes(&arguments),
+                _ => arguments.get("value").map(|value| value.to_string().into()),
+            };
+            let mut change = Change::new(tenant);
+            change.require_open(&stored)?;
+            self.record_for_tenant(
+                &mut change,
+                tenant,
+                Some(user),
+                Event::Download { by: user.person.clone(), item: id.clone() },
+            )
+            .await?;
+            self.store.commit(change).await?;
+            Ok((stored.item, bytes.unwrap_or_default()))
+        })
+        .await
+    }
+
+    async fn own_item(&self, user: &SignedIn, id: &EntryId) -> Result<StoredItem> {
+        match self.store.item_of(&user.account.tenant, &user.person, id).await? {
+            Some(stored) => Ok(stored),
+            None => refuse(
+                Code::NotFound,
+                format!("you have no item `{id}`: it may be another user's, or have expired"),
+            ),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! An agent's identity manifest. It describes the agent to a third party, and opens nothing.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use surety_protocol::project::Project;
+use surety_protocol::registry::{AgentIdentity, RegisteredAgent};
+use surety_protocol::{AgentName, Code, Digest, Scope, Target, TenantId, Timestamp, random};
+use surety_store::IdentityRecord;
+
+use super::{did, purposes_of, targets_of};
+use crate::Broker;
+use crate::failure::{Result, refuse};
+use crate::governance::Governance;
+use crate::users::SignedIn;
+
+const CONTEXT: [&str; 2] = [
+    "https://www.w3.org/ns/credentials/v2",
+    "https://www.w3.org/ns/credentials/undefined-terms/v2",
+];
+const LONGEST_LIFE: Duration = Duration::from_secs(600);
+/// For a runtime to fetch and attest a definition that no run has needed.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+impl Broker {
+    pub(crate) async fn identity_of(
+        &self,
+        user: &SignedIn,
+        name: &AgentName,
+    ) -> Result<AgentIdentity> {
+        let tenant = &user.account.tenant;
+        let (governance, release) = self.released(tenant, name).await?;
+        let project = governance.rules.project();
+        let identity = self.summon((tenant, &governance), release.agent.digest).await?;
+        let now = self.store.now().await?;
+        let agent = self.registered((tenant, project), &release, now);
+        if let Some(revocation) = self.revocation_of(tenant, &targets_of(&agent)).await? {
+            return Err(revocation.refusal().into());
+        }
+        let Some(identity) = identity else {
+            return refuse(
+                Code::NotAttested,
+                format!("no runtime has attested `{name}`: start one with `surety runtime serve`"),
+            );
+        };
+
+        let expires = agent
+            .audit
+            .iter()
+            .map(|it| it.ends())
+            .fold(identity.expires.min(now + LONGEST_LIFE), Ord::min);
+        let [from, until] =
+            [now, expires].map(|time| Timestamp::from_unix_seconds(time.unix_seconds()));
+        let (issuer, id) = (
+            self.issuer_did(),
+            format!("urn:surety:credential:{}", hex::encode(random::bytes::<16>())),
+        );
+        let subject = json!({
+            "id": agent.did, "agent": agent.name, "tenant": tenant, "digest": agent.digest, "release": release.entry,
+            "owner": agent.owner, "region": agent.region, "environment": self.settings.environment,
+            "capabilities": self.capabilities_of((tenant, project), &agent).await?,
+            "purposes": describe_purposes(project, &agent),
+            "policyVersion": governance.version(),
+            "trust": {
+                "level": agent.trust_level, "assurance": agent.assurance, "audit": agent.audit,
+                "attestation": identity.trust, "attested": identity.attested, "entry": identity.attestation,
+            },
+        });
+        let credential = json!({
+            "@context": CONTEXT, "id": id, "type": ["VerifiableCredential", "AgentIdentityCredential"], "format": 1,
+            "issuer": issuer, "validFrom": from, "validUntil": until, "credentialSubject": subject,
+            "iss": issuer, "sub": agent.did, "jti": id, "iat": from.unix_seconds(), "exp": until.unix_seconds(),
+        });
+        Ok(AgentIdentity {
+            credential: self.providers.signer.sign_credential(&issuer, &credential)?,
+            did: agent.did,
+            issuer,
+            expires: until,
+        })
+    }
+
+    /// The identity that lasts longest, for which runtimes are asked if there is none.
+    async fn summon(
+        &self,
+        (tenant, governance): (&TenantId, &Governance),
+        digest: Digest,
+    ) -> Result<Option<IdentityRecord>> {
+        let read = || async {
+            Ok(self.good_identities((tenant, governance), digest).await?.into_iter().next())
+        };
+        if let Some(identity) = read().await? {
+            return Ok(Some(identity));
+        }
+        self.store.summon(tenant, digest, PATIENCE).await?;
+        self.work_arrived.wake(tenant);
+        let found = self.work_arrived.wait(tenant, PATIENCE, read, Option::is_some).await;
+        self.store.summon(tenant, digest, Duration::ZERO).await?;
+        found
+    }
+
+    /// Those that the broker would accept now, one for each key, newest first.
+    pub(super) async fn good_identities(
+        &self,
+        (tenant, governance): (&TenantId, &Governance),
+        digest: Digest,
+    ) -> Result<Vec<IdentityRecord>> {
+        let mut identities = self.store.identities_of(tenant, digest).await?;
+        let workload = |identity: &IdentityRecord| Target::new(Scope::Workload, identity.key.id());
+        let revoked = self
+            .store
+            .revocations_of(tenant, &identities.iter().map(workload).collect::<Vec<_>>())
+            .await?;
+        let mut passed: BTreeSet<_> = revoked.iter().map(|it| it.revocation.aim()).collect();
+        identities.retain(|it| {
+            governance.still_accepts(it)
+                && !(it.trust.simulated && self.is_production())
+                && passed.insert(workload(it))
+        });
+        Ok(identities)
+    }
+
+    async fn capabilities_of(
+        &self,
+        (tenant, project): (&TenantId, &Project),
+        agent: &RegisteredAgent,
+    ) -> Result<Vec<Value>> {
+        let known = || {
+            agent.capabilities.iter().filter_map(|name| project.capabilities.get_key_value(name))
+        };
+        let targets = |(name, capability): (_, &surety_protocol::capability::Capability)| {
+            let service =
+                capability.service.iter().map(|service| Target::new(Scope::Connection, service));
+            service.chain([Target::new(Scope::Capability, name)]).collect::<Vec<_>>()
+        };
+        let revoked = self
+            .store
+            .revocations_of(tenant, &known().flat_map(targets).collect::<Vec<_>>())
+            .await?;
+        let open = known()
+            .filter(|each| revoked.iter().all(|it| !targets(*each).contains(&it.revocation.aim())));
+        let described = open.map(|(name, it)| {
+            let tool = it.service.as_ref().map(|service| self.did_of(tenant, did::TOOLS, service.as_str()));
+            json!({"name": name, "description": it.description, "risk": it.risk, "dataClass": it.data_class, "tool": tool})
+        });
+        Ok(described.collect())
+    }
+}
+
+fn describe_purposes(project: &Project, agent: &RegisteredAgent) -> Vec<Value> {
+    let described = purposes_of(project, &agent.name).map(|(name, it)| {
+        json!({
+            "name": name, "description": it.description, "capabilities": &it.capabilities & &agent.capabilities,
+            "resources": it.resources, "limits": it.limits, "delegationSeconds": it.delegation_seconds,
+        })
+    });
+    described.collect()
+}

@@ -1,0 +1,196 @@
+//! Memories and artifacts. Each class has a slot of its own, so that what a run may not read changes nothing that it may.
+
+use serde::{Deserialize, Serialize};
+use surety_protocol::item::{Item, ItemKind, Lineage};
+use surety_protocol::{DataClass, EntryId, Name, PersonId, RunId, TenantId};
+
+use crate::driver::{Statement, list, spaced, sql};
+use crate::{Change, RunChange, Store, StoreError, StoredRun};
+
+#[derive(Serialize, Deserialize)]
+pub struct StoredItem {
+    /// Its `sources`, `resources` and `closed` are filled in when it is shown.
+    pub item: Item,
+    pub lineage: Lineage,
+}
+
+/// Where a run's user keeps an item.
+pub struct Slot(String);
+
+macro_rules! select_items {
+    ($conditions:literal) => {
+        concat!("SELECT id, items.run, sealed_key, sealed_item FROM items JOIN runs USING (tenant, run) WHERE tenant = $1 AND expires > {now} AND ", $conditions)
+    };
+}
+
+impl StoredRun {
+    pub fn slot(&self, kind: ItemKind, space: Option<&Name>, name: &str) -> Slot {
+        let (person, space) = (self.charter.user.person.as_str(), space.map_or("", Name::as_str));
+        Slot(self.keyring.keyed_hash(&[
+            "item",
+            self.tenant.as_str(),
+            person,
+            kind.as_str(),
+            space,
+            name,
+        ]))
+    }
+}
+
+impl RunChange {
+    /// It replaces the slot's item of the same class.
+    pub fn keep(
+        &mut self,
+        Slot(slot): &Slot,
+        stored: &StoredItem,
+        content: &str,
+    ) -> Result<(), StoreError> {
+        let (run, item) = (&self.run, &stored.item);
+        self.change.writes.push(sql!(
+            "INSERT INTO items VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) ON CONFLICT (tenant, slot, label) DO UPDATE SET \
+             id = $4, run = $6, sources = $7, created = $8, expires = $9, sealed_item = $10, sealed_content = $11",
+            &run.tenant,
+            slot.as_str(),
+            item.class as u32,
+            &item.id,
+            &run.charter.user.person,
+            &run.id,
+            spaced(stored.lineage.runs()),
+            item.created,
+            item.expires,
+            run.key.seal_record(&["item", item.id.as_str()], stored)?,
+            run.key.seal(&["content", item.id.as_str()], content.as_bytes())?,
+        ));
+        Ok(())
+    }
+}
+
+impl Change {
+    /// That it has not been replaced, expired or erased, and that nothing behind it is revoked.
+    pub fn require_open(&mut self, stored: &StoredItem) -> Result<(), StoreError> {
+        self.require_unrevoked(&Vec::from_iter(stored.lineage.targets.iter().cloned()))?;
+        self.require_before(stored.item.expires);
+        self.guards.push(
+            sql!(
+                "SELECT 1 FROM items WHERE tenant = $1 AND id = $2",
+                &self.tenant,
+                &stored.item.id
+            )
+            .required(),
+        );
+        Ok(())
+    }
+}
+
+impl Store {
+    /// The newest in the slot, up to a class.
+    pub async fn item_in(
+        &self,
+        tenant: &TenantId,
+        Slot(slot): &Slot,
+        most: DataClass,
+    ) -> Result<Option<StoredItem>, StoreError> {
+        let text = select_items!(
+            "slot = $2 AND items.label <= $3 ORDER BY items.created DESC, items.label DESC LIMIT 1"
+        );
+        Ok(self.read_items(tenant, sql!(text, tenant, slot.as_str(), most as u32)).await?.pop())
+    }
+
+    pub async fn item_of(
+        &self,
+        tenant: &TenantId,
+        person: &PersonId,
+        id: &EntryId,
+    ) -> Result<Option<StoredItem>, StoreError> {
+        Ok(self
+            .read_items(
+                tenant,
+                sql!(select_items!("id = $2 AND items.person = $3"), tenant, id, person),
+            )
+            .await?
+            .pop())
+    }
+
+    /// Up to `limit` that are older than `before`, newest first.
+    pub async fn items_of(
+        &self,
+        tenant: &TenantId,
+        person: &PersonId,
+        (before, limit): (Option<&Item>, u32),
+    ) -> Result<Vec<StoredItem>, StoreError> {
+        let (created, id) =
+            before.map_or((i64::MAX, ""), |item| (item.created.unix_millis(), item.id.as_str()));
+        let text = select_items!(
+            "items.person = $2 AND (items.created, id) < ($3, $4) ORDER BY items.created DESC, id DESC LIMIT $5"
+        );
+        self.read_items(tenant, sql!(text, tenant, person, created, id, limit)).await
+    }
+
+    /// The arguments that it was written with. Conflicts if it has gone meanwhile.
+    pub async fn item_content(
+        &self,
+        tenant: &TenantId,
+        item: &Item,
+    ) -> Result<Vec<u8>, StoreError> {
+        let text = "SELECT sealed_key, sealed_content FROM items JOIN runs USING (tenant, run) WHERE tenant = $1 AND id = $2";
+        let mut row =
+            self.driver.row(sql!(text, tenant, &item.id)).await?.ok_or(StoreError::Conflict)?;
+        Ok(self
+            .run_key(tenant, &item.run, &row.bytes()?)?
+            .open(&["content", item.id.as_str()], &row.bytes()?)?
+            .to_vec())
+    }
+
+    /// How many items of this class the run's user has in other slots.
+    pub async fn count_items(
+        &self,
+        run: &StoredRun,
+        Slot(slot): &Slot,
+        class: DataClass,
+    ) -> Result<u64, StoreError> {
+        let text = "SELECT COUNT(*) FROM items WHERE tenant = $1 AND person = $2 AND label = $3 AND slot <> $4";
+        self.driver
+            .count(sql!(text, &run.tenant, &run.charter.user.person, class as u32, slot.as_str()))
+            .await
+    }
+
+    /// An erasure deletes what was derived from its run, but another run may still hold that data and keep it later.
+    pub async fn has_an_erased_source(
+        &self,
+        tenant: &TenantId,
+        lineage: &Lineage,
+    ) -> Result<bool, StoreError> {
+        let runs: Vec<_> = lineage.runs().collect();
+        let text = "SELECT COUNT(*) FROM runs WHERE tenant = $1 AND run IN (SELECT value FROM {each}($2{json}))";
+        Ok(self.driver.count(sql!(text, tenant, list(&runs)?)).await? < runs.len() as u64)
+    }
+
+    /// Some of them, if there are any. It writes nothing otherwise.
+    pub async fn delete_expired_items(&self) -> Result<(), StoreError> {
+        let due: Vec<(TenantId, EntryId)> = self
+            .driver
+            .pairs(sql!("SELECT tenant, id FROM items WHERE expires <= (SELECT {now}) LIMIT 256"))
+            .await?;
+        let deletions: Vec<_> = due
+            .iter()
+            .map(|(tenant, id)| sql!("DELETE FROM items WHERE tenant = $1 AND id = $2", tenant, id))
+            .collect();
+        if deletions.is_empty() { Ok(()) } else { self.driver.commit(deletions).await }
+    }
+
+    async fn read_items(
+        &self,
+        tenant: &TenantId,
+        select: Statement,
+    ) -> Result<Vec<StoredItem>, StoreError> {
+        let mut items = Vec::new();
+        for mut row in self.driver.rows(select).await? {
+            let (id, run): (EntryId, RunId) = (row.text()?, row.text()?);
+            items.push(
+                self.run_key(tenant, &run, &row.bytes()?)?
+                    .open_record(&["item", id.as_str()], &row.bytes()?)?,
+            );
+        }
+        Ok(items)
+    }
+}

@@ -1,0 +1,35 @@
+//! The requests behind `surety agent list`, `agent identity`, `items` and `policy report`.
+
+use reqwest::Method;
+use surety_protocol::item::ItemPage;
+use surety_protocol::registry::{AgentIdentity, RegistryPage, RegistryQuery, Report};
+use surety_protocol::{AgentName, EntryId, Timestamp, routes};
+
+use crate::{Client, ClientError};
+
+#[doc(hidden)]
+impl Client {
+    pub async fn registry(&self, query: &RegistryQuery) -> Result<RegistryPage, ClientError> {
+        self.transport
+            .json(self.transport.request(Method::GET, routes::REGISTRY).query(query))
+            .await
+    }
+
+    pub async fn identity(&self, agent: &AgentName) -> Result<AgentIdentity, ClientError> {
+        self.transport.get(&routes::with(routes::AGENT_IDENTITY, agent)).await
+    }
+
+    pub async fn items(&self, before: Option<&EntryId>) -> Result<ItemPage, ClientError> {
+        self.page(routes::ITEMS, "before", before).await
+    }
+
+    pub async fn item_content(&self, id: &EntryId) -> Result<Vec<u8>, ClientError> {
+        self.transport
+            .bytes(self.transport.request(Method::GET, &routes::with(routes::ITEM_CONTENT, id)))
+            .await
+    }
+
+    pub async fn report(&self, since: Option<Timestamp>) -> Result<Report, ClientError> {
+        self.page(routes::REPORT, "since", since).await
+    }
+}

@@ -1,0 +1,74 @@
+//! `surety items`.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+use surety_protocol::{EntryId, RevocationRequest, Scope, excerpt};
+
+use crate::connection::Connection;
+use crate::failure::{Exit, Result};
+use crate::files::write_private;
+use crate::output::{Output, table};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Your items, newest first. With `--json`, each with its sources
+    List {
+        /// Start before this one, for the next page
+        #[arg(long, value_name = "ID")]
+        before: Option<EntryId>,
+    },
+    /// Save an artifact, or a memory's value
+    Download {
+        id: EntryId,
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+    },
+    /// Close an item for good, and all that agents made from it
+    Forget { id: EntryId },
+}
+
+pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
+    let client = args.connection.client()?;
+    match args.command {
+        Command::List { before } => {
+            let page = client.items(before.as_ref()).await?;
+            let rows = page.items.iter().map(|it| {
+                let until = if it.closed { "closed".to_owned() } else { it.expires.to_string() };
+                [
+                    it.id.to_string(),
+                    it.kind.to_string(),
+                    it.class.to_string(),
+                    until,
+                    it.agent.to_string(),
+                    excerpt(&it.name, 80),
+                ]
+            });
+            let more = page.next.as_ref().map(|next| format!("items list --before {next}"));
+            output.result(&page, || {
+                table(["ID", "KIND", "CLASS", "UNTIL", "AGENT", "NAME"], rows, more)
+            });
+        }
+        Command::Download { id, out } => {
+            let bytes = client.item_content(&id).await?;
+            write_private(&out, &bytes)?;
+            output.result(&json!({"out": out.to_string_lossy(), "bytes": bytes.len()}), || {
+                format!("Wrote {}.", out.display())
+            });
+        }
+        Command::Forget { id } => {
+            let revocation =
+                client.revoke(&RevocationRequest::new(Scope::Grant, Some(id.to_string()))).await?;
+            output.result(&revocation, || format!("Closed {id}, and all that was made from it."));
+        }
+    }
+    Ok(Exit::Done)
+}

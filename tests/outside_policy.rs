@@ -1,0 +1,221 @@
+//! A tool owner's own policy, and asking beforehand.
+
+use std::process::Command;
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use serde_json::{Value, json};
+
+use crate::harness::{
+    Dev, Folder, Guest, SETTINGS, Site, Tool, eventually, free_port, probe, provided, refund_of,
+    text,
+};
+
+fn owned(folder: &Folder, owner: &Tool, more: &str) {
+    let policy =
+        format!("policy = {{ api = 'authzen', url = '{}/access/v1/evaluation'{more} }}", owner.url);
+    folder.replace(
+        SETTINGS,
+        "audience = \"payments\"",
+        &format!("audience = \"payments\"\n{policy}"),
+    );
+}
+
+fn answering(owner: &Tool, answer: Value) {
+    owner.answer_refunds(move |_| Json(answer.clone()));
+}
+
+#[test]
+fn an_owners_answer_can_only_narrow_and_no_answer_is_a_refusal() {
+    let (folder, owner) = (Folder::new(), Tool::start());
+    owned(&folder, &owner, ", narrows = true");
+    folder.purpose("fields.'payments.get' = ['id', 'currency']");
+    folder.agent("reader", Guest::default().call_with_input("payments.get"));
+    let dev = Dev::with(folder, "");
+    let read = || dev.start("reader", "", &json!({"id": "pay_1"}));
+
+    answering(
+        &owner,
+        json!({"decision": true, "context": {"fields": ["id", "amount"], "limits": {"amount": 100, "calls": 9}}}),
+    );
+    assert_eq!(read().succeeds()["output"], json!({"id": "pay_1"}));
+    dev.refund("pay_1", 101, "").is_denied_by("limit_exceeded", "owner", "payments");
+    dev.refund("pay_1", 100, "").succeeds();
+    let asked = owner.requests().pop().unwrap();
+    let question: Value = serde_json::from_str(&asked.body).unwrap();
+    assert_eq!(
+        (&question["subject"]["id"], &question["resource"]),
+        (&json!("requester"), &json!({"type": "payment", "id": "pay_1"}))
+    );
+    assert_eq!(question["action"]["properties"]["arguments"], refund_of("pay_1", 100));
+    assert_eq!(asked.claims()["aud"], format!("{}/access/v1/evaluation", owner.url));
+
+    // A yes lifts neither an approval nor a refusal, and a call that is refused anyway is not asked about.
+    answering(&owner, json!({"decision": true}));
+    dev.refund("pay_2", 5000, "").approval();
+    let before = owner.requests().len();
+    dev.start("reader", "--resource payment/other", &json!({"id": "pay_1"}))
+        .fails_its_call("outside_delegation");
+    assert_eq!(owner.requests().len(), before);
+
+    let granted = dev.entries("grant").len();
+    answering(&owner, json!({"decision": false, "context": {"reason": "the account is frozen"}}));
+    let refused = read();
+    refused.is_denied_by("policy_denied", "owner", "payments");
+    // The service's data is confidential, and the run is not yet.
+    assert!(
+        !refused.json.to_string().contains("frozen")
+            && json!(dev.entries("denial")).to_string().contains("frozen")
+    );
+    assert!(dev.refund("pay_1", 1, "").fails_its_call("fact_unavailable").contains("refuses"));
+    for unusable in [
+        json!({}),
+        json!({"decision": "true"}),
+        json!({"decision": true, "context": {"fields": "id"}}),
+        json!({"decision": true, "context": {"limits": {"amuont": 1}}}),
+    ] {
+        answering(&owner, unusable);
+        read().is_denied_by("policy_unavailable", "owner", "payments");
+    }
+    owner.answer_refunds(|_| (StatusCode::INTERNAL_SERVER_ERROR, Json(json!({"decision": true}))));
+    assert!(read().fails_its_call("policy_unavailable").contains("500"));
+    assert_eq!(dev.entries("grant").len(), granted);
+    dev.assert_receipts_hold();
+
+    dev.replace(SETTINGS, ", narrows = true", "");
+    dev.apply("");
+    answering(
+        &owner,
+        json!({"decision": true, "context": {"fields": "only a yes or a no is read"}}),
+    );
+    assert_eq!(read().succeeds()["output"], json!({"id": "pay_1", "currency": "USD"}));
+}
+
+#[test]
+fn a_stalled_policy_blocks_only_its_own_tool() {
+    let (folder, owner, other) = (Folder::new(), Tool::start(), Tool::start());
+    owned(&folder, &owner, ", timeout_seconds = 10");
+    folder.service("other", &other.url, "{ kind = 'token' }");
+    folder.action("other.ping", "http = { method = 'GET', path = '/ping' }");
+    folder.agent("reader", Guest::default().call_with_input("payments.get"));
+    let dev = Dev::with(folder, "--set runtime.workers=12");
+    answering(&owner, json!({"decision": true}));
+    owner.hold_refunds(true);
+    // More than the runtime has workers.
+    let stalled: Vec<_> =
+        (0..16).map(|_| dev.start("reader", "--detach", &json!({"id": "pay_1"}))).collect();
+    dev.start("other.ping", "", &json!({})).succeeds();
+    let reasons: Vec<_> = stalled
+        .iter()
+        .map(|run| dev.end_of(run.id()).fails_its_call("policy_unavailable").to_owned())
+        .collect();
+    assert!(
+        reasons.iter().any(|why| why.contains("has not answered"))
+            && reasons.iter().any(|why| why.contains("silent")),
+        "{reasons:?}"
+    );
+    assert!(dev.tool.requests().is_empty());
+    owner.hold_refunds(false);
+    dev.start("reader", "", &json!({"id": "pay_1"})).succeeds();
+}
+
+#[test]
+fn a_real_opa_decides_and_narrows_with_the_examples_rego() {
+    let Some(opa) = provided("SURETY_TEST_OPA") else { return };
+    let (folder, address) = (Folder::sales(), format!("127.0.0.1:{}", free_port()));
+    let mut command = Command::new(opa);
+    // Without that flag it would ask its makers for the latest version.
+    command
+        .args(["run", "--server", "--skip-version-check", "--addr", &address])
+        .arg(folder.path("project/owners/crm.rego"));
+    let _opa = folder.spawn(command);
+    eventually("OPA", || (probe(&format!("http://{address}/health"), None).0 == 200).then_some(()));
+    let account = |path: &str, more: &str| {
+        let policy = format!(
+            "services.crm.policy={{api='opa',url='http://{address}/v1/data/{path}',narrows=true}}"
+        );
+        let _dev = folder.serve(&format!("dev project --set {policy} {more}"));
+        folder.notes("note acme", "").succeeds()["output"].to_string()
+    };
+    let narrowed = account("crm", "");
+    assert!(narrowed.contains("Acme") && !narrowed.contains("stage"), "{narrowed}");
+    assert!(account("crm/allow", "").contains("bank_account"));
+    assert!(account("crm/alow", "").contains("undefined"));
+    let outsider = "--set dev.users.seller=['temp'] --set purposes.account-notes.roles=['temp']";
+    assert!(account("crm", outsider).contains("the policy of `crm` refuses"));
+}
+
+#[test]
+fn the_operator_bounds_where_policies_and_scorers_are_asked() {
+    let site = Site::installed("--set provider_hosts=['allowed.example']");
+    for flags in [
+        "services.payments.policy={api='opa',url='/v1/data/x'}",
+        "review={role='r',scorer.url='https://127.0.0.1:1'}",
+    ] {
+        assert!(
+            site.apply(&format!("--set {flags}"))
+                .is_refused(2, "invalid_project")
+                .contains("provider_hosts")
+        );
+    }
+    let plain =
+        site.apply("--set services.payments.policy={api='opa',url='http://allowed.example/'}");
+    assert!(plain.is_refused(2, "invalid_project").contains("unencrypted"));
+}
+
+#[test]
+fn a_run_can_ask_what_it_would_get_and_that_changes_nothing() {
+    let (folder, owner) = (Folder::new(), Tool::start());
+    owned(&folder, &owner, ", narrows = true");
+    folder.agent("ask", Guest::default().call_with_input("surety.preflight"));
+    owner.script(|_| {
+        Some(Json(json!({"decision": true, "context": {"max_result_bytes": 900}})).into_response())
+    });
+    let dev = Dev::with(folder, "");
+    let ask = |capability: &str, arguments: Value| {
+        dev.start(
+            "ask",
+            "--limit amount=9000",
+            &json!({"capability": capability, "arguments": arguments}),
+        )
+        .succeeds()["output"]
+            .take()
+    };
+
+    let small = ask("payments.refund", refund_of("pay_1", 1000));
+    assert_eq!(
+        json!([
+            small["decision"],
+            small["conditions"]["max_result_bytes"],
+            small["conditions"]["limits"]
+        ]),
+        json!(["approved", 900, {"amount": 9000}])
+    );
+    let large = ask("payments.refund", refund_of("pay_1", 5000));
+    assert_eq!(
+        (text(&large["decision"]), text(&large["conditions"]["needs"][0]["role"])),
+        ("needs_review", "finance_operator")
+    );
+    for (capability, arguments, code) in [
+        (
+            "payments.refund",
+            json!({"payment_id": "pay_1", "amount": 5, "currency": "EUR"}),
+            "policy_denied",
+        ),
+        ("payments.refund", refund_of("pay_1", 9001), "limit_exceeded"),
+        ("payments.refund", json!({}), "invalid_arguments"),
+        ("surety.preflight", json!({}), "unknown_capability"),
+    ] {
+        let answer = ask(capability, arguments);
+        assert_eq!((text(&answer["decision"]), text(&answer["reason"]["code"])), ("denied", code));
+    }
+    assert!(
+        dev.tool.refunds("pay_1").is_empty()
+            && dev.entries("wait").is_empty()
+            && dev.alerts().is_empty()
+    );
+    assert_eq!(dev.entries("preflight").len(), 6);
+    dev.assert_receipts_hold();
+    dev.refund("pay_1", 1000, "").succeeds();
+}
