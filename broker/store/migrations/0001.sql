@@ -151,7 +151,8 @@ CREATE TABLE ledger (
     sealed_private {bytes} NOT NULL,
     PRIMARY KEY (tenant, id)
 );
-CREATE INDEX ledger_by_run ON ledger (tenant, run);
+-- The run comes first, so that no planner takes this index to find an id.
+CREATE INDEX ledger_by_run ON ledger (run, tenant);
 
 -- Entries that have no place in the log yet.
 CREATE TABLE unsequenced (

@@ -69,7 +69,9 @@ impl Store {
     /// Appends the oldest entries that have no place yet. Returns each that this release can read.
     pub async fn sequence(&self, tenant: &TenantId) -> Result<Vec<Option<Entry>>, StoreError> {
         let mut head = self.head(tenant).await?;
-        let text = "SELECT arrival, id, terms, entry FROM unsequenced JOIN ledger USING (tenant, id) WHERE tenant = $1 ORDER BY arrival LIMIT $2";
+        // As a join, PostgreSQL may read a tenant's whole ledger for it while its statistics lag.
+        let text = "SELECT arrival, id, terms, (SELECT entry FROM ledger WHERE tenant = unsequenced.tenant AND id = unsequenced.id) \
+                    FROM unsequenced WHERE tenant = $1 ORDER BY arrival LIMIT $2";
         let (before, waiting) =
             (head.tree.size(), self.driver.rows(sql!(text, tenant, SEQUENCED_AT_ONCE)).await?);
         let (mut arrivals, mut places, mut index, mut entries) =

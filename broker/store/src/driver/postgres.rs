@@ -87,9 +87,8 @@ impl Postgres {
         let resume = format!(
             "SELECT setval(pg_get_serial_sequence('{table}', 'arrival'), MAX(arrival)) FROM {table}"
         );
-        let steps =
-            has_serial.then(|| sql!(resume)).into_iter().chain([sql!(format!("ANALYZE {table}"))]);
-        self.commit(steps.collect()).await
+        // `ANALYZE` is left to autovacuum: on a small table it gives plans that are slow once that has grown.
+        self.commit(has_serial.then(|| sql!(resume)).into_iter().collect()).await
     }
 
     async fn borrow(&self) -> Result<Loan, StoreError> {
