@@ -157,6 +157,12 @@ fn revoking_or_erasing_a_source_closes_all_that_came_from_it() {
     assert_eq!(found(), [false, false]);
     dev.surety(&format!("revoke run {}", learn("learn").id())).succeeds();
     assert_eq!(found(), [false, false]);
+    learn("learn");
+    dev.start("copy", "", &json!({})).succeeds();
+    let accesses = dev.entries("access");
+    dev.surety(&format!("revoke grant {} --as admin", text(&accesses[accesses.len() - 2]["id"])))
+        .succeeds();
+    assert_eq!(found(), [true, false], "a read is a source of the copy alone");
     let forget = format!("items forget {}", text(&learn("learn").json["output"]["id"]));
     dev.surety(&format!("{forget} --as operator")).is_refused(1, "missing_role");
     dev.surety(&forget).succeeds();
@@ -253,4 +259,23 @@ fn the_sales_example_keeps_notes_apart_and_off_the_webhook() {
             folder.notes(task, "").json["wait"]["rules"].as_array().unwrap().contains(&json!(rule))
         );
     }
+}
+
+#[test]
+fn a_user_who_has_lost_an_items_purpose_cannot_recall_it_under_another() {
+    let folder = Folder::sales();
+    let general = "roles = ['staff']\nagents = ['notes']\ncapabilities = ['chat', 'notes.recall']\nresources = ['account/*']";
+    folder.append(SETTINGS, &format!("[purposes.general]\n{general}"));
+    let recalls = || {
+        let line = "run notes --purpose general --resource account/* --input";
+        folder.surety_with(line, &[r#""recall acme""#]).succeeds()["output"]
+            .to_string()
+            .contains("Up for renewal")
+    };
+    let dev = folder.serve("dev project --set dev.users.seller=['sales','staff']");
+    folder.notes("note acme", "").succeeds();
+    assert!(recalls());
+    drop(dev);
+    let _dev = folder.serve("dev project --set dev.users.seller=['staff']");
+    assert!(!recalls());
 }

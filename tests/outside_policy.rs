@@ -40,7 +40,9 @@ fn an_owners_answer_can_only_narrow_and_no_answer_is_a_refusal() {
         json!({"decision": true, "context": {"fields": ["id", "amount"], "limits": {"amount": 100, "calls": 9}}}),
     );
     assert_eq!(read().succeeds()["output"], json!({"id": "pay_1"}));
-    dev.refund("pay_1", 101, "").is_denied_by("limit_exceeded", "owner", "payments");
+    let over = dev.refund("pay_1", 101, "");
+    over.is_denied_by("limit_exceeded", "owner", "payments");
+    assert!(!over.fails_its_call("limit_exceeded").contains("100"));
     dev.refund("pay_1", 100, "").succeeds();
     let asked = owner.requests().pop().unwrap();
     let question: Value = serde_json::from_str(&asked.body).unwrap();
@@ -165,12 +167,12 @@ fn the_operator_bounds_where_policies_and_scorers_are_asked() {
 }
 
 #[test]
-fn a_run_can_ask_what_it_would_get_and_that_changes_nothing() {
+fn a_run_can_ask_what_it_would_get_and_nothing_is_done() {
     let (folder, owner) = (Folder::new(), Tool::start());
     owned(&folder, &owner, ", narrows = true");
     folder.agent("ask", Guest::default().call_with_input("surety.preflight"));
     owner.script(|_| {
-        Some(Json(json!({"decision": true, "context": {"max_result_bytes": 900}})).into_response())
+        Some(Json(json!({"decision": true, "context": {"max_result_bytes": 900, "limits": {"amount": 8000}}})).into_response())
     });
     let dev = Dev::with(folder, "");
     let ask = |capability: &str, arguments: Value| {
@@ -188,9 +190,10 @@ fn a_run_can_ask_what_it_would_get_and_that_changes_nothing() {
         json!([
             small["decision"],
             small["conditions"]["max_result_bytes"],
-            small["conditions"]["limits"]
+            small["conditions"]["limits"],
+            small["conditions"]["owner_limits"]
         ]),
-        json!(["approved", 900, {"amount": 9000}])
+        json!(["approved", 900, {"amount": 9000}, {"amount": 8000}])
     );
     let large = ask("payments.refund", refund_of("pay_1", 5000));
     assert_eq!(
@@ -217,5 +220,7 @@ fn a_run_can_ask_what_it_would_get_and_that_changes_nothing() {
     );
     assert_eq!(dev.entries("preflight").len(), 6);
     dev.assert_receipts_hold();
+    let asking = json!({"capability": "payments.refund", "arguments": refund_of("pay_1", 1)});
+    assert_eq!(dev.start("ask", "", &asking).json["label"], "confidential");
     dev.refund("pay_1", 1000, "").succeeds();
 }

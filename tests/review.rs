@@ -4,7 +4,9 @@ use axum::Json;
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 
-use crate::harness::{Dev, Folder, Guest, POLICIES, Ran, SETTINGS, Tool, postgres, text};
+use crate::harness::{
+    Dev, Folder, Guest, POLICIES, Ran, SETTINGS, Tool, postgres, refund_of, text,
+};
 
 fn reviewed(settings: &str) -> Folder {
     let folder = Folder::new();
@@ -61,7 +63,8 @@ fn low_risk_passes_the_middle_waits_and_the_top_is_refused_on_either_database() 
         dev.apply("");
         let refused = dev.refund("pay_8", 1000, "");
         refused.is_denied_by("risk_too_high", "risk", "review.score");
-        assert!(refused.fails_its_call("risk_too_high").contains("history 0.67"), "{refused:?}");
+        assert!(!refused.json.to_string().contains("history"));
+        assert!(json!(dev.entries("denial").pop()).to_string().contains("history 0.67"));
         dev.assert_receipts_hold();
     }
 }
@@ -100,6 +103,8 @@ fn a_core_resource_takes_a_person_until_ten_in_a_row_went_well() {
         |count| (0..count).for_each(|_| _ = approve(&dev, &dev.refund("core", 1, "")).succeeds());
     dev.refund("other", 1, "").succeeds();
     earn(10);
+    dev.start("refund", "--resource payment/other", &refund_of("core", 1))
+        .fails_its_call("outside_delegation");
     dev.refund("core", 1, "").succeeds();
 
     dev.tool.answer_refunds(|_| StatusCode::INTERNAL_SERVER_ERROR);

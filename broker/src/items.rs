@@ -73,14 +73,12 @@ impl Broker {
             let stored = self.own_item(user, id).await?;
             self.closure_of(tenant, &stored).await?.map_or(Ok(()), Err)?;
             let governance = self.installed(tenant).await?;
-            let purpose = governance.rules.project().purposes.get(&stored.item.purpose);
-            if purpose.is_none_or(|it| !user.has_any_of(&it.roles)) {
+            if let Some(purpose) =
+                stored.lineage.lost_purpose(governance.rules.project(), &user.account.roles)
+            {
                 return refuse(
                     Code::MissingRole,
-                    format!(
-                        "it was kept for the purpose `{}`, which you may no longer use",
-                        stored.item.purpose
-                    ),
+                    format!("it was kept for the purpose `{purpose}`, which you may no longer use"),
                 );
             }
             let arguments: Value =

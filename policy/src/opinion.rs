@@ -46,6 +46,17 @@ pub struct OutsideScore {
     pub(crate) factors: BTreeMap<Name, Fraction>,
 }
 
+impl Opinions {
+    /// The least that the owner allows of each.
+    pub fn owner_limits(&self) -> BTreeMap<&Name, u64> {
+        let mut least = BTreeMap::new();
+        for (name, most) in self.owner.iter().flatten().flatten().flat_map(|it| &it.limits) {
+            least.entry(name).and_modify(|it: &mut u64| *it = (*it).min(*most)).or_insert(*most);
+        }
+        least
+    }
+}
+
 impl OwnerAnswer {
     pub fn read(api: PolicyApi, narrows: bool, reply: &Value) -> Result<Self, String> {
         let (allow, details) = match (api, reply.get("result")) {
@@ -108,11 +119,12 @@ impl Rules {
             }
             Some(Ok(answers)) => answers,
         };
+        // Its words and figures are the service's data, and a refusal raises no label.
+        let may_tell = capability.data_class <= input.label;
         let mut conditions = Obligations::default();
         for answer in answers {
             if !answer.allow {
-                // Its words are the service's data, and a refusal raises no label.
-                let reason = answer.reason.iter().filter(|_| capability.data_class <= input.label);
+                let reason = answer.reason.iter().filter(|_| may_tell);
                 return Err(refuse(
                     Code::PolicyDenied,
                     format!(
@@ -125,6 +137,7 @@ impl Rules {
                 match tree_total(input, name) {
                     Some(total) if total <= *most => {}
                     Some(total) => {
+                        let most = if may_tell { most.to_string() } else { "less".to_owned() };
                         return Err(refuse(
                             Code::LimitExceeded,
                             format!(

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::authority::Authority;
+use crate::project::Project;
 use crate::resource::ResourceId;
 use crate::settings::Bounded;
 use crate::{AgentName, DataClass, EntryId, Name, PurposeName, RunId, Scope, Target, Timestamp};
@@ -46,6 +47,8 @@ pub struct Lineage {
     /// Revoking any of these closes what the run keeps.
     pub targets: BTreeSet<Target>,
     pub resources: BTreeSet<ResourceId>,
+    /// Those for which the items behind it were kept. Their user needs a role of each.
+    pub purposes: BTreeSet<PurposeName>,
     /// The earliest of any item that it has read, so that copying an item does not renew it.
     pub expires: Option<Timestamp>,
 }
@@ -118,6 +121,7 @@ impl ItemKind {
 impl Lineage {
     pub fn absorb(&mut self, other: &Self) {
         self.note(&other.targets, &other.resources);
+        self.purposes.extend(other.purposes.iter().cloned());
         self.expires = self.expires.into_iter().chain(other.expires).min();
     }
 
@@ -138,6 +142,14 @@ impl Lineage {
 
     pub fn runs(&self) -> impl Iterator<Item = &str> {
         self.targets.iter().filter(|it| it.scope == Scope::Run).map(|it| it.id.as_str())
+    }
+
+    /// One of its purposes that these roles no longer open.
+    pub fn lost_purpose(&self, project: &Project, roles: &BTreeSet<Name>) -> Option<&PurposeName> {
+        let is_lost = |name: &&PurposeName| {
+            project.purposes.get(*name).is_none_or(|it| it.roles.is_disjoint(roles))
+        };
+        self.purposes.iter().find(is_lost)
     }
 
     /// Otherwise memory would carry a resource's data to a run that was not given it.

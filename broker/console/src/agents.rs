@@ -30,7 +30,7 @@ pub fn agents(
                 @let rows = page.agents.iter().map(|it| [
                     html! { span title=(it.did) { (it.name) } small { (digest(it.digest)) } },
                     html! { bdi { (it.owner.as_deref().unwrap_or("Not stated")) } @if let Some(region) = &it.region { small { (region) } } },
-                    html! { @for name in &it.capabilities { code { (name) } " " } },
+                    html! { @for (index, name) in it.capabilities.iter().enumerate() { @if index > 0 { ", " } code { (name) } } },
                     html! {
                         "Level " (it.trust_level)
                         small { (it.assurance) @if let Some(audit) = &it.audit { ", audited " (time(audit.date)) ", report " (digest(audit.report)) } }

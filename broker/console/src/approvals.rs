@@ -49,7 +49,7 @@ pub fn approval(viewer: &Viewer, wait: &Wait, context: &WaitContext) -> String {
                 div.arguments { @for line in &wait.preview { div { (line) } } @if wait.preview.is_empty() { "None" } }
                 @if let Some(score) = &wait.score {
                     h2 { "Why it scores " (score.value) }
-                    dl { @for (name, value) in &score.factors { dt { (name) } dd { meter value=(value) aria-label=(name) {} " " (value) } } }
+                    dl { @for (name, value) in &score.factors { dt { (name) } dd { meter value=(value) optimum="0" low="0.3" high="0.7" aria-label=(name) {} " " (value) } } }
                 }
                 @for note in &wait.notes {
                     p.note { bdi { b { (note.by) } } " · " (note.act) " · " (time(note.at)) @if let Some(text) = &note.text { q { (text) } } }

@@ -30,14 +30,23 @@ pub(crate) struct Place {
 
 impl Lanes {
     pub(crate) async fn enter(&self, tenant: &TenantId, server: String) -> Result<Place> {
+        self.enter_one_of(WIDTH, tenant, server).await
+    }
+
+    /// For a server whose endpoints have a lane each. One that stalls leaves room for the rest, and many take no more than two.
+    pub(crate) async fn enter_shared(&self, tenant: &TenantId, server: &str) -> Result<Place> {
+        self.enter_one_of(2 * WIDTH, tenant, format!("all of {server}")).await
+    }
+
+    async fn enter_one_of(&self, width: usize, tenant: &TenantId, server: String) -> Result<Place> {
         let new = || {
             Arc::new(Lane {
-                places: Arc::new(Semaphore::new(WIDTH)),
+                places: Arc::new(Semaphore::new(width)),
                 progress: Mutex::new(Instant::now()),
             })
         };
         let lane = lock(&self.0).entry((tenant.clone(), server)).or_insert_with(new).clone();
-        if lane.places.available_permits() == WIDTH {
+        if lane.places.available_permits() == width {
             *lock(&lane.progress) = Instant::now();
         }
         let mut turn = std::pin::pin!(lane.places.clone().acquire_owned());
@@ -48,7 +57,7 @@ impl Lanes {
                 Err(_) if *lock(&lane.progress) > seen => {}
                 _ => {
                     return Err(unavailable(format!(
-                        "it has not answered the {WIDTH} requests before this one"
+                        "it has not answered the {width} requests before this one"
                     )));
                 }
             }

@@ -7,7 +7,9 @@ use surety_policy::{Action, Allowed, Approval, DecisionInput, Experience};
 use surety_protocol::call::Next;
 use surety_protocol::oversight::Review;
 use surety_protocol::resource::ResourceId;
-use surety_protocol::{CallState, EntryId, PersonId, Refusal, Scope, Target, WaitStatus, excerpt};
+use surety_protocol::{
+    CallState, Code, EntryId, PersonId, Refusal, Scope, Target, WaitStatus, excerpt,
+};
 use surety_store::{Entitlements, FactSlot, Release, RunChange, StoredCall, Total};
 
 use super::discovery::targets_of;
@@ -205,9 +207,13 @@ impl Step<'_> {
     async fn record_denial(
         &self,
         mut call: StoredCall,
-        reason: Refusal,
+        mut reason: Refusal,
         private: Private,
     ) -> Result<Next> {
+        // The factors come from other users' calls too, so only the ledger keeps them.
+        if reason.code == Code::RiskTooHigh {
+            reason.message = "the risk score of this call is too high".to_owned();
+        }
         if self.is_preflight() && call.fact.is_none() {
             return self.foretell_denial(reason, private).await;
         }

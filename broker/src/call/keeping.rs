@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 use surety_ledger::Event;
-use surety_policy::Allowed;
+use surety_policy::{Allowed, User};
 use surety_protocol::call::Next;
 use surety_protocol::item::{Item, ItemAct, ItemKind, Keeping, MAX_LINEAGE};
 use surety_protocol::{CallState, Code, DataClass, EntryId, Layer, Refusal, Scope, Target};
@@ -43,7 +43,15 @@ impl Step<'_> {
             .unwrap_or_default();
         let accessed = match keeping.act {
             ItemAct::Write => self.keep(&mut change, (kind, keeping, name), (allowed, &id)).await,
-            _ => self.recall(&mut change, (kind, keeping, name), (allowed, class)).await,
+            _ => {
+                self.recall(
+                    &mut change,
+                    (kind, keeping, name),
+                    (allowed, &id),
+                    (class, &inquiry.input.user),
+                )
+                .await
+            }
         };
         let Accessed { reply, found, withheld } = match accessed {
             Err(Failure::Refused(why)) if why.layer.is_some() => {
@@ -93,6 +101,7 @@ impl Step<'_> {
         );
         let mut lineage = change.run.state.lineage.clone();
         lineage.note(run.targets().iter().chain([&Target::new(Scope::Grant, id)]), []);
+        lineage.purposes.insert(run.charter.purpose.clone());
         if lineage.has_overflowed() {
             return refuse(
                 Code::LimitExceeded,
@@ -139,7 +148,8 @@ impl Step<'_> {
         &self,
         change: &mut RunChange,
         (kind, keeping, name): (ItemKind, &Keeping, &str),
-        (allowed, most): (&Allowed, DataClass),
+        (allowed, id): (&Allowed, &EntryId),
+        (most, user): (DataClass, &User),
     ) -> Result<Accessed> {
         let (broker, tenant) = (self.broker, &self.run.tenant);
         let mut accessed = Accessed { reply: json!({"found": false}), ..Accessed::default() };
@@ -148,7 +158,9 @@ impl Step<'_> {
             return Ok(accessed);
         };
         accessed.found = Some(stored.item.id.clone());
+        let lost = stored.lineage.lost_purpose(self.governance.rules.project(), &user.roles);
         accessed.withheld = match broker.closure_of(tenant, &stored).await? {
+            None if lost.is_some() && !user.organisation => Some(Code::MissingRole),
             None => (!stored.lineage.is_within(&allowed.terms().authority))
                 .then_some(Code::OutsideDelegation),
             closed => closed.map(|why| why.code),
@@ -164,6 +176,7 @@ impl Step<'_> {
             accessed.reply = reply.into();
             change.change.require_open(&stored)?;
             change.run.state.lineage.absorb(&stored.lineage);
+            change.run.state.lineage.note([&Target::new(Scope::Grant, id)], []);
         }
         Ok(accessed)
     }

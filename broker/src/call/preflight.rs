@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 use surety_ledger::{Event, Private};
-use surety_policy::{Action, Terms};
+use surety_policy::{Action, DecisionInput, Terms};
 use surety_protocol::call::Next;
 use surety_protocol::tool::{PREFLIGHT_CALL, Preflight};
-use surety_protocol::{CallState, Code, EntryId, Refusal};
+use surety_protocol::{CallState, Code, DataClass, EntryId, Refusal};
 
 use super::{Inquiry, Step, reference};
 use crate::failure::Result;
@@ -26,12 +26,11 @@ impl Step<'_> {
         self.governance.rules.action(&capability, arguments.get())
     }
 
-    /// The score stays out of it, or an agent could feel its way under the threshold.
     pub(super) async fn foretell(&self, terms: &Terms, inquiry: &Inquiry) -> Result<Next> {
         let Terms { risk, obligations, reply, authority, .. } = terms;
         let conditions = json!({
             "needs": obligations.needs, "fields": reply.fields, "max_result_bytes": reply.max_bytes,
-            "limits": authority.limits, "until": authority.expires,
+            "limits": authority.limits, "owner_limits": inquiry.input.opinions.owner_limits(), "until": authority.expires,
         });
         let answer = if obligations.needs.is_empty() { "approved" } else { "needs_review" };
         self.answer(
@@ -42,21 +41,28 @@ impl Step<'_> {
         .await
     }
 
-    pub(super) async fn foretell_denial(
-        &self,
-        mut reason: Refusal,
-        private: Private,
-    ) -> Result<Next> {
-        if reason.code == Code::RiskTooHigh {
-            reason.message = "the risk score of this call is too high".to_owned();
-        }
+    pub(super) async fn foretell_denial(&self, reason: Refusal, private: Private) -> Result<Next> {
         self.answer("denied", json!({"decision": "denied", "reason": reason}), private).await
+    }
+
+    /// Answers cost nothing, so enough of them would spell out any fact or owner's answer that they rest on.
+    fn class_behind(&self, input: &DecisionInput) -> Result<DataClass> {
+        let rules = &self.governance.rules;
+        let (_, asked) = rules.capability(input.action.capability.as_str())?;
+        let mut class = input.opinions.owner.as_ref().map_or(input.label, |_| asked.data_class);
+        for lookup in input.facts.keys().filter_map(|name| asked.facts.get(name)) {
+            class = class.max(rules.capability(lookup.capability.as_str())?.1.data_class);
+        }
+        Ok(class)
     }
 
     async fn answer(&self, answer: &str, reply: Value, private: Private) -> Result<Next> {
         let (mut call, mut change) =
             (self.bare_call(PREFLIGHT_CALL.to_owned(), CallState::Done), self.change());
         call.reply = Some(reply.to_string());
+        if let Private::Decision { input, .. } = &private {
+            change.run.state.label = change.run.state.label.max(self.class_behind(input)?);
+        }
         let event = Event::Preflight {
             call: reference(&call),
             actor: self.actor(),

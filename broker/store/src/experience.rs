@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use surety_policy::{Action, Experience};
 use surety_protocol::delegation::Fraction;
 use surety_protocol::resource::ResourceId;
-use surety_protocol::{CallState, Code};
+use surety_protocol::{CallState, Code, Layer};
 
 use crate::driver::{list, sql};
 use crate::{RunChange, Store, StoreError, StoredCall, StoredRun};
@@ -100,7 +100,11 @@ impl RunChange {
             key.to_owned(),
             sql!(overall, tenant, key, u32::from(went_well), now, size, HALF_LIFE),
         );
-        for key in &tracking.resources {
+        // Somebody with no authority over a resource must not end its streak for those who have.
+        let layer = call.reason.as_ref().and_then(|reason| reason.layer);
+        let had_authority =
+            !matches!(layer, Some(Layer::User | Layer::Purpose | Layer::Delegation));
+        for key in tracking.resources.iter().filter(|_| had_authority) {
             let grow = "INSERT INTO experience VALUES ($1, $2, 1, $3, 0, 0) ON CONFLICT (tenant, subject) DO UPDATE SET \
                         successes = experience.successes + 1, changed = $3 WHERE experience.successes = 0 OR experience.changed + $4 <= $3";
             let update = match went_well {

@@ -31,6 +31,7 @@ impl Providers {
     ) -> std::result::Result<Vec<Value>, String> {
         let asking = async {
             let place = self.lanes.enter(tenant, url.to_string()).await?;
+            let shared = self.lanes.enter_shared(tenant, url.authority()).await?;
             let (client, issued, mut answers) =
                 (self.clients.to(&url, ca)?, now.unix_seconds(), Vec::new());
             let claims = json!({"iss": self.terms.issuer, "aud": url, "sub": "broker", "tenant": tenant, "iat": issued, "exp": issued + TOKEN_SECONDS});
@@ -48,6 +49,7 @@ impl Providers {
                 );
             }
             place.note_progress();
+            shared.note_progress();
             Result::Ok(answers)
         };
         match tokio::time::timeout(patience, asking).await {
