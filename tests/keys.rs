@@ -142,6 +142,7 @@ fn either_ca_works_until_the_old_one_is_retired() {
 
     site.broker = None;
     site.replace("broker.toml", "surety.db", "restored.db");
-    assert!(site.surety("broker restore overlap.db").stderr.contains("retire-ca"));
+    let restored = site.surety("broker restore overlap.db");
+    assert!(restored.exit == 0 && restored.stderr.contains("retire-ca"), "{restored:?}");
     assert_eq!(site.read("ca-restored.pem"), site.read("old.pem"));
 }

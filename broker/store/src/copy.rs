@@ -4,7 +4,7 @@ use std::path::Path;
 
 use tokio::sync::mpsc;
 
-use crate::driver::{Driver, Row, Snapshot, Statement, sql};
+use crate::driver::{Driver, Row, Snapshot, Statement, make_whole, sql};
 use crate::installation::Installation;
 use crate::{Closure, Database, Store, StoreError, migration};
 
@@ -20,10 +20,8 @@ impl Store {
             (Snapshot::of(from, false).await?, Target::open(&Database::Sqlite(file.into())).await?);
         let installation = source_state(&source).await?;
         let rows = target.fill_from(&source).await?;
-        target
-            .finish(Installation { closed: Some(Closure::Backup), ..installation })
-            .await
-            .map(|()| rows)
+        target.finish(Installation { closed: Some(Closure::Backup), ..installation }).await?;
+        make_whole(file).map(|()| rows)
     }
 
     /// Leaves the source closed, so that the installation never serves from both.
@@ -79,7 +77,10 @@ impl Target {
                 self.insert(table, rows)
             )?
             .1;
-            self.driver.settle(table, has_serial).await?;
+            // `ANALYZE` is left to autovacuum: on a small table it gives plans that are slow once that has grown.
+            if has_serial {
+                self.driver.resume_serial(table).await?;
+            }
         }
         Ok(total)
     }

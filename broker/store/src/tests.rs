@@ -403,3 +403,16 @@ async fn ledger(store: &Store, tenant: &TenantId) -> Vec<surety_protocol::audit:
         .unwrap()
         .0
 }
+
+#[tokio::test]
+async fn closing_an_sqlite_file_leaves_no_log_beside_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let database = Database::Sqlite(folder.path().join("surety.db"));
+    for round in 0..200 {
+        let driver = Driver::connect(&database, true).unwrap();
+        driver.commit(vec![sql!(format!("CREATE TABLE t{round} (a BIGINT)"))]).await.unwrap();
+        driver.rows(sql!("SELECT * FROM t0")).await.unwrap();
+        drop(driver);
+        assert!(!folder.path().join("surety.db-wal").exists(), "in round {round}");
+    }
+}

@@ -24,6 +24,7 @@ use tokio::sync::mpsc;
 use crate::floor::Floor;
 use crate::{Closure, Database, StoreError};
 pub use server::Server;
+pub(crate) use sqlite::make_whole;
 
 pub(crate) struct Driver {
     backend: Backend,
@@ -110,11 +111,11 @@ impl Driver {
         self.write_failed.load(Ordering::Relaxed)
     }
 
-    /// After a table was filled with another database's rows.
-    pub(crate) async fn settle(&self, table: &str, has_serial: bool) -> Result<(), StoreError> {
+    /// After a table with a serial column was filled with another database's rows.
+    pub(crate) async fn resume_serial(&self, table: &str) -> Result<(), StoreError> {
         match &self.backend {
             Backend::Sqlite(_) => Ok(()),
-            Backend::Postgres(driver) => driver.settle(table, has_serial).await,
+            Backend::Postgres(driver) => driver.resume_serial(table).await,
         }
     }
 

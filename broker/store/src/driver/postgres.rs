@@ -83,12 +83,11 @@ impl Postgres {
         loan.give_back(result.map_err(StoreError::unavailable).flatten())
     }
 
-    pub(super) async fn settle(&self, table: &str, has_serial: bool) -> Result<(), StoreError> {
+    pub(super) async fn resume_serial(&self, table: &str) -> Result<(), StoreError> {
         let resume = format!(
             "SELECT setval(pg_get_serial_sequence('{table}', 'arrival'), MAX(arrival)) FROM {table}"
         );
-        // `ANALYZE` is left to autovacuum: on a small table it gives plans that are slow once that has grown.
-        self.commit(has_serial.then(|| sql!(resume)).into_iter().collect()).await
+        self.commit(vec![sql!(resume)]).await
     }
 
     async fn borrow(&self) -> Result<Loan, StoreError> {

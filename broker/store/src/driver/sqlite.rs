@@ -35,9 +35,10 @@ struct Job {
 pub(crate) struct Sqlite {
     path: PathBuf,
     inode: Option<u64>,
-    writer: mpsc::Sender<Job>,
+    /// Before `writer`: connections that close at the same moment each leave the write-ahead log to the other.
     readers: Arc<Mutex<Vec<Connection>>>,
     free_readers: Arc<Semaphore>,
+    writer: mpsc::Sender<Job>,
     /// After `writer`, whose end ends it.
     _writing: Joined,
 }
@@ -139,6 +140,13 @@ impl Snapshot {
         });
         reading.await.map_err(StoreError::unavailable)?
     }
+}
+
+/// Moves the write-ahead log into the file, and removes it. Closing does that too, but says nothing if it fails.
+pub(crate) fn make_whole(path: &Path) -> Result<(), StoreError> {
+    let mode: String =
+        connect(path)?.query_row("PRAGMA journal_mode = DELETE", [], |row| row.get(0))?;
+    if mode == "delete" { Ok(()) } else { Err(StoreError::InUse) }
 }
 
 fn inode_of(path: &Path) -> Option<u64> {
