@@ -5,10 +5,12 @@ use std::process::Command;
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
+use futures_util::future::try_join_all;
 use serde_json::{Value, json};
+use surety_client::RunRequest;
 
 use crate::harness::{
-    Dev, Folder, Guest, SETTINGS, Site, Tool, eventually, free_port, probe, provided, refund_of,
+    Dev, Folder, Guest, SETTINGS, Site, Tool, block_on, eventually, free_port, probe, provided, refund_of,
     text,
 };
 
@@ -94,6 +96,23 @@ fn an_owners_answer_can_only_narrow_and_no_answer_is_a_refusal() {
     assert_eq!(read().succeeds()["output"], json!({"id": "pay_1", "currency": "USD"}));
 }
 
+/// Starts `each` runs of each agent together, and returns why each one's call was refused.
+fn refusals_of_a_crowd(dev: &Dev, agents: &[&str], each: usize) -> Vec<String> {
+    let client = dev.client("requester");
+    let request = |agent: &&str| {
+        let purpose = "duplicate-charge".parse().unwrap();
+        let mut request = RunRequest::new(agent.parse().unwrap(), purpose, json!({"id": "pay_1"}));
+        request.delegation.resources.push("payment/*".to_owned());
+        request
+    };
+    let requests: Vec<_> = agents.iter().cycle().take(agents.len() * each).map(request).collect();
+    block_on(try_join_all(requests.iter().map(|it| client.start_run(it)))).unwrap();
+    let reason = |it: &RunRequest| {
+        dev.end_of(it.id.as_str()).fails_its_call("policy_unavailable").to_owned()
+    };
+    requests.iter().map(reason).collect()
+}
+
 #[test]
 fn a_stalled_policy_blocks_only_its_own_tool() {
     let (folder, owner, other) = (Folder::new(), Tool::start(), Tool::start());
@@ -102,24 +121,53 @@ fn a_stalled_policy_blocks_only_its_own_tool() {
     folder.action("other.ping", "http = { method = 'GET', path = '/ping' }");
     folder.agent("reader", Guest::default().call_with_input("payments.get"));
     let dev = Dev::with(folder, "--set runtime.workers=12");
+    let ping = || dev.start("other.ping", "", &json!({})).succeeds();
+    ping();
     answering(&owner, json!({"decision": true}));
+
     owner.hold_refunds(true);
-    // More than the runtime has workers.
-    let stalled: Vec<_> =
-        (0..16).map(|_| dev.start("reader", "--detach", &json!({"id": "pay_1"}))).collect();
-    dev.start("other.ping", "", &json!({})).succeeds();
-    let reasons: Vec<_> = stalled
-        .iter()
-        .map(|run| dev.end_of(run.id()).fails_its_call("policy_unavailable").to_owned())
-        .collect();
+    let held = dev.start("reader", "--detach", &json!({"id": "pay_1"}));
+    eventually("the question", || owner.requests().pop());
+    ping();
+    assert_eq!(dev.show(held.id()).json["status"], "running");
+    assert!(dev.tool.requests().is_empty());
+    owner.hold_refunds(false);
+    dev.end_of(held.id()).succeeds();
+
+    owner.hold_refunds(true);
+    // More than the runtime has workers. Those beyond the lane give theirs back early.
+    let reasons = refusals_of_a_crowd(&dev, &["reader"], 16);
     assert!(
-        reasons.iter().any(|why| why.contains("has not answered"))
+        reasons.iter().any(|why| why.contains("has not answered the 8 requests"))
             && reasons.iter().any(|why| why.contains("silent")),
         "{reasons:?}"
     );
-    assert!(dev.tool.requests().is_empty());
+    assert_eq!(dev.tool.requests().len(), 1);
     owner.hold_refunds(false);
     dev.start("reader", "", &json!({"id": "pay_1"})).succeeds();
+}
+
+#[test]
+fn the_stalled_policies_of_one_server_share_a_lane() {
+    let (folder, owner) = (Folder::new(), Tool::start());
+    let agents = ["a.ping", "b.ping", "c.ping"];
+    for agent in agents {
+        let (service, url) = (agent.trim_end_matches(".ping"), &owner.url);
+        folder.service(service, "http://127.0.0.1:1", "{ kind = 'token' }");
+        folder.append(
+            SETTINGS,
+            &format!("policy = {{ api = 'authzen', url = '{url}/{service}', timeout_seconds = 10 }}"),
+        );
+        folder.action(agent, "http = { method = 'GET', path = '/ping' }");
+    }
+    let dev = Dev::with(folder, "--set runtime.workers=24");
+    answering(&owner, json!({"decision": false}));
+    for agent in agents {
+        dev.start(agent, "", &json!({})).fails_its_call("policy_denied");
+    }
+    owner.hold_refunds(true);
+    let reasons = refusals_of_a_crowd(&dev, &agents, 8);
+    assert!(reasons.iter().any(|why| why.contains("the 16 requests")), "{reasons:?}");
 }
 
 #[test]
