@@ -28,7 +28,7 @@ fn assert_whole(dev: &Dev) {
     assert_eq!(show("approved").succeeds()["output"]["amount"], 5000);
     show("denied").ends("denied", "outside_purpose");
     show("erased").is_refused(1, "unknown_run");
-    for run in ["completed", "approved"] {
+    for run in ["completed", "approved", "kept"] {
         dev.surety(&format!("audit replay {run} --as auditor")).succeeds();
         dev.surety(&format!("audit receipt {run} --out receipt.json --as auditor")).succeeds();
         dev.surety("audit verify receipt.json --key old/log.key --allow-simulated").succeeds();
@@ -37,6 +37,14 @@ fn assert_whole(dev: &Dev) {
     assert_eq!(list("audit holds")["holds"][0]["subject"], "operator");
     assert_eq!(list("revocations list")["revocations"][0]["target"], "refund-gateway");
     assert_eq!(list("standing show watching")["watch"], "disputes");
+
+    let items = dev.surety("items list").succeeds()["items"].take();
+    let content = |item: &Value| {
+        dev.surety(&format!("items download {} --out item", text(&item["id"]))).succeeds();
+        dev.read("item")
+    };
+    let contents: Vec<_> = items.as_array().unwrap().iter().map(content).collect();
+    assert_eq!(contents, ["an artifact", "\"a memory\""]);
 
     let entry = |line: &str| serde_json::from_str::<Value>(line).unwrap()["entry"].take();
     dev.ledger("--as auditor");

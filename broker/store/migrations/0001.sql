@@ -141,7 +141,7 @@ CREATE TABLE totals (
     counter TEXT NOT NULL,
     amount BIGINT NOT NULL,
     PRIMARY KEY (tenant, counter)
-);
+){clustered};
 
 CREATE TABLE ledger (
     tenant TEXT NOT NULL,
