@@ -44,6 +44,11 @@ impl Action {
 }
 
 impl Rules {
+    /// A lookup gets no review: it cannot wait, and the call that needs it gets one.
+    pub fn review_of(&self, action: &Action) -> Option<&Review> {
+        self.project.review.as_ref().filter(|_| action.lookup_for.is_none())
+    }
+
     /// Adds the score to `terms`, and a reviewer if it or a core resource needs one. It may have a question first.
     pub(crate) fn review(
         &self,
@@ -51,9 +56,7 @@ impl Rules {
         capability: &Capability,
         (terms, is_settled): (&mut Terms, bool),
     ) -> Result<Option<Question>, Refusal> {
-        // A lookup cannot wait, and the call that needs it is reviewed.
-        let review = self.project.review.as_ref().filter(|_| input.action.lookup_for.is_none());
-        let Some(review) = review else { return Ok(None) };
+        let Some(review) = self.review_of(&input.action) else { return Ok(None) };
         let mut reasons = Vec::new();
         let (mut value, mut score) = own_score(input, capability, terms.risk);
         if !is_settled {

@@ -79,6 +79,10 @@ impl Source {
 
     pub fn error_at(&self, offset: usize, message: impl fmt::Display) -> SettingsError {
         let line = 1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+        self.error_on(line, message)
+    }
+
+    pub fn error_on(&self, line: usize, message: impl fmt::Display) -> SettingsError {
         SettingsError { file: self.file.clone(), line, message: message.to_string() }
     }
 }

@@ -5,7 +5,6 @@ use std::time::Duration;
 use surety_ledger::{Event, Private};
 use surety_policy::{Action, Allowed, Approval, DecisionInput, Experience};
 use surety_protocol::call::Next;
-use surety_protocol::oversight::Review;
 use surety_protocol::resource::ResourceId;
 use surety_protocol::{
     CallState, Code, EntryId, PersonId, Refusal, Scope, Target, WaitStatus, excerpt,
@@ -57,7 +56,7 @@ impl Step<'_> {
         }
         let (approval, approvers) =
             if fact.is_none() { self.approval_as_of_now().await? } else { Default::default() };
-        let experience = match self.reviewer(&action) {
+        let experience = match rules.review_of(&action) {
             Some(_) => store.experience(run, &action).await?,
             None => Experience::default(),
         };
@@ -83,10 +82,6 @@ impl Step<'_> {
             child: child.as_ref().map(|release| release.agent.clone()),
         };
         Ok(Inquiry { input, totals, targets, approvers, fact, child })
-    }
-
-    fn reviewer(&self, action: &Action) -> Option<&Review> {
-        self.governance.rules.project().review.as_ref().filter(|_| action.lookup_for.is_none())
     }
 
     /// An approver counts only with the roles that they still have.
@@ -142,7 +137,9 @@ impl Step<'_> {
         change.run.state.label = change.run.state.label.max(capability.data_class);
         let action = allowed.action();
         self.note_sources(&mut change, &inquiry.targets, &action.resources);
-        if let Some(review) = self.reviewer(action).filter(|_| allowed.approval().is_none()) {
+        if let Some(review) =
+            self.governance.rules.review_of(action).filter(|_| allowed.approval().is_none())
+        {
             for id in action.resources.iter().filter(|id| review.is_core(id)) {
                 change.require_streak(action, id, review.core_successes.get());
             }
@@ -247,7 +244,7 @@ impl Step<'_> {
             fact: inquiry.fact.clone(),
             arguments: Some(action.arguments.clone()),
             targets: inquiry.targets.clone(),
-            tracking: self.reviewer(action).map(|it| {
+            tracking: self.governance.rules.review_of(action).map(|it| {
                 self.run.tracking(action, Duration::from_secs(it.core_spacing_seconds.get()))
             }),
             ..call

@@ -20,6 +20,15 @@ use crate::items::artifact_bytes;
 /// For each person and class.
 const MAX_ITEMS: u64 = 10_000;
 
+/// What a call asks for, and on what authority.
+struct Wanted<'a> {
+    kind: ItemKind,
+    keeping: &'a Keeping,
+    name: &'a str,
+    allowed: &'a Allowed,
+    grant: &'a EntryId,
+}
+
 /// What came of a call.
 #[derive(Default)]
 struct Accessed {
@@ -41,17 +50,10 @@ impl Step<'_> {
             .get(kind.naming_argument(keeping.act))
             .and_then(Value::as_str)
             .unwrap_or_default();
+        let wanted = Wanted { kind, keeping, name, allowed, grant: &id };
         let accessed = match keeping.act {
-            ItemAct::Write => self.keep(&mut change, (kind, keeping, name), (allowed, &id)).await,
-            _ => {
-                self.recall(
-                    &mut change,
-                    (kind, keeping, name),
-                    (allowed, &id),
-                    (class, &inquiry.input.user),
-                )
-                .await
-            }
+            ItemAct::Write => self.keep(&mut change, wanted).await,
+            _ => self.recall(&mut change, wanted, class, &inquiry.input.user).await,
         };
         let Accessed { reply, found, withheld } = match accessed {
             Err(Failure::Refused(why)) if why.layer.is_some() => {
@@ -88,8 +90,7 @@ impl Step<'_> {
     async fn keep(
         &self,
         change: &mut RunChange,
-        (kind, keeping, name): (ItemKind, &Keeping, &str),
-        (allowed, id): (&Allowed, &EntryId),
+        Wanted { kind, keeping, name, allowed, grant: id }: Wanted<'_>,
     ) -> Result<Accessed> {
         let (run, arguments) = (&self.run, &allowed.action().arguments);
         let refuse =
@@ -147,9 +148,9 @@ impl Step<'_> {
     async fn recall(
         &self,
         change: &mut RunChange,
-        (kind, keeping, name): (ItemKind, &Keeping, &str),
-        (allowed, id): (&Allowed, &EntryId),
-        (most, user): (DataClass, &User),
+        Wanted { kind, keeping, name, allowed, grant: id }: Wanted<'_>,
+        most: DataClass,
+        user: &User,
     ) -> Result<Accessed> {
         let (broker, tenant) = (self.broker, &self.run.tenant);
         let mut accessed = Accessed { reply: json!({"found": false}), ..Accessed::default() };

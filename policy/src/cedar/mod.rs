@@ -1,13 +1,16 @@
 //! The Cedar policies of a bundle.
 
 mod annotations;
+mod index;
 mod request;
 mod schema;
 
 use std::collections::{BTreeSet, HashMap};
 
-use cedar_policy::{ActionConstraint, Effect, EntityUid};
-use cedar_policy::{Authorizer, Policy, PolicyId, PolicySet, ValidationMode, Validator};
+use cedar_policy::{
+    AuthorizationError, Authorizer, Effect, Entities, Policy, PolicyId, PolicySet, Request,
+    ValidationMode, Validator,
+};
 use miette::Diagnostic;
 use surety_protocol::bundle::Bundle;
 use surety_protocol::capability::Capability;
@@ -17,11 +20,13 @@ use surety_protocol::{CapabilityName, Code, Layer, Name, Refusal, Risk};
 
 use crate::delegation::quoted;
 use crate::{DecisionInput, Obligations};
+use index::{Index, capabilities_of};
 
 const ENTITY_TYPES: [&str; 6] = ["User", "Organisation", "Role", "Action", "Resource", "Service"];
 
 pub(crate) struct Policies {
     set: PolicySet,
+    index: Index,
     rules: HashMap<PolicyId, Rule>,
 }
 
@@ -50,20 +55,26 @@ impl Policies {
         folder: (&'static str, &'static str),
         project: &Project,
     ) -> Result<Self, SettingsError> {
-        let (mut set, mut rules) = (PolicySet::new(), HashMap::new());
+        let (mut set, mut index, mut rules) = (PolicySet::new(), Index::default(), HashMap::new());
         for (file, source) in bundle.folder(folder) {
+            let (mut rest, mut line) = (source.text(), 1);
             for (number, policy) in (1..).zip(parse_file(&source)?.policies()) {
-                let place =
-                    source.error_at(source.text().find(&policy.to_string()).unwrap_or(0), "");
+                let text = policy.to_string();
+                let (before, after) = rest.split_once(&text).unwrap_or(("", rest));
+                line += before.matches('\n').count();
+                let place = source.error_on(line, "");
+                (rest, line) = (after, line + text.matches('\n').count());
                 let obligations =
                     check_names(policy, project).and_then(|()| annotations::read(policy));
                 let obligations = obligations.map_err(|why| place.saying(why))?;
                 let name =
                     policy.annotation("id").map_or(format!("{file}#{number}"), str::to_owned);
                 let id = PolicyId::new(&name);
-                set.add(policy.new_id(id.clone())).map_err(|_| {
+                let policy = policy.new_id(id.clone());
+                set.add(policy.clone()).map_err(|_| {
                     place.saying(format!("another rule has the id `{name}`: rename one"))
                 })?;
+                index.add(&policy).map_err(|why| place.saying(why))?;
                 rules.insert(
                     id,
                     Rule {
@@ -75,7 +86,7 @@ impl Policies {
                 );
             }
         }
-        Ok(Self { set, rules })
+        Ok(Self { set, index, rules })
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -84,16 +95,11 @@ impl Policies {
 
     /// Whether any rule that permits has the capability in its scope.
     pub(crate) fn could_permit(&self, capability: &CapabilityName) -> bool {
-        let is_it = |action: &EntityUid| action.id().unescaped() == capability.as_str();
         let mut permits = self.set.policies().filter(|it| {
             it.effect() == Effect::Permit
                 && self.rules.get(it.id()).is_some_and(|rule| rule.permits)
         });
-        permits.any(|policy| match policy.action_constraint() {
-            ActionConstraint::Any => true,
-            ActionConstraint::In(actions) => actions.iter().any(is_it),
-            ActionConstraint::Eq(action) => is_it(&action),
-        })
+        permits.any(|it| capabilities_of(it).is_none_or(|all| all.contains(capability.as_str())))
     }
 
     pub(crate) fn quote(&self, rule: &str) -> Option<String> {
@@ -133,19 +139,11 @@ impl Policies {
         let entities = request::entities(input, subject)?;
         let mut permit = Permit::default();
         for request in request::requests((input, subject), (capability, risk), agent)? {
-            let response = Authorizer::new().is_authorized(&request, &self.set, &entities);
-            // Cedar skips a policy that fails, even a `forbid`.
-            if let Some(error) = response.diagnostics().errors().next() {
-                let cedar_policy::AuthorizationError::PolicyEvaluationError(failed) = error;
-                return Err(
-                    Refusal::new(Code::PolicyError, error).by(Layer::Policy, failed.policy_id())
-                );
-            }
-            let mut matched: Vec<&Policy> =
-                response.diagnostics().reason().filter_map(|id| self.set.policy(id)).collect();
-            matched.sort_by_key(|policy| policy.id());
-            if response.decision() == cedar_policy::Decision::Deny {
-                return Err(denial(input, &matched));
+            let matched = self.matching(input, &request, &entities)?;
+            let forbids: Vec<_> =
+                matched.iter().copied().filter(|it| it.effect() == Effect::Forbid).collect();
+            if !forbids.is_empty() {
+                return Err(denial(input, &forbids));
             }
             let rules: Vec<_> =
                 matched.iter().filter_map(|policy| self.rules.get_key_value(policy.id())).collect();
@@ -159,6 +157,30 @@ impl Policies {
             }
         }
         Ok(permit)
+    }
+
+    /// By their ids. Where a `forbid` matches, some `permit`s may be left out.
+    fn matching(
+        &self,
+        input: &DecisionInput,
+        request: &Request,
+        entities: &Entities,
+    ) -> Result<Vec<&Policy>, Refusal> {
+        let sets = self.index.sets_for(input.action.capability.as_str(), input.agent.name.as_str());
+        let responses: Vec<_> =
+            sets.map(|set| Authorizer::new().is_authorized(request, set, entities)).collect();
+        // Cedar skips a policy that fails, even a `forbid`.
+        let failures = responses.iter().flat_map(|it| it.diagnostics().errors()).map(|error| {
+            let AuthorizationError::PolicyEvaluationError(failed) = error;
+            (error, failed.policy_id())
+        });
+        if let Some((error, id)) =
+            failures.min_by_key(|(_, id)| self.rules.get(*id).map(|rule| &rule.place))
+        {
+            return Err(Refusal::new(Code::PolicyError, error).by(Layer::Policy, id));
+        }
+        let ids: BTreeSet<_> = responses.iter().flat_map(|it| it.diagnostics().reason()).collect();
+        Ok(ids.into_iter().filter_map(|id| self.set.policy(id)).collect())
     }
 }
 

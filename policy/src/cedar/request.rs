@@ -1,15 +1,18 @@
 //! A decision's input in Cedar's terms.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::LazyLock;
 
 use cedar_policy::{
-    Context, Entities, Entity, EntityId, EntityUid, Request, RestrictedExpression as Expression,
+    Context, Entities, Entity, EntityId, EntityTypeName, EntityUid, Request,
+    RestrictedExpression as Expression,
 };
 use serde_json::{Map, Value, json};
 use surety_protocol::canonical::parse_reply;
 use surety_protocol::capability::Capability;
 use surety_protocol::{Code, Layer, Refusal, Risk};
 
+use super::ENTITY_TYPES;
 use crate::DecisionInput;
 
 /// The user, as a member of each of their roles.
@@ -117,7 +120,12 @@ fn principal(input: &DecisionInput, subject: &str) -> Result<EntityUid, Refusal>
 }
 
 fn uid(kind: &str, id: &str) -> Result<EntityUid, Refusal> {
-    Ok(EntityUid::from_type_name_and_id(kind.parse().map_err(unusable)?, EntityId::new(id)))
+    // Cedar's parser takes longer over a type's name than its evaluator does over a policy.
+    static TYPES: LazyLock<HashMap<&str, EntityTypeName>> = LazyLock::new(|| {
+        ENTITY_TYPES.into_iter().filter_map(|name| Some((name, name.parse().ok()?))).collect()
+    });
+    let kind = TYPES.get(kind).ok_or_else(|| unusable(kind))?;
+    Ok(EntityUid::from_type_name_and_id(kind.clone(), EntityId::new(id)))
 }
 
 fn unusable(error: impl std::fmt::Display) -> Refusal {
