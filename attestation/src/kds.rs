@@ -211,7 +211,7 @@ impl Search<'_> {
         read: impl FnOnce(&Chain, &Endorsement) -> T,
     ) -> Result<T, Refusal> {
         let offered = Offered::read(certificates)?;
-        let (endorsement, _) = offered.endorsement(&self.report)?;
+        let endorsement = offered.candidate(&self.report)?;
         Ok(read(&offered.chain(&endorsement, self.roots, self.at)?, &endorsement))
     }
 
@@ -221,7 +221,7 @@ impl Search<'_> {
 
     async fn certificates(&self, given: Vec<u8>, signer: Signer) -> Result<Vec<u8>, Refusal> {
         let offered = Offered::read(&given)?;
-        if let Ok((endorsement, _)) = offered.endorsement(&self.report) {
+        if let Ok(endorsement) = offered.candidate(&self.report) {
             let chain = self.signers(endorsement.signer, endorsement.product).await?;
             return Ok([given, chain].concat());
         }

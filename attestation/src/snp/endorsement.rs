@@ -36,10 +36,7 @@ impl Offered {
         &self,
         report: &RawReport,
     ) -> Result<(Endorsement<'_>, bool), Refusal> {
-        let leaves: Vec<_> = x509::parse_all(&self.0)?
-            .into_iter()
-            .filter(|certificate| !certificate.is_ca())
-            .collect();
+        let leaves = self.leaves()?;
         let signed = |leaf: &&X509Certificate| {
             PublicKey::from_spki(leaf.public_key()).is_ok_and(|key| report.is_signed_by(&key))
         };
@@ -54,6 +51,19 @@ impl Offered {
             )
         })?;
         Ok((Endorsement::read(leaf.clone())?, signer.is_some()))
+    }
+
+    /// The same certificate, without the cost of the report's signature where there is no choice.
+    #[cfg(feature = "kds")]
+    pub(crate) fn candidate(&self, report: &RawReport) -> Result<Endorsement<'_>, Refusal> {
+        match <[_; 1]>::try_from(self.leaves()?) {
+            Ok([only]) => Endorsement::read(only),
+            Err(_) => Ok(self.endorsement(report)?.0),
+        }
+    }
+
+    fn leaves(&self) -> Result<Vec<X509Certificate<'_>>, Refusal> {
+        Ok(x509::parse_all(&self.0)?.into_iter().filter(|it| !it.is_ca()).collect())
     }
 
     pub(crate) fn chain<'a>(

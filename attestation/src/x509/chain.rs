@@ -9,7 +9,7 @@ use x509_parser::signature_algorithm::RsaSsaPssParams;
 use x509_parser::time::ASN1Time;
 use x509_parser::x509::{AlgorithmIdentifier, X509Name};
 
-use super::{common_name, der_items, parse};
+use super::{common_name, der_items, parse, remembered};
 use crate::check::{Checks, malformed};
 use crate::key::{PublicKey, Scheme};
 use crate::roots::Root;
@@ -261,10 +261,14 @@ fn signed(
     signature: &BitString,
     issuer: &X509Certificate,
 ) -> bool {
-    let key = PublicKey::from_spki(issuer.public_key()).ok().filter(|_| signature.unused_bits == 0);
-    scheme(algorithm)
-        .zip(key)
-        .is_some_and(|((scheme, hash), key)| key.verifies(scheme, hash, message, &signature.data))
+    let Some((scheme, hash)) = scheme(algorithm).filter(|_| signature.unused_bits == 0) else {
+        return false;
+    };
+    let (key, method) = (issuer.public_key(), [scheme as u8, hash as u8]);
+    remembered::holds(&[key.raw, &method, message, &signature.data], || {
+        PublicKey::from_spki(key)
+            .is_ok_and(|key| key.verifies(scheme, hash, message, &signature.data))
+    })
 }
 
 /// SHA-1 is not among them.

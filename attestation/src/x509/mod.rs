@@ -1,6 +1,7 @@
 //! Certificates and revocation lists, as tools and TPMs store them.
 
 mod chain;
+mod remembered;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use surety_protocol::Refusal;
