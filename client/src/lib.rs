@@ -16,6 +16,8 @@ mod transport;
 mod verifier;
 
 #[doc(hidden)]
+pub mod accepting;
+#[doc(hidden)]
 pub mod attestation;
 #[doc(hidden)]
 pub mod code_flow;

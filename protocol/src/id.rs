@@ -37,6 +37,12 @@ fn check_name(text: &str, expected: &'static str) -> Result<(), InvalidValueErro
     Err(InvalidValueError::new(text, expected, mend))
 }
 
+/// The millisecond, then 80 random bits. Rows that are written together then share their indexes' pages.
+fn in_time_order(prefix: &str) -> String {
+    let (time, rest) = (crate::Timestamp::now().unix_millis(), crate::random::bytes::<10>());
+    format!("{prefix}_{time:012x}{}", hex::encode(rest))
+}
+
 macro_rules! name {
     ($(#[$doc:meta])* $type:ident, $expected:literal) => {
         $(#[$doc])*
@@ -137,7 +143,7 @@ name!(
 impl LeaseId {
     #[doc(hidden)]
     pub fn generate() -> Self {
-        Self(format!("lease_{}", hex::encode(crate::random::bytes::<16>())))
+        Self(in_time_order("lease"))
     }
 }
 
@@ -169,15 +175,15 @@ impl RunId {
         Self(format!("run_{:.24}", cause.to_hex()))
     }
 
-    /// A new random id.
+    /// A new id, from the time and random bits.
     pub fn generate() -> Self {
-        Self(format!("run_{}", hex::encode(crate::random::bytes::<12>())))
+        Self(in_time_order("run"))
     }
 }
 
 impl EntryId {
     pub fn generate() -> Self {
-        Self(format!("entry_{}", hex::encode(crate::random::bytes::<16>())))
+        Self(in_time_order("entry"))
     }
 }
 

@@ -1,7 +1,6 @@
 //! Serving HTTP on a port that the settings have opened.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::StatusCode;
@@ -9,16 +8,14 @@ use axum::{Json, Router};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use surety_client::accepting::{Ended, accept};
 use surety_protocol::{Code, ErrorBody, Refusal};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 const MAX_CONNECTIONS: usize = 1024;
-/// This many more are told that there is no room, each within that time. Any further are closed.
-const REFUSED_CONNECTIONS: usize = 64;
-const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) async fn serve(
@@ -37,34 +34,14 @@ pub(crate) async fn serve(
             Json(ErrorBody { error }),
         )
     });
-    let tiers =
-        [(MAX_CONNECTIONS, router, Duration::MAX), (REFUSED_CONNECTIONS, full, REFUSAL_TIMEOUT)]
-            .map(|(places, router, lifetime)| (Arc::new(Semaphore::new(places)), router, lifetime));
-    loop {
-        match listener.accept().await {
-            Ok((socket, _)) => {
-                let free = tiers.iter().find_map(|(room, router, lifetime)| {
-                    Some((room.clone().try_acquire_owned().ok()?, router, lifetime))
-                });
-                if let Some((place, router, lifetime)) = free {
-                    let serving =
-                        timeout(*lifetime, serve_connection(socket, tls.clone(), router.clone()));
-                    tokio::spawn(async move { (serving.await, place) });
-                }
-            }
-            Err(error) => {
-                tracing::warn!("no connection can be accepted: {error}");
-                sleep(Duration::from_millis(500)).await;
-            }
-        }
-    }
+    let room = Semaphore::new(MAX_CONNECTIONS).into();
+    accept(listener, room, [router, full], |socket, router| {
+        serve_connection(socket, tls.clone(), router)
+    })
+    .await
 }
 
-async fn serve_connection(
-    socket: TcpStream,
-    tls: Option<TlsAcceptor>,
-    router: Router,
-) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+async fn serve_connection(socket: TcpStream, tls: Option<TlsAcceptor>, router: Router) -> Ended {
     socket.set_nodelay(true)?;
     let (mut server, service) = (http1::Builder::new(), TowerToHyperService::new(router));
     server.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(64 << 10);

@@ -23,10 +23,11 @@ use futures_util::future::OptionFuture;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use surety_client::accepting::{Ended, accept};
 use surety_credentials::PeerCertificate;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tower_service::Service;
 
 use crate::Broker;
@@ -36,12 +37,8 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Also how long a connection may be idle, which must allow for a slow attestation device.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_HEADER_BYTES: usize = 64 << 10;
-/// This many connections over the limit are told so, each within that time. Any more are closed.
-const REFUSED_CONNECTIONS: usize = 64;
-const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
+const WITNESS_PATIENCE: Duration = Duration::from_secs(4);
 const STOP_PATIENCE: Duration = Duration::from_secs(25);
-
-type Ended = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
 /// What the TLS handshake established.
 struct Connection {
@@ -83,7 +80,7 @@ impl Broker {
             never = broker.keep_up() => match never {},
             () = serving => {}
         }
-        let _ = timeout(REFUSAL_TIMEOUT * 2, broker.witness_at_last()).await;
+        let _ = timeout(WITNESS_PATIENCE, broker.witness_at_last()).await;
     }
 
     fn stopped(&self) -> impl Future<Output = ()> + use<> {
@@ -92,33 +89,12 @@ impl Broker {
     }
 
     async fn accept(self: Arc<Self>, listener: TcpListener, room: Arc<Semaphore>) -> Infallible {
-        let (router, spare) =
-            (routes::router(self.clone()), Arc::new(Semaphore::new(REFUSED_CONNECTIONS)));
         let full = Router::new().fallback(refuse_connection).with_state(self.clone());
-        loop {
-            let (socket, peer) = match listener.accept().await {
-                Ok(accepted) => accepted,
-                Err(error) => {
-                    tracing::warn!("no connection can be accepted: {error}");
-                    sleep(Duration::from_millis(500)).await;
-                    continue;
-                }
-            };
-            let (place, router, lifetime) = match room.clone().try_acquire_owned() {
-                Ok(place) => (place, router.clone(), Duration::MAX),
-                Err(_) => match spare.clone().try_acquire_owned() {
-                    Ok(place) => (place, full.clone(), REFUSAL_TIMEOUT),
-                    Err(_) => continue,
-                },
-            };
-            let serving = timeout(lifetime, self.clone().serve_connection(socket, router));
-            tokio::spawn(async move {
-                let _place = place;
-                if let Ok(Err(error)) = serving.await {
-                    tracing::debug!(%peer, "connection ended: {error}");
-                }
-            });
-        }
+        let routers = [routes::router(self.clone()), full];
+        accept(listener, room, routers, |socket, router| {
+            self.clone().serve_connection(socket, router)
+        })
+        .await
     }
 
     async fn serve_connection(self: Arc<Self>, socket: TcpStream, router: Router) -> Ended {

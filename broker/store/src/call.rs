@@ -168,6 +168,10 @@ impl Store {
             let (step, slot) = (row.integer()?.to_string(), row.text::<String>()?);
             run.key.open_record(&["call", &step, &slot], &row.bytes()?)
         };
-        self.driver.rows(select).await?.into_iter().map(open).collect()
+        let rows = match first == last {
+            true => self.driver.by_key(select).await?,
+            false => self.driver.rows(select).await?,
+        };
+        rows.into_iter().map(open).collect()
     }
 }

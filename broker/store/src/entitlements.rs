@@ -38,7 +38,7 @@ impl Store {
         person: &PersonId,
     ) -> Result<Entitlements, StoreError> {
         let text = "SELECT version, record FROM entitlements WHERE tenant = $1 AND person = $2";
-        let Some(mut row) = self.driver.row(sql!(text, tenant, person)).await? else {
+        let Some(mut row) = self.driver.by_key(sql!(text, tenant, person)).await?.pop() else {
             return Ok(Entitlements::default());
         };
         Ok(Entitlements { version: row.integer()?, ..record::decode(&row.bytes()?)? })

@@ -64,7 +64,7 @@ impl Store {
     ) -> Result<Option<IdentityRecord>, StoreError> {
         let text = "SELECT record FROM identities \
                     WHERE tenant = $1 AND certificate = $2 AND {now} < expires";
-        let row = self.driver.row(sql!(text, tenant, certificate)).await?;
+        let row = self.driver.by_key(sql!(text, tenant, certificate)).await?.pop();
         row.map(|mut row| record::decode(&row.bytes()?)).transpose()
     }
 }

@@ -108,7 +108,8 @@ impl Store {
     ) -> Result<Vec<StoredRevocation>, StoreError> {
         let text = "SELECT record FROM revocations WHERE tenant = $1 AND state <> 'lifted' \
                     AND target IN (SELECT value FROM {each}($2{json}))";
-        self.revocations(sql!(text, tenant, names(targets)?)).await
+        let mut rows = self.driver.by_key(sql!(text, tenant, names(targets)?)).await?;
+        rows.iter_mut().map(|row| record::decode(&row.bytes()?)).collect()
     }
 
     pub async fn revocation(

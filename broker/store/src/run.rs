@@ -197,7 +197,7 @@ impl Store {
         tenant: &TenantId,
         id: &RunId,
     ) -> Result<Option<StoredRun>, StoreError> {
-        let row = self.driver.row(sql!(select_runs!("run = $2"), tenant, id)).await?;
+        let row = self.driver.by_key(sql!(select_runs!("run = $2"), tenant, id)).await?.pop();
         row.map(|row| self.read_run(tenant, row)).transpose()
     }
 

@@ -32,7 +32,7 @@ pub struct Release {
 impl Store {
     pub async fn tenant(&self, tenant: &TenantId) -> Result<Option<TenantHead>, StoreError> {
         let select = sql!("SELECT bundle, version FROM tenants WHERE tenant = $1", tenant);
-        let Some(mut row) = self.driver.row(select).await? else { return Ok(None) };
+        let Some(mut row) = self.driver.by_key(select).await?.pop() else { return Ok(None) };
         Ok(Some(TenantHead { bundle: row.text()?, version: row.integer()? }))
     }
 
@@ -98,7 +98,12 @@ impl Store {
     }
 
     async fn find_release(&self, select: Statement) -> Result<Option<Release>, StoreError> {
-        self.driver.row(select).await?.map(|mut row| record::decode(&row.bytes()?)).transpose()
+        self.driver
+            .by_key(select)
+            .await?
+            .pop()
+            .map(|mut row| record::decode(&row.bytes()?))
+            .transpose()
     }
 }
 

@@ -65,6 +65,15 @@ impl Driver {
         Ok(self.rows(statement).await?.pop())
     }
 
+    /// For a query that finds a few small rows by their keys.
+    pub(crate) async fn by_key(&self, statement: Statement) -> Result<Vec<Row>, StoreError> {
+        self.check_open()?;
+        match &self.backend {
+            Backend::Sqlite(driver) if let Some(rows) = driver.rows_at_once(&statement) => rows,
+            backend => backend.rows(statement).await,
+        }
+    }
+
     pub(crate) async fn count(&self, statement: Statement) -> Result<u64, StoreError> {
         Ok(self.row(statement).await?.map_or(Ok(0), |mut row| row.integer())?.unsigned_abs())
     }
@@ -198,8 +207,27 @@ impl Statement {
         Self { required: true, ..self }
     }
 
-    fn in_dialect(&self, words: &[(&str, &str)]) -> String {
-        words.iter().fold(self.text.to_string(), |text, (word, local)| text.replace(word, local))
+    /// `mark` is what stands before a parameter's number.
+    fn in_dialect(&self, mark: char, words: &[(&str, &str)]) -> String {
+        let (mut local, mut rest) =
+            (String::with_capacity(self.text.len() * 2), self.text.as_ref());
+        while let Some(at) = rest.bytes().position(|byte| matches!(byte, b'$' | b'{')) {
+            let (plain, special) = rest.split_at(at);
+            local.push_str(plain);
+            rest = match words.iter().find_map(|(word, it)| Some((it, special.strip_prefix(word)?)))
+            {
+                Some((word, after)) => {
+                    local.push_str(word);
+                    after
+                }
+                None => {
+                    let (sign, after) = special.split_at(1);
+                    local.push(if sign == "$" { mark } else { '{' });
+                    after
+                }
+            };
+        }
+        local + rest
     }
 }
 

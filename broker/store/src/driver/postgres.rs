@@ -1,4 +1,4 @@
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -6,6 +6,7 @@ use deadpool_postgres::{
     ClientWrapper, Hook, HookError, Manager, Object, Pool, PoolError, Runtime,
 };
 use futures_util::TryStreamExt;
+use futures_util::future::{MaybeDone, maybe_done, poll_immediate};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_postgres::NoTls;
@@ -20,6 +21,8 @@ use crate::{Closure, StoreError};
 const PATIENCE: Duration = Duration::from_secs(10);
 /// For a server that takes requests and answers none.
 const LONGEST_WORK: Duration = Duration::from_secs(120);
+/// How many statements are sent before their answers are read.
+const PIPELINE: usize = 64;
 /// What the store relies on, whatever the server's defaults. A broker that stalls must not keep its locks.
 const SESSION: &str = "SET default_transaction_isolation = 'read committed'; \
                        SET idle_in_transaction_session_timeout = '10s'; \
@@ -164,20 +167,54 @@ async fn query(client: &ClientWrapper, statement: Statement) -> Result<Vec<Row>,
 }
 
 async fn transact(client: &ClientWrapper, statements: &[Statement]) -> Result<(), StoreError> {
-    client.batch_execute("BEGIN").await?;
+    let begin = sql!("BEGIN");
+    let all: Vec<_> = [&begin].into_iter().chain(statements).collect();
     let writing = async {
-        for statement in statements {
-            let touched =
-                client.execute(&prepare(client, statement).await?, &values(statement)).await?;
-            if touched == 0 && statement.required {
-                return Err(StoreError::Conflict);
-            }
+        for together in all.chunks(PIPELINE) {
+            write_together(client, together).await?;
         }
         Ok(())
     };
     let written = writing.await;
     client.batch_execute(if written.is_ok() { "COMMIT" } else { "ROLLBACK" }).await?;
     written
+}
+
+/// Sends them all before it waits for any. The first that fails gives the error, since later ones may fail because of it.
+async fn write_together(
+    client: &ClientWrapper,
+    statements: &[&Statement],
+) -> Result<(), StoreError> {
+    let mut sent = Vec::new();
+    for statement in statements {
+        let mut preparing = pin!(prepare(client, statement));
+        let prepared = match poll_immediate(&mut preparing).await {
+            Some(known) => known?,
+            // Its answer comes behind the earlier ones, which must be read meanwhile.
+            None => {
+                let earlier = finish(std::mem::take(&mut sent)).await;
+                earlier.and(preparing.await)?
+            }
+        };
+        let mut writing = Box::pin(maybe_done(async move {
+            let touched = client.execute(&prepared, &values(statement)).await?;
+            if touched == 0 && statement.required { Err(StoreError::Conflict) } else { Ok(()) }
+        }));
+        // The server takes requests in the order in which they are first polled.
+        poll_immediate(&mut writing).await;
+        sent.push(writing);
+    }
+    finish(sent).await
+}
+
+async fn finish(
+    sent: Vec<Pin<Box<MaybeDone<impl Future<Output = Result<(), StoreError>>>>>>,
+) -> Result<(), StoreError> {
+    for mut writing in sent {
+        writing.as_mut().await;
+        writing.as_mut().take_output().ok_or(StoreError::Corrupt("a result"))??;
+    }
+    Ok(())
 }
 
 async fn prepare(
@@ -190,7 +227,7 @@ async fn prepare(
         Value::Bytes(_) => Type::BYTEA,
     });
     let types: Vec<Type> = types.collect();
-    Ok(client.prepare_typed_cached(&statement.in_dialect(&DIALECT), &types).await?)
+    Ok(client.prepare_typed_cached(&statement.in_dialect('$', &DIALECT), &types).await?)
 }
 
 fn values(statement: &Statement) -> Vec<&(dyn ToSql + Sync)> {

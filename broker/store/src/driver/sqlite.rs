@@ -13,9 +13,8 @@ use crate::StoreError;
 
 const READERS: usize = 4;
 const QUEUE: usize = 1024;
-const DIALECT: [(&str, &str); 10] = [
+const DIALECT: [(&str, &str); 9] = [
     ("{clustered}", " WITHOUT ROWID"),
-    ("$", "?"),
     ("{now}", "CAST(ROUND(unixepoch('subsec') * 1000) AS INTEGER)"),
     // The one writer already orders every commit.
     ("{share}", ""),
@@ -87,13 +86,18 @@ impl Sqlite {
         let readers = self.readers.clone();
         let reading = tokio::task::spawn_blocking(move || {
             let _turn = turn.map_err(StoreError::unavailable)?;
-            let pool = || readers.lock().unwrap_or_else(PoisonError::into_inner);
-            let connection = pool().pop().ok_or(StoreError::Corrupt("a connection"))?;
-            let rows = read(&connection, &statement);
-            pool().push(connection);
-            Ok(rows?)
+            read_with_one_of(&readers, &statement)
         });
         reading.await.map_err(StoreError::unavailable)?
+    }
+
+    /// On this thread, since handing a small read to another costs more than the read. `None` if no reader is free.
+    pub(super) fn rows_at_once(
+        &self,
+        statement: &Statement,
+    ) -> Option<Result<Vec<Row>, StoreError>> {
+        let _turn = self.free_readers.try_acquire().ok()?;
+        Some(read_with_one_of(&self.readers, statement))
     }
 
     pub(super) async fn commit(&self, statements: Vec<Statement>) -> Result<(), StoreError> {
@@ -162,6 +166,8 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")?;
     // So that an erased key does not stay in a free page.
     connection.execute_batch("PRAGMA secure_delete = ON;")?;
+    // Savepoints' journals and the lists of `IN` would otherwise go to temporary files.
+    connection.execute_batch("PRAGMA temp_store = MEMORY;")?;
     Ok(connection)
 }
 
@@ -199,7 +205,7 @@ fn write_batch(
 }
 
 fn write(connection: &Connection, statement: &Statement) -> Result<(), StoreError> {
-    let mut prepared = connection.prepare_cached(&statement.in_dialect(&DIALECT))?;
+    let mut prepared = connection.prepare_cached(&statement.in_dialect('?', &DIALECT))?;
     let values = params_from_iter(&statement.values);
     let touched = match prepared.column_count() {
         0 => prepared.execute(values)? > 0,
@@ -208,8 +214,20 @@ fn write(connection: &Connection, statement: &Statement) -> Result<(), StoreErro
     if statement.required && !touched { Err(StoreError::Conflict) } else { Ok(()) }
 }
 
+/// The caller has its turn. The connection used last comes first, as its cache is warm.
+fn read_with_one_of(
+    readers: &Mutex<Vec<Connection>>,
+    statement: &Statement,
+) -> Result<Vec<Row>, StoreError> {
+    let pool = || readers.lock().unwrap_or_else(PoisonError::into_inner);
+    let connection = pool().pop().ok_or(StoreError::Corrupt("a connection"))?;
+    let rows = read(&connection, statement);
+    pool().push(connection);
+    Ok(rows?)
+}
+
 fn read(connection: &Connection, statement: &Statement) -> rusqlite::Result<Vec<Row>> {
-    let mut prepared = connection.prepare_cached(&statement.in_dialect(&DIALECT))?;
+    let mut prepared = connection.prepare_cached(&statement.in_dialect('?', &DIALECT))?;
     prepared.query_map(params_from_iter(&statement.values), read_row)?.collect()
 }
 
