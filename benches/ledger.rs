@@ -1,80 +1,60 @@
 //! Search, receipts and the check of an export, with a million entries in the ledger.
-//! One real refund's entries are stored again and again, for other users, runs and payments. It reads `/proc`, so it needs Linux.
-
-#![expect(
-    clippy::unwrap_used,
-    clippy::indexing_slicing,
-    clippy::panic,
-    reason = "a benchmark fails by panicking"
-)]
-
-#[expect(dead_code, unused_imports, reason = "the tests use the rest")]
-#[path = "../tests/harness/mod.rs"]
-mod harness;
+//! One real refund's entries are stored again and again, for other users, runs and payments.
 
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use harness::{Dev, block_on, text};
 use surety_ledger::{Opened, Private};
 use surety_protocol::audit::LedgerQuery;
 use surety_protocol::{EntryId, RunId, Secret, Timestamp};
 use surety_store::{Database, MasterKey, Store};
 
+use crate::figures::{Figures, median, memory, millis, timed};
+use crate::harness::{Dev, block_on, text};
+
 const ENTRIES: usize = 1_000_000;
 const USERS: usize = 1000;
 const AT_ONCE: usize = 100;
 
-fn main() {
+pub(crate) fn of_a_million_entries(figures: &mut Figures) {
     let dev = Dev::start();
     let first = dev.refund("pay_1", 5, "").succeeds();
-    let started = Instant::now();
     let middle = block_on(fill(&dev, &text(&first["run"]).parse().unwrap()));
-    let size = dev.surety("audit checkpoint").succeeds()["size"].take();
-    println!("{size} entries, stored and sequenced in {:.0?}", started.elapsed());
+    figures.note(
+        "ledger_entries",
+        dev.surety("audit checkpoint").succeeds()["size"].as_f64().unwrap(),
+    );
 
+    let audit = |line: &str| timed(|| dev.surety(&format!("audit {line} --as auditor")).succeeds());
     let (run, digest) = (text(&first["run"]), text(&first["digest"]));
     let key = text(&dev.surety("audit key").succeeds()["key"]).to_owned();
-    println!("median of 9, for the whole command:");
-    for line in [
-        "search".to_owned(),
-        "search --user user-500".to_owned(),
-        "search --agent refund".to_owned(),
-        format!("search --digest {digest} --kind denial"),
-        format!("search --run {run}"),
-        "search --resource payment/pay_70000".to_owned(),
-        format!("search --until {middle}"),
-        format!("search --user user-500 --kind grant --until {middle}"),
-        format!("receipt {run} --out receipt.json"),
-        format!("verify receipt.json --allow-simulated --key {key}"),
+    for (name, line) in [
+        ("search", "search".to_owned()),
+        ("search_by_user", "search --user user-500".to_owned()),
+        ("search_by_agent", "search --agent refund".to_owned()),
+        ("search_by_digest_and_kind", format!("search --digest {digest} --kind denial")),
+        ("search_by_run", format!("search --run {run}")),
+        ("search_by_resource", "search --resource payment/pay_70000".to_owned()),
+        ("search_by_time", format!("search --until {middle}")),
+        ("search_by_three", format!("search --user user-500 --kind grant --until {middle}")),
+        ("receipt", format!("receipt {run} --out receipt.json")),
+        ("verify_receipt", format!("verify receipt.json --allow-simulated --key {key}")),
     ] {
-        let mut times = [(); 9].map(|()| timed(&dev, &line));
-        times.sort();
-        println!("{:>9.1?}  audit {line:.60}", times[4]);
+        figures.note(format!("ledger_{name}_ms"), median((0..9).map(|_| audit(&line))));
     }
 
-    println!("{:>9.1?}  audit export", timed(&dev, "export --out ledger.jsonl"));
-    let (started, mut peak) = (Instant::now(), String::new());
+    figures.note("ledger_export_ms", audit("export --out ledger.jsonl"));
+    figures
+        .note("ledger_export_mb", dev.path("ledger.jsonl").metadata().unwrap().len() as f64 / 1e6);
+    let (started, mut peak) = (Instant::now(), 0.0);
     let mut check = dev.spawn(dev.command(&format!("audit verify ledger.jsonl --key {key}"), &[]));
-    let status = || std::fs::read_to_string(format!("/proc/{}/status", check.id())).ok();
-    while let Some(line) =
-        status().and_then(|it| it.lines().find(|line| line.starts_with("VmHWM")).map(str::to_owned))
-    {
-        peak = line;
+    while let Some(so_far) = memory(check.id(), "VmHWM") {
+        peak = so_far;
         std::thread::sleep(Duration::from_millis(100));
     }
     assert_eq!(check.exit_code(), Some(0));
-    println!(
-        "{:>9.1?}  audit verify of {} MB, {peak}",
-        started.elapsed(),
-        dev.path("ledger.jsonl").metadata().unwrap().len() / 1_000_000
-    );
-}
-
-fn timed(dev: &Dev, line: &str) -> Duration {
-    let started = Instant::now();
-    dev.surety(&format!("audit {line} --as auditor")).succeeds();
-    started.elapsed()
+    figures.note("ledger_verify_export_ms", millis(started.elapsed()));
+    figures.note("ledger_verify_export_peak_mb", peak);
 }
 
 /// Returns the time at which it was half done.

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use surety_client::RunRequest;
 
 use crate::harness::{
-    Dev, Folder, Guest, SETTINGS, Site, Tool, block_on, eventually, free_port, probe, provided, refund_of,
-    text,
+    Dev, Folder, Guest, SETTINGS, Site, Tool, block_on, eventually, free_port, probe, provided,
+    refund_of, text,
 };
 
 fn owned(folder: &Folder, owner: &Tool, more: &str) {
@@ -156,7 +156,9 @@ fn the_stalled_policies_of_one_server_share_a_lane() {
         folder.service(service, "http://127.0.0.1:1", "{ kind = 'token' }");
         folder.append(
             SETTINGS,
-            &format!("policy = {{ api = 'authzen', url = '{url}/{service}', timeout_seconds = 10 }}"),
+            &format!(
+                "policy = {{ api = 'authzen', url = '{url}/{service}', timeout_seconds = 10 }}"
+            ),
         );
         folder.action(agent, "http = { method = 'GET', path = '/ping' }");
     }

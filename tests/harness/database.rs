@@ -38,7 +38,10 @@ impl Files {
             self.root.path().display(),
             "-c ssl=on -c ssl_cert_file=../cert -c ssl_key_file=../key",
         );
-        let line = format!("-D data -h 127.0.0.1 -p {port} -k {socket} -F {tls} {}", self.flags);
+        // Only a benchmark needs the cost of syncing, as no test cuts the power.
+        let sync = if cfg!(debug_assertions) { "-F" } else { "" };
+        let line =
+            format!("{sync} -D data -h 127.0.0.1 -p {port} -k {socket} {tls} {}", self.flags);
         let server = folder.spawn(self.command("postgres", &line));
         (
             server,

@@ -15,6 +15,7 @@ mod process;
 mod project;
 mod relay;
 mod site;
+pub(crate) mod template;
 mod tool;
 
 use std::io::Write;

@@ -1,0 +1,104 @@
+# shellcheck shell=bash
+# Installing the peers and toolchains that the tests and the benchmarks share. Each function exports where its program is.
+shopt -s extglob
+cache="${XDG_CACHE_HOME:-$HOME/.cache}/surety"
+
+# install_package WHAT DEBIAN_PACKAGES [HOMEBREW_PACKAGE]
+install_package() {
+    if command -v apt-get >/dev/null; then
+        echo "This needs $1. Installing it with: apt-get install $2" >&2
+        local sudo=sudo
+        [[ $EUID -ne 0 ]] || sudo=
+        $sudo apt-get update -qq
+        # shellcheck disable=SC2086 # The list is meant to split.
+        $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $2
+    elif [[ -n ${3:-} ]] && command -v brew >/dev/null; then
+        echo "This needs $1. Installing it with: brew install $3" >&2
+        brew install "$3"
+    else
+        echo "This needs $1. Install it, put it on PATH, and run this again." >&2
+        exit 4
+    fi
+}
+
+postgres_folder() {
+    local initdb
+    for initdb in "$(command -v initdb)" /usr/lib/postgresql/*/bin/initdb {/opt/homebrew,/usr/local}/opt/postgresql*/bin/initdb; do
+        if [[ -x $initdb ]]; then
+            dirname "$initdb"
+            return
+        fi
+    done
+    return 1
+}
+
+# install_conda WHAT FOLDER PACKAGE...
+install_conda() {
+    local conda
+    if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
+        echo "This needs $1. Install that, or micromamba to fetch it. Until then, tests of it are skipped." >&2
+        return 1
+    fi
+    echo "This needs $1. Installing it from conda-forge, into $cache/$2" >&2
+    "$conda" create --quiet --yes --prefix "$cache/$2" --override-channels --channel conda-forge "${@:3}"
+}
+
+has_node() {
+    node -e 'process.exit(+(parseInt(process.versions.node) < 22))' 2>/dev/null
+}
+
+install_node_packages() {
+    has_node || PATH="$cache/node/bin:$PATH"
+    has_node || install_conda "Node.js 22 or later" node nodejs=22 || return 0
+    hash -r
+    export SURETY_TEST_NODE="$cache/node-packages"
+    if ! cmp -s tests/node/package-lock.json "$SURETY_TEST_NODE/installed.json"; then
+        echo "This needs oidc-provider, jco and MCP's tools. Installing them with npm, into $SURETY_TEST_NODE" >&2
+        mkdir -p "$SURETY_TEST_NODE"
+        cp tests/node/package.json tests/node/package-lock.json "$SURETY_TEST_NODE"
+        (cd "$SURETY_TEST_NODE" && npm ci --ignore-scripts --no-audit --no-fund --loglevel error)
+        cp tests/node/package-lock.json "$SURETY_TEST_NODE/installed.json"
+    fi
+}
+
+install_rust_for_wasm() {
+    if compgen -G "$(rustc --print sysroot)/lib/rustlib/wasm32-@(wasip2|unknown-unknown)" >/dev/null; then
+        SURETY_TEST_RUST=$(dirname "$(command -v cargo)")
+    else
+        SURETY_TEST_RUST="$cache/rust-wasm/bin"
+        [[ -x $SURETY_TEST_RUST/cargo ]] ||
+            install_conda "Rust's wasm32-wasip2 target" rust-wasm rust=1.96.0 rust-std-wasm32-unknown-unknown=1.96.0 || return 0
+    fi
+    export SURETY_TEST_RUST
+}
+
+install_python_packages() {
+    export SURETY_TEST_PYTHON="$cache/python/bin"
+    local wanted
+    wanted=$(cat tests/requirements.txt examples/tool-server/requirements.txt)
+    if [[ $wanted != "$(cat "$cache/python/installed.txt" 2>/dev/null)" ]]; then
+        python3 -c 'import ensurepip' 2>/dev/null || install_package Python "python3 python3-venv" python
+        echo "This needs moto, componentize-py and several SDKs. Installing them with pip, into $cache/python" >&2
+        python3 -m venv --clear "$cache/python"
+        "$SURETY_TEST_PYTHON/pip" install --quiet --disable-pip-version-check -r tests/requirements.txt
+        echo "$wanted" >"$cache/python/installed.txt"
+    fi
+}
+
+install_vault() {
+    SURETY_TEST_VAULT=$(command -v vault || command -v bao || echo "$cache/vault/bin/vault")
+    [[ -x $SURETY_TEST_VAULT ]] || install_conda "Vault or OpenBao" vault vault || return 0
+    export SURETY_TEST_VAULT
+}
+
+install_opa() {
+    SURETY_TEST_OPA=$(command -v opa || echo "$cache/opa/bin/opa")
+    [[ -x $SURETY_TEST_OPA ]] || install_conda "Open Policy Agent" opa opa || return 0
+    export SURETY_TEST_OPA
+}
+
+install_postgres() {
+    postgres_folder >/dev/null || install_package PostgreSQL postgresql postgresql
+    SURETY_TEST_POSTGRES_PROGRAMS=$(postgres_folder)
+    export SURETY_TEST_POSTGRES_PROGRAMS
+}
