@@ -30,6 +30,15 @@ pub(crate) struct Connection {
     user: Option<String>,
 }
 
+/// A family of commands that all talk to a broker.
+#[derive(clap::Args)]
+pub(crate) struct Connected<C: clap::Subcommand> {
+    #[command(subcommand)]
+    pub(crate) command: C,
+    #[command(flatten)]
+    pub(crate) connection: Connection,
+}
+
 /// A broker that this machine already has a token for.
 enum Known {
     Dev(Ready),

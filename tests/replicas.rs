@@ -1,8 +1,11 @@
 //! Several brokers on PostgreSQL, and moving to it.
 
-use serde_json::json;
+use std::process::Command;
 
-use crate::harness::{Cluster, Database, Site, block_on, eventually, postgres, text};
+use serde_json::json;
+use surety_client::{BrokerAddress, Client, Secret};
+
+use crate::harness::{Cluster, Database, PATIENCE, Site, block_on, eventually, postgres, text};
 
 #[test]
 fn migrate_moves_every_row_and_closes_the_file() {
@@ -132,10 +135,25 @@ fn what_one_replica_commits_the_other_finds_with_no_notification() {
     let Some(mut cluster) = Cluster::from(Site::installed("")) else { return };
     cluster.replace("runtime.toml", &cluster.url, &cluster.urls[0]);
     cluster.site.restart_runtime();
+    let listeners = eventually("both replicas to listen", || {
+        let all =
+            cluster.database.query("SELECT pid FROM pg_stat_activity WHERE query LIKE 'LISTEN %'");
+        (all.len() == 2).then(|| all.join(" "))
+    });
+    let signal_listeners = |name: &str| {
+        let script = format!("kill -{name} {listeners}");
+        assert!(Command::new("sh").args(["-c", &script]).status().unwrap().success());
+    };
+    signal_listeners("STOP");
     let other = format!("--url {}", cluster.urls[1]);
     cluster.refund("pay_1", 600, &other).succeeds();
     let waiting = cluster.refund("pay_1", 600, &other);
+    let first = BrokerAddress::new(&cluster.urls[0], &cluster.read("ca.pem")).unwrap();
+    let follower = Client::new(&first, Secret::new(cluster.issuer.token(json!({})))).unwrap();
+    let following = std::thread::spawn(move || block_on(follower.feed(0, PATIENCE)).unwrap());
     cluster.surety(&format!("revoke agent refund {other}")).succeeds();
+    assert_eq!(following.join().unwrap().events[0].revocation.target, "refund");
+    signal_listeners("CONT");
     cluster
         .surety(&format!("runs show {} --url {}", waiting.id(), cluster.urls[0]))
         .ends("failed", "revoked");

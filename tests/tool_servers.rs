@@ -5,7 +5,7 @@ use std::process::Command;
 use axum::Router;
 use axum::routing::{get, post};
 use serde_json::{Value, json};
-use surety_client::{BrokerAddress, Environment, Secret, Verifier};
+use surety_client::{BrokerAddress, Environment, Risk, Secret, Verifier};
 
 use crate::harness::{
     Dev, Folder, Process, Relay, block_on, eventually, provided, refund_of, serve, text,
@@ -284,4 +284,27 @@ fn an_expired_token_is_refused() {
     eventually("the token to expire", || {
         (server.refund(&token, "pay_1", 6) == "401 invalid_token").then_some(())
     });
+}
+
+#[test]
+fn a_layer_can_read_the_query_and_ask_about_every_token() {
+    let dev = dev();
+    let relay = Relay::to(text(&dev.ready["url"]));
+    let broker = BrokerAddress::new(&relay.url, &dev.read(".surety/ca.pem")).unwrap();
+    let builder = Verifier::builder(&broker, "payments", Secret::new(service_key(&dev)))
+        .environment(Environment::Development)
+        .allow_simulated();
+    let verifier = block_on(builder.online_from(Risk::R2).start()).unwrap();
+    let router = Router::new()
+        .route("/payment", get("{}").layer(verifier.layer("payments.get").with_query(["id"])))
+        .route("/refunds", post("{}").layer(verifier.layer("payments.refund")));
+    let server = Server { url: serve(|_| router), relay, _process: None };
+
+    let (_, lookup, refund) = tokens(&dev, "pay_1");
+    for query in ["", "?id=pay_2", "?id=pay_1&id=pay_2", "?id=pay_1&expand=card"] {
+        assert_eq!(server.send(&format!("/payment{query}"), &lookup, None), "403 wrong_action");
+    }
+    assert_eq!(server.send("/payment?id=pay%5F1", &lookup, None), "200 passed");
+    // Both calls have ended, which only the broker knows, and it is asked about the refund alone.
+    assert_eq!(server.refund(&refund, "pay_1", 5), "401 revoked");
 }

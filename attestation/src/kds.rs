@@ -80,6 +80,7 @@ impl Kds {
     }
 
     /// Replaces a VCEK that has expired or is for another patch level, as a host keeps after a firmware update.
+    #[doc(hidden)]
     #[must_use]
     pub fn replacing_stale(self) -> Self {
         Self { replaces_stale: true, ..self }

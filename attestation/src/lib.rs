@@ -40,7 +40,9 @@ pub use profile::{Profile, ProfileError};
 pub use roots::Roots;
 #[doc(hidden)]
 pub use roots::SIMULATOR_ORGANISATION;
-pub use surety_protocol::{Code, Digest, Platform, Refusal, Secret, TenantId, Timestamp, Trust};
+pub use surety_protocol::{
+    Code, Digest, InvalidValueError, Layer, Platform, Refusal, Secret, TenantId, Timestamp, Trust,
+};
 pub use verdict::{Expected, Status, Verdict, Verifier};
 pub use verify::{Genuine, verify};
 #[doc(hidden)]

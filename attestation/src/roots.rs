@@ -72,6 +72,7 @@ impl Roots {
     }
 
     /// Whether any root could vouch for a TPM.
+    #[doc(hidden)]
     pub fn has_tpm_roots(&self) -> bool {
         self.for_tpm().next().is_some()
     }

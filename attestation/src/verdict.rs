@@ -284,6 +284,7 @@ impl Verifier {
 
 impl Verdict {
     /// The verdict on evidence that could not even be read.
+    #[doc(hidden)]
     pub fn unreadable(why: Refusal) -> Self {
         let mut checks = Checks::default();
         checks.attempt::<()>("format", "readable evidence", Err(why));

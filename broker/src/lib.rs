@@ -110,6 +110,7 @@ pub struct Broker {
     run_changed: Wakeups<RunId>,
     feed_grew: Wakeups<TenantId>,
     lease_queued: Notify,
+    turns: call::Turns,
     log_signer: LogSigner,
     witnesses: Vec<audit::Witness>,
     /// Only saves work: the store decides between sequencers.
@@ -158,6 +159,7 @@ impl Broker {
             run_changed: Wakeups::new(),
             feed_grew: Wakeups::new(),
             lease_queued: Notify::new(),
+            turns: call::Turns::new(),
             log_signer,
             witnesses: settings.witness.open().map_err(StartError::Witness)?,
             sequencing: Mutex::default(),

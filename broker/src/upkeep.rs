@@ -25,6 +25,7 @@ impl Broker {
             repeat(|| async { Ok(self.store.delete_expired_items().await?) }),
             join_all(self.settings.retention().map(|retention| self.keep_pruning(retention))),
             repeat(|| self.sequence_all()),
+            repeat(|| async { Ok(self.store.hear_of_feeds(|it| self.feed_grew.wake(it)).await?) }),
             join_all(self.witnesses.iter().map(|witness| self.keep_witnessing(witness))),
             self.clean_up_leases(),
             deliveries

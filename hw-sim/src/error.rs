@@ -13,6 +13,7 @@ pub(crate) type Failure = Box<dyn std::error::Error + Send + Sync>;
 pub enum SimulatorError {
     /// A file could not be read or written.
     #[error("{}: {source}", path.display())]
+    #[non_exhaustive]
     File {
         /// The file.
         path: PathBuf,
@@ -36,6 +37,7 @@ impl SimulatorError {
     }
 }
 
+#[doc(hidden)]
 impl From<Failure> for SimulatorError {
     fn from(failure: Failure) -> Self {
         failure.downcast().map_or_else(|other| Self::Failed(other.to_string()), |own| *own)

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use surety_attestation::Platform;
+use surety_attestation::{InvalidValueError, Platform};
 
 /// Something to get wrong on purpose, to see a verifier refuse it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,17 +46,15 @@ impl Fault {
 }
 
 impl FromStr for Fault {
-    type Err = String;
+    type Err = InvalidValueError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         let wanted = text.trim().to_ascii_lowercase().replace('_', "-");
         let found = NAMES
             .into_iter()
             .find(|(_, name)| *name == wanted || name.strip_suffix("-chain") == Some(&wanted));
-        let names = || NAMES.map(|(_, name)| name).join("`, `");
-        found
-            .map(|(fault, _)| fault)
-            .ok_or_else(|| format!("unknown fault {text:?}: use one of `{}`", names()))
+        let mend = "use one of `debug`, `old-tcb`, `revoked-chain`, `expired-chain`, `wrong-pcr`, `unrestricted-ak`, `stale-nonce`";
+        found.map(|(fault, _)| fault).ok_or_else(|| InvalidValueError::new(text, "a fault", mend))
     }
 }
 

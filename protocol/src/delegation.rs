@@ -97,11 +97,6 @@ impl Delegation {
     pub fn expires(&self) -> Timestamp {
         self.own.authority.expires
     }
-
-    #[must_use]
-    pub fn extended(&self, own: Edge) -> Self {
-        Self { purpose: self.purpose.clone(), ancestors: self.edges().cloned().collect(), own }
-    }
 }
 
 impl Grantee {

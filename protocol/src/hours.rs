@@ -98,6 +98,7 @@ impl Hours {
 
 impl Schedule {
     /// The first time after `time`. One that a change of the clocks skips comes that much later.
+    #[doc(hidden)]
     pub fn next_after(&self, time: Timestamp) -> Option<Timestamp> {
         let (days, minute, zone) = match &self.recurrence {
             Recurrence::Every(interval) => return Some(time + *interval),

@@ -11,8 +11,8 @@ pub struct Refusal {
     pub code: Code,
     /// The particulars, and the mend where there is one.
     pub message: String,
-    /// The layer of authority that denied a call or a delegation.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// The layer of authority that denied a call or a delegation, if this release knows it.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "known_layer")]
     pub layer: Option<Layer>,
     /// The setting or policy in that layer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -49,6 +49,10 @@ words! {
         /// The outside policy of the tool's owner.
         Owner = "owner",
     }
+}
+
+fn known_layer<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Layer>, D::Error> {
+    Ok(Option::<String>::deserialize(from)?.and_then(|word| word.parse().ok()))
 }
 
 impl fmt::Display for Refusal {

@@ -178,6 +178,7 @@ pub enum Until {
 
 impl Until {
     /// Whether a run with `status` has got there.
+    #[doc(hidden)]
     pub fn reached(self, status: RunStatus) -> bool {
         status.has_ended() || (self == Self::Settled && status == RunStatus::Waiting)
     }
@@ -269,10 +270,18 @@ impl CallSummary {
 #[non_exhaustive]
 pub enum Resolution {
     /// It took effect. It stays charged, and the agent gets `reply`.
+    #[non_exhaustive]
     Done {
         /// What the service would have answered.
         reply: Value,
     },
     /// It did not. Its charge is released, and the agent is told.
     Unsent,
+}
+
+impl Resolution {
+    /// It took effect, and the service would have answered `reply`.
+    pub fn done(reply: Value) -> Self {
+        Self::Done { reply }
+    }
 }

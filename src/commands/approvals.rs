@@ -6,20 +6,14 @@ use surety_protocol::{
 };
 
 use super::run::parse_json;
-use crate::connection::Connection;
+use crate::connection::Connected;
 use crate::failure::{Exit, Result};
 use crate::output::{Output, labelled, listed, table};
 
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    connection: Connection,
-}
+pub(crate) type Args = Connected<Command>;
 
 #[derive(clap::Subcommand)]
-enum Command {
+pub(crate) enum Command {
     /// The pending approvals that you asked for or have a role for, riskiest first
     List {
         /// Start after this approval, for the next page

@@ -16,21 +16,15 @@ use tokio::sync::mpsc;
 
 use super::runs::parse_duration;
 use super::secrets::{Whose, show};
-use crate::connection::Connection;
+use crate::connection::Connected;
 use crate::failure::{Exit, Failure, Result};
 use crate::output::{Output, listed, notice, one_line};
 use crate::serving::listen;
 
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    connection: Connection,
-}
+pub(crate) type Args = Connected<Command>;
 
 #[derive(clap::Subcommand)]
-enum Command {
+pub(crate) enum Command {
     /// Give your consent in a browser on this machine. By itself that lets no agent do anything
     Connect {
         service: Name,
@@ -52,7 +46,7 @@ enum Command {
 }
 
 #[derive(Deserialize)]
-struct Redirect {
+pub(crate) struct Redirect {
     state: Option<String>,
     code: Option<Secret>,
     error: Option<String>,

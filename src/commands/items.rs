@@ -5,21 +5,15 @@ use std::path::PathBuf;
 use serde_json::json;
 use surety_protocol::{EntryId, RevocationRequest, Scope, excerpt};
 
-use crate::connection::Connection;
+use crate::connection::Connected;
 use crate::failure::{Exit, Result};
 use crate::files::write_private;
 use crate::output::{Output, table};
 
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    connection: Connection,
-}
+pub(crate) type Args = Connected<Command>;
 
 #[derive(clap::Subcommand)]
-enum Command {
+pub(crate) enum Command {
     /// Your items, newest first. With `--json`, each with its sources
     List {
         /// Start before this one, for the next page

@@ -2,20 +2,14 @@
 
 use surety_protocol::LeaseId;
 
-use crate::connection::Connection;
+use crate::connection::Connected;
 use crate::failure::{Exit, Result};
 use crate::output::{Output, or_dash, table};
 
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    connection: Connection,
-}
+pub(crate) type Args = Connected<Command>;
 
 #[derive(clap::Subcommand)]
-enum Command {
+pub(crate) enum Command {
     /// The leases that have not been revoked yet
     List {
         /// Only those whose revocation keeps failing

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use surety_protocol::{Name, Revocation, RevocationId, RevocationRequest, Scope};
 
 use super::runs::parse_duration;
-use crate::connection::Connection;
+use crate::connection::{Connected, Connection};
 use crate::failure::{Exit, Result};
 use crate::output::{Output, notice, one_line, or_dash, table};
 
@@ -25,16 +25,10 @@ pub(crate) struct Args {
     connection: Connection,
 }
 
-#[derive(clap::Args)]
-pub(crate) struct RevocationsArgs {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    connection: Connection,
-}
+pub(crate) type RevocationsArgs = Connected<Command>;
 
 #[derive(clap::Subcommand)]
-enum Command {
+pub(crate) enum Command {
     /// The revocations that are in force and can be lifted
     List {
         /// Start after this one, for the next page

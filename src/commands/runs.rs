@@ -10,20 +10,14 @@ use surety_protocol::{
 
 use super::approvals;
 use super::run::parse_json;
-use crate::connection::Connection;
+use crate::connection::Connected;
 use crate::failure::{Exit, Failure, Result};
 use crate::output::{Output, labelled, notice, table};
 
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    connection: Connection,
-}
+pub(crate) type Args = Connected<Command>;
 
 #[derive(clap::Subcommand)]
-enum Command {
+pub(crate) enum Command {
     /// The runs that you may see, newest first
     List {
         /// Start after this run, for the next page
@@ -80,7 +74,7 @@ enum Command {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Finding {
+pub(crate) enum Finding {
     /// It took effect, and stays charged
     Done,
     /// It took no effect: its charge is released, and the agent is told
@@ -134,9 +128,9 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
         Command::Cancel { run } => drop(report(&client.cancel(&run).await?, output)),
         Command::Resolve { run, step, outcome, reply } => {
             let resolution = match (outcome, reply) {
-                (Finding::Done, reply) => Resolution::Done {
-                    reply: parse_json("--reply", reply.as_deref().unwrap_or("{}"))?,
-                },
+                (Finding::Done, reply) => {
+                    Resolution::done(parse_json("--reply", reply.as_deref().unwrap_or("{}"))?)
+                }
                 (Finding::Unsent, None) => Resolution::Unsent,
                 (Finding::Unsent, Some(_)) => {
                     return Err(Failure::usage("an unsent call has no reply: drop `--reply`"));

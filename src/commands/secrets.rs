@@ -9,22 +9,16 @@ use surety_protocol::secrets::{NewSecret, SecretKind, SecretList, SecretSummary}
 use surety_protocol::{CapabilityName, Carried, Code, Name, Secret};
 
 use super::runs::parse_duration;
-use crate::connection::Connection;
+use crate::connection::Connected;
 use crate::failure::{Exit, Failure, Result};
 use crate::output::{Output, listed, notice, or_dash, table};
 
 const MAX_INPUT_BYTES: u64 = 4 << 20;
 
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    connection: Connection,
-}
+pub(crate) type Args = Connected<Command>;
 
 #[derive(clap::Subcommand)]
-enum Command {
+pub(crate) enum Command {
     /// Store or replace a service's API key, client secret, admin password or your browser session
     Set {
         /// The service's name

@@ -7,21 +7,15 @@ use surety_protocol::{
 
 use super::run::parse_object;
 use super::runs;
-use crate::connection::Connection;
+use crate::connection::Connected;
 use crate::delegation::Delegation;
 use crate::failure::{Exit, Result};
 use crate::output::{Output, labelled, listed, or_dash, table};
 
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    connection: Connection,
-}
+pub(crate) type Args = Connected<Command>;
 
 #[derive(clap::Subcommand)]
-enum Command {
+pub(crate) enum Command {
     /// Let an agent start without you. Its limits hold for all of its runs together
     Create(Box<Creation>),
     /// The standing delegations that you may see
@@ -47,7 +41,7 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-struct Creation {
+pub(crate) struct Creation {
     /// The agent, whose latest release runs each time
     agent: AgentName,
     /// Why it runs

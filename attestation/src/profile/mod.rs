@@ -192,16 +192,19 @@ impl Profile {
     }
 
     /// The highest class of data that its runtimes may handle.
+    #[doc(hidden)]
     pub fn clearance(&self) -> DataClass {
         self.0.clearance
     }
 
     /// The only capabilities that its runtimes may call, if it lists any.
+    #[doc(hidden)]
     pub fn capabilities(&self) -> Option<&BTreeSet<CapabilityName>> {
         self.0.capabilities.as_ref()
     }
 
     /// Whether runtimes of `tenant` may use this profile.
+    #[doc(hidden)]
     pub fn serves(&self, tenant: &TenantId) -> bool {
         self.0.tenants.contains(tenant)
     }

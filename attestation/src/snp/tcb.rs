@@ -36,7 +36,7 @@ impl Tcb {
     }
 
     /// Whether no component is below `minimum`'s. A newer one makes up for none.
-    pub fn meets(self, minimum: Self) -> bool {
+    pub(crate) fn meets(self, minimum: Self) -> bool {
         self.levels().iter().zip(minimum.levels()).all(|(level, least)| *level >= least)
     }
 

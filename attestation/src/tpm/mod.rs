@@ -66,6 +66,7 @@ impl Quote {
 }
 
 /// The DER SubjectPublicKeyInfo of a key in any form that [`TpmEvidence::key`] takes.
+#[doc(hidden)]
 pub fn public_key_der(key: &[u8]) -> Result<Vec<u8>, Refusal> {
     Key::parse(key)?.public.to_spki()
 }

@@ -13,18 +13,20 @@ use surety_protocol::{CallState, Code, Digest, EntryId, LeaseState, Name, Refusa
 use surety_store::{Blocker, CallGrant, RunChange, StoredCall, StoredLease};
 
 use super::opinion::Heard;
+use super::turns::Contested;
 use super::{Inquiry, Step, reference};
 use crate::Broker;
 use crate::failure::{Failure, Result, refuse};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-/// What outsiders have answered. It is kept while the call is decided again.
+/// What outsiders have answered, and what else is kept while the call is decided again.
 #[derive(Default)]
 pub(super) struct Fetched {
     /// A provider's, with the terms that it was for.
     credential: Mutex<Option<Answer>>,
     pub(super) heard: Heard,
+    pub(super) contested: Contested,
 }
 
 type Answer = (Vec<Digest>, std::result::Result<Issued, Refusal>);

@@ -126,6 +126,7 @@ impl Step<'_> {
     pub(super) fn spend(&self, allowed: &Allowed, inquiry: &Inquiry) -> Result<RunChange> {
         let mut change = self.authorised_for(inquiry)?;
         change.set_totals(&inquiry.totals, u64::saturating_add);
+        self.broker.turns.note(&self.fetched.contested, &inquiry.totals);
         if allowed.terms().obligations.alert {
             self.broker.raise_alert(&mut change, Some(self.request.step), None)?;
         }

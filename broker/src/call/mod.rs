@@ -11,6 +11,7 @@ mod outcome;
 mod preflight;
 mod repeat;
 mod settlement;
+mod turns;
 mod waiting;
 
 use std::sync::Arc;
@@ -32,6 +33,7 @@ use crate::governance::Governance;
 use credential::{Fetched, is_about_credential};
 use decision::Inquiry;
 pub(crate) use settlement::needs_a_person;
+pub(crate) use turns::Turns;
 
 /// A run's current step, as its holder asks for it.
 struct Step<'a> {
@@ -59,7 +61,11 @@ impl Broker {
         request: &CallRequest,
     ) -> Result<Next> {
         let fetched = Fetched::default();
-        let next = until_committed(|| self.try_call(workload, request, &fetched)).await;
+        let attempt = || async {
+            let _turns = self.turns.take(&fetched.contested).await;
+            self.try_call(workload, request, &fetched).await
+        };
+        let next = until_committed(attempt).await;
         self.discard(&fetched).await;
         next
     }

@@ -11,6 +11,8 @@ mod monitoring;
 mod oauth;
 mod openapi;
 mod routes;
+mod runs;
+mod runtime;
 
 use std::convert::Infallible;
 use std::pin::pin;

@@ -43,7 +43,7 @@ impl Broker {
             return refuse(Code::WrongState, "the call was never granted");
         };
         match resolution {
-            Resolution::Done { reply } => {
+            Resolution::Done { reply, .. } => {
                 let reply = grant.request.reply.apply(reply.to_string())?;
                 if reply.len() > grant.request.max_reply_bytes {
                     return refuse(

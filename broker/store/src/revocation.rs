@@ -8,6 +8,8 @@ use surety_protocol::{FeedEvent, FeedPage, Revocation, RevocationId, Target, Ten
 use crate::driver::{Statement, list, spaced, sql};
 use crate::{Change, Store, StoreError, record};
 
+const FEED_CHANNEL: &str = "surety_feed";
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StoredRevocation {
     pub revocation: Revocation,
@@ -83,6 +85,7 @@ impl Change {
         let mut event = revocation.clone();
         event.reason = None;
         self.writes.push(sql!(text, &self.tenant, record::encode(&event)?));
+        self.writes.push(sql!("SELECT {notify}($1, $2)", FEED_CHANNEL, &self.tenant));
         Ok(())
     }
 
@@ -149,6 +152,11 @@ impl Store {
         rows.iter_mut()
             .map(|row| Ok(FeedEvent::new(row.integer()?, record::decode(&row.bytes()?)?)))
             .collect()
+    }
+
+    /// Names each tenant whose feed any broker adds to, until the connection ends. It can miss some.
+    pub async fn hear_of_feeds(&self, grew: impl Fn(&TenantId)) -> Result<(), StoreError> {
+        self.driver.listen(FEED_CHANNEL, |tenant| tenant.parse().iter().for_each(&grew)).await
     }
 
     /// The last sequence number that was published more than `age` ago.

@@ -10,7 +10,8 @@ use surety_protocol::call::Outcome;
 use surety_protocol::claim::RunStart;
 use surety_protocol::journal::{CallResult, JournalEntry};
 use surety_protocol::{
-    Bytes, Code, DataClass, Digest, EntryId, RunId, RunStatus, Secret, TenantId,
+    Bytes, Code, DataClass, Digest, EntryId, Revocation, RevocationId, RunId, RunStatus, Scope,
+    Secret, Target, TenantId,
 };
 
 use crate::driver::{Driver, sql};
@@ -415,4 +416,34 @@ async fn closing_an_sqlite_file_leaves_no_log_beside_it() {
         drop(driver);
         assert!(!folder.path().join("surety.db-wal").exists(), "in round {round}");
     }
+}
+
+#[tokio::test]
+async fn a_revocation_is_announced_to_other_brokers() {
+    let Some(database) = new_postgres_database("a_revocation_is_announced").await else { return };
+    let it = Fixture::new(Some(database)).await;
+    it.install("# ours").await;
+    let other = Store::open(&it.database, &it.master).await.unwrap();
+    let (announce, mut announced) = tokio::sync::mpsc::unbounded_channel();
+    // Nothing says when the other has begun to listen.
+    let revoking = async {
+        while announced.is_empty() {
+            let (target, now) = (Target::new(Scope::Run, "a"), it.store.now().await.unwrap());
+            let revocation = Revocation::new(RevocationId::generate(), target, None, now);
+            let mut change = Change::new(&it.tenant);
+            change
+                .revoke(&StoredRevocation {
+                    revocation,
+                    lifetime: Lifetime::Final,
+                    signalled: None,
+                })
+                .unwrap();
+            it.store.commit(change).await.unwrap();
+        }
+    };
+    tokio::select! {
+        ended = other.hear_of_feeds(|tenant| announce.send(tenant.clone()).unwrap()) => panic!("{ended:?}"),
+        heard = tokio::time::timeout(MINUTE, revoking) => heard.unwrap(),
+    }
+    assert_eq!(announced.recv().await, Some(it.tenant));
 }

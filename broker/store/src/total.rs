@@ -13,7 +13,8 @@ pub struct Total {
     pub spent: Spent,
     /// Its own row. For a rate, `spent` adds the ticks before it.
     pub(crate) own: u64,
-    pub(crate) key: String,
+    /// Names its row.
+    pub key: String,
 }
 
 impl Store {

@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use reqwest::Method;
-use surety_protocol::{Code, FeedPage, Refusal, Revocation, RevocationId, Timestamp, routes};
+use serde::Deserialize;
+use surety_protocol::{Code, FeedPage, Refusal, RevocationId, Timestamp, routes};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
@@ -32,6 +33,24 @@ pub(super) enum Standing {
     Revoked,
 }
 
+/// What it needs of a [`FeedPage`].
+#[derive(Deserialize)]
+struct Page {
+    events: Vec<Revocation>,
+    next: i64,
+    now: Timestamp,
+}
+
+#[derive(Deserialize)]
+struct Revocation {
+    id: RevocationId,
+    /// As text, so that a later broker's new scope revokes like any other, and does not stop the feed.
+    scope: String,
+    target: String,
+    at: Timestamp,
+    lifted: Option<Timestamp>,
+}
+
 struct Known {
     /// By their targets, each with when it was heard of.
     revocations: HashMap<String, HashMap<RevocationId, (Revocation, Instant)>>,
@@ -47,14 +66,7 @@ impl Feed {
         transport: Transport,
         max_staleness: Duration,
     ) -> Result<Self, ClientError> {
-        let clock = (Timestamp::from_unix_millis(0), Instant::now());
-        let known = Arc::new(Mutex::new(Known {
-            revocations: HashMap::new(),
-            next: None,
-            complete_at: None,
-            clock,
-            trouble: None,
-        }));
+        let known = Arc::new(Mutex::new(Known::new()));
         while lock(&known).complete_at.is_none() {
             read(&transport, &known, Duration::ZERO).await?;
         }
@@ -115,6 +127,11 @@ impl Drop for Feed {
 }
 
 impl Known {
+    fn new() -> Self {
+        let clock = (Timestamp::from_unix_millis(0), Instant::now());
+        Self { revocations: HashMap::new(), next: None, complete_at: None, clock, trouble: None }
+    }
+
     fn now(&self) -> Timestamp {
         self.clock.0 + self.clock.1.elapsed()
     }
@@ -130,12 +147,13 @@ async fn read(
         .request(Method::GET, routes::FEED)
         .query(&[("after", after)])
         .query(&[("wait_ms", patience.as_millis().to_string())]);
-    let page: FeedPage = transport.json(request.timeout(patience + super::ONLINE_TIMEOUT)).await?;
-    let now = page
-        .now
-        .ok_or_else(|| ClientError::Unusable("the broker's feed tells no time".to_owned()))?;
-    let mut known = lock(known);
-    known.clock = (now, Instant::now());
+    let page = transport.json(request.timeout(patience + super::ONLINE_TIMEOUT)).await?;
+    learn(&mut lock(known), page, asked);
+    Ok(())
+}
+
+fn learn(known: &mut Known, page: Page, asked: Instant) {
+    known.clock = (page.now, Instant::now());
     (known.next, known.trouble) = (Some(page.next), None);
     if page.events.len() < FeedPage::MOST_EVENTS as usize {
         known.complete_at = Some(asked);
@@ -144,12 +162,33 @@ async fn read(
         all.retain(|_, (_, heard)| heard.elapsed() < FeedPage::MATTERS_FOR);
         !all.is_empty()
     });
-    for revocation in page.events.into_iter().map(|event| event.revocation) {
+    for revocation in page.events {
         known
             .revocations
-            .entry(revocation.aim().to_string())
+            .entry(format!("{}:{}", revocation.scope, revocation.target))
             .or_default()
             .insert(revocation.id.clone(), (revocation, Instant::now()));
     }
-    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_later_releases_scope_revokes_like_any_other() {
+        let at = Timestamp::from_unix_seconds(100);
+        let event = serde_json::json!({"id": "a", "scope": "region", "target": "eu", "at": at});
+        let page = serde_json::json!({"events": [event], "next": 1, "now": at});
+        let mut known = Known::new();
+        learn(&mut known, serde_json::from_value(page).unwrap(), Instant::now());
+        let feed = Feed {
+            known: Arc::new(known.into()),
+            max_staleness: Duration::MAX,
+            started: Timestamp::from_unix_seconds(0),
+            follower: tokio::spawn(async {}),
+        };
+        assert!(feed.standing(&["region:eu".to_owned()], at) == Standing::Revoked);
+        assert!(feed.standing(&["region:us".to_owned()], at) == Standing::Clear);
+    }
 }

@@ -8,7 +8,7 @@ use crate::failure::Result;
 use crate::output::{Output, or_dash, table};
 
 #[derive(clap::Args)]
-pub(super) struct Person {
+pub(crate) struct Person {
     subject: String,
     /// The issuer that knows them [default: your own]
     #[arg(long, value_name = "NAME")]
@@ -16,14 +16,14 @@ pub(super) struct Person {
 }
 
 #[derive(clap::Args)]
-pub(super) struct Prune {
+pub(crate) struct Prune {
     /// Such as 2026-01-31T00:00:00Z
     #[arg(long, value_name = "TIME")]
     ended_before: Timestamp,
 }
 
 #[derive(clap::Args)]
-pub(super) struct Hold {
+pub(crate) struct Hold {
     #[arg(required_unless_present = "everyone")]
     subject: Option<String>,
     /// The whole tenant

@@ -14,21 +14,15 @@ use surety_ledger::Opened;
 use surety_protocol::RunId;
 use surety_protocol::audit::LedgerQuery;
 
-use crate::connection::Connection;
+use crate::connection::Connected;
 use crate::failure::{Exit, Result};
 use crate::files::write_private;
 use crate::output::Output;
 
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    connection: Connection,
-}
+pub(crate) type Args = Connected<Command>;
 
 #[derive(clap::Subcommand)]
-enum Command {
+pub(crate) enum Command {
     /// Write one file that proves what a run did
     Receipt {
         run: RunId,

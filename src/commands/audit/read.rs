@@ -17,7 +17,7 @@ use crate::output::{Output, notice, or_dash, table};
 const PAUSE_IN_OUTAGE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
-pub(super) struct Filter {
+pub(crate) struct Filter {
     /// For or by this user
     #[arg(long, value_name = "SUBJECT")]
     user: Option<String>,
@@ -45,7 +45,7 @@ pub(super) struct Filter {
 }
 
 #[derive(clap::Args)]
-pub(super) struct Search {
+pub(crate) struct Search {
     #[command(flatten)]
     filter: Box<Filter>,
     /// Such as `grant` or `denial`
@@ -59,7 +59,7 @@ pub(super) struct Search {
 }
 
 #[derive(clap::Args)]
-pub(super) struct Stream {
+pub(crate) struct Stream {
     /// Leave out this many of the first entries
     #[arg(long, value_name = "COUNT")]
     after: Option<u64>,

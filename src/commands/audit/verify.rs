@@ -15,7 +15,7 @@ use crate::files::{read_text, wrong};
 use crate::output::{Output, one_line};
 
 #[derive(clap::Args)]
-pub(super) struct Args {
+pub(crate) struct Args {
     /// A receipt or an export
     file: PathBuf,
     /// What `surety audit key` prints, or a file that holds it

@@ -2,8 +2,9 @@
 //!
 //! SQL is written once, with `$1` parameters and these words in braces: `now`,
 //! `share` (a shared row lock), `migration_lock`, `each` and `json` (the rows of
-//! a JSON list), `position` (of one text in another), `bytes`, `serial` and `clustered`.
+//! a JSON list), `position` (of one text in another), `notify`, `bytes`, `serial` and `clustered`.
 
+mod listener;
 mod postgres;
 mod server;
 mod sqlite;
@@ -35,7 +36,7 @@ pub(crate) struct Driver {
 
 enum Backend {
     Sqlite(sqlite::Sqlite),
-    Postgres(postgres::Postgres),
+    Postgres(Box<postgres::Postgres>),
 }
 
 /// One moment of a database, for as long as it takes to read it all.
@@ -50,7 +51,7 @@ impl Driver {
         let backend = match database {
             Database::Sqlite(path) => Backend::Sqlite(sqlite::Sqlite::open(path, create)?),
             Database::Postgres(server) => {
-                Backend::Postgres(postgres::Postgres::new(server, floor.clone())?)
+                Backend::Postgres(postgres::Postgres::new(server, floor.clone())?.into())
             }
         };
         Ok(Self { backend, floor, closed: RwLock::default(), write_failed: false.into() })
@@ -114,6 +115,18 @@ impl Driver {
             self.write_failed.store(result.is_err(), Ordering::Relaxed);
         }
         result
+    }
+
+    /// Hears what `{notify}` sends on this channel. On SQLite there is no other broker to hear.
+    pub(crate) async fn listen(
+        &self,
+        channel: &str,
+        heard: impl Fn(&str),
+    ) -> Result<(), StoreError> {
+        match &self.backend {
+            Backend::Sqlite(_) => std::future::pending().await,
+            Backend::Postgres(driver) => Box::pin(driver.server.listen(channel, heard)).await,
+        }
     }
 
     pub(crate) fn has_failed_to_write(&self) -> bool {

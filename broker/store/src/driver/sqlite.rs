@@ -13,7 +13,7 @@ use crate::StoreError;
 
 const READERS: usize = 4;
 const QUEUE: usize = 1024;
-const DIALECT: [(&str, &str); 9] = [
+const DIALECT: [(&str, &str); 10] = [
     ("{clustered}", " WITHOUT ROWID"),
     ("{now}", "CAST(ROUND(unixepoch('subsec') * 1000) AS INTEGER)"),
     // The one writer already orders every commit.
@@ -22,6 +22,8 @@ const DIALECT: [(&str, &str); 9] = [
     ("{each}", "json_each"),
     ("{json}", ""),
     ("{position}", "instr"),
+    // Any function of two values that does nothing.
+    ("{notify}", "ifnull"),
     ("{bytes}", "BLOB"),
     ("{serial}", "INTEGER PRIMARY KEY AUTOINCREMENT"),
 ];

@@ -1,0 +1,160 @@
+//! What runtimes ask: the handshake, and then everything that takes an attested identity.
+
+use std::sync::Arc;
+
+use axum::extract::Request;
+use axum::routing::{get, post};
+use axum::{Extension, Json, Router};
+use surety_attestation::tpm;
+use surety_protocol::call::{CallRequest, Next, OutcomeReport};
+use surety_protocol::claim::{Claim, ClaimId, ClaimRequest, SignedHandback, Work, WorkQuery};
+use surety_protocol::handshake::{Challenge, Submission, Verdicts};
+use surety_protocol::{AgentName, Code, Digest, routes};
+
+use super::Connection;
+use super::extract::{Attested, Body, Confidential, Id, read_body};
+use super::routes::{Shared, stored_bytes};
+use crate::Broker;
+use crate::failure::{Result, refuse};
+
+/// The largest message that a manifest can allow is 8 MiB, and JSON can make it six times as long.
+const MESSAGE_MIB: usize = 50;
+const SMALL_SUBMISSION_BYTES: u64 = 32 << 10;
+
+pub(super) fn router() -> Router<Arc<Broker>> {
+    Router::new()
+        // Anyone.
+        .route(routes::CHALLENGE, post(challenge))
+        .route(routes::ACTIVATION, post(activation))
+        .route(routes::EVIDENCE, post(evidence))
+        // Attested workloads.
+        .route(routes::WORK, post(work))
+        .route(routes::DEFINITION, get(definition))
+        .route(routes::LATEST_RELEASE, get(latest_release))
+        .route(routes::CLAIMS, post(claim))
+        .route(routes::RENEWALS, post(renew))
+        .route(routes::CALLS, post(call))
+        .route(routes::OUTCOMES, post(report))
+        .route(routes::HANDBACKS, post(take_back))
+        .route(
+            routes::GATEWAY_TOOLS,
+            post(async |broker: Shared, Attested(workload), Confidential::<_>(visitor)| {
+                broker.offer(&workload, &visitor).await.map(Json)
+            }),
+        )
+        .route(
+            routes::GATEWAY_CALLS,
+            post(async |broker: Shared, Attested(workload), Body::<_, MESSAGE_MIB>(call)| {
+                broker.relay(&workload, &call).await.map(Json)
+            }),
+        )
+        .route(
+            routes::ISSUERS,
+            get(async |broker: Shared, Attested(workload)| {
+                Json(serde_json::json!(broker.issuers.urls_for(workload.tenant())))
+            }),
+        )
+}
+
+async fn challenge(connection: Extension<Arc<Connection>>) -> Json<Challenge> {
+    Json(connection.session.challenge())
+}
+
+async fn evidence(
+    broker: Shared,
+    connection: Extension<Arc<Connection>>,
+    request: Request,
+) -> Result<Json<Verdicts>> {
+    let submission = Submission::from_cbor(&read_anonymous(&broker, request).await?)?;
+    let Ok(_place) = broker.pending_attestations.try_acquire() else {
+        return broker.shed("too many machines are attesting at once");
+    };
+    broker.attest(&connection.session, &submission).await.map(Json)
+}
+
+async fn activation(
+    broker: Shared,
+    connection: Extension<Arc<Connection>>,
+    request: Request,
+) -> Result<Json<tpm::Challenge>> {
+    connection.session.begin_activation(&read_anonymous(&broker, request).await?).map(Json)
+}
+
+async fn read_anonymous(broker: &Broker, request: Request) -> Result<axum::body::Bytes> {
+    let length = hyper::body::Body::size_hint(request.body()).exact();
+    let large = length.is_none_or(|length| length > SMALL_SUBMISSION_BYTES);
+    let Ok(_place) = broker.large_submissions.try_acquire_many(large.into()) else {
+        return broker.shed("too much evidence is arriving at once");
+    };
+    read_body(request, 1).await
+}
+
+async fn definition(
+    broker: Shared,
+    Attested(workload): Attested,
+    Id(digest): Id<Digest>,
+) -> Result<Vec<u8>> {
+    if broker.store.release(workload.tenant(), digest).await?.is_none() {
+        return refuse(Code::NotReleased, format!("{digest} has not been released"));
+    }
+    stored_bytes(&broker, workload.tenant(), digest).await
+}
+
+async fn latest_release(
+    broker: Shared,
+    Attested(workload): Attested,
+    Id(name): Id<AgentName>,
+) -> Result<Json<Digest>> {
+    match broker.store.latest_release(workload.tenant(), &name).await? {
+        Some(release) => Ok(Json(release.agent.digest)),
+        None => refuse(Code::NotReleased, format!("the agent `{name}` has no release")),
+    }
+}
+
+async fn work(
+    broker: Shared,
+    Attested(workload): Attested,
+    Body(query): Body<WorkQuery>,
+) -> Result<Json<Work>> {
+    broker.find_work(&workload, &query).await.map(Json)
+}
+
+async fn claim(
+    broker: Shared,
+    Attested(workload): Attested,
+    Body(request): Body<ClaimRequest>,
+) -> Result<Json<Option<Claim>>> {
+    broker.claim(&workload, &request).await.map(Json)
+}
+
+async fn renew(
+    broker: Shared,
+    Attested(workload): Attested,
+    Body(claim): Body<ClaimId>,
+) -> Result<Json<()>> {
+    broker.renew(&workload, &claim).await.map(Json)
+}
+
+async fn call(
+    broker: Shared,
+    Attested(workload): Attested,
+    Body(request): Body<CallRequest, MESSAGE_MIB>,
+) -> Result<Json<Next>> {
+    broker.call(&workload, &request).await.map(Json)
+}
+
+async fn report(
+    broker: Shared,
+    Attested(workload): Attested,
+    Body(report): Body<OutcomeReport, MESSAGE_MIB>,
+) -> Result<Json<Next>> {
+    broker.report(&workload, &report).await.map(Json)
+}
+
+async fn take_back(
+    broker: Shared,
+    Attested(workload): Attested,
+    Body(signed): Body<SignedHandback, MESSAGE_MIB>,
+) -> Result<Json<()>> {
+    broker.take_back(&workload, &signed).await.map(Json)
+}
