@@ -10,6 +10,7 @@ use surety_protocol::bundle::{Bundle, PROFILE_FOLDER};
 use surety_protocol::settings::SettingsError;
 use surety_protocol::{Code, DataClass, Digest, Layer, Name, Refusal, TenantId};
 use surety_store::IdentityRecord;
+use tokio::sync::OnceCell;
 
 use crate::Broker;
 use crate::failure::{Result, internal, refuse};
@@ -28,7 +29,27 @@ pub(crate) struct PlatformProfile {
 
 /// Saves compiling. The store says, for every request, which bundle is in force.
 #[derive(Default)]
-pub(crate) struct GovernanceCache(Mutex<HashMap<TenantId, Arc<Governance>>>);
+pub(crate) struct GovernanceCache(Mutex<HashMap<TenantId, (Digest, Compiled)>>);
+
+/// Requests that find it empty wait for one compilation, since each can take a great deal of memory.
+type Compiled = Arc<OnceCell<Arc<Governance>>>;
+
+impl GovernanceCache {
+    pub(crate) fn keep(&self, tenant: &TenantId, governance: Arc<Governance>) {
+        // A request may have been quicker.
+        let _ = self.place_of(tenant, governance.version()).set(governance);
+    }
+
+    fn place_of(&self, tenant: &TenantId, bundle: Digest) -> Compiled {
+        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, place)) = all.get(tenant).filter(|(known, _)| *known == bundle) {
+            return place.clone();
+        }
+        let place = Compiled::default();
+        all.insert(tenant.clone(), (bundle, place.clone()));
+        place
+    }
+}
 
 impl Governance {
     pub(crate) fn compile(bundle: Bundle) -> std::result::Result<Self, SettingsError> {
@@ -92,15 +113,13 @@ impl Broker {
     /// What is in force now. `None` before the tenant's first installation.
     pub(crate) async fn governance(&self, tenant: &TenantId) -> Result<Option<Arc<Governance>>> {
         let Some(head) = self.store.tenant(tenant).await? else { return Ok(None) };
-        let cache = || self.governance.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(known) = cache().get(tenant).filter(|known| known.version() == head.bundle) {
-            return Ok(Some(known.clone()));
-        }
-        let bundle = self.store.bundle(tenant, head.bundle).await?;
-        let compiled = tokio::task::spawn_blocking(|| Governance::compile(bundle)).await?;
-        let compiled = Arc::new(compiled.map_err(internal)?);
-        cache().insert(tenant.clone(), compiled.clone());
-        Ok(Some(compiled))
+        let compile = || async {
+            let bundle = self.store.bundle(tenant, head.bundle).await?;
+            let compiled = tokio::task::spawn_blocking(|| Governance::compile(bundle)).await?;
+            compiled.map(Arc::new).map_err(internal)
+        };
+        let place = self.governance.place_of(tenant, head.bundle);
+        Ok(Some(place.get_or_try_init(compile).await?.clone()))
     }
 
     pub(crate) async fn installed(&self, tenant: &TenantId) -> Result<Arc<Governance>> {

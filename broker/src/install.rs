@@ -67,6 +67,9 @@ impl Broker {
             )?;
         }
         let installed = until_committed(|| self.try_install(user, &proposal)).await?;
+        if let Some(governance) = proposal.governance.filter(|_| installed.applied) {
+            self.governance.keep(&user.account.tenant, governance);
+        }
         self.review_soon(&user.account.tenant).await;
         Ok(installed)
     }
