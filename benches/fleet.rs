@@ -65,7 +65,8 @@ pub(crate) fn site_with(agents: usize) -> Site {
     site.replace(SETTINGS, "\nagents = [", &format!("\nagents = [{names}"));
     site.replace(SETTINGS, "facts.payment =", "# facts.payment =");
     site.purpose("limits = { amount = 1000000 }\ndelegation_seconds = 7200");
-    site.apply("").succeeds();
+    site.apply("").is_refused(3, "second_person_required");
+    site.apply(&site.as_user("second-admin", json!({"roles": ["admin"]}))).succeeds();
     let admin = site.client(json!({}));
     for first in (0..agents / 2).step_by(50) {
         let revoke = async |number: usize| {

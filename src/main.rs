@@ -26,6 +26,10 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+/// With the system's allocator, a sixth of a broker's work is allocation.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// As much as a main thread has. Unoptimised, the path of a call comes close to the default.
 const STACK_BYTES: usize = 8 << 20;
 

@@ -16,8 +16,8 @@ const MAX_DEPTH: usize = 32;
 pub struct JsonError(#[from] serde_json::Error);
 
 /// A JSON document in canonical form, together with the value that those bytes hold.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
 pub struct CanonicalJson {
     text: String,
     value: Value,
@@ -58,6 +58,12 @@ impl TryFrom<String> for CanonicalJson {
 
     fn try_from(text: String) -> Result<Self, JsonError> {
         Self::parse(&text)
+    }
+}
+
+impl Serialize for CanonicalJson {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.text)
     }
 }
 

@@ -9,7 +9,8 @@ const FORMAT: u8 = 1;
 const UNREADABLE: StoreError = StoreError::Corrupt("a record");
 
 pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>, StoreError> {
-    let mut bytes = vec![FORMAT];
+    let mut bytes = Vec::with_capacity(1024);
+    bytes.push(FORMAT);
     serde_json::to_writer(&mut bytes, value).map_err(|_| UNREADABLE)?;
     Ok(bytes)
 }

@@ -95,8 +95,8 @@ impl Change {
             self.tenant_lock =
                 Some(sql!("SELECT 1 FROM tenants WHERE tenant = $1 {share}", &self.tenant));
         }
-        let text = "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM revocations WHERE tenant = $1 AND state <> 'lifted' \
-                    AND target IN (SELECT value FROM {each}($2{json})))";
+        let text = "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM {each}($2{json}) CROSS JOIN revocations \
+                    WHERE tenant = $1 AND target = value AND state <> 'lifted')";
         self.guards.push(sql!(text, &self.tenant, names(targets)?).required());
         Ok(())
     }
@@ -109,8 +109,8 @@ impl Store {
         tenant: &TenantId,
         targets: &[Target],
     ) -> Result<Vec<StoredRevocation>, StoreError> {
-        let text = "SELECT record FROM revocations WHERE tenant = $1 AND state <> 'lifted' \
-                    AND target IN (SELECT value FROM {each}($2{json}))";
+        let text = "SELECT record FROM {each}($2{json}) CROSS JOIN revocations \
+                    WHERE tenant = $1 AND target = value AND state <> 'lifted'";
         let mut rows = self.driver.by_key(sql!(text, tenant, names(targets)?)).await?;
         rows.iter_mut().map(|row| record::decode(&row.bytes()?)).collect()
     }
@@ -171,5 +171,8 @@ impl Store {
 }
 
 fn names(targets: &[Target]) -> Result<String, StoreError> {
-    list(&targets.iter().map(ToString::to_string).collect::<Vec<_>>())
+    let mut names: Vec<_> = targets.iter().map(ToString::to_string).collect();
+    names.sort_unstable();
+    names.dedup();
+    list(&names)
 }

@@ -174,6 +174,8 @@ pub struct StoredRun {
     /// The database's clock when the run was read.
     pub now: Timestamp,
     pub(crate) version: i64,
+    /// At that version. A new run has none.
+    pub(crate) stored_status: Option<RunStatus>,
     pub(crate) key: SealingKey,
     pub(crate) keyring: Arc<Keyring>,
 }
@@ -237,13 +239,14 @@ impl Store {
         let (version, claim_expires, now) = (row.integer()?, row.time()?, row.time()?);
         let key = self.run_key(tenant, &id, &row.bytes()?)?;
         let charter: Charter = key.open_record(&["charter"], &row.bytes()?)?;
-        let state = key.open_record(&["state"], &row.bytes()?)?;
+        let state: RunState = key.open_record(&["state"], &row.bytes()?)?;
         let subject = self.open_subject(tenant, &charter.user.person, &mut row)?;
         let tenant = tenant.clone();
         Ok(StoredRun {
             tenant,
             id,
             charter,
+            stored_status: Some(state.status),
             state,
             subject,
             claim_expires,

@@ -15,6 +15,17 @@ use crate::{
     Total,
 };
 
+macro_rules! update_run {
+    ($more:literal) => {
+        concat!(
+            "UPDATE runs SET ", $more, " version = version + 1, claim = $5, holder = $6, \
+             sealed_state = $7, claim_expires = CASE $4 WHEN 'running' THEN claim_expires ELSE 0 END, \
+             label = $8, targets = $9, flagged = flagged * $10, due = $11, touched = {now}, rejections = $12 \
+             WHERE tenant = $1 AND run = $2 AND version = $3"
+        )
+    };
+}
+
 #[must_use]
 pub struct RunChange {
     /// The run as it will be stored. Edit its `state`.
@@ -110,11 +121,10 @@ impl RunChange {
             .map(|target| target.to_string())
             .chain(state.step_targets.iter().cloned());
         let is_alive = !state.status.has_ended();
+        // SQLite rewrites the indexes of every column that is set, even to the same value.
+        let has_moved = run.stored_status != Some(state.status);
         let update = sql!(
-            "UPDATE runs SET version = version + 1, status = $4, claim = $5, holder = $6, \
-             sealed_state = $7, claim_expires = CASE $4 WHEN 'running' THEN claim_expires ELSE 0 END, \
-             label = $8, targets = $9, flagged = flagged * $10, due = $11, touched = {now}, rejections = $12 \
-             WHERE tenant = $1 AND run = $2 AND version = $3",
+            if has_moved { update_run!("status = $4,") } else { update_run!("") },
             &run.tenant,
             &run.id,
             run.version,
@@ -199,6 +209,7 @@ impl Store {
             subject: subject.to_owned(),
             claim_expires: Timestamp::from_unix_millis(0),
             version: 0,
+            stored_status: None,
             key,
             keyring: self.keyring.clone(),
         };

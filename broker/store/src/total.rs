@@ -40,7 +40,7 @@ impl Store {
         if !keys.is_empty() {
             let all: Vec<_> =
                 keys.iter().flat_map(|(own, earlier)| earlier.iter().chain([own])).collect();
-            let text = "SELECT counter, amount FROM totals WHERE tenant = $1 AND counter IN (SELECT value FROM {each}($2{json}))";
+            let text = "SELECT counter, amount FROM {each}($2{json}) CROSS JOIN totals WHERE tenant = $1 AND counter = value";
             for mut row in self.driver.by_key(sql!(text, &run.tenant, list(&all)?)).await? {
                 amounts.insert(row.text::<String>()?, row.integer()?.unsigned_abs());
             }

@@ -61,6 +61,9 @@ impl Sqlite {
             return Err(StoreError::NotInitialised);
         }
         let connection = connect(path)?;
+        // Calls rewrite the same pages, which a longer log copies to the file, and a larger cache reads, less often.
+        connection
+            .execute_batch("PRAGMA wal_autocheckpoint = 8000; PRAGMA cache_size = -12000;")?;
         let readers = (0..READERS).map(|_| connect(path)).collect::<Result<_, _>>()?;
         let (writer, jobs) = mpsc::channel(QUEUE);
         let thread = std::thread::Builder::new().name("sqlite-writer".to_owned());
@@ -190,6 +193,13 @@ fn write_batch(
     connection: &mut Connection,
     batch: &[Job],
 ) -> rusqlite::Result<Vec<Result<(), StoreError>>> {
+    // A savepoint copies each page that it changes, and most batches have nothing to undo.
+    let hopeful = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    if batch.iter().flat_map(|job| &job.statements).all(|it| write(&hopeful, it).is_ok()) {
+        return hopeful.commit().map(|()| vec![Ok(()); batch.len()]);
+    }
+    hopeful.finish()?;
+
     let mut transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let mut results = Vec::new();
     for job in batch {
