@@ -56,7 +56,8 @@ impl Store {
     ) -> Result<Experience, StoreError> {
         let Tracking { capability, resources, .. } = run.tracking(action, Duration::ZERO);
         let keys: Vec<_> = resources.iter().chain([&capability]).collect();
-        let text = "SELECT subject, successes, changed, trouble, largest FROM experience WHERE tenant = $1 AND subject IN (SELECT value FROM {each}($2{json}))";
+        let text = "SELECT subject, successes, changed, trouble, largest FROM {each}($2{json}) \
+                    {look_up} experience WHERE tenant = $1 AND subject = value {end_look_up}";
         let mut experience = Experience::default();
         for mut row in self.driver.rows(sql!(text, &run.tenant, list(&keys)?)).await? {
             let (key, successes) = (row.text::<String>()?, row.integer()?.unsigned_abs());

@@ -95,8 +95,8 @@ impl Change {
             self.tenant_lock =
                 Some(sql!("SELECT 1 FROM tenants WHERE tenant = $1 {share}", &self.tenant));
         }
-        let text = "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM {each}($2{json}) CROSS JOIN revocations \
-                    WHERE tenant = $1 AND target = value AND state <> 'lifted')";
+        let text = "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM {each}($2{json}) {look_up} revocations \
+                    WHERE tenant = $1 AND target = value AND state <> 'lifted' {end_look_up})";
         self.guards.push(sql!(text, &self.tenant, names(targets)?).required());
         Ok(())
     }
@@ -109,8 +109,8 @@ impl Store {
         tenant: &TenantId,
         targets: &[Target],
     ) -> Result<Vec<StoredRevocation>, StoreError> {
-        let text = "SELECT record FROM {each}($2{json}) CROSS JOIN revocations \
-                    WHERE tenant = $1 AND target = value AND state <> 'lifted'";
+        let text = "SELECT record FROM {each}($2{json}) {look_up} revocations \
+                    WHERE tenant = $1 AND target = value AND state <> 'lifted' {end_look_up}";
         let mut rows = self.driver.by_key(sql!(text, tenant, names(targets)?)).await?;
         rows.iter_mut().map(|row| record::decode(&row.bytes()?)).collect()
     }

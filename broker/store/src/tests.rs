@@ -429,7 +429,8 @@ async fn a_revocation_is_announced_to_other_brokers() {
     let revoking = async {
         while announced.is_empty() {
             let (target, now) = (Target::new(Scope::Run, "a"), it.store.now().await.unwrap());
-            let revocation = Revocation::new(RevocationId::generate(), target, None, now);
+            let id = RevocationId::from_cause(Digest::of(EntryId::generate().as_str()));
+            let revocation = Revocation::new(id, target, None, now);
             let mut change = Change::new(&it.tenant);
             change
                 .revoke(&StoredRevocation {

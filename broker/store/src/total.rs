@@ -40,7 +40,8 @@ impl Store {
         if !keys.is_empty() {
             let all: Vec<_> =
                 keys.iter().flat_map(|(own, earlier)| earlier.iter().chain([own])).collect();
-            let text = "SELECT counter, amount FROM {each}($2{json}) CROSS JOIN totals WHERE tenant = $1 AND counter = value";
+            let text = "SELECT counter, amount FROM {each}($2{json}) {look_up} totals \
+                        WHERE tenant = $1 AND counter = value {end_look_up}";
             for mut row in self.driver.by_key(sql!(text, &run.tenant, list(&all)?)).await? {
                 amounts.insert(row.text::<String>()?, row.integer()?.unsigned_abs());
             }

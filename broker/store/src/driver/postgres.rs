@@ -27,7 +27,7 @@ const PIPELINE: usize = 64;
 const SESSION: &str = "SET default_transaction_isolation = 'read committed'; \
                        SET idle_in_transaction_session_timeout = '10s'; \
                        SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') IN ('off', 'local')";
-const DIALECT: [(&str, &str); 10] = [
+const DIALECT: [(&str, &str); 12] = [
     ("{clustered}", ""),
     // Not `now()`, which stands still while a transaction waits for a lock.
     ("{now}", "(EXTRACT(EPOCH FROM clock_timestamp()) * 1000)::BIGINT"),
@@ -35,6 +35,9 @@ const DIALECT: [(&str, &str); 10] = [
     ("{migration_lock}", "pg_advisory_xact_lock(hashtext('surety migrations'))"),
     ("{each}", "json_array_elements_text"),
     ("{json}", "::JSON"),
+    // The planner takes any list for 100 items, and would rather read the tenant's every row. `OFFSET` stops that.
+    ("{look_up}", "CROSS JOIN LATERAL (SELECT * FROM"),
+    ("{end_look_up}", "OFFSET 0) AS found"),
     ("{position}", "strpos"),
     ("{notify}", "pg_notify"),
     ("{bytes}", "BYTEA"),
@@ -171,10 +174,10 @@ async fn query(client: &ClientWrapper, statement: Statement) -> Result<Vec<Row>,
 }
 
 async fn transact(client: &ClientWrapper, statements: &[Statement]) -> Result<(), StoreError> {
-    let begin = sql!("BEGIN");
-    let all: Vec<_> = [&begin].into_iter().chain(statements).collect();
+    // Alone: if it failed among the others, each of them would commit by itself.
+    client.batch_execute("BEGIN").await?;
     let writing = async {
-        for together in all.chunks(PIPELINE) {
+        for together in statements.chunks(PIPELINE) {
             write_together(client, together).await?;
         }
         Ok(())
@@ -187,7 +190,7 @@ async fn transact(client: &ClientWrapper, statements: &[Statement]) -> Result<()
 /// Sends them all before it waits for any. The first that fails gives the error, since later ones may fail because of it.
 async fn write_together(
     client: &ClientWrapper,
-    statements: &[&Statement],
+    statements: &[Statement],
 ) -> Result<(), StoreError> {
     let mut sent = Vec::new();
     for statement in statements {

@@ -13,7 +13,7 @@ use crate::StoreError;
 
 const READERS: usize = 4;
 const QUEUE: usize = 1024;
-const DIALECT: [(&str, &str); 10] = [
+const DIALECT: [(&str, &str); 12] = [
     ("{clustered}", " WITHOUT ROWID"),
     ("{now}", "CAST(ROUND(unixepoch('subsec') * 1000) AS INTEGER)"),
     // The one writer already orders every commit.
@@ -21,6 +21,8 @@ const DIALECT: [(&str, &str); 10] = [
     ("{migration_lock}", "1"),
     ("{each}", "json_each"),
     ("{json}", ""),
+    ("{look_up}", "CROSS JOIN"),
+    ("{end_look_up}", ""),
     ("{position}", "instr"),
     // Any function of two values that does nothing.
     ("{notify}", "ifnull"),
