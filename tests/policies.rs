@@ -34,6 +34,24 @@ fn a_policy_that_does_not_fit_the_schemas_leaves_the_old_in_force() {
 }
 
 #[test]
+fn a_policy_too_deep_for_the_stack_is_refused() {
+    let dev = Dev::start();
+    let good = dev.read(POLICIES);
+    let nested = |levels: usize| format!("{}false{}", "(".repeat(levels), ")".repeat(levels));
+    let chained = |levels: usize| vec!["context.purpose == \"other\""; levels].join(" || ");
+    let rule = |it: String| format!("forbid (principal, action, resource) when {{ {it} }};\n");
+    dev.write(POLICIES, good.clone() + &rule(nested(120)) + &rule(chained(120)));
+    dev.apply("");
+    for condition in [nested(130), chained(130), nested(20_000), chained(5000)] {
+        dev.write(POLICIES, good.clone() + &rule(condition));
+        let checked = dev.surety("policy check project");
+        let message = checked.is_refused(2, "invalid_project");
+        assert!(message.contains("limit of 128") && message.contains(".contains"), "{message}");
+    }
+    dev.refund("pay_1", 5, "").succeeds();
+}
+
+#[test]
 fn policy_test_compares_each_case_and_takes_no_mistake_for_a_denial() {
     let folder = Folder::new();
     assert_eq!(folder.surety("policy test project").succeeds()["passed"], 4);

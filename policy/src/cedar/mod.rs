@@ -23,10 +23,14 @@ use crate::{DecisionInput, Obligations};
 use index::{Index, capabilities_of};
 
 const ENTITY_TYPES: [&str; 6] = ["User", "Organisation", "Role", "Action", "Resource", "Service"];
+/// Cedar recurses once for each level, and a stack that overflows ends the process.
+const MAX_DEPTH: usize = 128;
 
 pub(crate) struct Policies {
     set: PolicySet,
     index: Index,
+    /// The capabilities in the scope of a rule that permits. `None` is all of them.
+    permitted: Option<BTreeSet<String>>,
     rules: HashMap<PolicyId, Rule>,
 }
 
@@ -56,6 +60,7 @@ impl Policies {
         project: &Project,
     ) -> Result<Self, SettingsError> {
         let (mut set, mut index, mut rules) = (PolicySet::new(), Index::default(), HashMap::new());
+        let mut permitted = Some(BTreeSet::new());
         for (file, source) in bundle.folder(folder) {
             let (mut rest, mut line) = (source.text(), 1);
             for (number, policy) in (1..).zip(parse_file(&source)?.policies()) {
@@ -75,18 +80,25 @@ impl Policies {
                     place.saying(format!("another rule has the id `{name}`: rename one"))
                 })?;
                 index.add(&policy).map_err(|why| place.saying(why))?;
+                let permits = policy.annotation("obligation").is_none();
+                if permits && policy.effect() == Effect::Permit {
+                    permitted = permitted.zip(capabilities_of(&policy)).map(|(mut all, more)| {
+                        all.extend(more);
+                        all
+                    });
+                }
                 rules.insert(
                     id,
                     Rule {
                         obligations,
-                        permits: policy.annotation("obligation").is_none(),
+                        permits,
                         settles: policy.annotation("settled").is_some(),
                         place,
                     },
                 );
             }
         }
-        Ok(Self { set, index, rules })
+        Ok(Self { set, index, permitted, rules })
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -95,11 +107,7 @@ impl Policies {
 
     /// Whether any rule that permits has the capability in its scope.
     pub(crate) fn could_permit(&self, capability: &CapabilityName) -> bool {
-        let mut permits = self.set.policies().filter(|it| {
-            it.effect() == Effect::Permit
-                && self.rules.get(it.id()).is_some_and(|rule| rule.permits)
-        });
-        permits.any(|it| capabilities_of(it).is_none_or(|all| all.contains(capability.as_str())))
+        self.permitted.as_ref().is_none_or(|all| all.contains(capability.as_str()))
     }
 
     pub(crate) fn quote(&self, rule: &str) -> Option<String> {
@@ -185,10 +193,14 @@ impl Policies {
 }
 
 fn parse_file(source: &Source) -> Result<PolicySet, SettingsError> {
-    let set: PolicySet = source.text().parse().map_err(|error: cedar_policy::ParseErrors| {
+    let set = PolicySet::from_str_with_depth_limit(source.text(), MAX_DEPTH).map_err(|error| {
         let label = error.labels().and_then(|mut labels| labels.next());
         let expected = label.as_ref().and_then(|label| label.label().map(str::to_owned));
-        let mend = expected.or(error.help().map(|help| help.to_string()));
+        let mut mend = expected.or(error.help().map(|help| help.to_string()));
+        if error.to_string().starts_with("expression depth") {
+            mend =
+                Some("each `||` and `&&` is a level, so use `[...].contains` or more rules".into());
+        }
         let message = mend.map_or(error.to_string(), |mend| format!("{error}: {mend}"));
         source.error_at(label.map_or(0, |label| label.offset()), message)
     })?;
