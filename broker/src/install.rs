@@ -196,10 +196,11 @@ impl Broker {
         }
         let listed: BTreeSet<_> =
             project.purposes.values().flat_map(|purpose| &purpose.agents).collect();
+        let included: BTreeSet<_> = definitions.iter().map(|it| &it.manifest().name).collect();
         for agent in listed {
-            let included =
-                definitions.iter().any(|definition| definition.manifest().name == *agent);
-            if !included && self.store.latest_release(tenant, agent).await?.is_none() {
+            if !included.contains(agent)
+                && self.store.latest_release(tenant, agent).await?.is_none()
+            {
                 warnings.push(format!("a purpose lists the agent `{agent}`, which has no release"));
             }
         }

@@ -106,6 +106,7 @@ impl Step<'_> {
         order.require_secrets(&mut first.change);
         self.record_opening(&mut first, &opening, call, inquiry)?;
         let (committed, lease) = (broker.commit(first).await?, opening.lease.clone());
+        self.fetched.contested.end_turn();
         let answer = broker
             .providers
             .fetch(&order, opening, &committed)

@@ -62,8 +62,10 @@ impl Broker {
     ) -> Result<Next> {
         let fetched = Fetched::default();
         let attempt = || async {
-            let _turns = self.turns.take(&fetched.contested).await;
-            self.try_call(workload, request, &fetched).await
+            self.turns.take(&fetched.contested).await;
+            let next = self.try_call(workload, request, &fetched).await;
+            fetched.contested.end_turn();
+            next
         };
         let next = until_committed(attempt).await;
         self.discard(&fetched).await;

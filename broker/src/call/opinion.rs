@@ -99,6 +99,7 @@ impl Step<'_> {
     ) -> std::result::Result<Vec<Value>, String> {
         // The operator may have struck a host off since the project was installed.
         self.broker.settings.check_hosts(std::slice::from_ref(&adviser.url))?;
+        self.fetched.contested.end_turn();
         let answers = self
             .broker
             .providers

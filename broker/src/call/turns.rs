@@ -3,50 +3,67 @@
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::PoisonError;
+use std::sync::{Arc, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use surety_store::Total;
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
 const QUEUES: usize = 1024;
 /// After this a call goes ahead without its turn, so that one which hangs holds no other for long.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Turns {
-    queues: Vec<Mutex<()>>,
+    queues: Vec<Arc<Mutex<()>>>,
     hasher: RandomState,
 }
 
-/// The queues of the totals that a request has tried to charge. They are joined in order, so none deadlocks.
+/// One request's part in them.
 #[derive(Default)]
-pub(super) struct Contested(std::sync::Mutex<BTreeSet<usize>>);
+pub(super) struct Contested(std::sync::Mutex<Places>);
+
+#[derive(Default)]
+struct Places {
+    /// The queues of the totals that it has tried to charge. They are joined in order, so none deadlocks.
+    wanted: BTreeSet<usize>,
+    held: Vec<OwnedMutexGuard<()>>,
+}
 
 impl Turns {
     pub(crate) fn new() -> Self {
-        let queues = std::iter::repeat_with(Mutex::default).take(QUEUES).collect();
+        let queues = std::iter::repeat_with(Arc::default).take(QUEUES).collect();
         Self { queues, hasher: RandomState::new() }
     }
 
     pub(super) fn note(&self, contested: &Contested, totals: &[Total]) {
         let queue = |total: &Total| self.hasher.hash_one(&total.key) as usize % QUEUES;
-        *contested.0.lock().unwrap_or_else(PoisonError::into_inner) =
-            totals.iter().map(queue).collect();
+        contested.lock().wanted = totals.iter().map(queue).collect();
     }
 
     /// A request's first attempt has noted nothing, and so waits for nobody.
-    pub(super) async fn take(&self, contested: &Contested) -> Vec<MutexGuard<'_, ()>> {
-        let numbers =
-            std::mem::take(&mut *contested.0.lock().unwrap_or_else(PoisonError::into_inner));
+    pub(super) async fn take(&self, contested: &Contested) {
+        let numbers = std::mem::take(&mut contested.lock().wanted);
         let joining = async {
             let mut turns = Vec::new();
             for number in numbers {
                 if let Some(queue) = self.queues.get(number) {
-                    turns.push(queue.lock().await);
+                    turns.push(queue.clone().lock_owned().await);
                 }
             }
             turns
         };
-        tokio::time::timeout(PATIENCE, joining).await.unwrap_or_default()
+        let turns = tokio::time::timeout(PATIENCE, joining).await.unwrap_or_default();
+        contested.lock().held = turns;
+    }
+}
+
+impl Contested {
+    /// After each attempt, and before waiting for an outsider, who must delay only the calls that need it.
+    pub(super) fn end_turn(&self) {
+        self.lock().held.clear();
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Places> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
