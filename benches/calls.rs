@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::figures::{Figures, median, memory};
+use crate::figures::{Figures, forget_peak, memory};
 use crate::fleet::{Fleet, WORKLOADS, site_with};
 use crate::harness::{Cluster, Process};
 use crate::load::{Contender, Summary, compare};
@@ -22,6 +22,13 @@ fn note(figures: &mut Figures, name: &str, connections: usize, summary: &Summary
     figures.note(format!("{name}_median_ms_at_{connections}"), summary.latency);
 }
 
+/// Each has ours, Vault's and OPA's.
+fn note_ratios(figures: &mut Figures, prefix: &str, alone: &[Summary; 3], crowded: &[Summary; 3]) {
+    figures.note(format!("{prefix}authorize_vs_vault"), crowded[0].rate / crowded[1].rate);
+    figures.note(format!("{prefix}authorize_vs_opa"), crowded[0].rate / crowded[2].rate);
+    figures.note(format!("{prefix}latency_vs_vault"), alone[1].latency / alone[0].latency);
+}
+
 /// The outcomes of the calls that were last compared, and then calls that all draw on one total.
 fn note_outcomes_and_contention(figures: &mut Figures, name: &str, fleet: &mut Fleet) {
     let outcomes = Summary::of(fleet.outcomes.last_chunk::<5>().unwrap());
@@ -35,6 +42,9 @@ fn note_outcomes_and_contention(figures: &mut Figures, name: &str, fleet: &mut F
 pub(crate) fn beside_peers(figures: &mut Figures) {
     let site = site_with(AGENTS);
     let (mut fleet, mut vault, mut opa) = (Fleet::at(&site), Peer::vault(), Peer::opa());
+    let broker = site.broker.as_ref().unwrap();
+    figures.note("broker_set_up_peak_mb", peak(broker));
+    [broker, &vault.process, &opa.process].map(Process::id).into_iter().for_each(forget_peak);
     let [alone, crowded] = [(1, TURN / 2), (WORKLOADS, TURN)].map(|(connections, turn)| {
         let summaries = compare([&mut fleet, &mut vault, &mut opa], connections, turn);
         for (name, summary) in ["sqlite", "vault", "opa"].iter().zip(&summaries) {
@@ -42,11 +52,9 @@ pub(crate) fn beside_peers(figures: &mut Figures) {
         }
         summaries
     });
-    figures.note("authorize_vs_vault", crowded[0].rate / crowded[1].rate);
-    figures.note("authorize_vs_opa", crowded[0].rate / crowded[2].rate);
-    figures.note("latency_vs_vault", alone[1].latency / alone[0].latency);
+    note_ratios(figures, "", &alone, &crowded);
     note_outcomes_and_contention(figures, "sqlite", &mut fleet);
-    figures.note("broker_peak_mb", peak(site.broker.as_ref().unwrap()));
+    figures.note("broker_peak_mb", peak(broker));
     figures.note("vault_peak_mb", peak(&vault.process));
     figures.note("opa_peak_mb", peak(&opa.process));
 }
@@ -73,11 +81,14 @@ pub(crate) fn on_postgresql(figures: &mut Figures) {
     assert_eq!(cluster.database.query("SHOW fsync"), ["on"]);
     let mut fleet = Fleet::at(&cluster);
     fleet.urls = cluster.urls.to_vec();
+    let (mut vault, mut opa) = (Peer::vault(), Peer::opa());
     for name in ["postgres_two_replicas", "postgres_one_replica"] {
-        for (connections, turn) in [(1, TURN / 2), (WORKLOADS, ONE_ROUND)] {
-            let [summary] = compare([&mut fleet], connections, turn);
-            note(figures, name, connections, &summary);
-        }
+        let [alone, crowded] = [(1, TURN / 2), (WORKLOADS, TURN)].map(|(connections, turn)| {
+            let summaries = compare([&mut fleet, &mut vault, &mut opa], connections, turn);
+            note(figures, name, connections, &summaries[0]);
+            summaries
+        });
+        note_ratios(figures, &format!("{name}_"), &alone, &crowded);
         note_outcomes_and_contention(figures, name, &mut fleet);
         cluster.replicas[1] = None;
         fleet.urls.truncate(1);
@@ -88,12 +99,13 @@ pub(crate) fn on_postgresql(figures: &mut Figures) {
 pub(crate) fn soak(figures: &mut Figures) {
     let site = site_with(AGENTS);
     let (mut fleet, broker) = (Fleet::at(&site), site.broker.as_ref().unwrap());
+    forget_peak(broker.id());
     for minute in 1..=10 {
-        let (started, mut rates) = (Instant::now(), Vec::new());
+        let (started, mut samples) = (Instant::now(), Vec::new());
         while started.elapsed() < Duration::from_secs(60) {
-            rates.push(fleet.measure(WORKLOADS, TURN).rate());
+            samples.push(fleet.measure(WORKLOADS, TURN));
         }
-        figures.note(format!("soak_minute_{minute}_per_second"), median(rates));
+        figures.note(format!("soak_minute_{minute}_per_second"), Summary::of(&samples).rate);
         figures.note(format!("soak_minute_{minute}_mb"), memory(broker.id(), "VmRSS").unwrap());
     }
     figures.note("soak_peak_mb", peak(broker));

@@ -62,6 +62,11 @@ pub(crate) fn status(process: u32, field: &str) -> Option<f64> {
     text.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse().ok())
 }
 
+/// Starts `VmHWM` again from what the process holds now.
+pub(crate) fn forget_peak(process: u32) {
+    std::fs::write(format!("/proc/{process}/clear_refs"), "5").unwrap();
+}
+
 /// `VmRSS` or `VmHWM`, in megabytes.
 pub(crate) fn memory(process: u32, field: &str) -> Option<f64> {
     Some(status(process, field)? * 1024.0 / 1e6)

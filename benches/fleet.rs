@@ -65,8 +65,7 @@ pub(crate) fn site_with(agents: usize) -> Site {
     site.replace(SETTINGS, "\nagents = [", &format!("\nagents = [{names}"));
     site.replace(SETTINGS, "facts.payment =", "# facts.payment =");
     site.purpose("limits = { amount = 1000000 }\ndelegation_seconds = 7200");
-    site.apply("").is_refused(3, "second_person_required");
-    site.apply(&site.as_user("second-admin", json!({"roles": ["admin"]}))).succeeds();
+    release(&site);
     let admin = site.client(json!({}));
     for first in (0..agents / 2).step_by(50) {
         let revoke = async |number: usize| {
@@ -78,6 +77,12 @@ pub(crate) fn site_with(agents: usize) -> Site {
         block_on(join_all((first..first + 50).map(revoke)));
     }
     site
+}
+
+/// An agent that can refund needs two admins.
+pub(crate) fn release(site: &Site) {
+    site.apply("").is_refused(3, "second_person_required");
+    site.apply(&site.as_user("second-admin", json!({"roles": ["admin"]}))).succeeds();
 }
 
 pub(crate) fn run_request(agent: &str, input: Value) -> RunRequest {

@@ -101,10 +101,6 @@ impl Sample {
         };
         replies.into_iter().map(|own| own.into_iter().map(&mut read).collect()).collect()
     }
-
-    pub(crate) fn rate(&self) -> f64 {
-        self.latencies.len() as f64 / self.elapsed.as_secs_f64()
-    }
 }
 
 pub(crate) struct Summary {
@@ -115,7 +111,10 @@ pub(crate) struct Summary {
 impl Summary {
     pub(crate) fn of(samples: &[Sample]) -> Self {
         let latency = median(samples.iter().flat_map(|it| it.latencies.iter().copied()));
-        Self { rate: median(samples.iter().map(Sample::rate)), latency }
+        // No median, which could leave out the turn in which a database wrote its log back.
+        let replies: usize = samples.iter().map(|it| it.latencies.len()).sum();
+        let time: Duration = samples.iter().map(|it| it.elapsed).sum();
+        Self { rate: replies as f64 / time.as_secs_f64(), latency }
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::json;
 use surety_client::{Client, Response, Run, RunRequest, RunStatus, Until};
 
 use crate::figures::{Figures, median, timed};
-use crate::fleet::{LONG_LIVED, run_request};
+use crate::fleet::{LONG_LIVED, release, run_request};
 use crate::harness::template::{build, template};
 use crate::harness::{Dev, Guest, PATIENCE, Site, block_on, refund_of};
 
@@ -25,7 +25,7 @@ pub(crate) fn whole_runs(figures: &mut Figures) {
     let read = |guest: Guest, _| guest.call("payments.get", r#"{"id":"pay_1"}"#);
     site.agent("once", read(Guest::default(), 0));
     site.agent("often", (0..=CALLS_IN_A_ROW).fold(Guest::default(), read));
-    site.apply("").succeeds();
+    release(&site);
     site.restart_runtime();
     let client = site.client(json!({}));
     let complete = async |agent: &str, input| {

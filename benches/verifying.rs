@@ -21,7 +21,11 @@ const CAPTURE: &str = "snp/milan-v3-oak-containers";
 pub(crate) fn beside_peers(figures: &mut Figures) {
     let vectors = std::env::var("SURETY_VECTORS").unwrap_or_default();
     let (capture, folder) = (Path::new(&vectors).join(CAPTURE), Folder::new());
-    assert!(capture.is_dir(), "set SURETY_VECTORS to a folder of real captures that has {CAPTURE}");
+    if !capture.is_dir() {
+        return eprintln!(
+            "SKIPPED: set SURETY_VECTORS to a folder of captures that has {CAPTURE}."
+        );
+    }
     copy_folder(&capture, &folder.path("capture"));
     in_a_program(figures, &capture);
     from_the_command_line(figures, &folder);
