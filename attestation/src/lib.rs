@@ -7,7 +7,7 @@
 //! or the network.
 //!
 //! [`device`] collects evidence; TPMs need the feature `tpm`. With the feature
-//! `kds`, `Kds` fetches AMD's certificates.
+//! `kds`, `Kds` fetches AMD's certificates. Hidden items are internal, and may change in any release.
 
 mod appraisal;
 mod azure;

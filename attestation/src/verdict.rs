@@ -198,6 +198,7 @@ impl Verifier {
     }
 
     /// Replays an event log, and compares each PCR that it extends with `pcrs`, if they are given.
+    #[doc(hidden)]
     pub fn judge_event_log(&self, log: &[u8], pcrs: Option<&Pcrs>) -> Verdict {
         let mut checks = Checks::default();
         let replayed = replay(log).and_then(|replayed| match replayed.0.len() {
@@ -244,6 +245,7 @@ impl Verifier {
     }
 
     /// Judges one certificate's chain, such as an EK's or AMD's signing key's. The others may come in any order.
+    #[doc(hidden)]
     pub fn judge_certificate(
         &self,
         certificate: &[u8],

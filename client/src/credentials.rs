@@ -9,6 +9,7 @@ use surety_protocol::{Lease, LeaseId, LeasePage, Name, Secret, routes};
 
 use crate::{Client, ClientError};
 
+#[doc(hidden)]
 impl Client {
     /// The credentials that are out or still to be revoked, a page at a time.
     pub async fn leases(&self, after: Option<&LeaseId>) -> Result<LeasePage, ClientError> {
@@ -30,10 +31,7 @@ impl Client {
     pub async fn forget_lease(&self, id: &LeaseId) -> Result<Lease, ClientError> {
         self.transport.post(&routes::with(routes::LEASE_FORGET, id), &()).await
     }
-}
 
-#[doc(hidden)]
-impl Client {
     pub async fn secrets(&self) -> Result<SecretList, ClientError> {
         self.transport.get(routes::SECRETS).await
     }

@@ -1,7 +1,7 @@
 //! A client for Surety's API.
 //!
 //! [`Client`] starts runs for a user, follows them, approves and revokes. [`Verifier`] checks tokens at a
-//! tool server. Hidden modules are internal: they exist for Surety's other crates and may change in any release.
+//! tool server. Hidden items are internal: they exist for Surety's other crates and may change in any release.
 
 mod admin;
 mod audit;
@@ -42,12 +42,12 @@ pub use client::Client;
 pub use error::ClientError;
 pub use surety_protocol::{
     AgentName, Alert, AlertPage, Answer, Assurance, CallState, CallSummary, CapabilityName, Code,
-    CredentialKind, DataClass, Digest, Environment, FeedEvent, FeedPage, Hours, InvalidValueError,
-    Layer, Lease, LeaseId, LeasePage, LeaseState, Name, Narrowing, Need, Note, Platform,
-    PurposeName, Refusal, Resolution, Response, Revocation, RevocationId, RevocationPage,
-    RevocationRequest, Risk, Run, RunId, RunPage, RunRequest, RunStatus, Schedule, Scope, Score,
-    Secret, Standing, StandingId, StandingPage, StandingRequest, StandingStatus, Timestamp, Trust,
-    Until, Wait, WaitId, WaitKind, WaitPage, WaitStatus, WatchEvent,
+    DataClass, Digest, Environment, FeedEvent, FeedPage, Hours, InvalidValueError, Layer, Name,
+    Narrowing, Need, Note, Platform, PurposeName, Refusal, Resolution, Response, Revocation,
+    RevocationId, RevocationPage, RevocationRequest, Risk, Run, RunId, RunPage, RunRequest,
+    RunStatus, Schedule, Scope, Score, Secret, Standing, StandingId, StandingPage, StandingRequest,
+    StandingStatus, Timestamp, Trust, Until, Wait, WaitId, WaitKind, WaitPage, WaitStatus,
+    WatchEvent,
 };
 pub use tls::BrokerAddress;
 #[doc(hidden)]

@@ -18,6 +18,7 @@ impl Simulator {
     }
 
     /// The TOML of a profile for a broker, which ties the attestation key to its EK by activation.
+    #[doc(hidden)]
     pub fn broker_profile(&self, tenant: &TenantId, configuration: Digest) -> String {
         self.profile_with(&format!(
             "tenants = [\"{tenant}\"]\nconfigurations = [\"{configuration}\"]\nclearance = \"restricted\"\n"

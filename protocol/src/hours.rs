@@ -83,6 +83,7 @@ impl TryFrom<String> for Zone {
 
 impl Hours {
     /// Whether `time` is within them.
+    #[doc(hidden)]
     pub fn contains(&self, time: Timestamp) -> bool {
         let local = self.zone.local(time);
         let minute =

@@ -1,6 +1,6 @@
 //! The words that Surety's parts share. Nothing here touches a file or a socket.
 //!
-//! The documented items are supported API. Hidden modules are internal: they
+//! The documented items are supported API. Hidden items are internal: they
 //! exist for Surety's other crates and may change in any release.
 
 #[macro_use]
@@ -8,6 +8,7 @@ mod macros;
 
 mod action;
 mod bytes;
+mod code;
 mod digest;
 mod hours;
 mod id;
@@ -105,21 +106,21 @@ pub mod trace;
 #[doc(hidden)]
 pub use bytes::Bytes;
 pub use capability::{DataClass, Risk};
+pub use code::Code;
 pub use digest::Digest;
 #[doc(hidden)]
 pub use hours::Zone;
 pub use hours::{Hours, Schedule};
 pub use id::{
-    AgentName, CapabilityName, Environment, InvalidValueError, LeaseId, Name, PurposeName,
-    RevocationId, RunId, StandingId, TenantId, WaitId,
+    AgentName, CapabilityName, Environment, InvalidValueError, Name, PurposeName, RevocationId,
+    RunId, StandingId, TenantId, WaitId,
 };
 #[doc(hidden)]
-pub use id::{EntryId, PersonId};
-pub use lease::{CredentialKind, Lease, LeasePage, LeaseState};
+pub use id::{EntryId, LeaseId, PersonId};
 pub use narrowing::Narrowing;
-pub use refusal::{Code, Layer, Refusal};
 #[doc(hidden)]
-pub use refusal::{ErrorBody, Fault, causes, excerpt};
+pub use refusal::{ErrorBody, causes, excerpt};
+pub use refusal::{Layer, Refusal};
 pub use revocation::{
     Alert, AlertPage, FeedEvent, FeedPage, Revocation, RevocationPage, RevocationRequest, Scope,
 };
@@ -132,7 +133,8 @@ pub use wait::{Answer, Need, Note, Response, Score, Wait, WaitKind, WaitPage, Wa
 #[doc(hidden)]
 pub use {
     action::action_digest,
-    lease::LeaseParts,
+    code::Fault,
+    lease::{CredentialKind, Lease, LeasePage, LeaseParts, LeaseState},
     revocation::Target,
     secret::Carried,
     standing::StandingParts,

@@ -25,8 +25,7 @@ impl Secret {
         serializer.serialize_str(self.expose())
     }
 
-    #[doc(hidden)]
-    pub fn reveal_optional<S: Serializer>(
+    pub(crate) fn reveal_optional<S: Serializer>(
         secret: &Option<Self>,
         serializer: S,
     ) -> Result<S::Ok, S::Error> {

@@ -118,7 +118,7 @@ pub fn suggestion<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> 
 }
 
 /// A setting that is one value or a list of them.
-pub fn one_or_more<'de, D: Deserializer<'de>, T: DeserializeOwned, C: FromIterator<T>>(
+pub(crate) fn one_or_more<'de, D: Deserializer<'de>, T: DeserializeOwned, C: FromIterator<T>>(
     deserializer: D,
 ) -> Result<C, D::Error> {
     let values = match toml::Value::deserialize(deserializer)? {

@@ -51,7 +51,7 @@ pub struct Device {
 
 /// One thing that a machine may offer.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
+#[doc(hidden)]
 pub struct Finding {
     /// What was looked for.
     pub name: &'static str,
@@ -106,6 +106,7 @@ impl Device {
     }
 
     /// What this machine offers and what is missing. It asks no device for evidence.
+    #[doc(hidden)]
     pub fn survey(tcti: Option<&str>) -> Vec<Finding> {
         let tpm = Tpm::open(tcti, None).map_err(|why| why.message);
         let mut findings = vec![

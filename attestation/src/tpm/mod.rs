@@ -17,6 +17,7 @@ use crate::{Roots, TpmEvidence};
 #[doc(hidden)]
 pub use activation::CredentialKeys;
 pub use activation::{Activated, Activation, Challenge};
+#[doc(hidden)]
 pub use event_log::replay;
 pub(crate) use pcrs::Pcr;
 pub use pcrs::{Hash, Pcrs};

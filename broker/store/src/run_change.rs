@@ -112,7 +112,7 @@ impl RunChange {
         }
     }
 
-    pub fn into_change(self) -> Result<Change, StoreError> {
+    pub(crate) fn into_change(self) -> Result<Change, StoreError> {
         let Self { run, mut change, relatives, reviewed } = self;
         let state = &run.state;
         let targets = run

@@ -25,7 +25,7 @@ const MCP: &str = "/mcp";
 pub(super) const MAX_BODY_BYTES: usize = 8 << 20;
 
 impl Gateway {
-    pub fn mcp_url(&self) -> String {
+    fn mcp_url(&self) -> String {
         format!("{}{MCP}", self.origin())
     }
 
