@@ -1,5 +1,7 @@
 //! Every reason for a refusal or a failure.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 /// The broad kind of a refusal, which picks its HTTP status and exit code.
