@@ -13,6 +13,7 @@ mod saved_login;
 mod serving;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
@@ -32,6 +33,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// As much as a main thread has. Unoptimised, the path of a call comes close to the default.
 const STACK_BYTES: usize = 8 << 20;
+/// A thread that reads stdin may never end.
+const THREADS_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Runs AI agents as attested WebAssembly, and releases credentials only on proof.
 ///
@@ -191,7 +194,8 @@ fn main() -> ExitCode {
         .build();
     let result = threads.map_err(Failure::unavailable).and_then(|threads| {
         let result = threads.block_on(cli.command.execute(output));
-        threads.shutdown_background();
+        // A thread that has used the TSS crashes if it ends while `exit` tears OpenSSL down.
+        threads.shutdown_timeout(THREADS_PATIENCE);
         result
     });
     let exit = result.unwrap_or_else(|failure| {
