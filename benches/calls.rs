@@ -55,6 +55,7 @@ pub(crate) fn beside_peers(figures: &mut Figures) {
     note_ratios(figures, "", &alone, &crowded);
     note_outcomes_and_contention(figures, "sqlite", &mut fleet);
     figures.note("broker_peak_mb", peak(broker));
+    figures.note("broker_own_code_mb", memory(broker.id(), "RssFile").unwrap());
     figures.note("vault_peak_mb", peak(&vault.process));
     figures.note("opa_peak_mb", peak(&opa.process));
 }

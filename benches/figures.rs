@@ -67,7 +67,7 @@ pub(crate) fn forget_peak(process: u32) {
     std::fs::write(format!("/proc/{process}/clear_refs"), "5").unwrap();
 }
 
-/// `VmRSS` or `VmHWM`, in megabytes.
+/// A size from `status`, such as `VmRSS`, in megabytes.
 pub(crate) fn memory(process: u32, field: &str) -> Option<f64> {
     Some(status(process, field)? * 1024.0 / 1e6)
 }

@@ -23,6 +23,7 @@ use commands::{
 };
 use failure::{Exit, Failure, Result};
 use output::Output;
+use tokio::runtime::Builder;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -51,6 +52,8 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+// Building every command's flags would take longer than checking a report does.
+#[command(defer = true)]
 enum Command {
     /// Watch an agent be attested, act and be refused
     Demo,
@@ -188,10 +191,11 @@ fn main() -> ExitCode {
     }
 
     let output = if cli.json { Output::Json } else { Output::Text };
-    let threads = tokio::runtime::Builder::new_multi_thread()
-        .thread_stack_size(STACK_BYTES)
-        .enable_all()
-        .build();
+    let mut threads = match &cli.command {
+        Command::Verify(args) if !args.serves() => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    };
+    let threads = threads.thread_stack_size(STACK_BYTES).enable_all().build();
     let result = threads.map_err(Failure::unavailable).and_then(|threads| {
         let result = threads.block_on(cli.command.execute(output));
         // A thread that has used the TSS crashes if it ends while `exit` tears OpenSSL down.

@@ -211,7 +211,8 @@ impl Search<'_> {
         certificates: &[u8],
         read: impl FnOnce(&Chain, &Endorsement) -> T,
     ) -> Result<T, Refusal> {
-        let offered = Offered::read(certificates)?;
+        let items = der_items(certificates)?;
+        let offered = Offered::parse(&items)?;
         let endorsement = offered.candidate(&self.report)?;
         Ok(read(&offered.chain(&endorsement, self.roots, self.at)?, &endorsement))
     }
@@ -221,7 +222,8 @@ impl Search<'_> {
     }
 
     async fn certificates(&self, given: Vec<u8>, signer: Signer) -> Result<Vec<u8>, Refusal> {
-        let offered = Offered::read(&given)?;
+        let items = der_items(&given)?;
+        let offered = Offered::parse(&items)?;
         if let Ok(endorsement) = offered.candidate(&self.report) {
             let chain = self.signers(endorsement.signer, endorsement.product).await?;
             return Ok([given, chain].concat());
@@ -264,7 +266,8 @@ impl Search<'_> {
         // Without them, AMD's built-in signing keys may still do.
         let signers = self.signers(Signer::Vcek, product).await.unwrap_or_default();
         let is_the_one = |leaf: &[u8]| {
-            let names_it = Offered::read(leaf).is_ok_and(|offered| {
+            let items = der_items(leaf).unwrap_or_default();
+            let names_it = Offered::parse(&items).is_ok_and(|offered| {
                 offered
                     .endorsement(&self.report)
                     .is_ok_and(|(it, _)| it.tcb == tcb && it.chip_id.as_ref() == Some(&chip))

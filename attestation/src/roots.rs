@@ -5,7 +5,7 @@ use surety_protocol::Refusal;
 
 use crate::Profile;
 use crate::check::malformed;
-use crate::x509::{self, common_name, der_items};
+use crate::x509::{self, Name, common_name, der_items};
 
 /// The organisation in the name of every certificate that the simulators make.
 pub const SIMULATOR_ORGANISATION: &str = "Surety simulator (not hardware)";
@@ -13,7 +13,7 @@ pub const SIMULATOR_ORGANISATION: &str = "Surety simulator (not hardware)";
 static AMD_ROOTS: LazyLock<Vec<Root>> = LazyLock::new(|| {
     built_in([milan::ARK, genoa::ARK, turin::ARK])
         .into_iter()
-        .map(|der| Root { der, vendor: Vendor::Amd })
+        .filter_map(|der| Root::new(der, |_, _| Vendor::Amd).ok())
         .collect()
 });
 /// They vouch for nothing by themselves, and only save a user from giving them.
@@ -32,6 +32,8 @@ pub struct Roots {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Root {
     pub(crate) der: Vec<u8>,
+    /// So that a chain parses only the roots that it names.
+    pub(crate) subject: Name,
     vendor: Vendor,
 }
 
@@ -91,14 +93,19 @@ impl Roots {
 }
 
 impl Root {
+    fn new(der: Vec<u8>, vendor: fn(&str, &[u8]) -> Vendor) -> Result<Self, Refusal> {
+        let certificate = x509::parse(&der)?;
+        let name = certificate.subject();
+        Ok(Self { subject: Name::of(name), vendor: vendor(common_name(name), &der), der })
+    }
+
     pub(crate) fn read(bundle: &[u8]) -> Result<Vec<Self>, Refusal> {
         let read = |der: Vec<u8>| {
-            let vendor = match common_name(x509::parse(&der)?.subject()).starts_with("ARK-") {
+            Self::new(der, |name, der| match name.starts_with("ARK-") {
                 true if AMD_ROOTS.iter().any(|root| root.der == der) => Vendor::Amd,
                 true => Vendor::SnpSimulator,
                 false => Vendor::Tpm,
-            };
-            Ok(Self { der, vendor })
+            })
         };
         let roots: Vec<_> =
             der_items(bundle)?.into_iter().map(read).collect::<Result<_, Refusal>>()?;
@@ -119,8 +126,10 @@ fn built_in(pems: [&[u8]; 3]) -> Vec<Vec<u8>> {
 }
 
 pub(crate) fn names_simulator(der: &[u8]) -> bool {
-    x509::parse(der).is_ok_and(|certificate| {
-        let mut organisations = certificate.issuer().iter_organization();
-        organisations.any(|name| name.as_str() == Ok(SIMULATOR_ORGANISATION))
-    })
+    // The search is much quicker than parsing.
+    String::from_utf8_lossy(der).contains(SIMULATOR_ORGANISATION)
+        && x509::parse(der).is_ok_and(|certificate| {
+            let mut organisations = certificate.issuer().iter_organization();
+            organisations.any(|name| name.as_str() == Ok(SIMULATOR_ORGANISATION))
+        })
 }

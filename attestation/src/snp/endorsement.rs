@@ -1,7 +1,7 @@
 //! The certificate of the key that signs reports (VCEK or VLEK), and its chain.
 
 use surety_protocol::{Code, Refusal, Timestamp};
-use x509_parser::asn1_rs::{FromDer, Ia5String};
+use x509_parser::asn1_rs::{FromDer, Ia5String, Oid};
 use x509_parser::certificate::X509Certificate;
 
 use super::{Product, RawReport, Signer, Tcb};
@@ -9,16 +9,16 @@ use crate::Roots;
 use crate::check::unsupported;
 use crate::key::PublicKey;
 use crate::roots::AMD_SIGNERS;
-use crate::x509::{self, Chain, common_name, der_items, is_signed_by, same_name};
+use crate::x509::{self, Chain, common_name, is_signed_by, same_name};
 
 const AMD_ARC: &str = "1.3.6.1.4.1.3704.1";
 
 /// The certificates that came with a report.
-pub(crate) struct Offered(Vec<Vec<u8>>);
+pub(crate) struct Offered<'a>(Vec<X509Certificate<'a>>);
 
 /// What a certificate says of its key: whose it is, and at which patch level.
 pub(crate) struct Endorsement<'a> {
-    certificate: X509Certificate<'a>,
+    certificate: &'a X509Certificate<'a>,
     pub(crate) signer: Signer,
     pub(crate) product: Product,
     pub(crate) tcb: Tcb,
@@ -26,9 +26,9 @@ pub(crate) struct Endorsement<'a> {
     pub(crate) cloud_provider: Option<String>,
 }
 
-impl Offered {
-    pub(crate) fn read(bundle: &[u8]) -> Result<Self, Refusal> {
-        der_items(bundle).map(Self)
+impl<'der> Offered<'der> {
+    pub(crate) fn parse(items: &'der [Vec<u8>]) -> Result<Self, Refusal> {
+        x509::parse_all(items).map(Self)
     }
 
     /// The certificate whose key signed `report`, and true; or else the first candidate, and false.
@@ -36,12 +36,11 @@ impl Offered {
         &self,
         report: &RawReport,
     ) -> Result<(Endorsement<'_>, bool), Refusal> {
-        let leaves = self.leaves()?;
         let signed = |leaf: &&X509Certificate| {
             PublicKey::from_spki(leaf.public_key()).is_ok_and(|key| report.is_signed_by(&key))
         };
-        let signer = leaves.iter().find(signed);
-        let leaf = signer.or(leaves.first()).ok_or_else(|| {
+        let signer = self.leaves().find(signed);
+        let leaf = signer.or(self.leaves().next()).ok_or_else(|| {
             Refusal::new(
                 Code::Unavailable,
                 format!(
@@ -50,20 +49,20 @@ impl Offered {
                 ),
             )
         })?;
-        Ok((Endorsement::read(leaf.clone())?, signer.is_some()))
+        Ok((Endorsement::read(leaf)?, signer.is_some()))
     }
 
     /// The same certificate, without the cost of the report's signature where there is no choice.
     #[cfg(feature = "kds")]
     pub(crate) fn candidate(&self, report: &RawReport) -> Result<Endorsement<'_>, Refusal> {
-        match <[_; 1]>::try_from(self.leaves()?) {
-            Ok([only]) => Endorsement::read(only),
-            Err(_) => Ok(self.endorsement(report)?.0),
+        match self.leaves().collect::<Vec<_>>().as_slice() {
+            [only] => Endorsement::read(only),
+            _ => Ok(self.endorsement(report)?.0),
         }
     }
 
-    fn leaves(&self) -> Result<Vec<X509Certificate<'_>>, Refusal> {
-        Ok(x509::parse_all(&self.0)?.into_iter().filter(|it| !it.is_ca()).collect())
+    fn leaves(&self) -> impl Iterator<Item = &X509Certificate<'der>> {
+        self.0.iter().filter(|it| !it.is_ca())
     }
 
     pub(crate) fn chain<'a>(
@@ -72,8 +71,7 @@ impl Offered {
         roots: &'a Roots,
         at: Timestamp,
     ) -> Result<Chain<'a>, Refusal> {
-        let offered = x509::parse_all(&self.0)?;
-        let leaf = &endorsement.certificate;
+        let (offered, leaf) = (&self.0, endorsement.certificate);
         // A genuine signer of other keys, such as the ASK beside a VLEK, leaves this one missing.
         let has_signer = offered.iter().any(|other| {
             let is_intermediate = !is_leaf(other) && !same_name(other.subject(), other.issuer());
@@ -81,8 +79,8 @@ impl Offered {
                 && (same_name(other.subject(), leaf.issuer())
                     || Chain::build(other, &[], roots.for_snp(), at).is_err())
         });
-        let pool = if has_signer { offered.clone() } else { x509::parse_all(&AMD_SIGNERS)? };
-        let chain = Chain::build(leaf, &pool, roots.for_snp(), at).map_err(|refusal| {
+        let pool = if has_signer { offered } else { &x509::parse_all(&AMD_SIGNERS)? };
+        let chain = Chain::build(leaf, pool, roots.for_snp(), at).map_err(|refusal| {
             let is_known = pool.iter().any(|signer| same_name(signer.subject(), leaf.issuer()));
             let missing =
                 format!("the certificate of `{}` is not at hand", common_name(leaf.issuer()));
@@ -125,7 +123,7 @@ fn is_leaf(certificate: &X509Certificate) -> bool {
 }
 
 impl<'a> Endorsement<'a> {
-    fn read(certificate: X509Certificate<'a>) -> Result<Self, Refusal> {
+    fn read(certificate: &'a X509Certificate<'a>) -> Result<Self, Refusal> {
         let issuer = common_name(certificate.issuer());
         let (signer, product) =
             match (issuer.strip_prefix("SEV-VLEK-"), issuer.strip_prefix("SEV-")) {
@@ -147,8 +145,8 @@ impl<'a> Endorsement<'a> {
             )
         };
         let extension = |arc: &str| {
-            let id = format!("{AMD_ARC}.{arc}");
-            let found = certificate.extensions().iter().find(|each| each.oid.to_id_string() == id);
+            let id: Oid = format!("{AMD_ARC}.{arc}").parse().map_err(|_| lacks(arc))?;
+            let found = certificate.extensions().iter().find(|each| each.oid == id);
             found.map(|extension| extension.value).ok_or_else(|| lacks(arc))
         };
         let level = |arc: &str| {

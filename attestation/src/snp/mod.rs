@@ -11,7 +11,7 @@ use surety_protocol::{Code, Timestamp};
 use crate::Roots;
 use crate::check::{Checks, unsupported};
 use crate::roots::Root;
-use crate::x509::Chain;
+use crate::x509::{Chain, der_items};
 pub(crate) use endorsement::{Endorsement, Offered};
 pub use product::Product;
 pub use report::Report;
@@ -48,7 +48,8 @@ pub(crate) fn examine(
     let signer =
         checks.attempt("snp.version", "version 2 to 5, signed with ECDSA P-384", readable)?;
 
-    let offered = Offered::read(certificates);
+    let items = der_items(certificates);
+    let offered = items.as_deref().map_err(Clone::clone).and_then(Offered::parse);
     let found =
         offered.as_ref().map_err(Clone::clone).and_then(|offered| offered.endorsement(&raw));
     let found = found.map(|(endorsement, signed)| {

@@ -7,9 +7,9 @@ use x509_parser::certificate::X509Certificate;
 use x509_parser::revocation_list::CertificateRevocationList;
 use x509_parser::signature_algorithm::RsaSsaPssParams;
 use x509_parser::time::ASN1Time;
-use x509_parser::x509::{AlgorithmIdentifier, X509Name};
+use x509_parser::x509::AlgorithmIdentifier;
 
-use super::{common_name, der_items, parse, remembered};
+use super::{Name, common_name, der_items, parse, remembered, same_name};
 use crate::check::{Checks, malformed};
 use crate::key::{PublicKey, Scheme};
 use crate::roots::Root;
@@ -35,8 +35,7 @@ impl<'a> Chain<'a> {
         roots: impl Iterator<Item = &'a Root>,
         at: Timestamp,
     ) -> Result<Self, Refusal> {
-        let anchors: Vec<_> =
-            roots.filter_map(|root| Some((root, parse(&root.der).ok()?))).collect();
+        let roots: Vec<_> = roots.collect();
         let mut unused: Vec<_> = offered.iter().collect();
         // A bundle may hold a renewed certificate beside the old one.
         unused.sort_by_key(|certificate| !is_current(certificate, at));
@@ -45,9 +44,12 @@ impl<'a> Chain<'a> {
             certificates.push(last.clone());
             let issues =
                 |issuer: &X509Certificate| may_issue(issuer, below) && is_signed_by(last, issuer);
-            if let Some((root, anchor)) = anchors.iter().find(|(_, anchor)| issues(anchor)) {
+            let wanted = Name::of(last.issuer());
+            let named = roots.iter().filter(|root| root.subject == wanted);
+            let mut anchors = named.filter_map(|root| Some((*root, parse(&root.der).ok()?)));
+            if let Some((root, anchor)) = anchors.find(|(_, anchor)| issues(anchor)) {
                 certificates.iter().try_for_each(refuse_unknown_demands)?;
-                certificates.push(anchor.clone());
+                certificates.push(anchor);
                 return Ok(Self { certificates, root });
             }
             unused.retain(|other| other.as_raw() != last.as_raw());
@@ -240,19 +242,6 @@ fn is_plainly_framed(certificate: &X509Certificate) -> bool {
         )
     };
     framed() == Some(true)
-}
-
-/// Some vendors write a name's parts in another order than its owner's certificate does.
-pub(crate) fn same_name(one: &X509Name, other: &X509Name) -> bool {
-    fn parts<'a>(name: &'a X509Name) -> Vec<(&'a [u8], &'a [u8])> {
-        let mut parts: Vec<_> = name
-            .iter_attributes()
-            .map(|part| (part.attr_type().as_bytes(), part.as_slice()))
-            .collect();
-        parts.sort_unstable();
-        parts
-    }
-    one.as_raw() == other.as_raw() || parts(one) == parts(other)
 }
 
 fn signed(

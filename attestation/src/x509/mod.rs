@@ -1,6 +1,7 @@
 //! Certificates and revocation lists, as tools and TPMs store them.
 
 mod chain;
+mod name;
 mod remembered;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -9,10 +10,10 @@ use surety_protocol::settings::normalise;
 use x509_parser::asn1_rs::{Any, FromDer};
 use x509_parser::certificate::X509Certificate;
 use x509_parser::pem::Pem;
-use x509_parser::x509::X509Name;
 
 use crate::check::{malformed, within_limit};
-pub(crate) use chain::{Chain, is_signed_by, same_name};
+pub(crate) use chain::{Chain, is_signed_by};
+pub(crate) use name::{Name, common_name, same_name};
 
 const MAX_ITEMS: usize = 64;
 const MAX_BUNDLE_KIB: usize = 1024;
@@ -79,8 +80,4 @@ pub(crate) fn parse(der: &[u8]) -> Result<X509Certificate<'_>, Refusal> {
 
 pub(crate) fn parse_all(items: &[Vec<u8>]) -> Result<Vec<X509Certificate<'_>>, Refusal> {
     items.iter().map(|der| parse(der)).collect()
-}
-
-pub(crate) fn common_name<'a>(name: &'a X509Name) -> &'a str {
-    name.iter_common_name().next().and_then(|name| name.as_str().ok()).unwrap_or("(no name)")
 }

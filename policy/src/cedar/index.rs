@@ -3,12 +3,21 @@
 //! One is passed over only where Cedar would find it false before reaching anything that can fail.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, OnceLock};
 
 use cedar_policy::{ActionConstraint, EntityUid, Policy, PolicySet};
 use serde_json::{Value, json};
 
+use super::written::{Written, set_of};
+
 #[derive(Default)]
-pub(super) struct Index(Shelves<Shelves<PolicySet>>);
+pub(super) struct Index(Shelves<Shelves<Shelf>>);
+
+#[derive(Default)]
+struct Shelf {
+    policies: Vec<Arc<Written>>,
+    set: OnceLock<Option<Box<PolicySet>>>,
+}
 
 #[derive(Default)]
 struct Shelves<T> {
@@ -18,26 +27,30 @@ struct Shelves<T> {
 
 impl Index {
     /// Its id must be new.
-    pub(super) fn add(&mut self, policy: &Policy) -> Result<(), Box<cedar_policy::PolicySetError>> {
+    pub(super) fn add(&mut self, policy: &Policy) -> Arc<Written> {
+        let written = Arc::new(Written::of(policy));
         let (capabilities, agents) = (capabilities_of(policy), agents_of(policy));
         // Filing it under each pair could take far more room than its text.
         let is_a_grid = [&capabilities, &agents].iter().all(|it| it.iter().flatten().count() > 1);
         for capability in places(capabilities.as_ref().filter(|_| !is_a_grid)) {
             for agent in places(agents.as_ref()) {
-                self.0.shelf(capability).shelf(agent).add(policy.clone())?;
+                self.0.shelf(capability).shelf(agent).policies.push(written.clone());
             }
         }
-        Ok(())
+        written
     }
 
-    /// No policy is in two of them.
-    pub(super) fn sets_for(
-        &self,
-        capability: &str,
-        agent: &str,
-    ) -> impl Iterator<Item = &PolicySet> {
-        let sets = self.0.shelves_for(capability).flat_map(|agents| agents.shelves_for(agent));
-        sets.filter(|set| !set.is_empty())
+    /// No policy is in two of them. `None` if one cannot be made.
+    pub(super) fn sets_for(&self, capability: &str, agent: &str) -> Option<Vec<&PolicySet>> {
+        let shelves = self.0.shelves_for(capability).flat_map(|agents| agents.shelves_for(agent));
+        shelves.filter(|shelf| !shelf.policies.is_empty()).map(Shelf::set).collect()
+    }
+}
+
+impl Shelf {
+    fn set(&self) -> Option<&PolicySet> {
+        let policies = self.policies.iter().map(|it| it.parse_once().cloned());
+        self.set.get_or_init(|| set_of(policies).map(Box::new)).as_deref()
     }
 }
 
@@ -154,21 +167,25 @@ mod tests {
         {
             let text = format!("forbid (principal, {scope}, resource) {condition};");
             let (whole, mut index) = (text.parse::<PolicySet>().unwrap(), Index::default());
-            index.add(whole.policies().next().unwrap()).unwrap();
+            index.add(whole.policies().next().unwrap());
             for (capability, agent) in ["get", "put", "list"]
                 .iter()
                 .flat_map(|it| ["a", "b", "c"].map(|agent| (it, agent)))
             {
                 assert_eq!(
-                    effects(index.sets_for(capability, agent), capability, agent),
+                    effects(
+                        index.sets_for(capability, agent).unwrap().into_iter(),
+                        capability,
+                        agent
+                    ),
                     effects([&whole].into_iter(), capability, agent),
                     "{text} for {capability} by {agent}"
                 );
             }
             let is_met = !is_kept && *scope != "action in []";
-            assert_eq!(index.sets_for("get", "c").count(), usize::from(is_met), "{text}");
+            assert_eq!(index.sets_for("get", "c").unwrap().len(), usize::from(is_met), "{text}");
             assert_eq!(
-                index.sets_for("list", "c").count(),
+                index.sets_for("list", "c").unwrap().len(),
                 usize::from(is_met && *scope == "action"),
                 "{text}"
             );

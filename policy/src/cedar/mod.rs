@@ -4,12 +4,14 @@ mod annotations;
 mod index;
 mod request;
 mod schema;
+mod written;
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use cedar_policy::{
     AuthorizationError, Authorizer, Effect, Entities, Policy, PolicyId, PolicySet, Request,
-    ValidationMode, Validator,
+    ValidationMode, ValidationResult, Validator,
 };
 use miette::Diagnostic;
 use surety_protocol::bundle::Bundle;
@@ -21,13 +23,15 @@ use surety_protocol::{CapabilityName, Code, Layer, Name, Refusal, Risk};
 use crate::delegation::quoted;
 use crate::{DecisionInput, Obligations};
 use index::{Index, capabilities_of};
+use written::{Written, set_of};
 
 const ENTITY_TYPES: [&str; 6] = ["User", "Organisation", "Role", "Action", "Resource", "Service"];
 /// Cedar recurses once for each level, and a stack that overflows ends the process.
 const MAX_DEPTH: usize = 128;
+const VALIDATED_AT_ONCE: usize = 100;
+const UNREADABLE: &str = "a policy cannot be read again";
 
 pub(crate) struct Policies {
-    set: PolicySet,
     index: Index,
     /// The capabilities in the scope of a rule that permits. `None` is all of them.
     permitted: Option<BTreeSet<String>>,
@@ -35,6 +39,7 @@ pub(crate) struct Policies {
 }
 
 struct Rule {
+    written: Arc<Written>,
     obligations: Obligations,
     /// False for a rule that only adds obligations to what others permit.
     permits: bool,
@@ -59,7 +64,7 @@ impl Policies {
         folder: (&'static str, &'static str),
         project: &Project,
     ) -> Result<Self, SettingsError> {
-        let (mut set, mut index, mut rules) = (PolicySet::new(), Index::default(), HashMap::new());
+        let (mut index, mut rules) = (Index::default(), HashMap::new());
         let mut permitted = Some(BTreeSet::new());
         for (file, source) in bundle.folder(folder) {
             let (mut rest, mut line) = (source.text(), 1);
@@ -76,10 +81,11 @@ impl Policies {
                     policy.annotation("id").map_or(format!("{file}#{number}"), str::to_owned);
                 let id = PolicyId::new(&name);
                 let policy = policy.new_id(id.clone());
-                set.add(policy.clone()).map_err(|_| {
-                    place.saying(format!("another rule has the id `{name}`: rename one"))
-                })?;
-                index.add(&policy).map_err(|why| place.saying(why))?;
+                if rules.contains_key(&id) {
+                    return Err(
+                        place.saying(format!("another rule has the id `{name}`: rename one"))
+                    );
+                }
                 let permits = policy.annotation("obligation").is_none();
                 if permits && policy.effect() == Effect::Permit {
                     permitted = permitted.zip(capabilities_of(&policy)).map(|(mut all, more)| {
@@ -90,6 +96,7 @@ impl Policies {
                 rules.insert(
                     id,
                     Rule {
+                        written: index.add(&policy),
                         obligations,
                         permits,
                         settles: policy.annotation("settled").is_some(),
@@ -98,7 +105,7 @@ impl Policies {
                 );
             }
         }
-        Ok(Self { set, index, permitted, rules })
+        Ok(Self { index, permitted, rules })
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -111,17 +118,29 @@ impl Policies {
     }
 
     pub(crate) fn quote(&self, rule: &str) -> Option<String> {
-        let id = PolicyId::new(rule);
-        Some(self.rules.get(&id)?.place.saying(format!("\n{}", self.set.policy(&id)?)).to_string())
+        let rule = self.rules.get(&PolicyId::new(rule))?;
+        Some(rule.place.saying(format!("\n{}", rule.written.text)).to_string())
     }
 
     pub(crate) fn validate(&self, project: &Project) -> Result<Vec<String>, SettingsError> {
-        let Some(any) = self.rules.values().next() else { return Ok(Vec::new()) };
-        let place = |id| &self.rules.get(id).unwrap_or(any).place;
+        let mut rules: Vec<_> = self.rules.values().collect();
+        rules.sort_by_key(|rule| &rule.place);
+        let Some(first) = rules.first() else { return Ok(Vec::new()) };
         let schema = schema::of(project).map_err(|why| {
-            any.place.saying(format!("the capabilities cannot be put to Cedar: {why}"))
+            first.place.saying(format!("the capabilities cannot be put to Cedar: {why}"))
         })?;
-        let result = Validator::new(schema).validate(&self.set, ValidationMode::Strict);
+        let (validator, mut warnings) = (Validator::new(schema), Vec::new());
+        for some in rules.chunks(VALIDATED_AT_ONCE) {
+            let set = set_of(some.iter().map(|rule| rule.written.parse()));
+            let set = set.ok_or_else(|| first.place.saying(UNREADABLE))?;
+            warnings.extend(self.report(&validator.validate(&set, ValidationMode::Strict), first)?);
+        }
+        Ok(warnings)
+    }
+
+    /// The first error, or else the warnings.
+    fn report(&self, result: &ValidationResult, any: &Rule) -> Result<Vec<String>, SettingsError> {
+        let place = |id| &self.rules.get(id).unwrap_or(any).place;
         let errors = result.validation_errors().map(|error| {
             let help = error.help().map(|help| format!(": {help}")).unwrap_or_default();
             let hint = if error.to_string().contains("not found") {
@@ -175,8 +194,13 @@ impl Policies {
         entities: &Entities,
     ) -> Result<Vec<&Policy>, Refusal> {
         let sets = self.index.sets_for(input.action.capability.as_str(), input.agent.name.as_str());
-        let responses: Vec<_> =
-            sets.map(|set| Authorizer::new().is_authorized(request, set, entities)).collect();
+        let sets = sets.ok_or_else(|| {
+            Refusal::new(Code::PolicyError, UNREADABLE).by(Layer::Policy, "request")
+        })?;
+        let responses: Vec<_> = sets
+            .iter()
+            .map(|set| Authorizer::new().is_authorized(request, set, entities))
+            .collect();
         // Cedar skips a policy that fails, even a `forbid`.
         let failures = responses.iter().flat_map(|it| it.diagnostics().errors()).map(|error| {
             let AuthorizationError::PolicyEvaluationError(failed) = error;
@@ -188,7 +212,7 @@ impl Policies {
             return Err(Refusal::new(Code::PolicyError, error).by(Layer::Policy, id));
         }
         let ids: BTreeSet<_> = responses.iter().flat_map(|it| it.diagnostics().reason()).collect();
-        Ok(ids.into_iter().filter_map(|id| self.set.policy(id)).collect())
+        Ok(ids.into_iter().filter_map(|id| sets.iter().find_map(|set| set.policy(id))).collect())
     }
 }
 

@@ -39,7 +39,14 @@ pub(crate) struct Args {
     trust: Trust,
 }
 
+impl Args {
+    pub(crate) fn serves(&self) -> bool {
+        matches!(self.command, Command::Serve(_))
+    }
+}
+
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// An AMD SEV-SNP report
     Snp(inputs::Snp),

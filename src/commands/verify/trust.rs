@@ -7,6 +7,7 @@ use surety_attestation::{
     Code, Digest, Evidence, Expected, Kds, Profile, Roots, Status, Timestamp, Verdict, Verifier,
     der_items,
 };
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::commands::runs::parse_duration;
 use crate::failure::{Failure, Result};
@@ -105,8 +106,12 @@ impl Judge {
         let needs_list = self.verifier.requires_amd_revocation_list();
         let completed =
             self.kds.complete(&mut evidence, self.verifier.roots(), at, needs_list).await;
-        let mut verdict =
-            tokio::task::block_in_place(|| self.verifier.judge(&evidence, expected, at));
+        let judge = || self.verifier.judge(&evidence, expected, at);
+        let mut verdict = match Handle::current().runtime_flavor() {
+            // A server goes on answering meanwhile.
+            RuntimeFlavor::MultiThread => tokio::task::block_in_place(judge),
+            _ => judge(),
+        };
         if let (Status::Unavailable, Err(why), Some(reason)) =
             (verdict.status, completed, &mut verdict.reason)
         {

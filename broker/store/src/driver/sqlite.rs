@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql, TransactionBehavior, params_from_iter};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 
 use super::{Row, Statement, Value};
 use crate::StoreError;
@@ -35,19 +35,33 @@ struct Job {
     done: oneshot::Sender<Result<(), StoreError>>,
 }
 
+struct Query {
+    statement: Statement,
+    done: oneshot::Sender<Result<Vec<Row>, StoreError>>,
+}
+
+/// The fields end in this order: connections that close at the same moment each leave the write-ahead log to the other.
 pub(crate) struct Sqlite {
     path: PathBuf,
     inode: Option<u64>,
-    /// Before `writer`: connections that close at the same moment each leave the write-ahead log to the other.
-    readers: Arc<Mutex<Vec<Connection>>>,
-    free_readers: Arc<Semaphore>,
+    /// For small reads, which are made on the caller's thread.
+    at_hand: Mutex<Vec<Connection>>,
+    /// Threads of its own. Tokio's pool grows to dozens under load, and each keeps the memory of its largest read.
+    readers: mpsc::Sender<Query>,
+    reading: Vec<Joined>,
     writer: mpsc::Sender<Job>,
-    /// After `writer`, whose end ends it.
     _writing: Joined,
 }
 
 /// So that the file is whole, with no write-ahead log beside it, once the driver is dropped.
 struct Joined(Option<JoinHandle<()>>);
+
+impl Joined {
+    fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<Self, StoreError> {
+        let thread = std::thread::Builder::new().name(name.to_owned()).spawn(work);
+        Ok(Self(Some(thread.map_err(StoreError::unavailable)?)))
+    }
+}
 
 impl Drop for Joined {
     fn drop(&mut self) {
@@ -66,21 +80,25 @@ impl Sqlite {
         // Calls rewrite the same pages, which a longer log copies to the file, and a larger cache reads, less often.
         connection
             .execute_batch("PRAGMA wal_autocheckpoint = 8000; PRAGMA cache_size = -12000;")?;
-        let readers = (0..READERS).map(|_| connect(path)).collect::<Result<_, _>>()?;
-        let (writer, jobs) = mpsc::channel(QUEUE);
-        let thread = std::thread::Builder::new().name("sqlite-writer".to_owned());
-        let thread = thread
-            .spawn(move || write_until_closed(connection, jobs))
-            .map_err(StoreError::unavailable)?;
-        let free_readers = Arc::new(Semaphore::new(READERS));
-        Ok(Self {
+        let connections = || (0..READERS).map(|_| connect(path)).collect::<Result<Vec<_>, _>>();
+        let (at_hand, for_threads) = (connections()?, connections()?);
+        let ((writer, jobs), (readers, queries)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
+        let mut driver = Self {
             path: path.to_owned(),
             inode: inode_of(path),
+            at_hand: at_hand.into(),
+            readers,
+            reading: Vec::new(),
             writer,
-            readers: Arc::new(Mutex::new(readers)),
-            free_readers,
-            _writing: Joined(Some(thread)),
-        })
+            _writing: Joined::spawn("sqlite-writer", move || write_until_closed(connection, jobs))?,
+        };
+        let queries = Arc::new(Mutex::new(queries));
+        for connection in for_threads {
+            let queries = queries.clone();
+            let reading = move || read_until_closed(&connection, &queries);
+            driver.reading.push(Joined::spawn("sqlite-reader", reading)?);
+        }
+        Ok(driver)
     }
 
     /// It would otherwise go on acknowledging what the next start will not find.
@@ -89,22 +107,22 @@ impl Sqlite {
     }
 
     pub(super) async fn rows(&self, statement: Statement) -> Result<Vec<Row>, StoreError> {
-        let turn = self.free_readers.clone().acquire_owned().await;
-        let readers = self.readers.clone();
-        let reading = tokio::task::spawn_blocking(move || {
-            let _turn = turn.map_err(StoreError::unavailable)?;
-            read_with_one_of(&readers, &statement)
-        });
-        reading.await.map_err(StoreError::unavailable)?
+        let (done, rows) = oneshot::channel();
+        self.readers.send(Query { statement, done }).await.map_err(StoreError::unavailable)?;
+        rows.await.map_err(StoreError::unavailable)?
     }
 
-    /// On this thread, since handing a small read to another costs more than the read. `None` if no reader is free.
+    /// On this thread, since handing a small read to another costs more than the read. `None` if no connection is free.
     pub(super) fn rows_at_once(
         &self,
         statement: &Statement,
     ) -> Option<Result<Vec<Row>, StoreError>> {
-        let _turn = self.free_readers.try_acquire().ok()?;
-        Some(read_with_one_of(&self.readers, statement))
+        let pool = || self.at_hand.lock().unwrap_or_else(PoisonError::into_inner);
+        // The one used last comes first, as its cache is warm.
+        let connection = pool().pop()?;
+        let rows = read(&connection, statement);
+        pool().push(connection);
+        Some(rows.map_err(Into::into))
     }
 
     pub(super) async fn commit(&self, statements: Vec<Statement>) -> Result<(), StoreError> {
@@ -228,16 +246,11 @@ fn write(connection: &Connection, statement: &Statement) -> Result<(), StoreErro
     if statement.required && !touched { Err(StoreError::Conflict) } else { Ok(()) }
 }
 
-/// The caller has its turn. The connection used last comes first, as its cache is warm.
-fn read_with_one_of(
-    readers: &Mutex<Vec<Connection>>,
-    statement: &Statement,
-) -> Result<Vec<Row>, StoreError> {
-    let pool = || readers.lock().unwrap_or_else(PoisonError::into_inner);
-    let connection = pool().pop().ok_or(StoreError::Corrupt("a connection"))?;
-    let rows = read(&connection, statement);
-    pool().push(connection);
-    Ok(rows?)
+fn read_until_closed(connection: &Connection, queries: &Mutex<mpsc::Receiver<Query>>) {
+    let next = || queries.lock().unwrap_or_else(PoisonError::into_inner).blocking_recv();
+    for query in std::iter::from_fn(next).filter(|query| !query.done.is_closed()) {
+        let _ = query.done.send(read(connection, &query.statement).map_err(Into::into));
+    }
 }
 
 fn read(connection: &Connection, statement: &Statement) -> rusqlite::Result<Vec<Row>> {
