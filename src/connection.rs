@@ -30,7 +30,7 @@ pub(crate) struct Connection {
     user: Option<String>,
 }
 
-/// A family of commands that all talk to a broker.
+// A family of commands that all talk to a broker. A doc comment here would replace each one's help.
 #[derive(clap::Args)]
 pub(crate) struct Connected<C: clap::Subcommand> {
     #[command(subcommand)]

@@ -99,7 +99,7 @@ impl Opened {
     }
 }
 
-/// The flags that shape a simulator.
+// The flags that shape a simulator. A doc comment here would replace its command's help.
 #[derive(clap::Args)]
 pub(crate) struct Shape {
     /// Fix the simulator's roots and measurement

@@ -157,6 +157,24 @@ fn in_a_brokers_a_runtimes_or_a_profiles_settings() {
 }
 
 #[test]
+fn each_commands_help_begins_as_the_list_of_commands_describes_it() {
+    let folder = Folder::new();
+    let help = |command: &str| {
+        let output = folder.command(format!("{command} -h").trim(), &[]).output().unwrap();
+        String::from_utf8(output.stdout).unwrap()
+    };
+    for family in ["", "verify"] {
+        let all = help(family);
+        let listed = all.split_once("Commands:\n").unwrap().1.split_once("\n  help").unwrap().0;
+        for line in listed.lines() {
+            let (command, summary) = line.trim().split_once(' ').unwrap();
+            let own = help(&format!("{family} {command}"));
+            assert_eq!(own.lines().next(), Some(summary.trim()), "{command}");
+        }
+    }
+}
+
+#[test]
 fn bash_completes_commands_and_flags() {
     let folder = Folder::new();
     folder.write("surety.bash", folder.command("completions bash", &[]).output().unwrap().stdout);

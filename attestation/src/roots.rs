@@ -127,7 +127,8 @@ fn built_in(pems: [&[u8]; 3]) -> Vec<Vec<u8>> {
 
 pub(crate) fn names_simulator(der: &[u8]) -> bool {
     // The search is much quicker than parsing.
-    String::from_utf8_lossy(der).contains(SIMULATOR_ORGANISATION)
+    let wanted = SIMULATOR_ORGANISATION.as_bytes();
+    der.windows(wanted.len()).any(|bytes| bytes == wanted)
         && x509::parse(der).is_ok_and(|certificate| {
             let mut organisations = certificate.issuer().iter_organization();
             organisations.any(|name| name.as_str() == Ok(SIMULATOR_ORGANISATION))
