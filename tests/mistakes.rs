@@ -163,7 +163,7 @@ fn each_commands_help_begins_as_the_list_of_commands_describes_it() {
         let output = folder.command(format!("{command} -h").trim(), &[]).output().unwrap();
         String::from_utf8(output.stdout).unwrap()
     };
-    for family in ["", "verify"] {
+    for family in ["", "verify", "entitlements", "policy", "tools", "agent", "broker", "runtime"] {
         let all = help(family);
         let listed = all.split_once("Commands:\n").unwrap().1.split_once("\n  help").unwrap().0;
         for line in listed.lines() {

@@ -8,6 +8,7 @@ use crate::failure::{Exit, Result};
 use crate::output::{Output, labelled, listed};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Say that a user still has the roles of their last sign-in, so that their runs go on
     Renew {

@@ -10,6 +10,9 @@ use serde_json::{Value, json};
 
 use super::written::{Written, set_of};
 
+/// A call parses no shelf larger than this, since others wait for its thread meanwhile.
+const LARGEST_LAZY_SHELF: usize = 32;
+
 #[derive(Default)]
 pub(super) struct Index(Shelves<Shelves<Shelf>>);
 
@@ -40,6 +43,14 @@ impl Index {
         written
     }
 
+    /// Once every policy is added.
+    pub(super) fn parse_large_shelves(&self) {
+        let shelves = self.0.all().flat_map(Shelves::all);
+        for shelf in shelves.filter(|shelf| shelf.policies.len() > LARGEST_LAZY_SHELF) {
+            shelf.set();
+        }
+    }
+
     /// No policy is in two of them. `None` if one cannot be made.
     pub(super) fn sets_for(&self, capability: &str, agent: &str) -> Option<Vec<&PolicySet>> {
         let shelves = self.0.shelves_for(capability).flat_map(|agents| agents.shelves_for(agent));
@@ -60,6 +71,10 @@ impl<T: Default> Shelves<T> {
             Some(name) => self.named.entry(name.to_owned()).or_default(),
             None => &mut self.for_any,
         }
+    }
+
+    fn all(&self) -> impl Iterator<Item = &T> {
+        self.named.values().chain([&self.for_any])
     }
 
     fn shelves_for<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a T> + use<'a, T> {

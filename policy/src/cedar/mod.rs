@@ -105,6 +105,7 @@ impl Policies {
                 );
             }
         }
+        index.parse_large_shelves();
         Ok(Self { index, permitted, rules })
     }
 
@@ -124,7 +125,7 @@ impl Policies {
 
     pub(crate) fn validate(&self, project: &Project) -> Result<Vec<String>, SettingsError> {
         let mut rules: Vec<_> = self.rules.values().collect();
-        rules.sort_by_key(|rule| &rule.place);
+        rules.sort_by_key(|rule| (&rule.place, &rule.written.text));
         let Some(first) = rules.first() else { return Ok(Vec::new()) };
         let schema = schema::of(project).map_err(|why| {
             first.place.saying(format!("the capabilities cannot be put to Cedar: {why}"))

@@ -1,4 +1,4 @@
-//! A policy kept as its text, which is a hundredth of its parsed size, until a call meets it.
+//! A policy kept as its text, until a call meets it. Parsed, even a short one takes some 20 KB.
 
 use std::sync::OnceLock;
 

@@ -20,6 +20,7 @@ use crate::output::Output;
 use crate::project::{load_definition, load_signature};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Start an agent from a template, and a project around it if there is none here
     New(new::Args),

@@ -18,6 +18,7 @@ use crate::output::Output;
 use crate::serving::{listen, serve_gracefully};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Write a broker's settings, and set up its database and keys
     Init(Box<init::Args>),

@@ -18,6 +18,7 @@ use crate::output::{Output, notice};
 use crate::project::ProjectFolder;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Check the policies' syntax, names and types against the capabilities' schemas
     Check {

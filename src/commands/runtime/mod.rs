@@ -26,6 +26,7 @@ use crate::project::load_definition;
 use crate::serving::{listen, serve_gracefully};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Write a runtime's settings
     Init(InitArgs),

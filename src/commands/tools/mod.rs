@@ -27,6 +27,7 @@ use crate::output::{Output, listed, notice, one_line};
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Add a service's tools to a project, or review how they have changed
     Import(Args),
