@@ -34,6 +34,25 @@ fn a_policy_that_does_not_fit_the_schemas_leaves_the_old_in_force() {
 }
 
 #[test]
+fn the_last_of_many_policies_is_checked_and_obeyed() {
+    let dev = Dev::start();
+    let forbid = |amount: u32| {
+        format!(
+            "forbid (principal, action == Action::\"payments.refund\", resource) when {{ context.arguments.amount == {amount} }};\n"
+        )
+    };
+    let many = dev.read(POLICIES) + &(1..=250).map(forbid).collect::<String>();
+    dev.write(POLICIES, many.replace("amount == 250", "amuont == 250"));
+    let checked = dev.surety("policy check project");
+    let place = format!("refunds.cedar:{}", many.lines().count());
+    assert!(checked.is_refused(2, "invalid_project").contains(&place));
+    dev.write(POLICIES, many);
+    dev.apply("");
+    dev.refund("pay_1", 250, "").fails_its_call("policy_denied");
+    dev.refund("pay_1", 251, "").succeeds();
+}
+
+#[test]
 fn a_policy_too_deep_for_the_stack_is_refused() {
     let dev = Dev::start();
     let good = dev.read(POLICIES);

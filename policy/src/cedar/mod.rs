@@ -23,11 +23,9 @@ use surety_protocol::{CapabilityName, Code, Layer, Name, Refusal, Risk};
 use crate::delegation::quoted;
 use crate::{DecisionInput, Obligations};
 use index::{Index, capabilities_of};
-use written::{Written, set_of};
+use written::{Written, parse_text, set_of};
 
 const ENTITY_TYPES: [&str; 6] = ["User", "Organisation", "Role", "Action", "Resource", "Service"];
-/// Cedar recurses once for each level, and a stack that overflows ends the process.
-const MAX_DEPTH: usize = 128;
 const VALIDATED_AT_ONCE: usize = 100;
 const UNREADABLE: &str = "a policy cannot be read again";
 
@@ -218,7 +216,7 @@ impl Policies {
 }
 
 fn parse_file(source: &Source) -> Result<PolicySet, SettingsError> {
-    let set = PolicySet::from_str_with_depth_limit(source.text(), MAX_DEPTH).map_err(|error| {
+    let set = parse_text(source.text()).map_err(|error| {
         let label = error.labels().and_then(|mut labels| labels.next());
         let expected = label.as_ref().and_then(|label| label.label().map(str::to_owned));
         let mut mend = expected.or(error.help().map(|help| help.to_string()));

@@ -2,9 +2,12 @@
 
 use std::sync::OnceLock;
 
-use cedar_policy::{Policy, PolicyId, PolicySet};
+use cedar_policy::{ParseErrors, Policy, PolicyId, PolicySet};
 
-use super::MAX_DEPTH;
+/// Cedar recurses once for each level, and a stack that overflows ends the process.
+const MAX_DEPTH: usize = 128;
+/// Unoptimised, a level takes some 60 KB.
+const PARSER_STACK_BYTES: usize = 16 << 20;
 
 pub(super) struct Written {
     id: PolicyId,
@@ -19,13 +22,20 @@ impl Written {
 
     /// It has been parsed before, so this should never be `None`.
     pub(super) fn parse(&self) -> Option<Policy> {
-        let set = PolicySet::from_str_with_depth_limit(&self.text, MAX_DEPTH).ok()?;
+        let set = parse_text(&self.text).ok()?;
         Some(set.policies().next()?.new_id(self.id.clone()))
     }
 
     pub(super) fn parse_once(&self) -> Option<&Policy> {
         self.parsed.get_or_init(|| self.parse().map(Box::new)).as_deref()
     }
+}
+
+/// On a stack of its own, so that what was parsed at installation can be parsed deep in a call too.
+pub(super) fn parse_text(text: &str) -> Result<PolicySet, Box<ParseErrors>> {
+    stacker::grow(PARSER_STACK_BYTES, || {
+        PolicySet::from_str_with_depth_limit(text, MAX_DEPTH).map_err(Box::new)
+    })
 }
 
 /// `None` if any is missing: no set may lack a `forbid`.
