@@ -63,17 +63,21 @@ pub(crate) fn beside_peers(figures: &mut Figures) {
 /// The small ledger ends with no more than a tenth of what the large one begins with.
 pub(crate) fn at_ten_times_the_size(figures: &mut Figures) {
     let sites = [AGENTS, 10 * AGENTS].map(site_with);
+    let [mut small_old, mut large_old] = sites.each_ref().map(Fleet::at);
+    small_old.fill_ledger(10_000);
+    // A new fleet's starts and claims, and six rounds of 2,048 grants and their outcomes.
+    large_old.fill_ledger(10 * (small_old.entries() + 4200 + 6 * 4096));
+    // Filling leaves the large broker's runs far longer than the small one's, so both get new ones.
     let [mut small, mut large] = sites.each_ref().map(Fleet::at);
-    small.fill_ledger(10_000);
-    // Six rounds, each of 2,048 grants and their outcomes.
-    large.fill_ledger(10 * (small.entries() + 6 * 4096));
     let at_first = large.entries();
-    let [before, after] = compare([&mut small, &mut large], WORKLOADS, ONE_ROUND);
+    let [before, after, of_long_runs] =
+        compare([&mut small, &mut large, &mut large_old], WORKLOADS, ONE_ROUND);
     assert!(at_first >= 10 * small.entries());
     figures.note("scale_large_entries", at_first as f64);
     note(figures, "scale_small", WORKLOADS, &before);
     note(figures, "scale_large", WORKLOADS, &after);
     figures.note("scale_10x", after.rate / before.rate);
+    figures.note("scale_10x_with_long_runs", of_long_runs.rate / before.rate);
     figures.note("scale_large_broker_peak_mb", peak(sites[1].broker.as_ref().unwrap()));
 }
 

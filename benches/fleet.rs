@@ -1,5 +1,6 @@
 //! A broker with many agents, and 64 attested workloads that hold runs of 64 of them, for as many users.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
@@ -24,6 +25,9 @@ const RUNS_EACH: usize = 32;
 pub(crate) const LONG_LIVED: &str =
     "--set runs_per_minute=1000000 --set claim_seconds=600 --set identity_seconds=3600";
 
+/// It names payments, so that two fleets at one broker share none.
+static ROUNDS: AtomicUsize = AtomicUsize::new(0);
+
 pub(crate) struct Fleet {
     /// Connections go to these in turn.
     pub(crate) urls: Vec<String>,
@@ -35,7 +39,6 @@ pub(crate) struct Fleet {
     admin: Client,
     ca: String,
     keys: JwkSet,
-    rounds: usize,
     renewed: Instant,
 }
 
@@ -119,7 +122,6 @@ impl Fleet {
             )
             .unwrap(),
             ca,
-            rounds: 0,
             renewed: Instant::now(),
         }
     }
@@ -154,12 +156,11 @@ impl Fleet {
 
     /// Each run makes one call, and then each reports its outcome.
     fn round(&mut self, open: &mut [Connection], calls: &mut Sample, outcomes: &mut Sample) {
-        self.rounds += 1;
+        let round = ROUNDS.fetch_add(1, Ordering::Relaxed);
         // A payment's refunds pass up to 1,000.
         let payment = |number: usize| {
             format!(
-                "pay_{}_{}",
-                self.rounds,
+                "pay_{round}_{}",
                 if self.is_contended { number % RUNS_EACH / 8 } else { number }
             )
         };
