@@ -31,7 +31,7 @@ static ROUNDS: AtomicUsize = AtomicUsize::new(0);
 pub(crate) struct Fleet {
     /// Connections go to these in turn.
     pub(crate) urls: Vec<String>,
-    /// Whether all the calls of a round draw on one payment's total.
+    /// Whether the calls of a round draw on only four payments' totals.
     pub(crate) is_contended: bool,
     /// The commits of the calls' outcomes, for each measurement.
     pub(crate) outcomes: Vec<Sample>,

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use cedar_policy::{ActionConstraint, EntityUid, Policy, PolicySet};
 use serde_json::{Value, json};
 
-use super::written::{Written, set_of};
+use super::written::{Written, set_of, with_stack_to_parse};
 
 /// A call parses no shelf larger than this, since others wait for its thread meanwhile.
 const LARGEST_LAZY_SHELF: usize = 32;
@@ -98,7 +98,8 @@ pub(super) fn capabilities_of(policy: &Policy) -> Option<BTreeSet<String>> {
 
 /// `None` unless the first thing that it tests is the agent's name.
 fn agents_of(policy: &Policy) -> Option<BTreeSet<String>> {
-    let json = policy.to_json().ok()?;
+    // Cedar parses the text again for this.
+    let json = with_stack_to_parse(|| policy.to_json().ok())?;
     let condition = json.pointer("/conditions/0")?;
     let mut first =
         condition.get("body").filter(|_| condition.get("kind") == Some(&json!("when")))?;

@@ -31,11 +31,13 @@ impl Written {
     }
 }
 
-/// On a stack of its own, so that what was parsed at installation can be parsed deep in a call too.
+/// So that the deepest policy can be parsed from anywhere, even deep in a call.
+pub(super) fn with_stack_to_parse<T>(work: impl FnOnce() -> T) -> T {
+    stacker::maybe_grow(PARSER_STACK_BYTES, PARSER_STACK_BYTES, work)
+}
+
 pub(super) fn parse_text(text: &str) -> Result<PolicySet, Box<ParseErrors>> {
-    stacker::grow(PARSER_STACK_BYTES, || {
-        PolicySet::from_str_with_depth_limit(text, MAX_DEPTH).map_err(Box::new)
-    })
+    with_stack_to_parse(|| PolicySet::from_str_with_depth_limit(text, MAX_DEPTH).map_err(Box::new))
 }
 
 /// `None` if any is missing: no set may lack a `forbid`.
