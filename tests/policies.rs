@@ -59,9 +59,9 @@ fn a_policy_too_deep_for_the_stack_is_refused() {
     let nested = |levels: usize| format!("{}false{}", "(".repeat(levels), ")".repeat(levels));
     let chained = |levels: usize| vec!["context.purpose == \"other\""; levels].join(" || ");
     let rule = |it: String| format!("forbid (principal, action, resource) when {{ {it} }};\n");
-    dev.write(POLICIES, good.clone() + &rule(nested(127)) + &rule(chained(120)));
+    dev.write(POLICIES, good.clone() + &rule(nested(125)) + &rule(chained(120)));
     dev.apply("");
-    for condition in [nested(130), chained(130), nested(20_000), chained(5000)] {
+    for condition in [nested(126), chained(130), nested(20_000), chained(5000)] {
         dev.write(POLICIES, good.clone() + &rule(condition));
         let checked = dev.surety("policy check project");
         let message = checked.is_refused(2, "invalid_project");
