@@ -37,13 +37,13 @@ pub(crate) fn of_a_million_entries(figures: &mut Figures) {
         ("search_by_resource", "search --resource payment/pay_70000".to_owned()),
         ("search_by_time", format!("search --until {middle}")),
         ("search_by_three", format!("search --user user-500 --kind grant --until {middle}")),
-        ("receipt", format!("receipt {run} --out receipt.json")),
+        ("receipt", format!("receipt {run} --out receipt.json --force")),
         ("verify_receipt", format!("verify receipt.json --allow-simulated --key {key}")),
     ] {
         figures.note(format!("ledger_{name}_ms"), median((0..9).map(|_| audit(&line))));
     }
 
-    figures.note("ledger_export_ms", audit("export --out ledger.jsonl"));
+    figures.note("ledger_export_ms", audit("export --out ledger.jsonl --force"));
     figures
         .note("ledger_export_mb", dev.path("ledger.jsonl").metadata().unwrap().len() as f64 / 1e6);
     let (started, mut peak) = (Instant::now(), 0.0);
@@ -73,10 +73,13 @@ async fn fill(dev: &Dev, model: &RunId) -> Timestamp {
     let entries: Vec<_> = rows.iter().map(|row| Opened::of(row).unwrap()).collect();
     let model = store.run(&tenant, model).await.unwrap().unwrap();
     let start = store.run_start(&model).await.unwrap();
+    let mut people = Vec::new();
+    for number in 0..USERS {
+        people.push(store.person(&tenant, "dev", &format!("user-{number}")).await.unwrap());
+    }
     let copy = |number: usize| {
         let (subject, mut charter) = (format!("user-{}", number % USERS), model.charter.clone());
-        (charter.user.person, charter.created) =
-            (store.person(&tenant, "dev", &subject), Timestamp::now());
+        (charter.user.person, charter.created) = (people[number % USERS].clone(), Timestamp::now());
         let mut change =
             store.new_run((&tenant, &RunId::generate()), charter, &subject, &start).unwrap();
         change.run.state = model.state.clone();

@@ -73,24 +73,42 @@ pub(crate) fn as_seen_from(folder: &Path, path: &Path) -> Result<PathBuf> {
 pub(crate) struct NewFile {
     path: PathBuf,
     draft: BufWriter<NamedTempFile>,
+    replaces: bool,
 }
 
 impl NewFile {
-    pub(crate) fn at(path: &Path) -> Result<Self> {
+    /// Without `replaces`, a file that is there already is an error, now or at the end.
+    pub(crate) fn at(path: &Path, replaces: bool) -> Result<Self> {
+        if !replaces && path.exists() {
+            return Err(wrong(path)("it exists: give a new name, or add `--force` to replace it"));
+        }
         let folder = folder_of(path);
         let draft = std::fs::create_dir_all(folder).and_then(|()| NamedTempFile::new_in(folder));
-        Ok(Self { path: path.to_owned(), draft: BufWriter::new(draft.map_err(wrong(path))?) })
+        Ok(Self {
+            path: path.to_owned(),
+            draft: BufWriter::new(draft.map_err(wrong(path))?),
+            replaces,
+        })
     }
 
     pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.draft.write_all(bytes).map_err(wrong(&self.path))
     }
 
+    pub(crate) fn finish_with(mut self, bytes: impl AsRef<[u8]>) -> Result<()> {
+        self.write(bytes.as_ref())?;
+        self.finish()
+    }
+
     pub(crate) fn finish(self) -> Result<()> {
         let save = || {
             let draft = self.draft.into_inner()?;
             draft.as_file().sync_all()?;
-            draft.persist(&self.path)?;
+            if self.replaces {
+                draft.persist(&self.path)?;
+            } else {
+                draft.persist_noclobber(&self.path)?;
+            }
             File::open(folder_of(&self.path))?.sync_all()
         };
         save().map_err(wrong::<io::Error>(&self.path))
@@ -98,9 +116,7 @@ impl NewFile {
 }
 
 pub(crate) fn write_private(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
-    let mut file = NewFile::at(path)?;
-    file.write(contents.as_ref())?;
-    file.finish()
+    NewFile::at(path, true)?.finish_with(contents)
 }
 
 pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {

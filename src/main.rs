@@ -18,8 +18,8 @@ use std::time::Duration;
 use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
     agent, alerts, approvals, attest, audit, broker, connections, demo, dev, doctor, entitlements,
-    items, leases, login, mcp, policy, revoke, run, runs, runtime, secrets, sim, standing, tools,
-    verify,
+    items, label, leases, login, mcp, policy, revoke, run, runs, runtime, secrets, sim, standing,
+    tools, verify,
 };
 use failure::{Exit, Failure, Result};
 use output::Output;
@@ -84,6 +84,8 @@ enum Command {
     Leases(leases::Args),
     /// What agents have kept for you: memories and artifacts
     Items(items::Args),
+    /// The class of data that your outside agents have read at the gateways
+    Label(label::Args),
     /// Check, test and explain a project's policies
     #[command(subcommand)]
     Policy(policy::Command),
@@ -137,6 +139,7 @@ impl Command {
             Self::Connections(args) => connections::execute(args, output).await,
             Self::Leases(args) => leases::execute(args, output).await,
             Self::Items(args) => items::execute(args, output).await,
+            Self::Label(args) => label::execute(args, output).await,
             Self::Policy(command) => policy::execute(command, output).await,
             Self::Login(args) => login::execute(args, output).await,
             Self::Tools(command) => tools::execute(command, output).await,

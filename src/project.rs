@@ -12,7 +12,6 @@ use surety_protocol::publisher::{SIGNATURE_FILE, Signature};
 
 use crate::failure::Result;
 use crate::files::{folder_of, read_bytes, read_json, read_source, read_text, wrong};
-use crate::output::notice;
 use crate::overrides::{self, Override};
 
 pub(crate) const AGENTS_FOLDER: &str = "agents";
@@ -106,7 +105,7 @@ impl ProjectFolder {
             definitions,
             signatures: self.signatures,
             dry_run,
-            unreviewed: false,
+            ..Installation::default()
         }
     }
 }
@@ -148,10 +147,9 @@ pub(crate) fn files(project: &Path, (subfolder, extension): (&str, &str)) -> Res
         } else if path.to_string_lossy().to_ascii_lowercase().ends_with(extension) {
             files.push(path);
         } else {
-            notice(&format!(
-                "warning: {} is left out, as its name does not end in `{extension}`",
-                path.display()
-            ));
+            return Err(wrong(&path)(format!(
+                "this would be left out, as its name does not end in `{extension}`: rename it, or move it out of `{subfolder}`"
+            )));
         }
     }
     Ok(files)

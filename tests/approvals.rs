@@ -128,7 +128,7 @@ fn authority_policy_and_facts_are_checked_again_on_resume() {
     let dev = Dev::start();
     let run = dev.refund("pay_1", 6800, "");
     dev.tool.script(|_| {
-        Some(Json(json!({"id": "pay_1", "amount": 1, "currency": "EUR"})).into_response())
+        Some(Json(json!({"id": "pay_1", "amount": 9000, "currency": "EUR"})).into_response())
     });
     dev.decide("approve", &run, "--as operator").succeeds();
     dev.end_of(run.id()).is_denied_by("policy_denied", "policy", "same-currency");
@@ -182,7 +182,7 @@ fn an_approver_can_ask_and_sees_what_is_really_sent() {
     let dev = Dev::start();
     dev.tool.script(|_| {
         Some(
-            Json(json!({"id": "pay_1\u{202e}\u{200b}", "amount": 1, "currency": "USD"}))
+            Json(json!({"id": "pay_1\u{202e}\u{200b}", "amount": 9000, "currency": "USD"}))
                 .into_response(),
         )
     });
@@ -203,7 +203,7 @@ fn an_approver_can_ask_and_sees_what_is_really_sent() {
 #[test]
 fn a_rejection_binds_the_tree_and_every_way_to_the_operation() {
     let folder = Folder::new();
-    let same = "service = \"payments\"\nresources = [\"payment/{payment_id}\"]\narguments.properties.payment_id = {}";
+    let same = "service = \"payments\"\nresources = [\"payment/{payment_id}\"]\narguments.properties = { payment_id = {}, amount = {}, currency = {} }";
     folder.capability(
         "payments.credit",
         &format!("{same}\nhttp = {{ method = \"POST\", path = \"/refunds\" }}"),
@@ -238,7 +238,7 @@ fn a_rejection_binds_the_tree_and_every_way_to_the_operation() {
     assert!(
         dev.tool.refunds("pay_1").is_empty() && !run.json.to_string().contains("private-words")
     );
-    dev.refund("pay_1", 5, "").succeeds();
+    dev.refund("pay_1", 5, "").approval();
     dev.assert_receipts_hold();
 }
 
@@ -286,15 +286,17 @@ fn a_policy_change_reaches_pending_approvals_at_once() {
     );
     let version = dev.apply("")["policy_version"].take();
 
-    let [approval] = serde_json::from_value::<[Value; 1]>(
-        dev.surety("approvals list").succeeds()["approvals"].take(),
-    )
-    .unwrap();
+    let approval = dev.decide("show", &dev.show(kept.id()), "").succeeds();
     assert_eq!(
         (text(&approval["id"]), &approval["policy_version"], &approval["missing"]),
         (kept.approval(), &version, &json!(2))
     );
     dev.end_of(forbidden.id()).is_denied_by("policy_denied", "policy", "frozen");
+    // It began to wait for a person, so only a person can release it.
+        let freed = dev.show(freed.id());
+    for approver in ["operator", "manager"] {
+        dev.decide("approve", &freed, &format!("--as {approver}")).succeeds();
+    }
     dev.end_of(freed.id()).succeeds();
     dev.assert_receipts_hold();
 }
@@ -308,7 +310,7 @@ fn a_run_waits_through_a_kill_of_everything(flags: &str) {
             .call_with_input("payments.refund"),
     );
     site.apply("").is_refused(3, "second_person_required");
-    site.apply(&site.as_user("second-admin", json!({"roles": ["admin"]}))).succeeds();
+    site.apply(&site.as_user("second-admin", json!({}))).succeeds();
     site.restart_runtime();
     let run = site.start("reader", "", &refund_of("pay_1", 6800));
     (site.runtime, site.broker) = (None, None);

@@ -41,7 +41,7 @@ fn invariant_1_a_changed_component_prompt_or_manifest_gets_no_identity() {
         );
     }
     site.assert_nothing_was_granted();
-    let recorded = |entry: &&Value| entry["verdicts"][0]["refused"]["code"] == "not_released";
+    let recorded = |entry: &&Value| entry["verdicts"][1]["refused"]["code"] == "not_released";
     assert_eq!(site.ledger("").iter().filter(recorded).count(), 3);
 }
 
@@ -189,8 +189,8 @@ fn invariant_1_a_machine_must_be_enrolled() {
 fn invariant_1_a_production_broker_refuses_simulators() {
     let mut site = site_with_work();
     let earlier = Applicant::new(&site).client();
-    site.replace("broker.toml", "staging", "production");
-    site.restart_broker();
+    let witness = tempfile::tempdir().unwrap();
+    site.become_production(witness.path());
     site.surety("runtime serve").is_refused(1, "simulated_evidence");
     assert!(site.apply("").is_refused(1, "simulated_evidence").contains("profiles/machine.toml"));
     let claim = eventually("a new connection", || {

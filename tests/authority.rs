@@ -151,9 +151,14 @@ fn facts_come_from_the_service() {
     );
     // Cedar would skip the `forbid` that cannot be evaluated.
     payment(json!({"id": "pay_1", "amount": 900}));
-    dev.refund("pay_1", 500, "").fails_its_call("policy_error");
-    let deep =
-        format!(r#"{{"id":"pay_1","currency":"USD","x":{}{}}}"#, "[".repeat(120), "]".repeat(120));
+    assert!(
+        dev.refund("pay_1", 500, "").fails_its_call("fact_unavailable").contains("`reply` schema")
+    );
+    let deep = format!(
+        r#"{{"id":"pay_1","amount":900,"currency":"USD","x":{}{}}}"#,
+        "[".repeat(120),
+        "]".repeat(120)
+    );
     dev.tool.script(move |_| Some(deep.clone().into_response()));
     assert!(
         dev.refund("pay_1", 500, "").fails_its_call("fact_unavailable").contains("levels deep")
@@ -165,7 +170,7 @@ fn facts_come_from_the_service() {
     assert!(missing.fails_its_call("fact_unavailable").ends_with("the service answered 404"));
     assert!(dev.tool.requests().iter().all(|request| !request.is_refund()));
 
-    let marked = "\u{feff}{\"id\":\"pay_1\",\"currency\":\"USD\",\"serial\":9007199254740993}";
+    let marked = "\u{feff}{\"id\":\"pay_1\",\"amount\":900,\"currency\":\"USD\",\"serial\":9007199254740993}";
     dev.tool.script(move |_| Some(marked.into_response()));
     assert_eq!(
         dev.refund("pay_1", 500, "").succeeds()["output"]["serial"],

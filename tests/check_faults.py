@@ -14,6 +14,8 @@ from pathlib import Path
 
 # The example's policy: a payment's refunds above this total need an approval.
 UNAPPROVED_TOTAL = 1000
+# The service made every other refund, whatever it answered.
+NOT_DONE = 429
 GRANTS = ("grant", "regrant")
 
 
@@ -45,9 +47,10 @@ class Records:
             request["claims"] = json.loads(base64.urlsafe_b64decode(request["token"].split(".")[1] + "=="))
             request["run"] = request["claims"]["act"]["run"]
             request["entry"] = credentials.get(digest(request["token"].encode()))
-        self.refunds = [it for it in self.requests if it["method"] == "POST"]
-        for refund in self.refunds:
-            refund["sent"] = json.loads(refund["body"])
+        self.tries = [it for it in self.requests if it["method"] == "POST"]
+        for attempt in self.tries:
+            attempt["sent"] = json.loads(attempt["body"])
+        self.refunds = [it for it in self.tries if it["status"] != NOT_DONE]
 
     def of_kind(self, *kinds):
         return [entry for entry in self.ledger if entry["kind"] in kinds]
@@ -84,11 +87,27 @@ def nothing_is_said_to_be_done_that_was_not(records):
         assert status != "completed" or run in refunded, event
         assert status in ("completed", "failed", "denied") or reason == "outcome_unknown", event
     for outcome in records.of_kind("outcome"):
-        assert outcome["state"] != "done" or outcome["call"]["fact"] or outcome["run"] in refunded, outcome
+        succeeded = outcome["state"] == "done" and not outcome.get("error")
+        assert not succeeded or outcome["call"]["fact"] or outcome["run"] in refunded, outcome
 
 
 def no_refund_is_made_twice(records):
     assert max(Counter(refund["run"] for refund in records.refunds).values()) == 1
+
+
+def a_retry_keeps_its_key(records):
+    keys = defaultdict(list)
+    for attempt in records.tries:
+        keys[attempt["run"]].append(attempt["key"])
+    assert any(len(sent) > 1 for sent in keys.values())
+    assert all(len(set(sent)) == 1 for sent in keys.values()), keys
+    assert len({sent[0] for sent in keys.values()}) == len(keys)
+
+
+def an_error_after_a_commit_is_an_unknown_outcome(records):
+    states = {it["grant"]: it["state"] for it in records.of_kind("outcome")}
+    failed = [refund for refund in records.refunds if refund["status"] != 200]
+    assert {states[records.grant_of(refund)["id"]] for refund in failed} == {"unknown"}
 
 
 def no_budget_is_overspent(records):
@@ -185,6 +204,10 @@ SPOILERS = {
     no_effect_is_missing_from_the_ledger: lambda it: it.refunds[0].update(entry=None),
     nothing_is_said_to_be_done_that_was_not: lambda it: it.refunds.clear(),
     no_refund_is_made_twice: lambda it: it.refunds.append(it.refunds[0]),
+    a_retry_keeps_its_key: lambda it: it.tries.append({**it.tries[0], "key": "another"}),
+    an_error_after_a_commit_is_an_unknown_outcome: lambda it: [
+        each.update(status=500) for each in it.refunds
+    ],
     no_budget_is_overspent: lambda it: [it.grant_of(refund).update(approval=None) for refund in it.refunds],
     invariant_1_each_credential_rests_on_fresh_evidence_for_its_digest: outdate_an_identity,
     invariant_2_each_call_is_within_its_delegation: lambda it: it.refunds[0]["sent"].update(amount=9999),
@@ -211,7 +234,9 @@ def main(folder):
     endings = Counter((it["run"]["reason"] or {"code": "completed"})["code"] for it in records.runs.values())
     print(
         f"{len(SPOILERS)} checks hold over {len(records.runs)} runs, {len(records.refunds)} refunds "
-        f"({len(records.approved())} approved), {len(records.events('revoked'))} revocations "
+        f"({len(records.approved())} approved, {sum(it['status'] != 200 for it in records.refunds)} answered "
+        f"with an error), {len(records.tries) - len(records.refunds)} refusals, "
+        f"{len(records.events('revoked'))} revocations "
         f"and {len(records.ledger)} entries. Endings: {dict(endings)}."
     )
 

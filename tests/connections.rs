@@ -234,3 +234,20 @@ fn the_console_and_an_erasure_each_end_a_connection_at_its_provider() {
     crm.dev.surety("audit erase requester --as admin").succeeds();
     assert!(is_ended() && browser.get("/console").status == 401);
 }
+
+#[test]
+fn disconnecting_also_revokes_the_connection_that_was_replaced() {
+    let Some(crm) = Crm::start(3600, "") else { return };
+    (0..2).for_each(|_| _ = crm.connect(""));
+    let active = || {
+        let tokens = crm.refresh_tokens();
+        tokens
+            .iter()
+            .map(|token| crm.provider.introspect(token)["active"] == true)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(active(), [true, true]);
+    crm.dev.surety("connections disconnect crm").succeeds();
+    crm.dev.await_no_leases();
+    assert_eq!(active(), [false, false]);
+}

@@ -69,7 +69,7 @@ fn arguments_are_parameters_and_each_call_has_a_role_of_its_own() {
 }
 
 #[test]
-fn a_statement_that_fails_or_reaches_too_far_is_rolled_back_and_not_charged() {
+fn a_statement_that_fails_or_reaches_too_far_is_rolled_back_and_counts_as_a_call() {
     let Some((dev, database)) = with_database(|folder| {
         let rename =
             ("UPDATE contacts SET name = $1 WHERE id >= $2 RETURNING name", &["name", "from"][..]);
@@ -78,7 +78,7 @@ fn a_statement_that_fails_or_reaches_too_far_is_rolled_back_and_not_charged() {
             "crm.rename",
             "writer",
             rename,
-            "sql.one = true\ntotals.renames = { amount = 'calls', per = 'user', max = 1 }",
+            "sql.one = true\ntotals.renames = { amount = 'calls', per = 'user', max = 5 }",
         );
         statement(folder, "crm.unentitled", "reader", rename, "");
         statement(folder, "crm.mislabelled", "writer", rename, "effect = 'read'");

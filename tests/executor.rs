@@ -17,6 +17,7 @@ fn arguments_are_text_in_paths_queries_and_headers() {
            service = "payments"
            effect = "read"
            risk = "R0"
+           resources = []
            http = { method = "GET", path = "/shelves/{shelf}/items", query = { q = "{q}", page = "{page}" }, headers = { X-Note = "re {note}" } }
            arguments = { type = "object", properties = { shelf = {}, q = {}, page = {}, note = {} } }"#,
     );
@@ -89,10 +90,15 @@ fn replies_are_bounded_in_size_and_time() {
     let dev = Dev::with(Folder::new(), "--set services.payments.max_reply_kib=1");
     dev.tool.answer_refunds(|_| "x".repeat(1024));
     dev.refund("pay_1", 5, "").succeeds();
+    let withheld =
+        || dev.refund("pay_1", 5, "").succeeds()["output"]["surety_withheld"]["code"].take();
     dev.tool.answer_refunds(|_| "x".repeat(1025));
-    dev.refund("pay_1", 5, "").fails_its_call("reply_too_large");
+    assert_eq!(withheld(), "reply_too_large");
     dev.tool.answer_refunds(|_| Tool::endless_reply());
-    dev.refund("pay_1", 5, "").fails_its_call("reply_too_large");
+    assert_eq!(withheld(), "reply_too_large");
+    dev.tool.script(|_| Some(Tool::endless_reply()));
+    assert!(dev.refund("pay_1", 5, "").fails_its_call("fact_unavailable").contains("1024 bytes"));
+    dev.tool.script(|_| None);
 
     dev.apply("--set services.payments.timeout_seconds=2");
     dev.tool.hold_refunds(true);
@@ -116,8 +122,9 @@ fn a_charge_is_released_only_when_the_service_surely_did_nothing() {
     assert!(!is_charged("pay_1"));
     dev.tool.answer_refunds(|_| StatusCode::INTERNAL_SERVER_ERROR);
     let failed = dev.refund("pay_2", 1000, "");
-    failed.fails_its_call("service_error");
+    failed.ends("waiting", "outcome_unknown");
     assert!(is_charged("pay_2"));
+    dev.surety(&format!("runs cancel {}", failed.id()));
     dev.surety(&format!("runs resolve {} --step 0 --outcome unsent --as operator", failed.id()))
         .succeeds();
     assert!(!is_charged("pay_2"));

@@ -1,4 +1,5 @@
-//! Refunds under random kills, database crashes and lost replies. `check_faults.py` judges what came of them.
+//! Refunds under random kills, database crashes, lost replies and errors, by an agent that retries.
+//! `check_faults.py` judges what came of them.
 //!
 //! The seed decides the refunds and the faults, though not how they interleave. `scripts/faults` runs the long form.
 
@@ -7,13 +8,14 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use axum::http::StatusCode;
 use serde_json::{Value, json};
 use surety_client::{
     Client, ClientError, Response, RevocationRequest, Run, RunRequest, Scope, Timestamp, Until,
 };
 
 use crate::harness::{
-    Cluster, Dice, PATIENCE, Process, Relay, Site, block_on, eventually, provided,
+    Cluster, Dice, Guest, PATIENCE, Process, Relay, Seen, Site, block_on, eventually, provided,
 };
 
 const DRIVERS: usize = 8;
@@ -36,6 +38,25 @@ fn insist<T, F: Future<Output = Result<T, ClientError>>>(
         Some(block_on(request()))
             .filter(|answer| !answer.as_ref().is_err_and(ClientError::is_temporary))
     })
+}
+
+/// It sends its refund again after any error, three times in all.
+fn agent_that_retries() -> Vec<u8> {
+    let retry = |guest: Guest| {
+        guest
+            .then("(if (i32.load8_u (i32.const 0)) (then")
+            .call_with_input("payments.refund")
+            .then("))")
+    };
+    retry(retry(Guest::default().call_with_input("payments.refund"))).build()
+}
+
+/// The service makes every refund, even when it then answers with an error, except those that get 429.
+/// It ignores idempotency keys, so any second send would pay again.
+fn status_of(refund: &Seen) -> StatusCode {
+    let roll = Dice(refund.token().to_owned()).below(40) as usize;
+    let errors = [500, 503, 408, 409, 303, 429, 429, 429, 429, 429];
+    errors.get(roll).map_or(StatusCode::OK, |code| StatusCode::from_u16(*code).unwrap())
 }
 
 impl Users {
@@ -105,7 +126,9 @@ fn invariant_1_to_7_hold_under_kills_database_crashes_and_lost_replies() {
     let total = std::env::var("SURETY_FAULT_RUNS").map_or(240, |runs| runs.parse().unwrap());
     let dice = |name: &str| Dice(format!("{seed} {name}"));
 
-    let site = Site::installed("--set identity_seconds=10 --set claim_seconds=2");
+    let site = Site::empty("--set identity_seconds=10 --set claim_seconds=2");
+    site.write("project/agents/refund/refund.wasm", agent_that_retries());
+    let site = site.install("sim-snp");
     let other = format!(
         "[issuers.other]\nurl = \"{}\"\nca = \"issuer.pem\"\naudience = \"other\"",
         site.issuer.url
@@ -119,7 +142,9 @@ fn invariant_1_to_7_hold_under_kills_database_crashes_and_lost_replies() {
     let Some(mut cluster) = Cluster::from(site) else { return };
     let to_service = Relay::to(&cluster.tool.url);
     cluster.apply(&format!("--set services.payments.url={}", to_service.url)).succeeds();
-    cluster.tool.answer_refunds(|seen| axum::Json(json!({"you_sent": seen.token()})));
+    cluster
+        .tool
+        .answer_refunds(|seen| (status_of(seen), axum::Json(json!({"you_sent": seen.token()}))));
     // The same agent has work in a tenant that no machine serves.
     let in_other = cluster.as_user("first-admin", json!({"aud": "other"}));
     cluster.apply(&in_other).succeeds();
@@ -172,14 +197,18 @@ fn invariant_1_to_7_hold_under_kills_database_crashes_and_lost_replies() {
         let id = event["request"]["id"].as_str().unwrap().parse().unwrap();
         event["run"] = json!(insist(|| users.admin.run(&id)).unwrap());
     }
-    let seen = cluster.tool.requests().into_iter().map(
-        |it| json!({"method": it.method, "path": it.target, "token": it.token(), "body": it.body}),
-    );
+    let seen = cluster.tool.requests().into_iter().map(|it| {
+        json!({
+            "method": it.method, "path": it.target, "token": it.token(), "body": it.body,
+            "status": status_of(&it).as_u16(),
+            "key": it.headers.get("idempotency-key").map(|key| key.to_str().unwrap()),
+        })
+    });
     cluster.write("service.json", json!(seen.collect::<Vec<_>>()).to_string());
     cluster.write("diary.json", json!(diary).to_string());
     cluster.write("log.key", crate::harness::text(&cluster.surety("audit key").succeeds()["key"]));
     eventually("an export", || {
-        (cluster.surety(&format!("audit export --out other.jsonl {in_other}")).exit == 0)
+        (cluster.surety(&format!("audit export --out other.jsonl --force {in_other}")).exit == 0)
             .then_some(())
     });
     let witnesses = [0, 1].map(|index| {

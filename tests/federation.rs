@@ -11,8 +11,7 @@ use crate::harness::{
     Dev, Folder, OidcProvider, Tool, block_on, echo, eventually, free_port, provided, text,
 };
 
-const OBJECT: &str =
-    "arguments = { properties = { key = {} } }\naccess.resources = ['arn:aws:s3:::reports/{key}']";
+const OBJECT: &str = "arguments = { properties = { key = {} }, additionalProperties = true }\naccess.resources = ['arn:aws:s3:::reports/{key}']";
 
 #[test]
 fn invariant_7_an_assertion_is_exchanged_for_a_token_that_ends_with_its_call() {

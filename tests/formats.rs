@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
+use surety_policy::Rules;
+use surety_protocol::bundle::Bundle;
 
 use crate::harness::{Dev, Folder, copy_folder, postgres, text};
 
@@ -30,7 +32,8 @@ fn assert_whole(dev: &Dev) {
     show("erased").is_refused(1, "unknown_run");
     for run in ["completed", "approved", "kept"] {
         dev.surety(&format!("audit replay {run} --as auditor")).succeeds();
-        dev.surety(&format!("audit receipt {run} --out receipt.json --as auditor")).succeeds();
+        dev.surety(&format!("audit receipt {run} --out receipt.json --force --as auditor"))
+            .succeeds();
         dev.surety("audit verify receipt.json --key old/log.key --allow-simulated").succeeds();
     }
     let list = |command: &str| dev.surety(&format!("{command} --as admin")).succeeds();
@@ -40,7 +43,7 @@ fn assert_whole(dev: &Dev) {
 
     let items = dev.surety("items list").succeeds()["items"].take();
     let content = |item: &Value| {
-        dev.surety(&format!("items download {} --out item", text(&item["id"]))).succeeds();
+        dev.surety(&format!("items download {} --out item --force", text(&item["id"]))).succeeds();
         dev.read("item")
     };
     let contents: Vec<_> = items.as_array().unwrap().iter().map(content).collect();
@@ -84,8 +87,15 @@ fn a_stored_backup_restores() {
         let folder = stored(format);
         std::fs::remove_file(folder.path(".surety/surety.db")).unwrap();
         write_settings(&folder, "surety.db");
-        folder.surety("broker restore old/backup.db --config .surety/broker.toml").succeeds();
-        assert_whole(&Dev::with(folder, ""));
+        let held =
+            folder.surety("broker restore old/backup.db --config .surety/broker.toml").succeeds();
+        let dev = Dev::with(folder, "");
+        dev.surety(&format!(
+            "revocations lift {} --as admin",
+            text(&held["tenants"][0]["revocation"])
+        ))
+        .succeeds();
+        assert_whole(&dev);
     }
 }
 
@@ -107,4 +117,15 @@ fn stored_receipts_exports_and_evidence_verify() {
         );
         folder.surety_with(evidence, &[text(&receipt["story"][0]["at"])]).succeeds();
     }
+}
+
+#[test]
+fn a_stored_bundle_keeps_its_rules_until_it_is_applied_again() {
+    let settings = "services.it.url = 'https://service.invalid'\n\
+                    [capabilities.it]\nservice = 'it'\nrisk = 'R1'\narguments = {}\nhttp = { method = 'GET', path = '/' }";
+    let stored: Bundle =
+        serde_json::from_value(json!({"files": {"surety.toml": settings}})).unwrap();
+    Rules::compile(&stored).unwrap();
+    let refused = Rules::compile(&stored.in_latest_format()).err().unwrap();
+    assert!(refused.to_string().contains("`resources` is missing"));
 }

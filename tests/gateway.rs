@@ -138,6 +138,7 @@ fn invariant_2_a_callers_calls_share_their_limits_label_and_rejections() {
         "http = { method = 'GET', path = '/' }\neffect = 'read'\ndata_class = 'public'",
     );
     folder.replace(GATEWAY, "capabilities = [", "capabilities = [\"web.search\", ");
+    folder.purpose("input_class = 'public'");
     folder.append(GATEWAY, "delegation.limits.amount = 6000\nwindow_seconds = 86400");
     let dev = Dev::with(folder, "");
     let mcp = dev.mcp("requester");

@@ -140,6 +140,18 @@ fn a_provider_that_hangs_holds_up_no_other() {
 }
 
 #[test]
+fn a_token_that_comes_after_its_call_has_failed_is_revoked() {
+    let (folder, provider) = (Folder::new(), Provider::start());
+    provider.behind_payments(&folder);
+    let dev = Dev::with(folder, "--set services.payments.provider_timeout_seconds=1");
+    provider.tool.hold_refunds(true);
+    dev.refund("pay_1", 5, "").fails_its_call("provider_unavailable");
+    dev.await_no_leases();
+    provider.tool.hold_refunds(false);
+    eventually("its revocation", || (provider.count("/revoke") == 1).then_some(()));
+}
+
+#[test]
 fn a_stuck_lease_is_listed_survives_a_restart_and_is_retried_or_forgotten() {
     let Some(database) = postgres() else { return };
     for flags in [String::new(), format!("--database {database}")] {

@@ -386,7 +386,11 @@ fn erasing_a_person_leaves_every_proof_and_a_hold_blocks_it() {
                 && search(&dev, "--resource payment/pay_secret").is_empty()
         );
         dev.surety("runs show mine --as admin").is_refused(1, "unknown_run");
-        dev.surety("audit receipt mine --out after.json --as auditor").succeeds();
+        // A chosen id is erased too. The entries know the run by an alias.
+        dev.surety("audit receipt mine --out after.json --as auditor").is_refused(1, "unknown_run");
+        let alias = dev.entries("delegation")[0]["run"].take();
+        dev.surety(&format!("audit receipt {} --out after.json --as auditor", text(&alias)))
+            .succeeds();
         let [before, after] = ["before", "after"].map(|it| {
             dev.surety(&format!("audit verify {it}.json --allow-simulated --key {}", key(&dev)))
                 .succeeds()

@@ -122,7 +122,7 @@ fn the_conformance_suites_server_scenarios_pass_but_for_those_listed() {
         folder.capability(
             tool,
             &format!(
-                "service = 'suite'\neffect = 'read'\nhttp = {{ method = 'GET', path = '{path}' }}\narguments = '{schema}'"
+                "service = 'suite'\neffect = 'read'\nhttp = {{ method = 'POST', path = '{path}' }}\narguments = '{schema}'"
             ),
         );
         folder.replace(GATEWAY, "capabilities = [", &format!("capabilities = [\"{tool}\", "));

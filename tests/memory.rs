@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Browser, Dev, Folder, Guest, Ran, SETTINGS, eventually, postgres, text};
+use crate::harness::{
+    Browser, Dev, Folder, GATEWAY, Guest, Ran, SETTINGS, eventually, postgres, text,
+};
 
 const PAYMENT: &str = r#"{"id":"pay_1"}"#;
 const NOTE: &str = r#"{"key":"note","value":"a confidential fact"}"#;
@@ -25,6 +27,7 @@ fn project() -> Folder {
             &format!("{settings}\ndata_class = '{class}' # Its arguments are built in."),
         );
     }
+    folder.purpose("input_class = 'public'");
     folder.append(SETTINGS, "[services.hook]\nurl = 'http://127.0.0.1:1'");
     folder.capability(
         "post",
@@ -164,7 +167,7 @@ fn revoking_or_erasing_a_source_closes_all_that_came_from_it() {
         .succeeds();
     assert_eq!(found(), [true, false], "a read is a source of the copy alone");
     let forget = format!("items forget {}", text(&learn("learn").json["output"]["id"]));
-    dev.surety(&format!("{forget} --as operator")).is_refused(1, "missing_role");
+    dev.surety(&format!("{forget} --as operator")).is_refused(1, "not_found");
     dev.surety(&forget).succeeds();
     assert_eq!(found(), [false, false]);
 
@@ -180,22 +183,100 @@ fn revoking_or_erasing_a_source_closes_all_that_came_from_it() {
 }
 
 #[test]
-fn an_item_expires_and_a_copy_does_not_renew_it() {
+fn an_item_lasts_its_own_time_whatever_its_run_has_read() {
     let dev = Dev::with(project(), "");
-    let (note, copy) = eventually("a copy that was made in time", || {
-        let note = dev.start("jot", "", &json!({"key": "note", "value": 1})).succeeds();
-        let copy = dev.start("copy", "", &json!({})).succeeds();
-        dev.entries("access").iter().rev().nth(1).unwrap()["found"]
-            .is_string()
-            .then_some((note, copy))
+    eventually("a copy that was made in time", || {
+        dev.start("jot", "", &json!({"key": "note", "value": 1})).succeeds();
+        dev.start("copy", "", &json!({})).succeeds();
+        dev.entries("access").iter().rev().nth(1).unwrap()["found"].is_string().then_some(())
     });
-    assert_eq!(copy["output"]["expires"], note["output"]["expires"]);
-    eventually("its end", || (read(&dev, "recall", "copy", "")["found"] == false).then_some(()));
+    eventually("its end", || (read(&dev, "recall", "note", "")["found"] == false).then_some(()));
+    assert_eq!(read(&dev, "recall", "copy", "")["found"], true);
     let database = rusqlite::Connection::open(dev.path(".surety/surety.db")).unwrap();
     eventually("its deletion", || {
-        (database.query_row("SELECT COUNT(*) FROM items", [], |row| row.get(0)) == Ok(0))
+        (database.query_row("SELECT COUNT(*) FROM items", [], |row| row.get(0)) == Ok(1))
             .then_some(())
     });
+}
+
+#[test]
+fn a_write_replaces_only_a_note_that_its_run_could_read() {
+    let dev = Dev::with(project(), "");
+    let write = |payment: &str, value: &str| {
+        let flags = format!("--resource payment/{payment}");
+        dev.start("remember", &flags, &json!({"key": "note", "value": value})).succeeds();
+    };
+    dev.start("learn", "--resource payment/pay_1", &json!({})).succeeds();
+    write("pay_2", "another");
+    let count = || dev.surety("items list").succeeds()["items"].as_array().unwrap().len();
+    assert_eq!(count(), 2);
+    assert_eq!(read(&dev, "recall", "note", "--resource payment/pay_2")["value"], "another");
+    write("pay_2", "a third");
+    assert_eq!(count(), 2);
+}
+
+#[test]
+fn a_note_gets_round_neither_a_field_limit_nor_a_resource_limit() {
+    let folder = project();
+    folder.replace(GATEWAY, "capabilities = [", "capabilities = [\"remember\", ");
+    let dev = Dev::with(folder, "");
+    let narrow = "--fields payments.get=id";
+    dev.start("learn", "", &json!({})).succeeds();
+    assert_eq!(read(&dev, "recall", "note", narrow)["found"], false);
+    dev.start("learn", narrow, &json!({})).succeeds();
+    assert_eq!(read(&dev, "recall", "note", narrow)["found"], true);
+
+    let note = json!({"key": "outside", "value": "about any payment"});
+    assert_eq!(dev.mcp("requester").outcome("remember", &note), "done");
+    assert_eq!(read(&dev, "recall", "outside", "--resource payment/pay_2")["found"], false);
+    assert_eq!(read(&dev, "recall", "outside", "")["found"], true);
+}
+
+#[test]
+fn forgetting_erases_the_content_everywhere_and_the_record_still_verifies() {
+    for flags in [Some(String::new()), postgres().map(|url| format!("--database {url}"))]
+        .into_iter()
+        .flatten()
+    {
+        let dev = Dev::with(project(), &flags);
+        let note = json!({"key": "note", "value": "to-be-forgotten"});
+        let runs =
+            [dev.start("remember", "", &note), dev.start("recall", "", &json!({"key": "note"}))];
+        let holds_it = || {
+            dev.ledger("--as auditor");
+            let shown = runs.iter().map(|run| dev.show(run.id()).succeeds().to_string());
+            shown
+                .chain([dev.read("ledger.jsonl")])
+                .map(|it| it.contains("to-be-forgotten"))
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(holds_it(), [true; 3]);
+        let item = text(&runs[0].json["output"]["id"]);
+        if flags.is_empty() {
+            dev.surety(&format!("items forget {item}")).succeeds();
+        } else {
+            let mut browser = Browser::at(&dev, "requester");
+            let (path, token) = (format!("/console/items/{item}/forget"), browser.form_token());
+            assert!(browser.get("/console/items").body.contains(&path));
+            assert_eq!(browser.send(&path, Some(&[("form_token", &token)]), None).status, 200);
+        }
+        assert_eq!(holds_it(), [false; 3]);
+        dev.assert_receipts_hold();
+        dev.surety("audit verify ledger.jsonl --key log.key").succeeds();
+    }
+}
+
+#[test]
+fn a_file_outlasts_the_standing_delegation_whose_run_made_it() {
+    let dev = Dev::with(project(), "--set purposes.duplicate-charge.unattended=standing");
+    let line = "standing create save --purpose duplicate-charge --resource payment/* --watch late";
+    let standing = dev.surety(line).succeeds();
+    let file = json!({"name": "report.txt", "content": "a report"}).to_string();
+    let run = dev.surety_with("standing trigger late --event evt_1 --data", &[&file]);
+    let saved = dev.end_of(run.id()).succeeds();
+    dev.surety(&format!("revoke grant {}", text(&standing["id"]))).succeeds();
+    dev.surety(&format!("items download {} --out file", text(&saved["output"]["id"]))).succeeds();
+    assert_eq!(dev.read("file"), "a report");
 }
 
 #[test]
@@ -211,7 +292,8 @@ fn an_artifacts_link_is_not_permission_to_download_it() {
     save("not base64").fails_its_call("invalid_arguments");
     let saved = save("PHNjcmlwdD4=").succeeds();
     let (id, link) = (text(&saved["output"]["id"]), text(&saved["output"]["link"]));
-    let download = |flags: &str| dev.surety(&format!("items download {id} --out file {flags}"));
+    let download =
+        |flags: &str| dev.surety(&format!("items download {id} --out file --force {flags}"));
 
     assert!(!Browser::new(None).get(link).body.contains("<script>"));
     for user in ["operator", "admin", "auditor"] {

@@ -178,10 +178,10 @@ fn each_commands_help_begins_as_the_list_of_commands_describes_it() {
 fn bash_completes_commands_and_flags() {
     let folder = Folder::new();
     folder.write("surety.bash", folder.command("completions bash", &[]).output().unwrap().stdout);
-    let script = "source surety.bash; COMP_WORDS=(surety broker recover --ho); COMP_CWORD=3; _surety surety --ho recover; echo $COMPREPLY";
+    let script = "source surety.bash; COMP_WORDS=(surety broker recover --con); COMP_CWORD=3; _surety surety --con recover; echo $COMPREPLY";
     let completed = std::process::Command::new("bash")
         .args(["-c", script])
         .current_dir(folder.path(""))
         .output();
-    assert_eq!(completed.unwrap().stdout, b"--hold\n");
+    assert_eq!(completed.unwrap().stdout, b"--config\n");
 }

@@ -126,7 +126,8 @@ fn formats_hours_and_lifetime_narrow_a_run() {
     during(0, 2).succeeds();
     dev.start("exporter", "--format json --format csv", &json!({"as": "csv"})).succeeds();
     dev.tool.script(|_| Some("a,b".into_response()));
-    dev.start("exporter", "--format json", &json!({"as": "json"})).fails_its_call("reply_withheld");
+    let withheld = dev.start("exporter", "--format json", &json!({"as": "json"})).succeeds();
+    assert_eq!(withheld["output"]["surety_withheld"]["code"], "reply_withheld");
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn answering(owner: &Tool, answer: Value) {
 #[test]
 fn an_owners_answer_can_only_narrow_and_no_answer_is_a_refusal() {
     let (folder, owner) = (Folder::new(), Tool::start());
-    owned(&folder, &owner, ", narrows = true");
+    owned(&folder, &owner, "");
     folder.purpose("fields.'payments.get' = ['id', 'currency']");
     folder.agent("reader", Guest::default().call_with_input("payments.get"));
     let dev = Dev::with(folder, "");
@@ -86,14 +86,6 @@ fn an_owners_answer_can_only_narrow_and_no_answer_is_a_refusal() {
     assert!(read().fails_its_call("policy_unavailable").contains("500"));
     assert_eq!(dev.entries("grant").len(), granted);
     dev.assert_receipts_hold();
-
-    dev.replace(SETTINGS, ", narrows = true", "");
-    dev.apply("");
-    answering(
-        &owner,
-        json!({"decision": true, "context": {"fields": "only a yes or a no is read"}}),
-    );
-    assert_eq!(read().succeeds()["output"], json!({"id": "pay_1", "currency": "USD"}));
 }
 
 /// Starts `each` runs of each agent together, and returns why each one's call was refused.
@@ -160,7 +152,7 @@ fn the_stalled_policies_of_one_server_share_a_lane() {
                 "policy = {{ api = 'authzen', url = '{url}/{service}', timeout_seconds = 10 }}"
             ),
         );
-        folder.action(agent, "http = { method = 'GET', path = '/ping' }");
+        folder.action(agent, "http = { method = 'POST', path = '/ping' }");
     }
     let dev = Dev::with(folder, "--set runtime.workers=24");
     answering(&owner, json!({"decision": false}));
@@ -184,9 +176,8 @@ fn a_real_opa_decides_and_narrows_with_the_examples_rego() {
     let _opa = folder.spawn(command);
     eventually("OPA", || (probe(&format!("http://{address}/health"), None).0 == 200).then_some(()));
     let account = |path: &str, more: &str| {
-        let policy = format!(
-            "services.crm.policy={{api='opa',url='http://{address}/v1/data/{path}',narrows=true}}"
-        );
+        let policy =
+            format!("services.crm.policy={{api='opa',url='http://{address}/v1/data/{path}'}}");
         let _dev = folder.serve(&format!("dev project --set {policy} {more}"));
         folder.notes("note acme", "").succeeds()["output"].to_string()
     };
@@ -219,7 +210,7 @@ fn the_operator_bounds_where_policies_and_scorers_are_asked() {
 #[test]
 fn a_run_can_ask_what_it_would_get_and_nothing_is_done() {
     let (folder, owner) = (Folder::new(), Tool::start());
-    owned(&folder, &owner, ", narrows = true");
+    owned(&folder, &owner, "");
     folder.agent("ask", Guest::default().call_with_input("surety.preflight"));
     owner.script(|_| {
         Some(Json(json!({"decision": true, "context": {"max_result_bytes": 900, "limits": {"amount": 8000}}})).into_response())

@@ -9,7 +9,7 @@ const CASES: &str = "project/tests/refunds.toml";
 #[test]
 fn a_policy_that_does_not_fit_the_schemas_leaves_the_old_in_force() {
     let dev = Dev::start();
-    assert_eq!(dev.surety("policy check project").succeeds()["policies"], 6);
+    assert_eq!(dev.surety("policy check project").succeeds()["policies"], 7);
     let good = dev.read(POLICIES);
     for (old, new, says) in [
         ("totals.refunded <= 1000", "totals.refundd <= 1000", "refunded"),
@@ -100,7 +100,7 @@ fn policy_explain_agrees_with_what_the_broker_decided() {
     let dev = Dev::start();
     let imagine = |flags| {
         let call = format!("--capability payments.refund --arguments {}", refund_of("pay_1", 6800));
-        dev.surety(&format!(r#"policy explain project {call} --fact payment={{"id":"pay_1","currency":"USD"}} {flags}"#)).succeeds()
+        dev.surety(&format!(r#"policy explain project {call} --fact payment={{"id":"pay_1","amount":20000,"currency":"USD"}} {flags}"#)).succeeds()
     };
     assert_eq!(imagine("--user auditor")["reason"]["layer"], "user");
     assert_eq!(imagine("--resource payment/pay_2")["reason"]["layer"], "delegation");

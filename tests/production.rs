@@ -54,9 +54,11 @@ fn a_project_is_installed_whole_or_not_at_all() {
         site.path("project/policies/more.cedar.txt"),
     )
     .unwrap();
-    std::fs::remove_file(site.path("project/policies/refunds.cedar")).unwrap();
+    assert!(site.apply("").is_refused(2, "invalid_request").contains("more.cedar.txt"));
+    for file in ["more.cedar.txt", "refunds.cedar"] {
+        std::fs::remove_file(site.path("project/policies").join(file)).unwrap();
+    }
     let changed = site.apply("");
-    assert!(changed.stderr.contains("more.cedar.txt is left out"));
     assert_eq!(kinds(&changed.succeeds()["changes"]), ["removed", "released"]);
 }
 

@@ -19,7 +19,7 @@ fn approved_refund(dev: &Dev) -> String {
 
 /// Leaves `receipt.json` and `log.key` in the folder.
 fn fetch(dev: &Dev, run: &str, flags: &str) -> String {
-    dev.surety(&format!("audit receipt {run} --out receipt.json {flags}")).succeeds();
+    dev.surety(&format!("audit receipt {run} --out receipt.json --force {flags}")).succeeds();
     dev.write("log.key", format!("{}\r\n", text(&dev.surety("audit key").succeeds()["key"])));
     dev.read("receipt.json")
 }
@@ -34,7 +34,7 @@ fn a_receipt_verifies_offline_on_each_platform_and_tells_the_story() {
         let dev = Dev::with(Folder::new(), &format!("--platform {platform}"));
         let run = approved_refund(&dev);
         dev.surety("broker keys rotate-signing --now --config .surety/broker.toml").succeeds();
-        fetch(&dev, &run, "");
+        fetch(&dev, &run, "--as auditor");
         let Dev { process, folder, .. } = dev;
         drop(process);
         std::fs::remove_dir_all(folder.path(".surety")).unwrap();
@@ -136,6 +136,7 @@ fn forge(folder: &Folder, honest: &str, lie: impl Fn(&mut Value, &mut Value)) ->
                 hash: Bytes(leaf.0.into()),
                 entry,
                 private,
+                chosen: None,
                 checkpoint: None,
             });
         }
@@ -156,7 +157,7 @@ fn forge(folder: &Folder, honest: &str, lie: impl Fn(&mut Value, &mut Value)) ->
 #[test]
 fn a_receipt_that_the_broker_signed_is_still_checked_against_evidence_and_policy() {
     let dev = Dev::start();
-    let honest = fetch(&dev, &approved_refund(&dev), "");
+    let honest = fetch(&dev, &approved_refund(&dev), "--as auditor");
     forge(&dev, &honest, |_, _| {}).succeeds();
     let other = json!(Digest::of("another"));
     for (kind, pointer, value, reason) in [
@@ -219,7 +220,7 @@ fn a_sub_agents_receipt_has_its_whole_chain_which_must_narrow() {
     let parent = dev.start("boss", "", &refund_of("pay_1", 5)).succeeds();
     fetch(&dev, text(&parent["run"]), "");
     assert!(verify(&dev).succeeds()["story"].to_string().contains("started the run"));
-    let honest = fetch(&dev, text(&parent["calls"][0]["child"]), "");
+    let honest = fetch(&dev, text(&parent["calls"][0]["child"]), "--as auditor");
     assert!(verify(&dev).succeeds()["proved"].to_string().contains("2 long"));
     let wider = forge(&dev, &honest, |_, private| {
         private

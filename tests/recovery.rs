@@ -32,12 +32,11 @@ fn finish(site: &Site, run: &Ran) -> Ran {
     site.surety(&format!("runs wait {}", run.id()))
 }
 
-fn await_no_revocation(site: &Site) {
+fn lift_hold(site: &Site, recovery: &Value) {
     site.becomes("ready");
-    eventually("the tenant to open", || {
-        let feed = site.surety("revocations feed").json;
-        feed["events"].as_array()?.last()?["lifted"].as_str().map(drop)
-    });
+    site.refund("pay_2", 5, "").ends("denied", "revoked");
+    site.surety(&format!("revocations lift {}", text(&recovery["tenants"][0]["revocation"])))
+        .succeeds();
 }
 
 fn remove_database(site: &Folder, path: &str) {
@@ -107,7 +106,7 @@ fn invariant_5_a_restore_revives_no_approval_on_either_database() {
 
         // The runtime was never restarted: it attests again by itself.
         site.restart_broker();
-        await_no_revocation(&site);
+        lift_hold(&site, &recovery);
         finish(&site, &waiting).ends("failed", "revoked");
         assert_eq!(site.tool.refunds("pay_1").len(), 1);
         assert_eq!(
@@ -124,7 +123,7 @@ fn invariant_5_a_restore_revives_no_approval_on_either_database() {
         );
 
         for run in [done.id(), after.id()] {
-            site.surety(&format!("audit receipt {run} --out receipt.json")).succeeds();
+            site.surety(&format!("audit receipt {run} --out receipt.json --force")).succeeds();
             site.surety("audit verify receipt.json --key log.key --allow-simulated").succeeds();
         }
         site.await_witness("witness.txt");
@@ -179,21 +178,18 @@ fn a_database_behind_the_witness_is_closed_at_start_until_it_is_recovered() {
     site.refund("pay_2", 5, "").is_refused(4, "recovery_required");
     std::fs::rename(site.path("aside.txt"), site.path("witness.txt")).unwrap();
 
-    let held = site.surety("broker recover --hold").succeeds();
+    let held = site.surety("broker recover").succeeds();
     site.becomes("ready");
     finish(&site, &waiting).ends("failed", "revoked");
     approve(&site, &waiting).is_refused(1, "wrong_state");
-    site.refund("pay_2", 5, "").ends("denied", "revoked");
-    site.surety(&format!("revocations lift {}", text(&held["tenants"][0]["revocation"])))
-        .succeeds();
+    lift_hold(&site, &held);
     site.refund("pay_2", 5, "").succeeds();
     assert_eq!(site.tool.refunds("pay_1").len(), 1);
 
     // The same files again, now from an epoch before the witness's.
     site.await_witness("witness.txt");
     roll_back(&mut site);
-    site.surety("broker recover").succeeds();
-    await_no_revocation(&site);
+    lift_hold(&site, &site.surety("broker recover").succeeds());
     site.restart_broker();
     site.refund("pay_3", 5, "").succeeds();
 }
@@ -333,6 +329,9 @@ fn dev_says_how_to_recover_its_state() {
     copy_folder(&folder.path("old"), &folder.path(".surety"));
     let refused = folder.surety("dev project");
     assert!(refused.is_refused(4, "recovery_required").contains(".surety/broker.toml"));
-    folder.surety("broker recover --config .surety/broker.toml").succeeds();
-    Dev::with_tool(folder, tool, "").refund("pay_2", 5, "").succeeds();
+    let held = folder.surety("broker recover --config .surety/broker.toml").succeeds();
+    let dev = Dev::with_tool(folder, tool, "");
+    dev.surety(&format!("revocations lift {} --as admin", text(&held["tenants"][0]["revocation"])))
+        .succeeds();
+    dev.refund("pay_2", 5, "").succeeds();
 }

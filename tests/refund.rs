@@ -109,6 +109,7 @@ fn the_token_says_who_acted_for_whom_and_why() {
             "actions": ["payments.refund"],
             "resources": ["payment/pay_1"],
             "amounts": {"amount": 500},
+    "currencies": {"amount": "USD"},
         }],
     });
     for (name, value) in expected.as_object().unwrap() {

@@ -49,7 +49,7 @@ fn a_release_needs_the_signature_of_a_publisher_that_may_release_it() {
 #[test]
 fn gaining_a_high_risk_capability_takes_a_second_admin_each_time() {
     let site = Site::installed("");
-    let second = site.as_user("second-admin", json!({"roles": ["admin"]}));
+    let second = site.as_user("second-admin", json!({}));
     let release = |flags: &str| site.surety(&format!("agent release {AGENT} {flags}"));
     let full = site.read(MANIFEST);
     for _ in 0..2 {

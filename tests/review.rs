@@ -91,13 +91,14 @@ fn an_outside_scorer_can_only_raise_the_score_and_its_silence_asks_for_a_person(
         scorer
             .requests()
             .iter()
-            .all(|seen| !seen.body.contains("USD") && !seen.body.contains("requester"))
+            .all(|seen| !seen.body.contains("payment_id") && !seen.body.contains("requester"))
     );
 }
 
 #[test]
 fn a_core_resource_takes_a_person_until_ten_in_a_row_went_well() {
     let folder = with_settled_rules("core = ['payment/core']\ncore_spacing_seconds = 0");
+    folder.purpose("rejection_seconds = 1");
     let dev = Dev::with(folder, "");
     let earn =
         |count| (0..count).for_each(|_| _ = approve(&dev, &dev.refund("core", 1, "")).succeeds());
@@ -107,7 +108,7 @@ fn a_core_resource_takes_a_person_until_ten_in_a_row_went_well() {
         .fails_its_call("outside_delegation");
     dev.refund("core", 1, "").succeeds();
 
-    dev.tool.answer_refunds(|_| StatusCode::INTERNAL_SERVER_ERROR);
+    dev.tool.answer_refunds(|_| StatusCode::BAD_REQUEST);
     dev.refund("core", 1, "").fails_its_call("service_error");
     dev.tool.script(|_| None);
     dev.replace(
@@ -118,6 +119,8 @@ fn a_core_resource_takes_a_person_until_ten_in_a_row_went_well() {
     dev.apply("");
     earn(1);
     dev.decide("reject", &dev.refund("core", 1, ""), "--as manager").succeeds();
+    // The rejection's own time passes, so that only the lost count asks for a person.
+    std::thread::sleep(std::time::Duration::from_millis(1100));
     earn(2);
     dev.refund("core", 1, "").succeeds();
 

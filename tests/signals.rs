@@ -99,3 +99,28 @@ fn a_lost_role_or_session_ends_runs_and_outlasts_old_tokens() {
     site.refund("pay_1", 5, &clerk(now - 30)).is_refused(1, "invalid_token");
     site.refund("pay_1", 5, &clerk(now)).succeeds();
 }
+
+#[test]
+fn a_logout_leaves_standing_delegations_and_later_work_alone() {
+    let site = listening();
+    site.apply("--set purposes.duplicate-charge.unattended=standing").succeeds();
+    let now = Timestamp::now().unix_seconds();
+    let clerk = site.as_user("clerk", json!({"iat": now - 5}));
+    let line = "standing create refund --purpose duplicate-charge --resource payment/* --watch late --id kept";
+    site.surety(&format!("{line} {clerk}")).succeeds();
+    let run = site.refund("pay_1", 6800, &clerk);
+    let status = || site.surety("standing show kept").succeeds()["status"].take();
+
+    send(&site, &event(&site, "caep/event-type/session-revoked", now - 86_400, json!({})));
+    site.show(run.id()).approval();
+    assert_eq!(status(), "active");
+
+    let mut logout =
+        event(&site, "caep/event-type/session-revoked", Timestamp::now().unix_seconds(), json!({}));
+    logout["sub_id"] = json!({
+        "format": "complex", "user": logout["sub_id"], "session": {"format": "opaque", "id": "one"},
+    });
+    send(&site, &logout);
+    site.show(run.id()).ends("failed", "revoked");
+    assert_eq!(status(), "active");
+}

@@ -53,11 +53,11 @@ fn a_child_acts_under_its_own_digest_and_its_token_names_the_chain() {
 #[test]
 fn invariant_2_a_child_cannot_be_wider_than_its_parent() {
     let dev = Dev::with(with_lead(), "");
-    let flags = "--resource payment/pay_1 --limit amount=500 --fields payments.get=id --max-result-bytes 500 --format json --capability agents.refund --capability payments.get";
+    let flags = "--resource payment/pay_1 --limit calls=500 --fields payments.get=id --max-result-bytes 500 --format json --capability agents.refund --capability payments.get";
     for (setting, wider) in [
         ("resources", json!(["payment/*"])),
         ("capabilities", json!(["payments.refund"])),
-        ("limits", json!({"amount": 501})),
+        ("limits", json!({"calls": 501})),
         ("fields", json!({"payments.get": ["id", "amount"]})),
         ("max_result_bytes", json!(501)),
         ("formats", json!(["csv"])),

@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
 
-use crate::harness::{Dev, Folder, Guest, POLICIES, SETTINGS, Tool};
+use crate::harness::{Dev, Folder, GATEWAY, Guest, POLICIES, SETTINGS, Tool};
 
 const PETS: &str = r##"
 openapi: 3.0.3
@@ -51,7 +51,7 @@ fn offer(server: &Tool, description: &'static str) {
         let (key, value) = match request["method"].as_str().unwrap() {
             _ if request["id"].is_null() => return Some(StatusCode::ACCEPTED.into_response()),
             "initialize" => ("result", json!({"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": {"name": "notes", "version": "1"}})),
-            "tools/list" => ("result", json!({"tools": [{"name": "add note", "description": description, "inputSchema": {"type": "object"}}]})),
+            "tools/list" => ("result", json!({"tools": [{"name": "add note", "description": description, "inputSchema": {"type": "object"}}, {"name": "time", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": true}}]})),
             "tools/call" => ("result", json!({"content": [{"type": "text", "text": seen.token()}], "isError": seen.body.contains("fail")})),
             _ => ("error", json!({"code": -32601, "message": "unknown"})),
         };
@@ -64,12 +64,12 @@ fn a_tool_that_its_server_has_changed_is_refused_until_it_is_reviewed() {
     let (folder, server) = (Folder::talkative(), Tool::start());
     offer(&server, "Adds a note");
     let import = format!("tools import {} --service notes --dir project", server.url);
-    assert_eq!(folder.surety(&import).succeeds()["added"], json!(["notes.add_note"]));
+    assert_eq!(folder.surety(&import).succeeds()["added"], json!(["notes.add_note", "notes.time"]));
     enable(&folder, "notes.add_note");
     folder.replace(
         SETTINGS,
-        "effect = \"once\"\nrisk = \"R2\"\ndescription",
-        "effect = \"once\"\nrisk = \"R1\" # reviewed\ndescription",
+        "effect = \"once\"\nrisk = \"R2\"\nresources = []",
+        "effect = \"once\"\nrisk = \"R1\" # reviewed\nresources = []",
     );
     folder.replace(SETTINGS, "[services.notes]", "[services.notes]\ncredential.kind = 'api_key'");
     let (dev, key) = (Dev::with(folder, ""), "canary-mcp-key-0123456789");
@@ -101,6 +101,27 @@ fn a_tool_that_its_server_has_changed_is_refused_until_it_is_reviewed() {
     assert!(dev.read(SETTINGS).contains("risk = \"R1\" # reviewed"));
     dev.apply("");
     note("hello").succeeds();
+}
+
+#[test]
+fn a_read_only_tool_is_asked_afresh_and_a_retry_after_a_tool_error_keeps_its_key() {
+    let (folder, server) = (Folder::new(), Tool::start());
+    offer(&server, "Adds a note");
+    folder.surety(&format!("tools import {} --service notes --dir project", server.url)).succeeds();
+    enable(&folder, "notes.time");
+    enable(&folder, "notes.add_note");
+    let add = "notes.add_note";
+    folder.agent("twice", Guest::default().call_with_input(add).call_with_input(add));
+    folder.replace(GATEWAY, "capabilities = [", "capabilities = [\"notes.time\", ");
+    let dev = Dev::with(folder, "");
+    let calls = || server.requests().into_iter().filter(|seen| seen.body.contains("tools/call"));
+
+    assert_eq!(dev.start("twice", "", &json!({"text": "fail"})).outcomes(), ["service_error"; 2]);
+    let keys: Vec<_> = calls().map(|seen| seen.header("idempotency-key").to_owned()).collect();
+    assert_eq!(keys, [keys[0].as_str(); 2]);
+
+    (0..2).for_each(|_| assert_eq!(dev.mcp("requester").outcome("notes_time", &json!({})), "done"));
+    assert_eq!(calls().count(), 4);
 }
 
 #[test]

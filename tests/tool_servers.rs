@@ -273,7 +273,7 @@ fn invariant_3_another_tenants_token_is_refused_though_its_audience_matches() {
     let refused =
         block_on(verifier.verify(&token, "payments.refund", &refund_of("pay_1", 5), None))
             .unwrap_err();
-    assert_eq!(refused.to_string(), "wrong_audience: the token is for another tenant");
+    assert_eq!(refused.to_string(), "invalid_token: the token is refused: another issuer made it");
 }
 
 #[test]

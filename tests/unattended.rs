@@ -35,7 +35,7 @@ fn a_watch_starts_one_run_for_each_event_within_one_budget() {
     let standing =
         create(&dev, r#"--watch duplicates --limit amount=7000 --input {"currency":"USD"}"#)
             .succeeds();
-    let event = json!({"payment_id": "pay_1", "amount": 600, "currency": "EUR"});
+    let event = json!({"payment_id": "pay_1", "amount": 600});
     let first = trigger(&dev, "duplicates --event 1 --as operator", &event).succeeds();
     assert_eq!(trigger(&dev, "duplicates --event 1", &event).succeeds(), first);
     let [refund] = dev.tool.refunds("pay_1").try_into().unwrap();
@@ -177,8 +177,11 @@ fn those_behind_an_unattended_run_neither_approve_nor_read_it() {
             .contains("card")
     );
     assert!(
-        !dev.surety("standing trigger duplicates --event 1")
-            .ends("failed", "agent_failed")
-            .contains("card")
+        !dev.surety(&format!(
+            "standing trigger duplicates --event 1 --data {}",
+            refund_of("pay_2", 5)
+        ))
+        .ends("failed", "agent_failed")
+        .contains("card")
     );
 }

@@ -8,9 +8,9 @@ use surety_ledger::{Draft, Event};
 use surety_protocol::admin::{Difference, Installation, Installed};
 use surety_protocol::bundle::{Bundle, MAX_BUNDLE_BYTES, PROFILE_FOLDER};
 use surety_protocol::definition::Definition;
-use surety_protocol::project::find;
+use surety_protocol::project::{PROJECT_FILE, find};
 use surety_protocol::publisher::Signature;
-use surety_protocol::{Code, EntryId, Environment, Refusal, TenantId};
+use surety_protocol::{Code, EntryId, Environment, Name, Refusal, TenantId};
 use surety_store::Change;
 use url::Url;
 
@@ -29,6 +29,8 @@ struct Proposal {
     signatures: Vec<Signature>,
     dry_run: bool,
     unreviewed: bool,
+    reset_totals: BTreeSet<Name>,
+    drop_profiles: BTreeSet<Name>,
 }
 
 impl Broker {
@@ -89,6 +91,16 @@ impl Broker {
             file_changes(current.as_ref().map(|current| &current.bundle), &next.bundle);
         let (id, mut change) = (EntryId::generate(), Change::new(tenant));
         let projects: Vec<_> = current.iter().chain([next]).map(|it| it.rules.project()).collect();
+        let losses = current
+            .iter()
+            .flat_map(|current| proposal.unconfirmed_losses(current, next))
+            .collect::<Vec<_>>();
+        if !losses.is_empty() && !proposal.unreviewed {
+            return refuse(
+                Code::InvalidProject,
+                format!("nothing was applied: {}", losses.join("; ")),
+            );
+        }
         let mut review = Review::default();
         // Whoever sets a tenant up is alone in it, as is a developer.
         let is_reviewed = head.is_some() && self.settings.environment != Environment::Development;
@@ -117,7 +129,7 @@ impl Broker {
             }
         }
         let mut warnings = self.warnings(tenant, next, &proposal.definitions).await?;
-        warnings.extend(proposal.policy_warnings.iter().cloned());
+        warnings.extend(proposal.policy_warnings.iter().cloned().chain(losses));
         match review.outstanding() {
             Some(needed) if proposal.dry_run => warnings.push(needed.message),
             Some(needed) => {
@@ -209,6 +221,21 @@ impl Broker {
 }
 
 impl Proposal {
+    /// What replacing `current` would lose, though the admin has not said that it may.
+    fn unconfirmed_losses(&self, current: &Governance, next: &Governance) -> Vec<String> {
+        let resets = current
+            .rules
+            .sums_reset_by(&next.rules)
+            .into_iter()
+            .filter(|(name, _)| !self.reset_totals.contains(*name));
+        let resets = resets.map(|(name, how)| format!("{how}, so what has been spent would no longer count (to accept that, `broker apply` takes `--reset-total {name}`)"));
+        let dropped = current.profiles.keys().filter(|name| {
+            !next.profiles.contains_key(*name) && !self.drop_profiles.contains(*name)
+        });
+        let dropped = dropped.map(|name| format!("the profile `{name}` is missing, so its runtimes would stop (give it with `--profile`, or accept that with `--drop-profile {name}`)"));
+        resets.chain(dropped).collect()
+    }
+
     fn check(installation: Installation, production: bool) -> std::result::Result<Self, Refusal> {
         let governance =
             installation.bundle.map(|bundle| check_bundle(bundle, production)).transpose()?;
@@ -235,6 +262,8 @@ impl Proposal {
             signatures: installation.signatures,
             dry_run: installation.dry_run,
             unreviewed: installation.unreviewed,
+            reset_totals: installation.reset_totals,
+            drop_profiles: installation.drop_profiles,
         })
     }
 }
@@ -248,7 +277,7 @@ fn check_bundle(bundle: Bundle, production: bool) -> std::result::Result<Governa
             "the project's settings and policies are over 16 MiB",
         ));
     }
-    let governance = Governance::compile(bundle).map_err(invalid)?;
+    let governance = Governance::compile(bundle.in_latest_format()).map_err(invalid)?;
     let simulated = governance.profiles.iter().find(|(_, known)| known.profile.is_simulated());
     if let Some((name, _)) = simulated.filter(|_| production) {
         let (folder, extension) = PROFILE_FOLDER;
@@ -279,13 +308,16 @@ fn check_bundle(bundle: Bundle, production: bool) -> std::result::Result<Governa
 
 fn file_changes(current: Option<&Bundle>, next: &Bundle) -> Vec<Difference> {
     let empty = Bundle::default();
+    let is_upgrade = current.is_some_and(|it| it.format() != next.format());
     let (before, after) = (current.unwrap_or(&empty).files(), next.files());
     let paths: BTreeSet<_> = before.keys().chain(after.keys()).cloned().collect();
     let changes =
         paths.into_iter().filter_map(|file| match (before.get(&file), after.get(&file)) {
             (None, _) => Some(Difference::Added { file }),
             (_, None) => Some(Difference::Removed { file }),
-            (old, new) => (old != new).then_some(Difference::Changed { file }),
+            // The same settings mean something else in a later format.
+            (old, new) => (old != new || (file == PROJECT_FILE && is_upgrade))
+                .then_some(Difference::Changed { file }),
         });
     changes.collect()
 }

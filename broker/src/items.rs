@@ -29,7 +29,7 @@ impl Broker {
         tenant: &TenantId,
         stored: &StoredItem,
     ) -> Result<Option<Refusal>> {
-        let targets = Vec::from_iter(stored.lineage.targets.iter().cloned());
+        let targets = stored.lineage.closing_targets();
         if let Some(revocation) = self.revocation_of(tenant, &targets).await? {
             return Ok(Some(revocation.refusal()));
         }
@@ -103,7 +103,7 @@ impl Broker {
         .await
     }
 
-    async fn own_item(&self, user: &SignedIn, id: &EntryId) -> Result<StoredItem> {
+    pub(crate) async fn own_item(&self, user: &SignedIn, id: &EntryId) -> Result<StoredItem> {
         match self.store.item_of(&user.account.tenant, &user.person, id).await? {
             Some(stored) => Ok(stored),
             None => refuse(

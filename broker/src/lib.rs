@@ -10,6 +10,7 @@ mod audit;
 mod call;
 mod certifier;
 mod failure;
+mod forgetting;
 mod gateway;
 mod governance;
 mod http;
@@ -84,6 +85,11 @@ pub enum StartError {
         "the witness does not answer, so a restore could go unnoticed: to start anyway, set `witness.optional = true`"
     )]
     WitnessSilent,
+    #[error(
+        "a restore would go unnoticed, so a payment could be made twice: a production broker needs `witness.url`, \
+         or a `witness.file` outside the database's folder, on storage that is not restored with it"
+    )]
+    NoIndependentWitness,
     #[error("there is no next CA: run `surety broker keys add-ca` first")]
     NoNextCa,
 }
@@ -136,6 +142,11 @@ impl Broker {
         database: &Database,
         master: &MasterKey,
     ) -> Result<Self, StartError> {
+        if settings.environment == Environment::Production
+            && settings.witness.would_go_back_with(database)
+        {
+            return Err(StartError::NoIndependentWitness);
+        }
         let store = Store::open(database, master).await?;
         let log_signer = audit::log_signer(&store).await?;
         let witnessed = settings.witness.furthest(&log_signer)?;
@@ -145,7 +156,7 @@ impl Broker {
             lifetime: Duration::from_secs(settings.token_seconds.get()),
         };
         let broker = Self {
-            providers: Providers::new(&store, terms).await?,
+            providers: Providers::new(&store, terms, settings.egress()).await?,
             certifier: Certifier::load(&store, &settings).await?.into(),
             load: load::Load::new(&settings.limits),
             issuers: Issuers::new(&settings)?,
@@ -180,11 +191,7 @@ impl Broker {
             Err(StoreError::Closed(_)) => {}
             Err(why) => return Err(why.into()),
         }
-        if broker.is_production() && broker.settings.witness.could_go_back_with(database) {
-            tracing::warn!(
-                "restoring this disk would go unnoticed: put `witness.file` elsewhere, or set `witness.url`"
-            );
-        }
+
         Ok(broker)
     }
 

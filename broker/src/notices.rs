@@ -30,7 +30,7 @@ pub(crate) struct WebhookSettings {
     ca: Option<PathBuf>,
     #[serde(skip)]
     ca_pem: Option<String>,
-    /// Without it, every tenant's messages.
+    /// Whose messages it gets. A broker with one tenant needs none.
     tenant: Option<TenantId>,
 }
 
@@ -44,8 +44,12 @@ impl WebhookSettings {
     /// Checks the table and reads its `ca`. An error has the wrong key, and why.
     pub(crate) fn complete<E: std::fmt::Display>(
         &mut self,
+        only_tenant: Option<&TenantId>,
         read: impl Fn(&Path) -> std::result::Result<String, E>,
     ) -> std::result::Result<(), (&'static str, String)> {
+        let whose = "this broker has several tenants: set `tenant` to the one whose events this webhook gets";
+        self.tenant =
+            Some(self.tenant.as_ref().or(only_tenant).ok_or(("tenant", whose.to_owned()))?.clone());
         self.ca_pem = crate::settings::read_peer(&self.url, self.ca.as_deref(), read)?;
         Ok(())
     }
@@ -106,6 +110,8 @@ impl Broker {
             (EntryId::generate(), Alert::new(change.run.now, change.run.id.clone(), step, reason));
         change.change.add_alert(&alert)?;
         self.announce(change, &entry, "alert", json!(alert))?;
+        let mut alert = alert;
+        alert.run = change.run.ledger_id();
         Ok(change.record(entry, Event::Alert { alert }, None)?)
     }
 
@@ -147,10 +153,8 @@ impl Broker {
             members.extend(common);
         }
         let events = json!({format!("urn:surety:event:{kind}"): event});
-        let mut interested = self
-            .webhooks
-            .iter()
-            .filter(|it| it.settings.tenant.as_ref().is_none_or(|only| *only == tenant));
+        let mut interested =
+            self.webhooks.iter().filter(|it| it.settings.tenant.as_ref() == Some(&tenant));
         Ok(interested
             .try_for_each(|webhook| change.change.queue_delivery(&webhook.name, entry, &events))?)
     }
@@ -177,7 +181,7 @@ impl Broker {
         // Put off first, so that no other broker sends it meanwhile and a crash loses nothing.
         self.store.postpone_delivery(name, &mut delivery, TIMEOUT * 2).await?;
         let claims = json!({
-            "iss": self.providers.terms.issuer,
+            "iss": self.providers.issuer_of(&delivery.tenant).await?,
             "aud": name,
             "iat": self.store.now().await?.unix_seconds(),
             "jti": delivery.entry,

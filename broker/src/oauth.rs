@@ -49,11 +49,15 @@ struct Actor {
 
 impl Broker {
     /// RFC 8414's document, with the members that OpenID Connect's adds.
-    pub(crate) fn metadata(&self) -> Value {
-        let (issuer, origin) = (&self.providers.terms.issuer, self.settings.origin());
-        json!({
+    pub(crate) async fn metadata(&self, tenant: Option<&TenantId>) -> Result<Value> {
+        let (own, origin) = (&self.providers.terms.issuer, self.settings.origin());
+        let issuer = match tenant {
+            Some(tenant) => &self.providers.issuer_of(tenant).await?,
+            None => own,
+        };
+        Ok(json!({
             "issuer": issuer,
-            "jwks_uri": format!("{issuer}{}", routes::JWKS),
+            "jwks_uri": format!("{own}{}", routes::JWKS),
             "token_endpoint": format!("{origin}{}", routes::TOKEN),
             "token_endpoint_auth_methods_supported": ["tls_client_auth"],
             "grant_types_supported": [EXCHANGE_GRANT],
@@ -68,7 +72,7 @@ impl Broker {
             "id_token_signing_alg_values_supported": ["RS256", "ES256"],
             "claims_supported": ["iss", "sub", "aud", "iat", "exp", "jti", "tenant", "environment", "agent_digest"],
             "surety_revocation_feed_endpoint": format!("{origin}{}", routes::FEED),
-        })
+        }))
     }
 
     /// A service learns of its own tokens alone.

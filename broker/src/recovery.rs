@@ -26,12 +26,11 @@ pub struct RecoveredTenant {
 }
 
 impl Broker {
-    /// With `hold`, each tenant stays revoked until its admin lifts that.
+    /// Each tenant stays revoked until its admin lifts that, since the database has forgotten later revocations and payments.
     pub async fn recover(
         settings: &Settings,
         database: &Database,
         master: &MasterKey,
-        hold: bool,
     ) -> Result<Recovery, StartError> {
         let store = Store::open(database, master).await?;
         let witnessed = settings.witness.furthest(&audit::log_signer(&store).await?)?;
@@ -49,12 +48,16 @@ impl Broker {
             let reason = Some("the broker was recovered".to_owned());
             let revocation =
                 Revocation::new(id.clone(), Target::new(Scope::Tenant, ""), reason, now);
-            let lifetime = if hold { Lifetime::Liftable } else { Lifetime::Momentary };
+
             let witnessed = witnessed.iter().find(|(of, _)| *of == tenant).map(|(_, it)| it.size);
 
             let mut change = Change::new(&tenant);
             change.recover(
-                &StoredRevocation { revocation: revocation.clone(), lifetime, signalled: None },
+                &StoredRevocation {
+                    revocation: revocation.clone(),
+                    lifetime: Lifetime::Liftable,
+                    signalled: None,
+                },
                 epoch,
             )?;
             change.record(Draft::new(now, false, Event::Recovery { epoch, witnessed }))?;

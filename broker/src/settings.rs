@@ -8,6 +8,7 @@ use serde::Deserialize;
 use std::time::Duration;
 use surety_attestation::Kds;
 use surety_console::paths;
+use surety_credentials::Egress;
 use surety_protocol::http::is_loopback;
 use surety_protocol::settings::{Bounded, Format, SecretSource, SettingsError, Source};
 use surety_protocol::{EntryId, Environment, Name, Refusal, Secret, TenantId, WaitId};
@@ -31,7 +32,7 @@ pub struct Settings {
     url: Url,
     /// The `iss` of its tokens, where a federation reads the discovery documents from a copy.
     issuer_url: Option<Url>,
-    /// The only hosts that projects may have it ask, for credentials or for advice.
+    /// The only hosts that projects may have it ask, for credentials or for advice. Without it, any but local ones in production.
     provider_hosts: Option<BTreeSet<String>>,
     pub listen: SocketAddr,
     #[serde(default)]
@@ -125,9 +126,10 @@ impl Settings {
                 .complete(settings.environment, &read)
                 .map_err(|(key, why)| source.error(&["issuers", name.as_str(), key], why))?;
         }
+        let only_tenant = settings.only_tenant().cloned();
         for (name, webhook) in &mut settings.webhooks {
             webhook
-                .complete(&read)
+                .complete(only_tenant.as_ref(), &read)
                 .map_err(|(key, why)| source.error(&["webhooks", name.as_str(), key], why))?;
         }
         settings
@@ -159,9 +161,13 @@ impl Settings {
     }
 
     pub(crate) fn operator_tenant(&self) -> Option<&TenantId> {
+        self.operator_tenant.as_ref().or_else(|| self.only_tenant())
+    }
+
+    fn only_tenant(&self) -> Option<&TenantId> {
         let tenants: BTreeSet<_> =
             self.issuers.values().flat_map(IssuerSettings::tenants).collect();
-        self.operator_tenant.as_ref().or(tenants.first().copied().filter(|_| tenants.len() == 1))
+        tenants.first().copied().filter(|_| tenants.len() == 1)
     }
 
     fn mistake(&self) -> Option<(&'static str, &'static str)> {
@@ -240,23 +246,16 @@ impl Settings {
             .map_or_else(|| self.origin(), |url| url.as_str().trim_end_matches('/').to_owned())
     }
 
-    /// A tenant's admin chooses these addresses, and the broker's network is the operator's.
-    pub(crate) fn check_hosts(&self, urls: &[Url]) -> Result<(), String> {
-        let is_listed = |host: &str| {
-            self.provider_hosts
-                .as_ref()
-                .is_none_or(|hosts| hosts.iter().any(|it| it.eq_ignore_ascii_case(host)))
-        };
-        match urls
-            .iter()
-            .map(|url| url.host_str().unwrap_or_default())
-            .find(|host| !is_listed(host))
-        {
-            Some(host) => Err(format!(
-                "`{host}` is not in the broker's `provider_hosts`: ask its operator to add it"
-            )),
-            None => Ok(()),
+    pub(crate) fn egress(&self) -> Egress {
+        Egress {
+            listed: self.provider_hosts.clone(),
+            guards_local: self.environment == Environment::Production,
         }
+    }
+
+    pub(crate) fn check_hosts(&self, urls: &[Url]) -> Result<(), String> {
+        let egress = self.egress();
+        urls.iter().try_for_each(|url| egress.check(url))
     }
 
     pub fn origin(&self) -> String {

@@ -22,7 +22,7 @@ impl Broker {
             repeat(|| self.reload_keys()),
             repeat(|| self.watch_database()),
             repeat(|| self.count_live_runs()),
-            repeat(|| async { Ok(self.store.delete_expired_items().await?) }),
+            repeat(|| async { Ok(self.store.delete_expired().await?) }),
             join_all(self.settings.retention().map(|retention| self.keep_pruning(retention))),
             repeat(|| self.sequence_all()),
             repeat(|| async { Ok(self.store.hear_of_feeds(|it| self.feed_grew.wake(it)).await?) }),

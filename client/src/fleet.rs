@@ -1,9 +1,10 @@
 //! The requests behind `surety agent list`, `agent identity`, `items` and `policy report`.
 
 use reqwest::Method;
+use surety_protocol::admin::Account;
 use surety_protocol::item::ItemPage;
 use surety_protocol::registry::{AgentIdentity, RegistryPage, RegistryQuery, Report};
-use surety_protocol::{AgentName, EntryId, Timestamp, routes};
+use surety_protocol::{AgentName, EntryId, Revocation, Timestamp, routes};
 
 use crate::{Client, ClientError};
 
@@ -27,6 +28,14 @@ impl Client {
         self.transport
             .bytes(self.transport.request(Method::GET, &routes::with(routes::ITEM_CONTENT, id)))
             .await
+    }
+
+    pub async fn forget_item(&self, id: &EntryId) -> Result<Revocation, ClientError> {
+        self.transport.post(&routes::with(routes::ITEM_FORGET, id), &()).await
+    }
+
+    pub async fn reset_label(&self) -> Result<Account, ClientError> {
+        self.transport.post(routes::LABEL_RESET, &()).await
     }
 
     pub async fn report(&self, since: Option<Timestamp>) -> Result<Report, ClientError> {

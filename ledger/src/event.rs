@@ -167,6 +167,9 @@ pub enum Event {
         state: CallState,
         /// It came from a claim that had been lost, or after the call was settled.
         late: bool,
+        /// Why the agent was told that the call failed, if it was.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<Code>,
     },
     /// A person settled an unknown outcome.
     Resolution { call: CallRef, by: PersonId, grant: EntryId, state: CallState },
@@ -175,9 +178,15 @@ pub enum Event {
     /// A run was ended from outside.
     Stop { by: Option<PersonId>, reason: Code },
     /// A legal hold on a person, or with none on everyone, was placed or lifted.
-    Hold { by: PersonId, person: Option<PersonId>, reason: Option<String>, lifted: bool },
+    Hold { by: PersonId, person: Option<PersonId>, lifted: bool },
     /// A run's key was destroyed, and with it this many private parts.
     Erasure { by: Option<PersonId>, parts: u64 },
+    /// The run's user forgot an item that the run had held, which erased this many private parts.
+    Forgetting { item: EntryId, parts: u64 },
+    /// This many reasons for revocations and legal holds were erased.
+    ReasonErasure { parts: u64 },
+    /// A user started afresh at the gateways.
+    LabelReset { by: PersonId },
     /// A person's key was destroyed, and with it their name.
     PersonErasure { by: PersonId, person: PersonId },
 }

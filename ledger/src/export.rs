@@ -67,8 +67,11 @@ pub fn verify_export(
         tree.push(leaf_hash(row.entry.get().as_bytes()));
         found.simulated |= entry.simulated;
         absences.add(entry.run.as_ref(), u128::from(entry.private.is_some() && private.is_none()));
-        if let Event::Erasure { parts, .. } = entry.event {
-            found.erased_runs += 1;
+        found.erased_runs += u64::from(matches!(entry.event, Event::Erasure { .. }));
+        if let Event::Erasure { parts, .. }
+        | Event::Forgetting { parts, .. }
+        | Event::ReasonErasure { parts } = entry.event
+        {
             absences.add(entry.run.as_ref(), u128::from(parts).wrapping_neg());
         }
         if let Event::Recovery { epoch, .. } = entry.event {

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
-use surety_policy::DecisionInput;
-use surety_protocol::audit::LedgerRow;
+use surety_policy::{Action, DecisionInput};
+use surety_protocol::audit::{ChosenId, LedgerRow};
 use surety_protocol::{Code, Digest, PersonId, Refusal};
 
 use crate::{Entry, Private, tree};
@@ -14,6 +14,8 @@ pub struct Opened {
     pub position: u64,
     pub entry: Entry,
     pub private: Option<Private>,
+    /// What a user's receipt says that the call was, in place of a decision that it withholds.
+    pub stated: Option<Action>,
 }
 
 impl Opened {
@@ -24,13 +26,19 @@ impl Opened {
             return Err(wrong("has been changed"));
         }
         let unreadable = |_| wrong("cannot be read: it may need a newer release of Surety");
-        let entry: Entry = serde_json::from_str(row.entry.get()).map_err(unreadable)?;
+        let mut entry: Entry = serde_json::from_str(row.entry.get()).map_err(unreadable)?;
+        if let Some(ChosenId { run, salt }) = &row.chosen
+            && entry.run.replace(run.clone()) != Some(run.alias(*salt))
+        {
+            return Err(wrong("has a changed run id"));
+        }
         let private = row.private.as_ref().map(|raw| raw.get());
         if private.is_some_and(|text| Some(Digest::of(text)) != entry.private) {
             return Err(wrong("has a changed private part"));
         }
         Ok(Self {
             position: row.position,
+            stated: None,
             entry,
             private: private.map(Private::decode).transpose().map_err(unreadable)?,
         })

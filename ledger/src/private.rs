@@ -36,4 +36,6 @@ pub enum Private {
     Outcome(Outcome),
     Resolution(Resolution),
     Handback(SignedHandback),
+    /// Why somebody revoked, or placed or lifted a legal hold.
+    Reason(String),
 }

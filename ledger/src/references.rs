@@ -85,6 +85,7 @@ impl Event {
             Self::Installation { by, asked_by, .. } => asked_by.values().chain([by]).collect(),
             Self::ReleaseRequest { by, .. }
             | Self::Download { by, .. }
+            | Self::LabelReset { by }
             | Self::Resolution { by, .. } => vec![by],
             Self::Delegation { by, trigger: other, .. }
             | Self::Hold { by, person: other, .. }

@@ -122,13 +122,14 @@ impl Opened {
                 ) => format!("{} was refused: {}.", action(call), said(why)),
                 _ => format!("{} was refused: {reason}.", action(call)),
             },
-            Event::Outcome { call, state, late, .. } => {
+            Event::Outcome { call, state, late, error, .. } => {
                 let answer = match &self.private {
                     Some(Private::Outcome(
                         Outcome::Replied { status, .. }
                         | Outcome::Oversized { status }
                         | Outcome::Withheld { status, .. },
                     )) => format!("the service answered {status}"),
+                    _ if let Some(code) = error => format!("it ended with `{code}`"),
                     _ => format!("its outcome is `{state}`"),
                 };
                 format!(
@@ -190,6 +191,11 @@ impl Opened {
                 )
             }
             Event::Erasure { by: person, .. } => format!("{} erased the run's data.", by(person)),
+            Event::Forgetting { item, .. } => {
+                format!("The user forgot {item}, which erased the run's data but for its actions.")
+            }
+            Event::ReasonErasure { parts } => format!("{parts} reasons were erased."),
+            Event::LabelReset { by } => format!("{} reset their label at the gateways.", who(by)),
             Event::PersonErasure { by, person } => {
                 format!("{} erased the name of {person}.", who(by))
             }
@@ -197,13 +203,13 @@ impl Opened {
     }
 
     fn action(&self, call: &CallRef) -> String {
-        match (self.decision(), &self.private) {
-            (Some(input), _) => {
-                let arguments = preview(input.action.arguments.value()).join(", ");
+        match (self.decision().map(|input| &input.action).or(self.stated.as_ref()), &self.private) {
+            (Some(action), _) => {
+                let arguments = preview(action.arguments.value()).join(", ");
                 format!(
                     "{}, `{}` ({}),",
                     step(call),
-                    input.action.capability,
+                    action.capability,
                     excerpt(&arguments, MAX_QUOTED_CHARS)
                 )
             }

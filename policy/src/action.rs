@@ -1,14 +1,18 @@
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use surety_protocol::bundle::BundleFormat;
 use surety_protocol::canonical::CanonicalJson;
 use surety_protocol::capability::Capability;
 use surety_protocol::model;
+use surety_protocol::money::Currency;
 use surety_protocol::resource::ResourceId;
 use surety_protocol::{CapabilityName, Code, Digest, Layer, Name, Refusal, action_digest};
 
-use crate::Rules;
+use crate::delegation::NARROWING_ARGUMENT;
+use crate::{Rules, schema};
 
 pub(crate) const JSON_FORMAT: &str = "json";
 
@@ -21,6 +25,9 @@ pub struct Action {
     pub digest: Digest,
     pub resources: BTreeSet<ResourceId>,
     pub amounts: BTreeMap<Name, u64>,
+    /// The currency of each amount that has one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub currencies: BTreeMap<Name, Currency>,
     /// The format of the reply that it asks for.
     pub format: String,
     /// The capability whose decision needs this as a fact.
@@ -88,6 +95,9 @@ impl Rules {
             // Masked, because the value may be large and the agent already has it.
             invalid(format!("at `{}`, {}", error.instance_path(), error.masked()))
         })?;
+        if self.project.bundle_format != BundleFormat::V1 && capability.model.is_none() {
+            check_nothing_is_hidden(capability, values)?;
+        }
         // Refused now, what the executor could not encode costs no credential.
         capability.http.iter().try_for_each(|http| http.render(&arguments).map(drop))?;
         let unencoded = |text: &str| Ok(text.to_owned());
@@ -98,13 +108,16 @@ impl Rules {
             .try_for_each(|arn| arn.fill(values, unencoded).map(drop))?;
         let format = capability.format.as_ref().map(|format| format.fill(values, unencoded));
         let format = format.transpose()?.unwrap_or_else(|| JSON_FORMAT.to_owned());
-        let resources = (capability.resources.iter())
+        let resources = capability
+            .resources()
+            .iter()
             .map(|template| ResourceId::from_template(template, values))
             .collect::<Result<_, _>>()?;
-        for (amount, path) in &capability.amounts {
-            let value = path.require(values)?.as_u64();
-            let why = "is an amount, so it must be a whole number and not negative";
-            amounts.insert(amount.clone(), value.ok_or_else(|| path.refuse(why))?);
+        let mut currencies = BTreeMap::new();
+        for (name, amount) in &capability.amounts {
+            let (minor_units, currency) = amount.read(values)?;
+            amounts.insert(name.clone(), minor_units);
+            currencies.extend(currency.map(|currency| (name.clone(), currency)));
         }
         Ok(Action {
             capability: name.clone(),
@@ -113,9 +126,39 @@ impl Rules {
             arguments,
             resources,
             amounts,
+            currencies,
             lookup_for: None,
         })
     }
+}
+
+impl Action {
+    /// The arguments as policies see them: an amount with `decimals` is an integer of minor units.
+    pub(crate) fn arguments_in_minor_units(&self, capability: &Capability) -> Cow<'_, Value> {
+        let mut arguments = Cow::Borrowed(self.arguments.value());
+        for (name, amount) in capability.amounts.iter().filter(|(_, it)| it.decimals.is_some()) {
+            amount.argument.replace(arguments.to_mut(), self.amounts.get(name).copied().into());
+        }
+        arguments
+    }
+}
+
+/// The service gets exactly the arguments that policies can see and approvers are shown.
+fn check_nothing_is_hidden(capability: &Capability, arguments: &Value) -> Result<(), Refusal> {
+    let mut declared = Cow::Borrowed(arguments);
+    if capability.agent.is_some() {
+        // Every sub-agent takes this one, and it can only narrow.
+        declared.to_mut().as_object_mut().map(|members| members.remove(NARROWING_ARGUMENT));
+    }
+    if let Some(path) = schema::unlisted_member(&capability.arguments, &declared) {
+        return Err(invalid(format!(
+            "{path:?} is not among the `properties` that the capability lists"
+        )));
+    }
+    if let Some(path) = capability.unsent_argument(arguments) {
+        return Err(invalid(format!("{path:?} would not be sent to the service: leave it out")));
+    }
+    capability.http.iter().try_for_each(|http| http.check_complete(arguments))
 }
 
 pub(crate) fn invalid(why: impl std::fmt::Display) -> Refusal {

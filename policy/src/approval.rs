@@ -28,6 +28,25 @@ pub struct Vote {
     pub sign_in_seconds: Option<u64>,
 }
 
+/// The approvers that a call needs where no policy asks for any.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Escalation {
+    /// Why, shown beside the policies that matched.
+    pub rule: String,
+    pub needs: Vec<Need>,
+}
+
+impl Escalation {
+    /// Only a person releases a call that has begun to wait for one.
+    pub fn already_waiting(needs: Vec<Need>) -> Self {
+        Self { rule: "already-waiting".to_owned(), needs }
+    }
+
+    pub fn rejected_before(needs: Vec<Need>) -> Self {
+        Self { rule: "rejected-before".to_owned(), needs }
+    }
+}
+
 impl Vote {
     pub fn meets(&self, need: &Need) -> bool {
         self.roles.contains(&need.role)

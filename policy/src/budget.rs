@@ -1,5 +1,7 @@
 //! Running totals: what a call adds to each, and whether they have room.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use surety_protocol::authority::{CALLS_LIMIT, RATE_LIMIT};
 use surety_protocol::capability::TotalScope;
@@ -28,6 +30,9 @@ pub enum Counter {
         resource: Option<ResourceId>,
         person: Option<PersonId>,
         day: Option<String>,
+        /// Set on the total's companions: see [`crate::currency`].
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        currency: Option<String>,
     },
 }
 
@@ -40,10 +45,16 @@ pub struct Charge {
     /// The same counter in a gateway's previous window.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub carried: Option<Counter>,
+    /// The same total under the resource's exact spelling, where a bundle of format 1 counted it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unfolded: Option<Counter>,
+    /// It counts calls, and so stands even if the service refuses this one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub counts_calls: bool,
 }
 
 impl Charge {
-    fn new(counter: Counter, amount: u64, estimated: bool, session: Option<&Session>) -> Self {
+    fn new(counter: Counter, amount: u64, session: Option<&Session>) -> Self {
         let carried = session.and_then(|Session { id, previous }| {
             let mut before = counter.clone();
             match &mut before {
@@ -57,14 +68,14 @@ impl Charge {
             }
             Some(before)
         });
-        Self { counter, amount, estimated, carried }
+        Self { counter, amount, carried, estimated: false, unfolded: None, counts_calls: false }
     }
 
     /// The counters that are added to its own when it is judged.
     pub fn earlier(&self) -> Vec<Counter> {
         let carried =
             self.carried.iter().flat_map(|it| it.earlier().into_iter().chain([it.clone()]));
-        self.counter.earlier().into_iter().chain(carried).collect()
+        self.counter.earlier().into_iter().chain(carried).chain(self.unfolded.clone()).collect()
     }
 }
 
@@ -77,15 +88,16 @@ impl Counter {
         match self {
             Self::Edge { edge, limit } => vec!["edge".into(), edge.clone(), limit.clone()],
             Self::Rate { edge, tick } => vec!["rate".into(), edge.clone(), tick.to_string()],
-            Self::Total { name, run, resource, person, day } => {
-                vec![
+            Self::Total { name, run, resource, person, day, currency } => {
+                let parts = [
                     "total".into(),
                     name.to_string(),
                     text(run.as_ref()),
                     text(resource.as_ref()),
                     text(person.as_ref()),
                     text(day.as_ref()),
-                ]
+                ];
+                parts.into_iter().chain(currency.clone()).collect()
             }
         }
     }
@@ -130,29 +142,43 @@ impl Rules {
                 .map(|(name, amount)| (name.as_str(), *amount))
                 .chain([(CALLS_LIMIT, 1)])
         };
-        let is_estimate = |amount: &str| capability.model.is_some() && amount == TOKENS;
         let purpose = self.project.purposes.get(&delegation.purpose);
         let (session, mut charges) = (delegation.session(), Vec::new());
+        let charge = |counter, (name, amount): (&str, u64)| Charge {
+            estimated: capability.model.is_some() && name == TOKENS,
+            counts_calls: name == CALLS_LIMIT,
+            ..Charge::new(counter, amount, session)
+        };
+        let companions = |counter: &Counter, (name, amount): (&str, u64)| {
+            let each = action.currencies.get(name).map(|currency| counter.companions(currency));
+            each.into_iter().flatten().map(move |counter| Charge::new(counter, amount, session))
+        };
         for edge in delegation.edges() {
-            charges.extend(amounts().map(|(limit, amount)| {
-                let counter = Counter::Edge { edge: edge.to.key(), limit: limit.to_owned() };
-                Charge::new(counter, amount, is_estimate(limit), session)
-            }));
+            for amount in amounts() {
+                let counter = Counter::Edge { edge: edge.to.key(), limit: amount.0.to_owned() };
+                charges.push(charge(counter.clone(), amount));
+                charges.extend(companions(&counter, amount));
+            }
             if edge.authority.limits.contains_key(RATE_LIMIT)
                 || purpose.is_some_and(|it| it.limits.contains_key(RATE_LIMIT))
             {
                 let counter =
                     Counter::Rate { edge: edge.to.key(), tick: now.unix_seconds() / TICK_SECONDS };
-                charges.push(Charge::new(counter, 1, false, session));
+                charges.push(Charge::new(counter, 1, session));
             }
         }
         let root = session.map(|it| &it.id).or(delegation.runs().next().map(|(root, ..)| root));
         for (name, total) in &capability.totals {
-            let Some((_, amount)) = amounts().find(|(name, _)| *name == total.amount.as_str())
+            let Some(mut amount) = amounts().find(|(name, _)| *name == total.amount.as_str())
             else {
                 continue;
             };
-            let estimated = is_estimate(total.amount.as_str());
+            if total.currency.is_some()
+                && total.currency.as_ref() != action.currencies.get(&total.amount)
+            {
+                // Policies still read the total of another currency.
+                amount.1 = 0;
+            }
             let per = |scope| total.per.contains(&scope);
             let counter = |resource: Option<&ResourceId>| Counter::Total {
                 name: name.clone(),
@@ -161,15 +187,21 @@ impl Rules {
                 person: per(TotalScope::User).then(|| person.clone()),
                 day: per(TotalScope::Day)
                     .then(|| total.zone.as_ref().unwrap_or(&Zone::UTC).day(now)),
+                currency: None,
             };
-            match per(TotalScope::Resource) {
-                true => charges.extend(
-                    action
-                        .resources
-                        .iter()
-                        .map(|id| Charge::new(counter(Some(id)), amount, estimated, session)),
-                ),
-                false => charges.push(Charge::new(counter(None), amount, estimated, session)),
+            let spellings: BTreeMap<_, _> = match per(TotalScope::Resource) {
+                true => action
+                    .resources
+                    .iter()
+                    .map(|id| (Some(self.project.counted_as(id)), Some(id)))
+                    .collect(),
+                false => [(None, None)].into(),
+            };
+            for (counted, exact) in spellings {
+                let own = counter(counted.as_ref());
+                let unfolded = Some(counter(exact)).filter(|it| *it != own);
+                charges.push(Charge { unfolded, ..charge(own.clone(), amount) });
+                charges.extend(companions(&own, amount).filter(|_| total.currency.is_none()));
             }
         }
         charges
@@ -177,14 +209,17 @@ impl Rules {
 
     /// The limits of the purpose, or of each edge, or the capability's budgets: whichever are `layer`'s.
     pub(crate) fn check_totals(&self, input: &DecisionInput, layer: Layer) -> Result<(), Refusal> {
-        let DecisionInput { action, delegation, user, now, .. } = input;
+        let DecisionInput { action, user, now, .. } = input;
+        let delegation = &*input.charged_delegation();
+        self.check_currencies(input, delegation, layer)?;
         let (_, capability) = self.capability(action.capability.as_str())?;
         for charge in self.charges(action, delegation, &user.person, *now) {
             let limit = charge.counter.name();
             let (key, code) = match &charge.counter {
                 Counter::Edge { edge, .. } => (Some(edge), Code::LimitExceeded),
                 Counter::Rate { edge, .. } => (Some(edge), Code::RateExceeded),
-                Counter::Total { .. } => (None, Code::LimitExceeded),
+                Counter::Total { currency: None, .. } => (None, Code::LimitExceeded),
+                Counter::Total { .. } => continue,
             };
             let edge = delegation.edges().find(|edge| Some(&edge.to.key()) == key);
             let most = match (layer, edge) {

@@ -2,13 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 use surety_protocol::authority::Authority;
+use surety_protocol::bundle::BundleFormat;
+use surety_protocol::canonical::parse_reply;
+use surety_protocol::capability::Capability;
 use surety_protocol::guardrail::Stage;
 use surety_protocol::reply::ReplyLimits;
 use surety_protocol::{Code, Digest, Layer, Name, Refusal, Risk, Score, WaitId};
 
 use crate::action::JSON_FORMAT;
-use crate::cedar::Policies;
-use crate::{Action, Child, DecisionInput, Obligations, Question, Rules, layers, risk};
+use crate::cedar::{self, Policies, Query};
+use crate::{Action, Child, DecisionInput, Obligations, Question, Rules, layers, risk, schema};
 
 #[derive(Debug)]
 pub enum Decision {
@@ -102,6 +105,31 @@ impl Rules {
         self.try_decide(policies, input, subject).unwrap_or_else(Decision::Deny)
     }
 
+    fn check_facts(&self, input: &DecisionInput, capability: &Capability) -> Result<(), Refusal> {
+        for (name, lookup) in
+            capability.facts.iter().filter(|_| self.project.bundle_format != BundleFormat::V1)
+        {
+            let typed = self
+                .project
+                .capabilities
+                .get(&lookup.capability)
+                .and_then(|it| cedar::type_of(it.reply.as_ref()?));
+            let value = input.facts.get(name).and_then(|reply| parse_reply(reply).ok());
+            if let Some(why) = typed
+                .zip(value)
+                .and_then(|(typed, value)| schema::mistyped(&typed, &value, name.as_str()))
+            {
+                let message = format!(
+                    "the fact `{name}` does not fit the `reply` schema of `{}`: {why}",
+                    lookup.capability
+                );
+                return Err(Refusal::new(Code::FactUnavailable, message)
+                    .by(Layer::Policy, format!("facts.{name}")));
+            }
+        }
+        Ok(())
+    }
+
     fn try_decide(
         &self,
         policies: &Policies,
@@ -142,8 +170,16 @@ impl Rules {
         if let Some(fact) = capability.facts.keys().find(|fact| !input.facts.contains_key(*fact)) {
             return Ok(Decision::NeedFact(fact.clone()));
         }
-        let mut permit =
-            policies.evaluate((input, subject), (capability, risk), &self.agent_facts(input))?;
+        self.check_facts(input, capability)?;
+        let agent = &self.agent_facts(input);
+        let mut permit = policies.evaluate(&Query {
+            project: &self.project,
+            input,
+            subject,
+            capability,
+            risk,
+            agent,
+        })?;
         match self.hear_owner((input, subject), (capability, risk))? {
             Ok(conditions) => permit.obligations.add(&conditions),
             Err(question) => return Ok(Decision::NeedOpinion(question)),
@@ -162,6 +198,12 @@ impl Rules {
             self.review(input, capability, (&mut terms, !permit.is_unsettled))?
         {
             return Ok(Decision::NeedOpinion(question));
+        }
+        if let Some(escalation) =
+            input.escalation.as_ref().filter(|_| terms.obligations.needs.is_empty())
+        {
+            terms.obligations.needs.clone_from(&escalation.needs);
+            terms.rules.push(escalation.rule.clone());
         }
         let needs = &terms.obligations.needs;
         let approval = input

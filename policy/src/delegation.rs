@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use surety_protocol::authority::Authority;
+use surety_protocol::bundle::BundleFormat;
 use surety_protocol::canonical::{CanonicalJson, MAX_SAFE_INTEGER};
 use surety_protocol::capability::Capability;
 use surety_protocol::delegation::Fraction;
@@ -12,7 +13,6 @@ use surety_protocol::project::find;
 use surety_protocol::purpose::Purpose;
 use surety_protocol::reply::Fields;
 use surety_protocol::resource::ResourcePattern;
-use surety_protocol::settings::suggestion;
 use surety_protocol::{
     Code, DataClass, Fault, Layer, Narrowing, PurposeName, Refusal, Risk, Timestamp, excerpt,
 };
@@ -24,7 +24,7 @@ use crate::{Agent, DecisionInput, Rules, User};
 const MAX_ITEMS: usize = 1000;
 const MAX_HOURS: usize = 32;
 /// The argument in which a parent narrows what its sub-agent gets.
-const NARROWING_ARGUMENT: &str = "delegation";
+pub(crate) const NARROWING_ARGUMENT: &str = "delegation";
 
 /// What a sub-agent's run starts with.
 #[derive(Debug)]
@@ -111,12 +111,7 @@ impl Rules {
         input: &CanonicalJson,
     ) -> Result<DataClass, Refusal> {
         self.guard(Stage::Input, name, None, input.text())?;
-        let class = self
-            .project
-            .purposes
-            .get(name)
-            .and_then(|purpose| purpose.input_class)
-            .unwrap_or(DataClass::Public);
+        let class = self.project.input_class(name);
         if class > agent.clearance {
             let message = format!(
                 "the purpose's input is {class} data, and the agent is cleared for {}",
@@ -261,14 +256,13 @@ impl Rules {
         for name in asked.capabilities.iter().flatten().chain(asked.fields.keys()) {
             find(&self.project.capabilities, name.as_str(), "capability").map_err(invalid)?;
         }
-        let known = self.project.limit_names(&self.project.capabilities.keys().cloned().collect());
+        let counting = match self.project.bundle_format {
+            BundleFormat::V1 => &self.project.capabilities.keys().cloned().collect(),
+            BundleFormat::V2 => asked.capabilities.as_ref().unwrap_or(&available.capabilities),
+        };
         for (name, most) in &asked.limits {
-            if !known.contains(name.as_str()) {
-                return Err(invalid(format!(
-                    "unknown limit `{name}`: {}",
-                    suggestion(name.as_str(), known)
-                )));
-            } else if *most > MAX_SAFE_INTEGER {
+            self.project.check_limit(name.as_str(), counting).map_err(invalid)?;
+            if *most > MAX_SAFE_INTEGER {
                 return Err(invalid(format!("the limit `{name}` is over {MAX_SAFE_INTEGER}")));
             }
         }

@@ -1,14 +1,16 @@
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use surety_protocol::delegation::Delegation;
+use surety_protocol::delegation::{Delegation, Session};
 use surety_protocol::manifest::Manifest;
+use surety_protocol::resource::ResourceId;
 use surety_protocol::{
     AgentName, CapabilityName, DataClass, Digest, Environment, Name, PersonId, Revocation,
     Timestamp, Trust,
 };
 
-use crate::{Action, Approval, Charge, Counter, Experience, Opinions, Rejection};
+use crate::{Action, Approval, Charge, Counter, Escalation, Experience, Opinions, Rejection};
 
 /// All that a decision reads, besides the bundle and the user's subject. The
 /// subject is passed beside it, because it is stored under the person's own key.
@@ -37,6 +39,11 @@ pub struct DecisionInput {
     /// Read only where the project has `[review]`.
     pub experience: Experience,
     pub opinions: Opinions,
+    #[serde(default)]
+    pub escalation: Option<Escalation>,
+    /// For a gateway's call, the window that it is charged in. An approval may come long after the window that it began in.
+    #[serde(default)]
+    pub window: Option<Session>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -89,17 +96,27 @@ pub struct Spent {
 }
 
 impl DecisionInput {
+    /// The delegation whose edges the call is charged to.
+    pub(crate) fn charged_delegation(&self) -> Cow<'_, Delegation> {
+        self.delegation.in_window(self.window.as_ref())
+    }
+
+    /// A total without this call. `None` if it was not read.
+    pub(crate) fn total_before(&self, counter: &Counter) -> Option<u64> {
+        self.spent.iter().find(|spent| spent.charge.counter == *counter).map(|spent| spent.before)
+    }
+
     /// A total as it would be after this charge. One that was not read counts as full.
     pub(crate) fn total_after(&self, charge: &Charge) -> u64 {
-        let spent = self.spent.iter().find(|spent| spent.charge.counter == charge.counter);
-        spent.map_or(u64::MAX, |spent| spent.before.saturating_add(charge.amount))
+        self.total_before(&charge.counter)
+            .map_or(u64::MAX, |before| before.saturating_add(charge.amount))
     }
 
     /// The named totals, this call included, as they stand for one of its resources.
-    pub(crate) fn totals_for(&self, id: &str) -> impl Iterator<Item = (&Name, u64)> {
+    pub(crate) fn totals_for(&self, id: Option<ResourceId>) -> impl Iterator<Item = (&Name, u64)> {
         self.spent.iter().filter_map(move |spent| match &spent.charge.counter {
-            Counter::Total { name, resource, .. }
-                if resource.as_ref().is_none_or(|it| it.as_str() == id) =>
+            Counter::Total { name, resource, currency: None, .. }
+                if resource.is_none() || *resource == id =>
             {
                 Some((name, self.total_after(&spent.charge)))
             }

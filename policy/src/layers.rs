@@ -78,8 +78,15 @@ impl Rules {
         if input.label <= accepts {
             return Ok(());
         }
+        let fix = if input.label <= self.project.input_class(&input.delegation.purpose) {
+            ": if its input is of a lower class, say so with the purpose's `input_class`"
+        } else if input.delegation.session().is_some() {
+            ": start a new conversation, and then have the user run `surety label reset`"
+        } else {
+            ""
+        };
         let message = format!(
-            "the run has read {} data, and `{}` may be sent only {accepts} data",
+            "the run has read {} data, and `{}` may be sent only {accepts} data{fix}",
             input.label, input.action.capability
         );
         let rule = if capability.accepts == Some(accepts) { "accepts" } else { "clearance" };

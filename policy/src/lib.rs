@@ -8,6 +8,7 @@ mod action;
 mod approval;
 mod budget;
 mod cedar;
+mod currency;
 mod decision;
 mod delegation;
 mod discovery;
@@ -20,13 +21,15 @@ mod opinion;
 #[cfg(test)]
 mod properties;
 mod rejection;
+mod resets;
 mod risk;
 mod rules;
+mod schema;
 mod score;
 mod verdict;
 
 pub use action::Action;
-pub use approval::{Approval, Vote};
+pub use approval::{Approval, Escalation, Vote};
 pub use budget::{Charge, Counter};
 pub use decision::{Allowed, Decision, Terms, unavailable};
 pub use delegation::Child;

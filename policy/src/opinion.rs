@@ -58,7 +58,7 @@ impl Opinions {
 }
 
 impl OwnerAnswer {
-    pub fn read(api: PolicyApi, narrows: bool, reply: &Value) -> Result<Self, String> {
+    pub fn read(api: PolicyApi, reply: &Value) -> Result<Self, String> {
         let (allow, details) = match (api, reply.get("result")) {
             (PolicyApi::Opa, None) => {
                 return Err("its rule is undefined for this call, or has another path".to_owned());
@@ -71,7 +71,7 @@ impl OwnerAnswer {
             .ok_or("its answer has no decision that is true or false")?;
         let detail = |name: &str| details?.get(name);
         let reason = detail("reason").and_then(Value::as_str).map(|text| excerpt(text, 300));
-        if !(narrows && allow) {
+        if !allow {
             return Ok(Self { allow, reason, ..Self::default() });
         }
         let limits = detail("limits").cloned().unwrap_or(json!({}));
@@ -135,8 +135,16 @@ impl Rules {
             }
             for (name, most) in answer.limits.iter().filter(|_| input.action.lookup_for.is_none()) {
                 match tree_total(input, name) {
-                    Some(total) if total <= *most => {}
-                    Some(total) => {
+                    Some(Sum::Of(total)) if total <= *most => {}
+                    Some(Sum::Mixed) => {
+                        return Err(refuse(
+                            Code::LimitExceeded,
+                            format!(
+                                "limits the run's `{name}`, which has been charged in another currency"
+                            ),
+                        ));
+                    }
+                    Some(Sum::Of(total)) => {
                         let most = if may_tell { most.to_string() } else { "less".to_owned() };
                         return Err(refuse(
                             Code::LimitExceeded,
@@ -182,7 +190,7 @@ impl Rules {
         let evaluation = |resource: Value| {
             json!({
                 "subject": {"type": kind, "id": subject, "properties": {"issuer": user.issuer, "roles": user.roles}},
-                "action": {"name": action.capability, "properties": {"arguments": action.arguments.value(), "amounts": action.amounts}},
+                "action": {"name": action.capability, "properties": {"arguments": action.arguments.value(), "amounts": action.amounts, "currencies": action.currencies}},
                 "resource": resource,
                 "context": self.circumstances(input, risk),
             })
@@ -206,6 +214,7 @@ impl Rules {
         let action = &input.action;
         Question::Scorer(json!({
             "person": input.user.person, "capability": action.capability, "resources": action.resources, "amounts": action.amounts,
+            "currencies": action.currencies,
             "context": self.circumstances(input, risk), "score": own.value, "factors": own.factors,
         }))
     }
@@ -236,12 +245,20 @@ impl Rules {
 }
 
 /// With this call, over the first run and all below it, so that a sub-agent gets round no limit.
-fn tree_total(input: &DecisionInput, name: &Name) -> Option<u64> {
-    let root = input.delegation.edges().find(|edge| matches!(edge.to, Grantee::Run { .. }))?;
+fn tree_total(input: &DecisionInput, name: &Name) -> Option<Sum> {
+    let delegation = input.charged_delegation();
+    let root = delegation.edges().find(|edge| matches!(edge.to, Grantee::Run { .. }))?;
     let counter = Counter::Edge { edge: root.to.key(), limit: name.to_string() };
-    input
-        .spent
-        .iter()
-        .find(|it| it.charge.counter == counter)
-        .map(|it| input.total_after(&it.charge))
+    input.spent.iter().find(|it| it.charge.counter == counter).map(|it| {
+        match input.would_mix_currencies(&counter, name) {
+            true => Sum::Mixed,
+            false => Sum::Of(input.total_after(&it.charge)),
+        }
+    })
+}
+
+enum Sum {
+    Of(u64),
+    /// Another currency has been charged.
+    Mixed,
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use surety_protocol::capability::{Effect, Performer};
+use surety_protocol::project::Project;
 use surety_protocol::resource::ResourceId;
-use surety_protocol::{CapabilityName, Code, Layer, Refusal, WaitId};
+use surety_protocol::{CapabilityName, Code, Layer, PersonId, Refusal, WaitId};
 
-use crate::{DecisionInput, Rules};
+use crate::{Action, DecisionInput, Rules};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Rejection {
@@ -23,8 +24,15 @@ impl Rejection {
         Refusal::new(Code::ApprovalRejected, message).by(Layer::Approval, &self.approval)
     }
 
+    /// The keys under which other runs find it. With no resource to go by, it concerns its own user alone.
+    pub fn keys(&self, person: &PersonId) -> Vec<String> {
+        keys(&self.operations, &self.resources, person, ["is", "holds"])
+    }
+
     /// Resources of different kinds cannot be told apart, so they count as the same.
-    fn covers(&self, resources: &BTreeSet<ResourceId>) -> bool {
+    fn covers(&self, resources: &BTreeSet<ResourceId>, project: &Project) -> bool {
+        let [rejected, resources] = [&self.resources, resources]
+            .map(|all| all.iter().map(|id| project.counted_as(id)).collect::<BTreeSet<_>>());
         fn kinds(resources: &BTreeSet<ResourceId>) -> BTreeSet<Option<&str>> {
             resources
                 .iter()
@@ -38,9 +46,9 @@ impl Rejection {
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
         resources.is_empty()
-            || kinds(&self.resources) != kinds(resources)
+            || kinds(&rejected) != kinds(&resources)
             || resources.iter().any(|one| {
-                self.resources.iter().any(|other| is_within(one, other) || is_within(other, one))
+                rejected.iter().any(|other| is_within(one, other) || is_within(other, one))
             })
     }
 }
@@ -65,10 +73,19 @@ impl Rules {
         }
     }
 
+    /// The keys of any rejection of this operation on one of the action's resources, on one above it, or on one within it.
+    pub fn rejection_keys(&self, action: &Action, person: &PersonId) -> Vec<String> {
+        let operations = self.operations(&action.capability);
+        [["is", "is"], ["holds", "is"]]
+            .into_iter()
+            .flat_map(|relations| keys(&operations, &action.resources, person, relations))
+            .collect()
+    }
+
     pub(crate) fn check_rejections(&self, input: &DecisionInput) -> Result<(), Refusal> {
         let binds = |it: &&Rejection| {
             !it.operations.is_disjoint(&self.operations(&input.action.capability))
-                && it.covers(&input.action.resources)
+                && it.covers(&input.action.resources, &self.project)
         };
         input.rejections.iter().find(binds).map_or(Ok(()), |rejection| Err(rejection.refusal()))
     }
@@ -96,4 +113,24 @@ impl Rules {
         }
         names
     }
+}
+
+/// A key for each operation on each resource, marked `own`, and on each resource that holds it, marked `above`.
+fn keys(
+    operations: &BTreeSet<String>,
+    resources: &BTreeSet<ResourceId>,
+    person: &PersonId,
+    [own, above]: [&str; 2],
+) -> Vec<String> {
+    let mut places = Vec::from_iter(resources.is_empty().then(|| format!("for {person}")));
+    for id in resources.iter().map(ResourceId::folded) {
+        places.push(format!("{own} {id}"));
+        let holders =
+            id.as_str().match_indices('/').skip(1).filter_map(|(end, _)| id.as_str().get(..end));
+        places.extend(holders.map(|holder| format!("{above} {holder}")));
+    }
+    operations
+        .iter()
+        .flat_map(|operation| places.iter().map(move |place| format!("{operation}\n{place}")))
+        .collect()
 }

@@ -21,8 +21,11 @@ pub(crate) fn confirmation_lasts(risk: Risk) -> Option<Duration> {
 
 /// The risk with these arguments, unless it rules the call out.
 pub(crate) fn assess(capability: &Capability, input: &DecisionInput) -> Result<Risk, Refusal> {
-    let risen =
-        capability.risk_rises.iter().filter(|rise| applies(rise, input)).map(|rise| rise.to);
+    let risen = capability
+        .risk_rises
+        .iter()
+        .filter(|rise| applies(rise, capability, input))
+        .map(|rise| rise.to);
     let risk = risen.fold(capability.risk, Risk::max);
     let name = &input.action.capability;
     let (code, rule, why) = match (input.delegation.standing(), confirmation_lasts(risk)) {
@@ -40,15 +43,16 @@ pub(crate) fn assess(capability: &Capability, input: &DecisionInput) -> Result<R
 }
 
 /// Where it cannot be told, the risk rises: a service may read an absent or odd value as any.
-fn applies(rise: &RiskRise, input: &DecisionInput) -> bool {
+fn applies(rise: &RiskRise, capability: &Capability, input: &DecisionInput) -> bool {
     let is_above =
         |value: Option<f64>| value.zip(rise.above).is_none_or(|(value, most)| value > most as f64);
     let Some(path) = &rise.argument else {
-        let totals = input.spent.iter().filter(|spent| matches!(&spent.charge.counter, Counter::Total { name, .. } if Some(name) == rise.total.as_ref()));
+        let totals = input.spent.iter().filter(|spent| matches!(&spent.charge.counter, Counter::Total { name, currency: None, .. } if Some(name) == rise.total.as_ref()));
         let highest = totals.map(|spent| input.total_after(&spent.charge)).max();
         return input.action.lookup_for.is_none() && is_above(highest.map(|total| total as f64));
     };
-    let Some(value) = path.find(input.action.arguments.value()) else { return true };
+    let arguments = input.action.arguments_in_minor_units(capability);
+    let Some(value) = path.find(&arguments) else { return true };
     let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
     let resembles = |one: &Value, other: &Value| {
         one.as_str()

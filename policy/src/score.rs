@@ -7,6 +7,7 @@ use surety_protocol::capability::Capability;
 use surety_protocol::delegation::Fraction;
 use surety_protocol::model::TOKENS;
 use surety_protocol::oversight::Review;
+use surety_protocol::project::Project;
 use surety_protocol::resource::ResourceId;
 use surety_protocol::{Code, Layer, Need, Refusal, Risk, Score};
 
@@ -91,7 +92,7 @@ impl Rules {
             }
             reasons.extend((value >= review.queue_from).then_some(SCORE_RULE));
         }
-        reasons.extend(is_on_probation(review, input).then_some(CORE_RULE));
+        reasons.extend(is_on_probation(&self.project, review, input).then_some(CORE_RULE));
         // One person is enough: whoever the rules ask for sees the score too.
         if !reasons.is_empty() && terms.obligations.needs.is_empty() {
             terms.obligations.needs.push(Need::of(review.role.clone()));
@@ -102,8 +103,8 @@ impl Rules {
     }
 }
 
-fn is_on_probation(review: &Review, input: &DecisionInput) -> bool {
-    let mut core = input.action.resources.iter().filter(|id| review.is_core(id));
+fn is_on_probation(project: &Project, review: &Review, input: &DecisionInput) -> bool {
+    let mut core = input.action.resources.iter().filter(|id| project.is_core(id));
     core.any(|id| {
         input.experience.streaks.get(id).is_none_or(|streak| *streak < review.core_successes.get())
     })

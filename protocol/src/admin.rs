@@ -49,7 +49,7 @@ pub struct Renewal {
 }
 
 /// One change to a tenant: a new bundle, new releases, or both.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Installation {
     pub bundle: Option<Bundle>,
@@ -60,6 +60,12 @@ pub struct Installation {
     /// Needs no signature and no second person. Only `surety dev`'s broker takes it.
     #[serde(default)]
     pub unreviewed: bool,
+    /// The totals and amounts whose sums it may start again from zero.
+    #[serde(default)]
+    pub reset_totals: BTreeSet<Name>,
+    /// The profiles in force that it may remove.
+    #[serde(default)]
+    pub drop_profiles: BTreeSet<Name>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

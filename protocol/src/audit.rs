@@ -30,7 +30,7 @@ pub struct LedgerQuery {
     pub digest: Option<Digest>,
     /// Of this attested key.
     pub workload: Option<Digest>,
-    /// Decisions on exactly this resource.
+    /// Decisions on this resource, in any spelling.
     pub resource: Option<String>,
     /// Of this kind.
     pub kind: Option<Name>,
@@ -70,9 +70,21 @@ pub struct LedgerRow {
     pub entry: Box<RawValue>,
     /// The part that is stored encrypted, and that the entry holds by hash.
     pub private: Option<Box<RawValue>>,
+    /// Where the entry names its run by an alias. It goes with the private parts, and is erased with them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chosen: Option<ChosenId>,
     /// On an export's last line.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checkpoint: Option<String>,
+}
+
+/// A run's id as its user chose it. Hashed with the salt, it gives the alias in the ledger's entries.
+#[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct ChosenId {
+    pub run: RunId,
+    pub salt: Digest,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -99,7 +111,7 @@ pub struct HoldRequest {
     pub subject: Option<String>,
     /// Without it, the caller's own.
     pub issuer: Option<Name>,
-    /// Such as a case number. It is not encrypted.
+    /// Such as a case number.
     pub reason: Option<String>,
     /// Ends the hold.
     #[serde(default)]

@@ -20,11 +20,40 @@ pub const PROFILE_FOLDER: (&str, &str) = ("profiles/", ".toml");
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bundle {
     files: BTreeMap<String, String>,
+    #[serde(default = "BundleFormat::unstated")]
+    format: BundleFormat,
+}
+
+/// Which rules a bundle is read and decided under. A stored bundle keeps its own, so that it goes
+/// on serving and its receipts go on verifying. Every installation uses the latest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum BundleFormat {
+    #[serde(rename = "1")]
+    V1,
+    /// Closes argument schemas, checks facts' types, folds resources' spellings, and takes input as internal.
+    #[default]
+    #[serde(rename = "2")]
+    V2,
+}
+
+impl BundleFormat {
+    fn unstated() -> Self {
+        Self::V1
+    }
 }
 
 impl Bundle {
     pub fn insert(&mut self, path: impl Into<String>, text: &str) {
         self.files.insert(path.into(), normalise(text));
+    }
+
+    #[must_use]
+    pub fn in_latest_format(self) -> Self {
+        Self { format: BundleFormat::default(), ..self }
+    }
+
+    pub fn format(&self) -> BundleFormat {
+        self.format
     }
 
     pub fn files(&self) -> &BTreeMap<String, String> {
@@ -39,8 +68,11 @@ impl Bundle {
     /// The policy version that tokens and decisions name.
     pub fn digest(&self) -> Digest {
         let files = self.files.iter().flat_map(|(path, text)| [path.as_bytes(), text.as_bytes()]);
-        let fields: Vec<&[u8]> =
-            [b"surety bundle v1".as_slice()].into_iter().chain(files).collect();
+        let label = match self.format {
+            BundleFormat::V1 => b"surety bundle v1",
+            BundleFormat::V2 => b"surety bundle v2",
+        };
+        let fields: Vec<&[u8]> = [label.as_slice()].into_iter().chain(files).collect();
         Digest::of_fields(&fields)
     }
 
@@ -49,7 +81,13 @@ impl Bundle {
     }
 
     pub fn project(&self) -> Result<Project, SettingsError> {
-        Project::parse(&self.project_source())
+        Project::parse_as(&self.project_source(), self.format)
+    }
+
+    pub fn profile(&self, name: &crate::Name) -> Option<Source> {
+        self.folder(PROFILE_FOLDER)
+            .find(|(file, _)| *file == name.as_str())
+            .map(|(_, source)| source)
     }
 
     /// Each file of a folder, with its name less the folder and the extension.

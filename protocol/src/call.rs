@@ -1,5 +1,7 @@
 //! The messages between runtime and broker for one step of a run.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -58,6 +60,9 @@ pub struct ServiceRequest {
     pub operation: Operation,
     pub arguments: CanonicalJson,
     pub effect: Effect,
+    /// The statuses with which the service says that it did nothing, besides the usual ones.
+    #[serde(default)]
+    pub not_done: BTreeSet<u16>,
     pub idempotency_key: String,
     pub traceparent: String,
     pub timeout_ms: u64,
@@ -83,7 +88,9 @@ pub enum Outcome {
     Replied { status: u16, body: String },
     /// The service answered with more than its limit.
     Oversized { status: u16 },
-    /// The service answered, and its reply could not be brought within the delegated limits.
+    /// An MCP tool ran, and reported an error of its own.
+    ToolError { body: String },
+    /// The service answered, and its reply was unreadable or could not be brought within the delegated limits.
     Withheld { status: u16, reason: Refusal },
     /// The service was reached and surely did nothing, as when a statement is rolled back.
     Declined { reason: Refusal },
@@ -99,4 +106,10 @@ pub struct OutcomeReport {
     pub step: u32,
     pub fact: Option<Name>,
     pub outcome: Outcome,
+}
+
+/// Whether the status says that the service did nothing. A timeout or a conflict may mean that the
+/// same request is under way, and 499 is a proxy's timeout.
+pub fn is_refusal(status: u16) -> bool {
+    (400..500).contains(&status) && !matches!(status, 408 | 409 | 499)
 }

@@ -6,6 +6,8 @@ use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
+use crate::decimal::Decimal;
+
 /// Above this, RFC 8785's doubles lose digits.
 pub const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
 const MAX_DEPTH: usize = 32;
@@ -26,7 +28,8 @@ pub struct CanonicalJson {
 impl CanonicalJson {
     /// Refuses duplicate keys, deep nesting and numbers that would lose digits.
     pub fn parse(text: &str) -> Result<Self, JsonError> {
-        let value = Unambiguous { depth: 0, largest: MAX_SAFE_INTEGER }.read(text)?;
+        let value = Unambiguous { depth: 0, largest: Some(MAX_SAFE_INTEGER) }.read(text)?;
+        check_digits(text)?;
         Ok(Self { text: to_string(&value)?, value })
     }
 
@@ -45,7 +48,47 @@ impl CanonicalJson {
 
 /// A reply that is read but never hashed: like [`CanonicalJson::parse`], but 64-bit ids are fine.
 pub fn parse_reply(text: &str) -> Result<Value, JsonError> {
-    Unambiguous { depth: 0, largest: u64::MAX }.read(text)
+    Unambiguous { depth: 0, largest: Some(u64::MAX) }.read(text)
+}
+
+/// Refuses JSON that holds a number which would come back from a double with other digits.
+pub fn check_digits(json: &str) -> Result<(), JsonError> {
+    let survives = |number: &str| {
+        let again = number.parse::<f64>().ok().map(|double| format!("{double:e}"));
+        number.parse::<u64>().is_ok()
+            || Decimal::parse(number) == again.and_then(|text| Decimal::parse(&text))
+    };
+    match numbers(json).find(|number| !survives(number)) {
+        None => Ok(()),
+        Some(number) => Err(JsonError(de::Error::custom(format!(
+            "the number {} would lose digits; write it as a string",
+            crate::excerpt(number, 50)
+        )))),
+    }
+}
+
+/// The numbers of a JSON text as they are written, without their signs.
+fn numbers(json: &str) -> impl Iterator<Item = &str> {
+    let (mut in_string, mut is_escaped) = (false, false);
+    let is_separator = move |c: char| {
+        if c == '"' && !is_escaped {
+            in_string = !in_string;
+        }
+        is_escaped = c == '\\' && !is_escaped;
+        in_string || !matches!(c, '0'..='9' | '.' | 'e' | 'E' | '+' | '-')
+    };
+    let words = json.split(is_separator).map(|word| word.trim_start_matches('-'));
+    words.filter(|word| word.starts_with(|c: char| c.is_ascii_digit()))
+}
+
+/// A reply as a value to show, unless that would change any of its numbers.
+pub fn parse_exact(text: &str) -> Option<Value> {
+    check_digits(text).and_then(|()| parse_reply(text)).ok()
+}
+
+/// Refuses duplicate keys and deep nesting, in JSON that is passed on as it is written.
+pub fn check_structure(text: &str) -> Result<(), JsonError> {
+    Unambiguous { depth: 0, largest: None }.read(text).map(drop)
 }
 
 /// The RFC 8785 form of a value that Surety made itself.
@@ -76,7 +119,8 @@ impl From<CanonicalJson> for String {
 #[derive(Clone, Copy)]
 struct Unambiguous {
     depth: usize,
-    largest: u64,
+    /// `None` where no number is used.
+    largest: Option<u64>,
 }
 
 impl Unambiguous {
@@ -127,15 +171,18 @@ impl<'de> Visitor<'de> for Unambiguous {
     }
 
     fn visit_u64<E: de::Error>(self, value: u64) -> Result<Value, E> {
-        (value <= self.largest).then(|| value.into()).ok_or_else(too_large)
+        self.largest.is_none_or(|most| value <= most).then(|| value.into()).ok_or_else(too_large)
     }
 
     fn visit_i64<E: de::Error>(self, value: i64) -> Result<Value, E> {
-        (value.unsigned_abs() <= self.largest).then(|| value.into()).ok_or_else(too_large)
+        self.largest
+            .is_none_or(|most| value.unsigned_abs() <= most)
+            .then(|| value.into())
+            .ok_or_else(too_large)
     }
 
     fn visit_f64<E: de::Error>(self, value: f64) -> Result<Value, E> {
-        if value.abs() > MAX_SAFE_INTEGER as f64 {
+        if self.largest.is_some() && value.abs() > MAX_SAFE_INTEGER as f64 {
             Err(too_large())
         } else if value.fract() == 0.0 {
             // 500.0 is spelled 500, so policy must see the integer too.

@@ -11,6 +11,7 @@ use crate::hours::Zone;
 use crate::http::HttpOperation;
 use crate::item::{ItemAct, ItemKind, Keeping};
 use crate::model::{Model, TOKENS};
+use crate::money::{Amount, Currency};
 use crate::project::Mistake;
 use crate::provider::Access;
 use crate::settings::{Bounded, one_or_more};
@@ -59,6 +60,9 @@ pub struct Capability {
     pub trust_floor: Fraction,
     #[serde(default)]
     pub effect: Effect,
+    /// Further statuses with which the service says that it did nothing.
+    #[serde(default)]
+    pub not_done: BTreeSet<Bounded<300, 599>>,
     pub risk: Risk,
     #[serde(default = "internal")]
     pub data_class: DataClass,
@@ -66,9 +70,9 @@ pub struct Capability {
     #[serde(default, deserialize_with = "table_or_json")]
     pub arguments: Value,
     #[serde(default)]
-    pub resources: Vec<Template>,
+    pub(crate) resources: Option<Vec<Template>>,
     #[serde(default)]
-    pub amounts: BTreeMap<Name, ArgumentPath>,
+    pub amounts: BTreeMap<Name, Amount>,
     #[serde(default)]
     pub facts: BTreeMap<Name, Lookup>,
     #[serde(default)]
@@ -182,6 +186,8 @@ pub struct Total {
     #[serde(deserialize_with = "one_or_more")]
     pub per: BTreeSet<TotalScope>,
     pub max: Option<Bounded<0, MAX_SAFE_INTEGER>>,
+    /// The one currency that it counts. Without it, the first that is charged.
+    pub currency: Option<Currency>,
     /// Where its days begin. Without it, UTC.
     pub zone: Option<Zone>,
 }
@@ -261,6 +267,24 @@ impl Capability {
         Ok(())
     }
 
+    pub fn resources(&self) -> &[Template] {
+        self.resources.as_deref().unwrap_or_default()
+    }
+
+    /// The first of `arguments` that the service would never get, though a policy and an approver see it.
+    pub fn unsent_argument(&self, arguments: &Value) -> Option<String> {
+        let (body, paths): (_, Vec<_>) = match (&self.http, &self.sql) {
+            (Some(http), _) => (http.body_arguments()?, http.arguments().collect()),
+            (_, Some(sql)) => (&[][..], sql.parameters.iter().collect()),
+            _ => return None,
+        };
+        let for_the_provider = self.access.resources.iter().flat_map(Template::arguments);
+        let paths = paths.into_iter().chain(for_the_provider).map(|path| path.keys().collect());
+        let sent: Vec<Vec<&str>> =
+            paths.chain(body.iter().map(|name| vec![name.as_str()])).collect();
+        first_outside(arguments, &[], &sent)
+    }
+
     pub fn amount_names(&self) -> impl Iterator<Item = &str> {
         self.amounts.keys().map(Name::as_str).chain(self.model.as_ref().map(|_| TOKENS))
     }
@@ -272,7 +296,8 @@ impl Capability {
 
     /// Every argument that a setting refers to, with that setting's key.
     pub(crate) fn argument_uses(&self) -> Vec<(&'static str, &str)> {
-        let resources = self.resources.iter().flat_map(Template::arguments);
+        let resources = self.resources().iter().flat_map(Template::arguments);
+        let amounts = self.amounts.values().flat_map(|it| it.currency.iter().chain([&it.argument]));
         let facts = self.facts.values().flat_map(|lookup| lookup.arguments.values());
         let body = self
             .http
@@ -296,10 +321,24 @@ impl Capability {
                     .map(|path| ("access", path)),
             )
             .chain(resources.map(|path| ("resources", path)))
-            .chain(self.amounts.values().map(|path| ("amounts", path)))
+            .chain(amounts.map(|path| ("amounts", path)))
             .chain(facts.map(|path| ("facts", path)))
             .map(|(key, path)| (key, path.root()))
             .chain(body)
             .collect()
     }
+}
+
+/// The path of the first member of `value` that is neither one of `paths` nor on the way to one.
+fn first_outside(value: &Value, here: &[&str], paths: &[Vec<&str>]) -> Option<String> {
+    value.as_object()?.iter().filter(|(_, member)| !member.is_null()).find_map(|(key, member)| {
+        let path = [here, &[key.as_str()]].concat();
+        if paths.contains(&path) {
+            None
+        } else if paths.iter().any(|it| it.starts_with(&path)) {
+            first_outside(member, &path, paths)
+        } else {
+            Some(path.join("."))
+        }
+    })
 }

@@ -8,6 +8,8 @@ use crate::scrub::{MIN_NEEDLE_BYTES, Scrubber};
 use crate::{Carried, Digest, Secret};
 
 const MAX_SECRET_BYTES: usize = 16 << 10;
+/// OWASP asks for 64 bits in a session id, which is 16 hex digits.
+const MIN_SESSION_ID_BYTES: usize = 16;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -57,7 +59,15 @@ impl Credential {
             ),
             _ => None,
         };
-        Scrubber::new(self.secrets().into_iter().chain(&as_sent.map(Secret::new)))
+        let Self::Cookies(cookies) = self else {
+            return Scrubber::new(self.secrets().into_iter().chain(&as_sent.map(Secret::new)));
+        };
+        // A short value, such as a user's number or a language, is also part of the site's own data.
+        let echoes = cookies.iter().map(|(name, Carried(value))| match value.expose().len() {
+            MIN_SESSION_ID_BYTES.. => value.clone(),
+            _ => Secret::new(format!("{name}={}", value.expose())),
+        });
+        Scrubber::new(&echoes.collect::<Vec<_>>())
     }
 
     pub fn secrets(&self) -> Vec<&Secret> {

@@ -1,5 +1,7 @@
 //! The chain of edges from a user or an organisation down to one run.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 
 use crate::authority::Authority;
@@ -87,6 +89,18 @@ impl Delegation {
             Grantee::Run { session, .. } => session.as_ref(),
             Grantee::Standing { .. } => None,
         }
+    }
+
+    /// The same chain, with its gateway session moved to `window`.
+    pub fn in_window(&self, window: Option<&Session>) -> Cow<'_, Self> {
+        let Some(window) = window else { return Cow::Borrowed(self) };
+        let mut moved = self.clone();
+        if let Grantee::Run { session: Some(session), .. } =
+            &mut moved.ancestors.first_mut().unwrap_or(&mut moved.own).to
+        {
+            session.clone_from(window);
+        }
+        Cow::Owned(moved)
     }
 
     /// A sub-agent of an outside agent does that agent's bidding, so it has no more.

@@ -9,6 +9,8 @@ use crate::{AgentName, Carried, Digest, Narrowing, PurposeName, Refusal, RunId, 
 
 /// No runtime replays a gateway's run, so none is offered it.
 pub const NO_REPLAY: u32 = 0;
+/// The gateway adds this argument to each tool that acts, and takes it out of each call.
+pub const REPEAT_ARGUMENT: &str = "surety_repeat";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -36,6 +38,10 @@ pub struct GatewayCall {
     pub arguments: String,
     /// With a new one, an identical action is made again.
     pub idempotency_key: Option<String>,
+    /// The same for a model, which can set only arguments: see [`REPEAT_ARGUMENT`].
+    pub repeat: Option<String>,
+    /// The caller has hung up, so it will not receive the answer.
+    pub is_abandoned: bool,
     /// Set once the call's run is known.
     pub run: Option<RunId>,
 }

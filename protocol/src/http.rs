@@ -1,6 +1,7 @@
 //! How a capability's arguments become an HTTP request: always as text, never as syntax.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
@@ -99,17 +100,34 @@ impl HttpOperation {
     }
 
     fn body(&self, arguments: &CanonicalJson) -> Result<Option<String>, Refusal> {
-        match (&self.body, self.method) {
-            (None, Method::Get | Method::Delete) => Ok(None),
-            (None, _) => Ok(Some(arguments.text().to_owned())),
-            (Some(names), _) if names.is_empty() => Ok(None),
-            (Some(names), _) => {
+        match self.body_arguments() {
+            None => Ok(Some(arguments.text().to_owned())),
+            Some([]) => Ok(None),
+            Some(names) => {
                 let chosen: Map<String, Value> = names
                     .iter()
                     .filter_map(|name| Some((name.clone(), arguments.value().get(name)?.clone())))
                     .collect();
                 canonical::to_string(&chosen).map(Some).map_err(invalid)
             }
+        }
+    }
+
+    /// Refuses a call that would lose a query parameter or header which holds more than the absent
+    /// argument, such as the account in `account:{account} status:{status}`.
+    pub fn check_complete(&self, arguments: &Value) -> Result<(), Refusal> {
+        let composed = self.query.values().chain(self.headers.values()).filter(|it| !it.is_bare());
+        composed
+            .flat_map(Template::arguments)
+            .try_for_each(|path| path.require(arguments).map(drop))
+    }
+
+    /// The names of the arguments in its body. `None` if that has them all.
+    pub(crate) fn body_arguments(&self) -> Option<&[String]> {
+        match (&self.body, self.method) {
+            (Some(names), _) => Some(names),
+            (None, Method::Get | Method::Delete) => Some(&[]),
+            (None, _) => None,
         }
     }
 
@@ -161,6 +179,27 @@ pub fn is_loopback(url: &Url) -> bool {
         Some(Host::Ipv6(address)) => address.is_loopback(),
         None => false,
     }
+}
+
+/// Whether the address is this machine's own or its link's, where clouds keep their metadata services.
+pub fn is_local(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(it) => it.is_loopback() || it.is_link_local() || it.octets().starts_with(&[0]),
+        // AWS has its metadata service at this one.
+        IpAddr::V6(it) => {
+            it.is_loopback()
+                || it.is_unicast_link_local()
+                || it.is_unspecified()
+                || it.segments().starts_with(&[0xfd00, 0xec2])
+        }
+    }
+}
+
+/// Whether `url` is local by its text alone.
+pub fn names_a_local_host(url: &Url) -> bool {
+    let host =
+        url.host_str().unwrap_or_default().trim_matches(['[', ']', '.']).to_ascii_lowercase();
+    host.rsplit('.').next() == Some("localhost") || host.parse().is_ok_and(is_local)
 }
 
 /// The entries whose arguments were given: an optional one that is absent is left out.

@@ -118,7 +118,7 @@ name!(
     EntryId, "a ledger entry's id"
 );
 name!(
-    /// A user's pseudonym: a keyed hash of their tenant, issuer and subject.
+    /// A user's pseudonym.
     PersonId, "a person's id"
 );
 
@@ -175,6 +175,20 @@ impl RunId {
         Self(format!("run_{:.24}", cause.to_hex()))
     }
 
+    /// Whether somebody chose it, so that it may say something about a person.
+    #[doc(hidden)]
+    pub fn is_chosen(&self) -> bool {
+        let digits = self.0.strip_prefix("run_").filter(|it| matches!(it.len(), 24 | 32));
+        digits.is_none_or(|it| !it.bytes().all(|byte| byte.is_ascii_hexdigit()))
+    }
+
+    /// What stands for a chosen id in the ledger. Without the salt, nothing links the two.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn alias(&self, salt: crate::Digest) -> Self {
+        Self::from_cause(crate::Digest::of_fields(&[salt.as_bytes(), self.0.as_bytes()]))
+    }
+
     /// A new id, from the time and random bits.
     pub fn generate() -> Self {
         Self(in_time_order("run"))
@@ -188,6 +202,10 @@ impl EntryId {
 }
 
 impl PersonId {
+    pub fn generate() -> Self {
+        Self(format!("person_{}", hex::encode(crate::random::bytes::<16>())))
+    }
+
     pub fn from_keyed_hash(hash: &str) -> Self {
         Self(format!("person_{}", hash.chars().take(32).collect::<String>()))
     }

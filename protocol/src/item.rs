@@ -1,15 +1,19 @@
 //! What agents keep at the broker: memories and artifacts.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::authority::Authority;
 use crate::project::Project;
-use crate::resource::ResourceId;
+use crate::reply::Fields;
+use crate::resource::{ResourceId, ResourcePattern};
 use crate::settings::Bounded;
-use crate::{AgentName, DataClass, EntryId, Name, PurposeName, RunId, Scope, Target, Timestamp};
+use crate::{
+    AgentName, CapabilityName, DataClass, EntryId, Name, PurposeName, RunId, Scope, Target,
+    Timestamp,
+};
 
 /// Of targets and resources together. A run with more can keep nothing.
 pub const MAX_LINEAGE: usize = 5000;
@@ -49,8 +53,12 @@ pub struct Lineage {
     pub resources: BTreeSet<ResourceId>,
     /// Those for which the items behind it were kept. Their user needs a role of each.
     pub purposes: BTreeSet<PurposeName>,
-    /// The earliest of any item that it has read, so that copying an item does not renew it.
-    pub expires: Option<Timestamp>,
+    /// All that an outside agent may have read. The broker sees its calls one by one, and not its conversation.
+    #[serde(default)]
+    pub patterns: Vec<ResourcePattern>,
+    /// The capabilities whose replies it was given, each with the only fields that it got, if it got only some.
+    #[serde(default)]
+    pub replies: BTreeMap<CapabilityName, Option<Fields>>,
 }
 
 /// An item, without its content.
@@ -121,8 +129,37 @@ impl ItemKind {
 impl Lineage {
     pub fn absorb(&mut self, other: &Self) {
         self.note(&other.targets, &other.resources);
+        self.note_patterns(&other.patterns);
+        other.replies.iter().for_each(|(name, fields)| self.note_reply(name, fields.as_ref()));
         self.purposes.extend(other.purposes.iter().cloned());
-        self.expires = self.expires.into_iter().chain(other.expires).min();
+    }
+
+    /// For a call through a gateway, whose agent may hold anything that `authority` lets it read.
+    pub fn assume_all_of(&mut self, authority: &Authority) {
+        self.note_patterns(&authority.resources);
+        authority
+            .capabilities
+            .iter()
+            .for_each(|name| self.note_reply(name, authority.fields.get(name)));
+    }
+
+    fn note_patterns(&mut self, patterns: &[ResourcePattern]) {
+        for pattern in patterns {
+            if !self.patterns.contains(pattern) {
+                self.patterns.push(pattern.clone());
+            }
+        }
+    }
+
+    pub fn note_reply(&mut self, capability: &CapabilityName, fields: Option<&Fields>) {
+        let known = self.replies.entry(capability.clone()).or_insert_with(|| fields.cloned());
+        *known = known.take().zip(fields).map(|(known, more)| Fields(&known.0 | &more.0));
+    }
+
+    /// Those whose revocation closes an item. A standing delegation is ended by revoking it, which says nothing against its finished work.
+    pub fn closing_targets(&self) -> Vec<Target> {
+        let is_standing = |it: &Target| it.scope == Scope::Grant && !it.id.starts_with("entry_");
+        self.targets.iter().filter(|it| !is_standing(it)).cloned().collect()
     }
 
     pub fn note<'a>(
@@ -152,10 +189,19 @@ impl Lineage {
         self.purposes.iter().find(is_lost)
     }
 
-    /// Otherwise memory would carry a resource's data to a run that was not given it.
+    /// Otherwise memory would carry a resource's data, or a hidden field, to a run that was not given it.
     pub fn is_within(&self, authority: &Authority) -> bool {
+        let shows_no_more =
+            |(name, allowed): (&CapabilityName, &Fields)| match self.replies.get(name) {
+                Some(Some(seen)) => seen.0.iter().all(|field| allowed.covers(field)),
+                Some(None) => false,
+                // An item of format 1 names its capabilities only as targets.
+                None => !self.targets.contains(&Target::new(Scope::Capability, name)),
+            };
         self.resources
             .iter()
             .all(|id| authority.resources.iter().any(|pattern| pattern.matches(id)))
+            && self.patterns.iter().all(|pattern| authority.covers(pattern))
+            && authority.fields.iter().all(shows_no_more)
     }
 }

@@ -43,6 +43,8 @@ pub mod claim;
 #[doc(hidden)]
 pub mod credential;
 #[doc(hidden)]
+pub mod decimal;
+#[doc(hidden)]
 pub mod definition;
 #[doc(hidden)]
 pub mod delegation;
@@ -66,6 +68,8 @@ pub mod key;
 pub mod manifest;
 #[doc(hidden)]
 pub mod model;
+#[doc(hidden)]
+pub mod money;
 #[doc(hidden)]
 pub mod oversight;
 #[doc(hidden)]
@@ -94,6 +98,8 @@ pub mod secrets;
 pub mod service;
 #[doc(hidden)]
 pub mod settings;
+#[doc(hidden)]
+pub mod spelling;
 #[doc(hidden)]
 pub mod sql;
 #[doc(hidden)]

@@ -9,7 +9,7 @@ use crate::delegation::Fraction;
 use crate::http::is_loopback;
 use crate::manifest::RelativePath;
 use crate::project::Mistake;
-use crate::resource::{ResourceId, ResourcePattern};
+use crate::resource::ResourcePattern;
 use crate::settings::{Bounded, one_or_more};
 use crate::{Assurance, Digest, Name, Timestamp};
 
@@ -22,9 +22,8 @@ pub struct OwnerPolicy {
     pub api: PolicyApi,
     /// Whole, or a path at the service.
     pub url: String,
-    /// Whether its answers may hold conditions, and not just a yes or a no.
-    #[serde(default)]
-    pub narrows: bool,
+    /// Stored bundles of format 1 may have it. It has no effect: an owner's conditions always hold.
+    pub(crate) narrows: Option<bool>,
     pub ca: Option<RelativePath>,
     #[serde(default = "Bounded::of::<2>")]
     pub timeout_seconds: Bounded<1, 10>,
@@ -90,10 +89,6 @@ pub struct Audit {
 }
 
 impl Review {
-    pub fn is_core(&self, resource: &ResourceId) -> bool {
-        self.core.iter().any(|pattern| pattern.matches(resource))
-    }
-
     pub(crate) fn check(&self) -> Result<(), Mistake> {
         let is_safe =
             |url: &Url| url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url));

@@ -41,8 +41,8 @@ pub struct Purpose {
     pub formats: Option<BTreeSet<Name>>,
     #[serde(default, deserialize_with = "one_or_more")]
     pub hours: Vec<Hours>,
-    /// The label that its runs start with. Without it, `public`.
-    pub input_class: Option<DataClass>,
+    /// The label that its runs start with. See [`crate::project::Project::input_class`].
+    pub(crate) input_class: Option<DataClass>,
     #[serde(default = "Bounded::of::<3>")]
     pub max_depth: Bounded<0, 16>,
     #[serde(default = "Bounded::of::<86_400>")]
@@ -50,6 +50,9 @@ pub struct Purpose {
     /// How long an approval or an answer is waited for.
     #[serde(default = "Bounded::of::<86_400>")]
     pub wait_seconds: Bounded<1, 31_536_000>,
+    /// How long after a rejection other runs need a person for that operation on that resource.
+    #[serde(default = "Bounded::of::<604_800>")]
+    pub rejection_seconds: Bounded<1, 31_536_000>,
 }
 
 words! {

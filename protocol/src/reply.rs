@@ -1,11 +1,11 @@
 //! What of a reply an agent may have.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 
-use crate::canonical::parse_reply;
+use crate::canonical::check_structure;
 use crate::{Code, InvalidValueError, Refusal};
 
 /// A field and all that is in it: `id`, or `customer.name`. A list stands for each of its items.
@@ -81,10 +81,10 @@ impl ReplyLimits {
                     format!("the reply is withheld, as it is not {why}"),
                 )
             };
-            let value = parse_reply(&reply).map_err(|_| withheld("plain JSON"))?;
+            check_structure(&reply).map_err(|_| withheld("plain JSON"))?;
             if let Some(fields) = &self.fields {
                 let paths: Vec<&str> = fields.0.iter().map(|field| field.0.as_str()).collect();
-                reply = keep(value, &paths).ok_or_else(|| withheld("made of fields"))?.to_string();
+                reply = keep(&reply, &paths).ok_or_else(|| withheld("made of fields"))?.to_string();
             }
         }
         match self.max_bytes.filter(|most| reply.len() as u64 > *most) {
@@ -97,27 +97,25 @@ impl ReplyLimits {
     }
 }
 
-/// The parts of `value` at `paths`. A bare value has no fields, so nothing of it is kept.
-fn keep(value: Value, paths: &[&str]) -> Option<Value> {
-    match value {
-        Value::Array(items) => {
-            Some(items.into_iter().filter_map(|item| keep(item, paths)).collect())
-        }
-        Value::Object(members) => {
-            let kept = members.into_iter().filter_map(|(key, member)| {
-                if !key.contains('.') && paths.contains(&key.as_str()) {
-                    return Some((key, member));
-                }
-                let inner: Vec<&str> = paths
-                    .iter()
-                    .filter_map(|path| path.split_once('.'))
-                    .filter(|(first, _)| *first == key)
-                    .map(|(_, rest)| rest)
-                    .collect();
-                if inner.is_empty() { None } else { Some((key, keep(member, &inner)?)) }
-            });
-            Some(Value::Object(kept.collect()))
-        }
-        _ => None,
+/// The parts of `json` at `paths`, each as it was written. A bare value has no fields, so nothing of it is kept.
+fn keep(json: &str, paths: &[&str]) -> Option<Box<RawValue>> {
+    if json.trim_start().starts_with('[') {
+        let items: Vec<&RawValue> = serde_json::from_str(json).ok()?;
+        let kept: Vec<_> = items.iter().filter_map(|item| keep(item.get(), paths)).collect();
+        return to_raw_value(&kept).ok();
     }
+    let members: BTreeMap<String, &RawValue> = serde_json::from_str(json).ok()?;
+    let kept = members.into_iter().filter_map(|(key, member)| {
+        if !key.contains('.') && paths.contains(&key.as_str()) {
+            return Some((key, member.to_owned()));
+        }
+        let inner: Vec<&str> = paths
+            .iter()
+            .filter_map(|path| path.split_once('.'))
+            .filter(|(first, _)| *first == key)
+            .map(|(_, rest)| rest)
+            .collect();
+        if inner.is_empty() { None } else { Some((key, keep(member.get(), &inner)?)) }
+    });
+    to_raw_value(&kept.collect::<BTreeMap<_, _>>()).ok()
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::spelling::{fold, fold_letters};
 use crate::template::Template;
 use crate::{InvalidValueError, Refusal};
 
@@ -34,6 +35,12 @@ impl ResourceId {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    /// The one name for all spellings that a service might read as this resource. Use it to restrict, never to permit.
+    #[must_use]
+    pub fn folded(&self) -> Self {
+        Self(fold(&self.0))
+    }
 }
 
 impl fmt::Display for ResourceId {
@@ -50,6 +57,19 @@ pub struct ResourcePattern(String);
 impl ResourcePattern {
     pub fn matches(&self, resource: &ResourceId) -> bool {
         self.covers_text(&resource.0)
+    }
+
+    /// Whether it matches any spelling of the resource.
+    pub fn matches_folded(&self, resource: &ResourceId) -> bool {
+        let folded = resource.folded().0;
+        self.matches(resource)
+            || match self.0.strip_suffix('*') {
+                Some(prefix) => {
+                    folded.starts_with(&fold_letters(prefix))
+                        || (prefix.ends_with('/') && folded.starts_with(&fold(prefix)))
+                }
+                None => folded == fold(&self.0),
+            }
     }
 
     /// Whether everything that `narrower` matches, this matches too.

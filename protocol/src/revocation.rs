@@ -44,14 +44,17 @@ pub struct RevocationRequest {
     pub target: Option<String>,
     /// The issuer that knows the subject. Without it, the caller's own.
     pub issuer: Option<Name>,
-    /// For the record. It is not encrypted, so it should name nobody.
+    /// For the record. It is encrypted, and erased with the person whom it is about.
     pub reason: Option<String>,
+    /// Bars a subject, digest or workload that the broker has never seen. Without it, that is taken for a misspelling.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unseen: bool,
 }
 
 impl RevocationRequest {
     /// A request with no reason.
     pub fn new(scope: Scope, target: Option<String>) -> Self {
-        Self { scope, target, issuer: None, reason: None }
+        Self { scope, target, issuer: None, reason: None, unseen: false }
     }
 }
 

@@ -51,6 +51,8 @@ pub const ARTIFACT: &str = "/v1/artifacts/{id}";
 
 pub const ITEMS: &str = "/v1/items";
 pub const ITEM_CONTENT: &str = "/v1/items/{id}/content";
+pub const ITEM_FORGET: &str = "/v1/items/{id}/forget";
+pub const LABEL_RESET: &str = "/v1/label/reset";
 pub const REPORT: &str = "/v1/report";
 pub const REGISTRY: &str = "/v1/agents";
 pub const AGENT_IDENTITY: &str = "/v1/agents/{id}/identity";

@@ -43,6 +43,10 @@ impl Scrubber {
         String::from_utf8_lossy(&cleaned).into_owned()
     }
 
+    pub fn finds_an_echo(&self, reply: &[u8]) -> bool {
+        self.scan(reply, false).0 != reply
+    }
+
     /// Takes out of `pending` all that is safe to pass on, and leaves whatever the next chunk could make an echo.
     pub fn clean_so_far(&self, pending: &mut Vec<u8>) -> Vec<u8> {
         let (cleaned, held) = self.scan(pending, true);

@@ -133,7 +133,7 @@ pub(crate) fn one_or_more<'de, D: Deserializer<'de>, T: DeserializeOwned, C: Fro
 }
 
 /// A whole number from `MIN` to `MAX`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "i64")]
 pub struct Bounded<const MIN: u64, const MAX: u64>(u64);
 

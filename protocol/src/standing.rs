@@ -23,7 +23,7 @@ pub struct StandingRequest {
     /// What its runs are given. Its limits hold for all of them together.
     #[serde(default)]
     pub delegation: Narrowing,
-    /// The agent's input. An event can add members to it, and replace none.
+    /// The agent's input. An event can add members to it, and is refused if it contradicts one.
     #[serde(default)]
     pub input: serde_json::Map<String, Value>,
     /// When it runs.
@@ -102,7 +102,7 @@ pub struct StandingPage {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct WatchEvent {
-    /// An event with the same id starts no second run.
+    /// The same event starts no second run, and another with its id is refused.
     pub id: String,
     /// Members for the agent's input.
     #[serde(default)]

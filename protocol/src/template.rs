@@ -19,6 +19,17 @@ impl ArgumentPath {
         found.filter(|value| !value.is_null())
     }
 
+    /// Replaces the value, if there is one.
+    pub fn replace(&self, arguments: &mut Value, new: Value) {
+        if let Some(old) = self.keys().try_fold(arguments, |value, key| value.get_mut(key)) {
+            *old = new;
+        }
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.split('.')
+    }
+
     pub fn require<'a>(&self, arguments: &'a Value) -> Result<&'a Value, Refusal> {
         self.find(arguments).ok_or_else(|| self.refuse("is missing"))
     }
@@ -82,6 +93,12 @@ impl Template {
 
     pub fn arguments(&self) -> impl Iterator<Item = &ArgumentPath> {
         self.slots.iter().map(|(_, path)| path)
+    }
+
+    /// Whether it is one slot and nothing else.
+    pub fn is_bare(&self) -> bool {
+        self.tail.is_empty()
+            && matches!(self.slots.as_slice(), [(literal, _)] if literal.is_empty())
     }
 
     /// The text in each slot, if `text` is this template filled in.

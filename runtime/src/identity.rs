@@ -58,7 +58,8 @@ impl Identities {
     ) -> Result<(Arc<Workload>, IssuedIdentity), RuntimeError> {
         let workload =
             Arc::new(Workload { digest, key: SigningKey::generate()?, current: Mutex::default() });
-        let issued = self.handshake(std::slice::from_ref(&workload)).await?.pop();
+        let issued =
+            self.handshake(&self.with_own_key(std::slice::from_ref(&workload))).await?.pop();
         let identity =
             issued.ok_or_else(|| RuntimeError::unavailable("the broker gave no verdict"))??;
         lock(&self.workloads).push(Arc::downgrade(&workload));
@@ -123,8 +124,8 @@ impl Identities {
             return Err(RuntimeError::Refused(refusal.clone()));
         }
         let mut result = Ok(());
-        for batch in self.live().chunks(MAX_SUBJECTS) {
-            let verdicts = self.handshake(batch).await;
+        for batch in self.live().chunks(MAX_SUBJECTS - 1) {
+            let verdicts = self.handshake(&self.with_own_key(batch)).await;
             result = result.and(
                 verdicts.and_then(|all| all.into_iter().try_for_each(|issued| issued.map(drop))),
             );
@@ -133,6 +134,13 @@ impl Identities {
             *refused = Some((Instant::now(), refusal.clone()));
         }
         result
+    }
+
+    /// The runtime's own key is in every binding, so that revoking it also revokes its agents' keys.
+    fn with_own_key(&self, workloads: &[Arc<Workload>]) -> Vec<Arc<Workload>> {
+        let is_missing = workloads.iter().all(|it| it.digest.is_some());
+        let own = self.live().into_iter().find(|it| is_missing && it.digest.is_none());
+        own.into_iter().chain(workloads.iter().cloned()).collect()
     }
 
     fn live(&self) -> Vec<Arc<Workload>> {

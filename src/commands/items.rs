@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use serde_json::json;
-use surety_protocol::{EntryId, RevocationRequest, Scope, excerpt};
+use surety_protocol::{EntryId, excerpt};
 
 use crate::connection::Connected;
 use crate::failure::{Exit, Result};
-use crate::files::write_private;
+use crate::files::NewFile;
 use crate::output::{Output, table};
 
 pub(crate) type Args = Connected<Command>;
@@ -25,8 +25,11 @@ pub(crate) enum Command {
         id: EntryId,
         #[arg(long, value_name = "FILE")]
         out: PathBuf,
+        /// Replace the file if it exists
+        #[arg(long)]
+        force: bool,
     },
-    /// Close an item for good, and all that agents made from it
+    /// Erase an item and all that agents made from it, also from the runs that held it
     Forget { id: EntryId },
 }
 
@@ -51,17 +54,16 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
                 table(["ID", "KIND", "CLASS", "UNTIL", "AGENT", "NAME"], rows, more)
             });
         }
-        Command::Download { id, out } => {
-            let bytes = client.item_content(&id).await?;
-            write_private(&out, &bytes)?;
+        Command::Download { id, out, force } => {
+            let (file, bytes) = (NewFile::at(&out, force)?, client.item_content(&id).await?);
+            file.finish_with(&bytes)?;
             output.result(&json!({"out": out.to_string_lossy(), "bytes": bytes.len()}), || {
                 format!("Wrote {}.", out.display())
             });
         }
         Command::Forget { id } => {
-            let revocation =
-                client.revoke(&RevocationRequest::new(Scope::Grant, Some(id.to_string()))).await?;
-            output.result(&revocation, || format!("Closed {id}, and all that was made from it."));
+            let revocation = client.forget_item(&id).await?;
+            output.result(&revocation, || format!("Erased {id}, and all that was made from it."));
         }
     }
     Ok(Exit::Done)

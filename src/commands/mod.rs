@@ -10,6 +10,7 @@ pub(crate) mod dev;
 pub(crate) mod doctor;
 pub(crate) mod entitlements;
 pub(crate) mod items;
+pub(crate) mod label;
 pub(crate) mod leases;
 pub(crate) mod login;
 pub(crate) mod mcp;

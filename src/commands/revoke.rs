@@ -18,7 +18,10 @@ pub(crate) struct Args {
     /// The issuer that knows the subject [default: your own]
     #[arg(long, value_name = "NAME")]
     issuer: Option<Name>,
-    /// For the record. It is not encrypted, so name nobody in it
+    /// Bar a subject, digest or workload that the broker has never seen
+    #[arg(long)]
+    unseen: bool,
+    /// For the record
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
     #[command(flatten)]
@@ -50,16 +53,12 @@ pub(crate) enum Command {
 
 pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
     let mut request = RevocationRequest::new(args.scope, args.id);
-    (request.issuer, request.reason) = (args.issuer, args.reason);
+    (request.issuer, request.reason, request.unseen) = (args.issuer, args.reason, args.unseen);
     let revocation = args.connection.client()?.revoke(&request).await?;
-    match revocation.scope {
-        Scope::Subject if revocation.subject.is_none() => {
-            notice("warning: nobody with that subject has acted here: check its spelling")
-        }
-        Scope::Workload => {
-            notice("note: its runtime runs that agent no more until it is restarted")
-        }
-        _ => {}
+    if revocation.scope == Scope::Workload {
+        notice(
+            "note: a restarted runtime has new keys. To keep its machine out, change its profile",
+        );
     }
     output.result(&revocation, || {
         let undo = match revocation.scope {

@@ -53,7 +53,7 @@ pub(crate) struct Creation {
     /// The name under which events trigger it
     #[arg(long, value_name = "NAME", conflicts_with = "schedule")]
     watch: Option<Name>,
-    /// The agent's input, or `@FILE`. No event can replace its members
+    /// The agent's input, or `@FILE`. An event that contradicts it is refused
     #[arg(long, value_name = "JSON", default_value = "{}")]
     input: String,
     /// Act for the organisation, and for no user (admins only)

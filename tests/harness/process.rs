@@ -129,7 +129,7 @@ impl Folder {
 
     /// Each ledger entry's public part, with its private part as `private_part`.
     pub(crate) fn ledger(&self, flags: &str) -> Vec<Value> {
-        self.surety(&format!("audit export --out ledger.jsonl {flags}")).succeeds();
+        self.surety(&format!("audit export --out ledger.jsonl --force {flags}")).succeeds();
         let merged = |line| {
             let mut row: Value = serde_json::from_str(line).unwrap();
             row["entry"]["private_part"] = row["private"].take();
@@ -146,7 +146,7 @@ impl Folder {
             self.ledger("--as auditor").iter().filter(|entry| entry["kind"] == "delegation")
         {
             self.surety(&format!(
-                "audit receipt {} --out receipt.json --as auditor",
+                "audit receipt {} --out receipt.json --force --as auditor",
                 text(&entry["run"])
             ))
             .succeeds();

@@ -25,12 +25,18 @@ impl Folder {
         self.replace(SETTINGS, &table, &format!("{table}{settings}\n"));
     }
 
-    /// A capability that the purpose lists and a policy permits. Without a schema it takes any arguments.
+    /// A capability that the purpose lists and a policy permits. Without a schema it takes any arguments,
+    /// and without `resources` it touches none.
     pub(crate) fn capability(&self, name: &str, settings: &str) {
         let schema = if settings.contains("arguments") { "" } else { "arguments = {}" };
+        let resources = if settings.lines().any(|it| it.trim().starts_with("resources")) {
+            ""
+        } else {
+            "resources = []"
+        };
         self.append(
             SETTINGS,
-            &format!("[capabilities.\"{name}\"]\nrisk = \"R1\"\n{schema}\n{settings}"),
+            &format!("[capabilities.\"{name}\"]\nrisk = \"R1\"\n{schema}\n{resources}\n{settings}"),
         );
         self.replace(SETTINGS, "\ncapabilities = [", &format!("\ncapabilities = [\"{name}\", "));
         self.append(

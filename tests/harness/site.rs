@@ -27,7 +27,7 @@ impl Site {
             issuer.url
         );
         let init = format!(
-            "broker init {required} --admin first-admin --master-key file:master.key --environment staging --set kds.url=http://127.0.0.1:1 {flags}"
+            "broker init {required} --admin first-admin --admin second-admin --master-key file:master.key --environment staging --set kds.url=http://127.0.0.1:1 {flags}"
         );
         folder.surety(&init).succeeds();
         folder.variables = vec![
@@ -59,11 +59,14 @@ impl Site {
     }
 
     pub(crate) fn with_machine(platform: &str, flags: &str) -> Self {
-        let site = Self::empty(flags);
-        site.surety(&format!("runtime init --platform {platform}")).succeeds();
-        site.surety("runtime profile --out project/profiles/machine.toml").succeeds();
-        site.apply("").succeeds();
-        site
+        Self::empty(flags).install(platform)
+    }
+
+    pub(crate) fn install(self, platform: &str) -> Self {
+        self.surety(&format!("runtime init --platform {platform}")).succeeds();
+        self.surety("runtime profile --out project/profiles/machine.toml").succeeds();
+        self.apply("").succeeds();
+        self
     }
 
     pub(crate) fn apply(&self, flags: &str) -> super::Ran {
@@ -101,6 +104,14 @@ impl Site {
             let text = std::fs::read_to_string(self.path(file)).ok()?;
             (text.lines().rev().nth(3)?.parse().ok() >= latest).then_some(())
         });
+    }
+
+    /// Restarts the broker as a production one, which needs a folder apart for its witness.
+    pub(crate) fn become_production(&mut self, witness: &std::path::Path) {
+        self.broker = None;
+        self.replace("broker.toml", "staging", "production");
+        self.replace("broker.toml", "witness.txt", witness.join("witness.txt").to_str().unwrap());
+        self.restart_broker();
     }
 
     pub(crate) fn restart_broker(&mut self) {

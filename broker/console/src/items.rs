@@ -1,13 +1,13 @@
 //! What agents have kept for a user.
 
 use maud::html;
-use surety_protocol::Scope;
+
 use surety_protocol::item::ItemPage;
 
 use crate::pieces::{badge, more, run_link, table, time};
 use crate::{Viewer, paths};
 
-const CLOSES_IT: &str = "Nobody can read it again, nor anything that agents made from it.";
+const ERASES_IT: &str = "Its content is erased, and so is anything that agents made from it.";
 
 pub fn items(viewer: &Viewer, page: &ItemPage) -> String {
     let rows = page.items.iter().map(|it| {
@@ -22,7 +22,7 @@ pub fn items(viewer: &Viewer, page: &ItemPage) -> String {
                 details { summary { "Its sources" } @for source in it.resources.iter().chain(&it.sources) { small { (source) } } }
             },
             time(it.expires),
-            html! { @if it.closed { (badge("closed")) } @else { (viewer.revoke(("Forget", CLOSES_IT), (Scope::Grant, &it.id), paths::ITEMS)) } },
+            html! { @if it.closed { (badge("closed")) } @else { (viewer.confirm(("Forget", ERASES_IT), &paths::with(paths::FORGET, &it.id), &html! {})) } },
         ]
     });
     viewer.page(paths::ITEMS, "Memory", &html! {

@@ -18,6 +18,7 @@ pub const ITEM: &str = "/console/items/{id}";
 pub const REPORT: &str = "/console/report";
 
 pub const REVOKE: &str = "/console/revoke";
+pub const FORGET: &str = "/console/items/{id}/forget";
 pub const LIFT: &str = "/console/lift";
 pub const DISCONNECT: &str = "/console/disconnect";
 

@@ -133,7 +133,7 @@ impl Viewer {
                 input type="hidden" name="scope" value=(scope);
                 input type="hidden" name="target" value=(target);
                 input type="hidden" name="then" value=(then);
-                label { "Reason, naming nobody" input name="reason" maxlength="120"; }
+                label { "Reason" input name="reason" maxlength="120"; }
             },
         )
     }

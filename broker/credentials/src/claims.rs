@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use surety_protocol::credential::thumbprint;
-use surety_protocol::{Environment, Timestamp};
+use surety_protocol::{Environment, TenantId, Timestamp};
 use surety_store::StoredLease;
 
 use crate::Order;
@@ -17,6 +17,13 @@ pub struct TokenTerms {
     pub issuer: String,
     pub environment: Environment,
     pub lifetime: Duration,
+}
+
+impl TokenTerms {
+    /// Each further tenant has its own, so that a stock JWT check refuses another tenant's tokens.
+    pub(crate) fn issuer_of(&self, tenant: &TenantId, is_first: bool) -> String {
+        if is_first { self.issuer.clone() } else { format!("{}/tenants/{tenant}", self.issuer) }
+    }
 }
 
 impl Order<'_> {
@@ -36,7 +43,7 @@ impl Order<'_> {
         });
         without_nulls(json!({
         "format": FORMAT,
-            "iss": terms.issuer,
+            "iss": terms.issuer_of(&self.run.tenant, self.is_first_tenant),
             "sub": run.subject,
             "subject_type": if charter.user.organisation { "organisation" } else { "user" },
             "person": charter.user.person,
@@ -81,6 +88,7 @@ impl Order<'_> {
                 "actions": [action.capability],
                 "resources": action.resources,
                 "amounts": action.amounts,
+                "currencies": Some(&action.currencies).filter(|it| !it.is_empty()),
                 "fields": allowed.reply.fields,
                 "max_result_bytes": allowed.reply.max_bytes,
                 "formats": allowed.authority.formats,
@@ -109,7 +117,7 @@ impl Order<'_> {
             (self.workload.identity(), &self.run.charter, self.grant.action());
         json!({
             "format": FORMAT,
-            "iss": terms.issuer,
+            "iss": terms.issuer_of(&self.run.tenant, self.is_first_tenant),
             "sub": identity.spiffe_id,
             "aud": audience,
             "iat": self.run.now.unix_seconds(),

@@ -8,6 +8,7 @@
 
 mod authority;
 mod claims;
+mod egress;
 mod error;
 mod lanes;
 mod order;
@@ -18,6 +19,7 @@ mod workload;
 
 pub use authority::{Authority, Succession, spiffe_id};
 pub use claims::TokenTerms;
+pub use egress::Egress;
 pub use error::CredentialError;
 pub use order::{Order, Secrets, secret_kinds, secret_state};
 pub use providers::{Adviser, Issued, Opening, Providers, read_session};

@@ -26,6 +26,7 @@ pub struct Order<'a> {
     pub(crate) access: &'a Access,
     pub(crate) bundle: &'a Bundle,
     pub(crate) secrets: Secrets,
+    pub(crate) is_first_tenant: bool,
 }
 
 /// Those of one service, each known to be stored for its present destination.
@@ -79,6 +80,7 @@ impl<'a> Order<'a> {
             access: &settings.access,
             bundle,
             secrets,
+            is_first_tenant: store.is_first_tenant(&run.tenant).await?,
         })
     }
 

@@ -1,7 +1,7 @@
 //! From a TLS peer's certificate to an identity that is valid right now.
 
 use surety_ledger::Actor;
-use surety_protocol::{Digest, TenantId, Timestamp};
+use surety_protocol::{Digest, Scope, Target, TenantId, Timestamp};
 use surety_store::{IdentityRecord, Store, StoreError, StoredRun};
 use x509_parser::extensions::GeneralName;
 
@@ -58,6 +58,12 @@ impl VerifiedWorkload {
 
     pub fn id(&self) -> Digest {
         self.identity.key.id()
+    }
+
+    /// The keys whose revocation ends it.
+    pub fn targets(&self) -> Vec<Target> {
+        let keys = [self.id()].into_iter().chain(self.identity.runtime);
+        keys.map(|key| Target::new(Scope::Workload, key)).collect()
     }
 
     /// Whether it was attested for this run's tenant and exact definition.

@@ -6,7 +6,7 @@ use surety_attestation::ear::Ear;
 use surety_credentials::{Unrecorded, spiffe_id};
 use surety_ledger::{Draft, Event, IdentityRef};
 use surety_protocol::handshake::{IssuedIdentity, Subject, Submission, Verdict, Verdicts};
-use surety_protocol::{Bytes, Code, EntryId, Refusal, Scope, Target, TenantId, Timestamp};
+use surety_protocol::{Bytes, Code, Digest, EntryId, Refusal, Scope, Target, TenantId, Timestamp};
 use surety_store::{Change, IdentityRecord};
 
 use super::Accepted;
@@ -34,8 +34,10 @@ impl Broker {
         change.require_bundle(governance.version());
         change.forget_identities_expired_by(now);
         let mut pending: Vec<Pending> = Vec::new();
+        let runtime = binding.subjects.iter().find(|it| it.digest.is_none()).map(|it| it.key.id());
         for subject in &binding.subjects {
-            let spiffe_id = match self.name_subject(tenant, subject).await? {
+            let runtime = runtime.filter(|_| subject.digest.is_some());
+            let spiffe_id = match self.name_subject(tenant, subject, runtime).await? {
                 Ok(spiffe_id) => spiffe_id,
                 Err(reason) => {
                     pending.push(Err(reason));
@@ -46,6 +48,7 @@ impl Broker {
                 spiffe_id,
                 key: subject.key.clone(),
                 digest: subject.digest,
+                runtime,
                 profile: accepted.profile.clone(),
                 profile_digest: accepted.profile_digest,
                 trust: trust.clone(),
@@ -101,12 +104,15 @@ impl Broker {
         &self,
         tenant: &TenantId,
         subject: &Subject,
+        runtime: Option<Digest>,
     ) -> Result<std::result::Result<String, Refusal>> {
-        let targets = subject
-            .digest
-            .map(|digest| Target::new(Scope::Digest, digest))
-            .into_iter()
-            .chain([Target::new(Scope::Workload, subject.key.id())]);
+        let targets =
+            subject.digest.map(|digest| Target::new(Scope::Digest, digest)).into_iter().chain(
+                runtime
+                    .into_iter()
+                    .chain([subject.key.id()])
+                    .map(|key| Target::new(Scope::Workload, key)),
+            );
         if let Some(revocation) = self.revocation_of(tenant, &targets.collect::<Vec<_>>()).await? {
             return Ok(Err(revocation.refusal()));
         }

@@ -7,7 +7,7 @@ use surety_protocol::audit::{
     Erased, ErasureRequest, HoldRequest, LedgerQuery, LegalHold, LegalHolds,
 };
 use surety_protocol::{Code, PersonId, Refusal, Scope, Target, TenantId, Timestamp};
-use surety_store::{Change, Owner, StoredHold, StoredRun, Term};
+use surety_store::{Change, Owner, Reason, StoredHold, StoredRun, Term};
 
 use crate::Broker;
 use crate::call::needs_a_person;
@@ -28,7 +28,7 @@ impl Broker {
                 until_committed(|| self.prune(tenant, Some(user), *time, 0)).await
             }
             ErasureRequest::Person { subject, issuer } => {
-                let person = self.person_named(user, issuer.as_ref(), subject)?;
+                let person = self.person_named(user, issuer.as_ref(), subject).await?;
                 until_committed(|| self.erase_person(user, &person)).await
             }
         }
@@ -107,8 +107,10 @@ impl Broker {
             )
             .await?;
         }
+        self.store.erase_reasons_of(tenant, person, self.drafts_for(tenant).await?).await?;
         let mut change = Change::new(tenant);
         change.erase_person(person);
+        self.store.unlink(&mut change, person).await?;
         self.record_for_tenant(
             &mut change,
             tenant,
@@ -136,6 +138,7 @@ impl Broker {
                 "a legal hold covers everyone: see `surety audit holds`",
             );
         }
+        self.store.erase_reasons_before(tenant, before, self.drafts_for(tenant).await?).await?;
         while runs.is_empty() {
             let ids = self.store.runs_ended_before(tenant, before, kept).await?;
             if ids.is_empty() {
@@ -152,7 +155,7 @@ impl Broker {
         self.erase_runs(tenant, by, (runs, kept), &holds).await
     }
 
-    async fn reason_to_keep(
+    pub(crate) async fn reason_to_keep(
         &self,
         run: &StoredRun,
         holds: &[StoredHold],
@@ -166,8 +169,10 @@ impl Broker {
         }
         let query = LedgerQuery { limit: Some(1), public_only: true, ..LedgerQuery::default() };
         for person in holds.iter().filter_map(|hold| hold.person.as_ref()) {
-            let (head, terms) =
-                (self.fresh_head(&run.tenant).await?, [Term::run(&run.id), Term::person(person)]);
+            let (head, terms) = (
+                self.fresh_head(&run.tenant).await?,
+                [self.store.run_term(&run.tenant, &run.id).await?, Term::person(person).into()],
+            );
             // A search that ended early has not ruled it out.
             let (found, next) = self.store.search((&run.tenant, &head), &terms, &query).await?;
             if !found.is_empty() || next.is_some() {
@@ -205,10 +210,7 @@ impl Broker {
         let HoldRequest { subject, issuer, reason, lift } = request;
         let tenant =
             &self.installed(&user.account.tenant).await.map(|_| user.account.tenant.clone())?;
-        let person = subject
-            .as_ref()
-            .map(|subject| self.person_named(user, issuer.as_ref(), subject))
-            .transpose()?;
+        let person = self.person_if_named(user, issuer.as_ref(), subject.as_deref()).await?;
         check_reason(reason.as_deref())?;
         if let Some(person) = &person
             && self.store.subject(tenant, person).await?.is_none()
@@ -220,17 +222,20 @@ impl Broker {
             return refuse(Code::NotFound, "there is no such hold: see `surety audit holds`");
         }
         let mut change = Change::new(tenant);
+        let hold =
+            StoredHold { person: person.clone(), reason: None, since: self.store.now().await? };
         match lift {
             true => change.lift_hold(person.as_ref()),
-            false => change.place_hold(&StoredHold {
-                person: person.clone(),
-                reason: reason.clone(),
-                since: self.store.now().await?,
-            })?,
+            false => change.place_hold(&hold)?,
         }
-        let event =
-            Event::Hold { by: user.person.clone(), person, reason: reason.clone(), lifted: *lift };
-        self.record_for_tenant(&mut change, tenant, Some(user), event).await?;
+        let reason = reason.clone().map(|text| Reason {
+            text,
+            explains: hold.name(),
+            about: person.clone(),
+            author: user.person.clone(),
+        });
+        let event = Event::Hold { by: user.person.clone(), person, lifted: *lift };
+        self.record_with_reason(&mut change, tenant, Some(user), event, reason.as_ref()).await?;
         self.store.commit(change).await?;
         self.list_holds(user).await
     }
@@ -238,7 +243,9 @@ impl Broker {
     pub(crate) async fn list_holds(&self, user: &SignedIn) -> Result<LegalHolds> {
         user.require_role(&[AUDITOR_ROLE, ADMIN_ROLE], "listing legal holds")?;
         let (tenant, mut holds) = (&user.account.tenant, Vec::new());
-        for StoredHold { person, reason, since } in self.store.holds(tenant).await? {
+        for hold in self.store.holds(tenant).await? {
+            let reason = self.store.reason(tenant, &hold.name()).await?.or(hold.reason);
+            let (person, since) = (hold.person, hold.since);
             let subject = match person {
                 Some(person) => Some(
                     self.store

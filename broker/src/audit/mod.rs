@@ -2,6 +2,7 @@
 
 mod erasure;
 mod receipt;
+mod redaction;
 mod report;
 mod witness;
 
@@ -48,7 +49,7 @@ impl Broker {
         }
     }
 
-    async fn fresh_head(&self, tenant: &TenantId) -> Result<Head> {
+    pub(crate) async fn fresh_head(&self, tenant: &TenantId) -> Result<Head> {
         self.sequence(tenant).await?;
         Ok(self.store.head(tenant).await?)
     }
@@ -76,18 +77,24 @@ impl Broker {
     ) -> Result<LedgerPage> {
         user.require_role(&[AUDITOR_ROLE, ADMIN_ROLE], "reading the ledger")?;
         let tenant = &user.account.tenant;
-        let person = query
-            .user
-            .as_ref()
-            .map(|subject| self.person_named(user, query.issuer.as_ref(), subject))
-            .transpose()?;
+        let person =
+            self.person_if_named(user, query.issuer.as_ref(), query.user.as_deref()).await?;
+        if query.resource.as_ref().is_some_and(|it| it.contains('*')) {
+            return refuse(
+                Code::InvalidRequest,
+                "a search takes one resource, and no pattern: `surety audit impact` takes a pattern",
+            );
+        }
+        let run = match &query.run {
+            Some(id) => Some(self.store.run_term(tenant, id).await?),
+            None => None,
+        };
         let kind = query.kind.as_ref().map(|kind| kind.as_str().to_ascii_lowercase());
         kind.iter()
             .try_for_each(|kind| Event::check_kind(kind))
             .or_else(|why| refuse(Code::InvalidRequest, why))?;
-        let rarest_first = [
-            query.run.as_ref().map(Term::run),
-            query.resource.as_ref().map(|id| self.store.resource_term(tenant, id)),
+        let rarest = [run, query.resource.as_ref().map(|id| self.store.resource_term(tenant, id))];
+        let commoner = [
             query.workload.map(Term::workload),
             person.as_ref().map(Term::person),
             query.digest.map(Term::digest),
@@ -100,7 +107,11 @@ impl Broker {
             .log_grew
             .wait(tenant, patience, read, |head| head.tree.size() > query.after.unwrap_or(0))
             .await?;
-        let terms: Vec<_> = rarest_first.into_iter().flatten().collect();
+        let terms: Vec<_> = rarest
+            .into_iter()
+            .flatten()
+            .chain(commoner.into_iter().flatten().map(Into::into))
+            .collect();
         let (entries, next) = self.store.search((tenant, &head), &terms, query).await?;
         let readable = entries
             .iter()
@@ -125,13 +136,17 @@ impl Broker {
         id: &RunId,
         after: Option<u64>,
     ) -> Result<(Vec<Opened>, Option<u64>)> {
-        let tenant = &self.visible_run(user, id).await?.tenant;
+        let run = self.visible_run(user, id).await?;
+        let (tenant, term) = (&run.tenant, self.store.run_term(&run.tenant, id).await?);
         let query = LedgerQuery { after, limit: Some(500), ..LedgerQuery::default() };
-        let (rows, next) = self
-            .store
-            .search((tenant, &self.fresh_head(tenant).await?), &[Term::run(id)], &query)
-            .await?;
-        Ok((rows.iter().map(Opened::of).collect::<std::result::Result<_, _>>()?, next))
+        let (rows, next) =
+            self.store.search((tenant, &self.fresh_head(tenant).await?), &[term], &query).await?;
+        let mut entries =
+            rows.iter().map(Opened::of).collect::<std::result::Result<Vec<_>, _>>()?;
+        if !user.sees_all() {
+            redaction::redact(&mut entries, &run);
+        }
+        Ok((entries, next))
     }
 
     pub(crate) async fn names_in(&self, tenant: &TenantId, entries: &[Opened]) -> Result<Names> {
@@ -160,6 +175,12 @@ impl Broker {
     pub(crate) async fn recording(&self, user: &SignedIn, id: &RunId) -> Result<Recording> {
         user.require_role(&[AUDITOR_ROLE, ADMIN_ROLE], "replaying a run")?;
         let run = self.visible_run(user, id).await?;
+        if run.state.forgotten {
+            return refuse(
+                Code::WrongState,
+                "the run's journal was erased with an item that its user forgot",
+            );
+        }
         Ok(Recording {
             start: self.store.run_start(&run).await?,
             journal: self.store.journal(&run, 0).await?,

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use surety_ledger::receipt::{Included, MAX_RECEIPT_BYTES, Receipt};
+use surety_ledger::receipt::{Included, MAX_RECEIPT_BYTES, Receipt, Redaction};
 use surety_ledger::tree::Proof;
-use surety_ledger::{Event, Opened};
+use surety_ledger::{Event, Opened, Private};
 use surety_protocol::audit::{LedgerQuery, LedgerRow};
 use surety_protocol::{Code, RunId, TenantId};
-use surety_store::{Head, Term};
+use surety_store::{Head, StoredRun};
 
+use super::redaction::{is_output_withheld, redact};
 use crate::Broker;
 use crate::failure::{Result, internal, refuse};
 use crate::runs::unknown_run;
@@ -17,8 +18,11 @@ use crate::users::SignedIn;
 impl Broker {
     pub(crate) async fn receipt(&self, user: &SignedIn, id: &RunId) -> Result<String> {
         let tenant = &user.account.tenant;
-        if !user.sees_all() && self.visible_run(user, id).await?.charter.user.person != user.person
-        {
+        let redacted_for = match user.sees_all() {
+            true => None,
+            false => Some(self.visible_run(user, id).await?),
+        };
+        if redacted_for.as_ref().is_some_and(|run| run.charter.user.person != user.person) {
             return refuse(
                 Code::MissingRole,
                 "another user's receipt needs the role `auditor` or `admin`",
@@ -26,13 +30,14 @@ impl Broker {
         }
         let _turn = self.receipts.acquire().await.map_err(internal)?;
         let head = self.fresh_head(tenant).await?;
-        let (mut rows, opened): (Vec<_>, Vec<_>) = self
+        let (mut rows, mut opened): (Vec<_>, Vec<_>) = self
             .with_grounds(tenant, self.rows_of_run((tenant, &head), id).await?)
             .await?
             .into_values()
             .unzip();
-        if !user.sees_all() {
-            withhold_hidden_facts(&mut rows, &opened);
+        let mut redaction = None;
+        if let Some(run) = &redacted_for {
+            redaction = Some(self.redact_receipt(run, &mut rows, &mut opened).await?);
         }
         let proofs: Vec<_> = rows.iter().map(|row| Proof::Inclusion(row.position)).collect();
         let proofs = self.store.prove(tenant, head.tree.size(), &proofs).await?;
@@ -48,10 +53,13 @@ impl Broker {
             evidence: BTreeMap::new(),
             bundles: BTreeMap::new(),
             names: self.names_in(tenant, &opened).await?,
+            redaction,
         };
-        for digest in
-            opened.iter().filter_map(|it| it.entry.event.bundle()).collect::<BTreeSet<_>>()
-        {
+        let bundles = opened
+            .iter()
+            .filter_map(|it| it.entry.event.bundle())
+            .filter(|_| redacted_for.is_none());
+        for digest in bundles.collect::<BTreeSet<_>>() {
             receipt.bundles.insert(digest, self.store.bundle(tenant, digest).await?);
         }
         for opened in &opened {
@@ -68,7 +76,31 @@ impl Broker {
         if sealed.len() > MAX_RECEIPT_BYTES { too_large() } else { Ok(sealed) }
     }
 
+    async fn redact_receipt(
+        &self,
+        run: &StoredRun,
+        rows: &mut [LedgerRow],
+        entries: &mut [Opened],
+    ) -> Result<Redaction> {
+        redact(entries, run);
+        let (mut profiles, mut actions) = (BTreeMap::new(), BTreeMap::new());
+        for (row, Opened { entry, private, .. }) in rows.iter_mut().zip(entries) {
+            // Part of a decision would not match its digest, so the receipt only states the call.
+            if let Some(Private::Decision { input, .. }) = private {
+                actions.insert(entry.id.clone(), input.action.clone());
+                *private = None;
+            }
+            row.private.take_if(|_| private.is_none());
+            if let Event::Attestation { bundle, profile, .. } = &entry.event {
+                let source = self.store.bundle(&run.tenant, *bundle).await?.profile(profile);
+                profiles.extend(source.map(|it| (entry.id.clone(), it.text().to_owned())));
+            }
+        }
+        Ok(Redaction { profiles, actions, output_withheld: is_output_withheld(run) })
+    }
+
     async fn rows_of_run(&self, log: (&TenantId, &Head), id: &RunId) -> Result<Vec<LedgerRow>> {
+        let terms = [self.store.run_term(log.0, id).await?];
         let (mut rows, mut bytes, mut after) = (Vec::new(), 0, Some(0));
         while after.is_some() {
             let page;
@@ -76,7 +108,7 @@ impl Broker {
                 .store
                 .search(
                     log,
-                    &[Term::run(id)],
+                    &terms,
                     &LedgerQuery { after, limit: Some(1000), ..LedgerQuery::default() },
                 )
                 .await?;
@@ -114,26 +146,6 @@ impl Broker {
                 .await?;
         }
         Ok(all)
-    }
-}
-
-/// A lookup's reply is read whole, for the policy. A user who may see only a part of such replies gets no entry that holds one.
-fn withhold_hidden_facts(rows: &mut [LedgerRow], opened: &[Opened]) {
-    let mut lookups = opened
-        .iter()
-        .filter_map(Opened::decision)
-        .filter(|input| input.action.lookup_for.is_some());
-    if lookups.any(|it| {
-        it.delegation.own.authority.fields.contains_key(&it.action.capability)
-            || it.delegation.own.authority.max_result_bytes.is_some()
-    }) {
-        for (row, opened) in rows.iter_mut().zip(opened) {
-            let is_a_fact =
-                matches!(&opened.entry.event, Event::Outcome { call, .. } if call.fact.is_some());
-            if is_a_fact || opened.decision().is_some_and(|input| !input.facts.is_empty()) {
-                row.private = None;
-            }
-        }
     }
 }
 

@@ -59,6 +59,7 @@ impl Broker {
                     .get(capability)?
                     .amounts
                     .get(amount)?
+                    .argument
                     .to_string();
                 Some(path.split('.').fold("context.arguments".to_owned(), |parent, key| {
                     format!("{parent}[{key:?}]")

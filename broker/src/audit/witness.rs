@@ -71,10 +71,15 @@ impl WitnessSettings {
         signer.furthest_in(BufReader::new(file)).map_err(|why| unreadable(why.message))
     }
 
-    /// Whether some restore would take every witness back with the database.
-    pub(crate) fn could_go_back_with(&self, database: &Database) -> bool {
-        let is_beside = |file: &PathBuf| matches!(database, Database::Sqlite(path) if path.parent() == file.parent());
-        self.url.is_none() && self.file.as_ref().is_none_or(is_beside)
+    /// Whether restoring the database's folder would take every witness back with it, or there is none.
+    pub fn would_go_back_with(&self, database: &Database) -> bool {
+        let is_inside = |file: &PathBuf| {
+            let Database::Sqlite(path) = database else { return false };
+            real_folder(file)
+                .zip(real_folder(path))
+                .is_some_and(|(own, folder)| own.starts_with(folder))
+        };
+        self.url.is_none() && self.file.as_ref().is_none_or(is_inside)
     }
 
     pub(crate) fn open(&self) -> std::result::Result<Vec<Witness>, ClientError> {
@@ -225,4 +230,10 @@ async fn append(path: &Path, checkpoint: String) -> Result<()> {
     };
     let appended = tokio::task::spawn_blocking(append).await?;
     appended.map_err(|why| internal(format!("the witness file {}: {why}", path.display())))
+}
+
+/// The folder that holds `file`, or will, with every link followed.
+fn real_folder(file: &Path) -> Option<PathBuf> {
+    let file = file.canonicalize().or_else(|_| std::path::absolute(file)).ok()?;
+    file.parent()?.canonicalize().ok()
 }

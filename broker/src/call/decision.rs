@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use surety_ledger::{Event, Private};
-use surety_policy::{Action, Allowed, Approval, DecisionInput, Experience};
+use surety_policy::{Action, Allowed, Approval, DecisionInput, Escalation, Experience};
 use surety_protocol::call::Next;
+use surety_protocol::capability::Effect;
 use surety_protocol::resource::ResourceId;
 use surety_protocol::{
     CallState, Code, EntryId, PersonId, Refusal, Scope, Target, WaitStatus, excerpt,
@@ -14,6 +15,7 @@ use surety_store::{Entitlements, FactSlot, Release, RunChange, StoredCall, Total
 use super::discovery::targets_of;
 use super::{Step, reference};
 use crate::failure::{Result, internal};
+use crate::gateway::action_scopes;
 use crate::users::entitled;
 use crate::waits::set_status;
 
@@ -36,9 +38,14 @@ impl Step<'_> {
         let charter = &run.charter;
         let delegation =
             charter.delegation.clone().ok_or_else(|| internal("a denied run was claimed"))?;
-        let totals = store
-            .totals(run, &rules.charges(&action, &delegation, &charter.user.person, run.now))
-            .await?;
+        let window = charter.caller().map(|visit| self.broker.window_at(visit, run.now));
+        let charges = rules.charges(
+            &action,
+            &delegation.in_window(window.as_ref()),
+            &charter.user.person,
+            run.now,
+        );
+        let totals = store.totals(run, &charges).await?;
         let facts = self.calls.iter().filter(|_| fact.is_none()).filter_map(|call| {
             let slot = call.fact.as_ref().filter(|slot| slot.claim == self.request.claim.number)?;
             Some((slot.name.clone(), call.reply.clone()?))
@@ -60,8 +67,11 @@ impl Step<'_> {
             Some(_) => store.experience(run, &action).await?,
             None => Experience::default(),
         };
+        let escalation = if fact.is_none() { self.escalation(&action).await? } else { None };
         let input = DecisionInput {
             experience,
+            escalation,
+            window,
             opinions: self.opinions_on(&action),
             now: run.now,
             environment: self.broker.settings.environment,
@@ -84,7 +94,20 @@ impl Step<'_> {
         Ok(Inquiry { input, totals, targets, approvers, fact, child })
     }
 
-    /// An approver counts only with the roles that they still have.
+    async fn escalation(&self, action: &Action) -> Result<Option<Escalation>> {
+        if let Some(needs) = self.awaited.clone() {
+            return Ok(Some(Escalation::already_waiting(needs)));
+        }
+        let keys = self.governance.rules.rejection_keys(action, &self.run.charter.user.person);
+        Ok(self
+            .broker
+            .store
+            .recent_rejection(&self.run, &keys)
+            .await?
+            .map(Escalation::rejected_before))
+    }
+
+    /// An approver counts only with the roles that they still have, and only if the session that they voted in has not been ended.
     async fn approval_as_of_now(
         &self,
     ) -> Result<(Option<Approval>, Vec<(PersonId, Entitlements)>)> {
@@ -103,8 +126,14 @@ impl Step<'_> {
                 let entitlements =
                     self.broker.store.entitlements(&self.run.tenant, &vote.person).await?;
                 vote.roles = &vote.roles & &entitlements.roles;
-                approvers.push((vote.person.clone(), entitlements));
-                approval.votes.push(vote);
+                approvers.push((vote.person.clone(), entitlements.clone()));
+                let voted =
+                    wait.notes.iter().rfind(|note| note.by == vote.person && note.act == "approve");
+                if voted.is_none_or(|note| {
+                    entitlements.sessions_ended.is_none_or(|ended| note.at > ended)
+                }) {
+                    approval.votes.push(vote);
+                }
             }
         }
         Ok((Some(approval), approvers))
@@ -138,10 +167,21 @@ impl Step<'_> {
         change.run.state.label = change.run.state.label.max(capability.data_class);
         let action = allowed.action();
         self.note_sources(&mut change, &inquiry.targets, &action.resources);
+        let project = self.governance.rules.project();
+        if project.keeps_items(&self.run.charter.purpose) {
+            change
+                .run
+                .state
+                .lineage
+                .note_reply(&action.capability, allowed.terms().reply.fields.as_ref());
+        }
+        if capability.effect != Effect::Read {
+            change.note_action(&action_scopes(action, capability));
+        }
         if let Some(review) =
             self.governance.rules.review_of(action).filter(|_| allowed.approval().is_none())
         {
-            for id in action.resources.iter().filter(|id| review.is_core(id)) {
+            for id in action.resources.iter().filter(|id| project.is_core(id)) {
                 change.require_streak(action, id, review.core_successes.get());
             }
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use surety_ledger::{CredentialRef, Event, Private};
 use surety_policy::Allowed;
 use surety_protocol::call::{Grant, Next, Operation, ServiceRequest};
+use surety_protocol::capability::Effect;
 use surety_protocol::model::is_streamed;
 use surety_protocol::reply::ReplyLimits;
 use surety_protocol::{CallState, Digest, EntryId, Name, Scope, Target};
@@ -20,9 +21,11 @@ const MAX_STREAM_BYTES: usize = 8 << 20;
 
 impl Step<'_> {
     pub(super) async fn grant(&self, allowed: &Allowed, inquiry: Inquiry) -> Result<Next> {
-        let (request, service) = self.service_request(allowed, inquiry.fact.as_ref())?;
+        let (request, service) = self.service_request(allowed, inquiry.fact.as_ref()).await?;
         let grant = CallGrant::new(allowed, &inquiry.input, request, service.clone());
         let mut call = self.new_call(&inquiry, CallState::Granted);
+        call.hold.action =
+            (grant.request.effect != Effect::Read).then_some(allowed.action().digest);
         call.targets.push(Target::new(Scope::Grant, &grant.entry));
         let votes = inquiry.input.approval.iter().flat_map(|approval| &approval.votes);
         call.targets.extend(votes.map(|vote| Target::new(Scope::Subject, &vote.person)));
@@ -102,7 +105,7 @@ impl Step<'_> {
     }
 
     /// Where and how the executor sends the action, and the service's name.
-    fn service_request(
+    async fn service_request(
         &self,
         allowed: &Allowed,
         fact: Option<&FactSlot>,
@@ -140,11 +143,15 @@ impl Step<'_> {
         if stream {
             max_reply_bytes = MAX_STREAM_BYTES;
         }
-        // From a ledger id, which users cannot choose as they can a run's.
+        // Each send's own, from a ledger id, which users cannot choose as they can a run's.
         let run = self.run.charter.delegation_entry.as_str();
         let slot = fact.map(|fact| format!("{}@{}", fact.name, fact.claim)).unwrap_or_default();
-        let key =
+        let span =
             Digest::of_fields(&[run.as_bytes(), &self.request.step.to_be_bytes(), slot.as_bytes()]);
+        let key = match capability.effect {
+            Effect::Read => span,
+            _ => self.broker.store.idempotency_key(&self.run, action.digest).await?,
+        };
         let request = ServiceRequest {
             url,
             ca: self.governance.bundle.named_file(service.ca.as_ref()),
@@ -152,7 +159,8 @@ impl Step<'_> {
             arguments: action.arguments.clone(),
             effect: capability.effect,
             idempotency_key: key.to_hex().chars().take(32).collect(),
-            traceparent: self.run.charter.trace.header(key),
+            traceparent: self.run.charter.trace.header(span),
+            not_done: capability.not_done.iter().map(|status| status.get() as u16).collect(),
             timeout_ms: service.timeout_seconds.get() * 1000,
             max_reply_bytes,
             reply: allowed.terms().reply.clone(),

@@ -34,11 +34,12 @@ impl Step<'_> {
         founding.visit_above = parent.charter.caller().cloned();
         founding.trace = Some(parent.charter.trace);
         founding.trust = given.trust;
+        // A sub-agent that is started again after a failure sends the keys that it sent before.
+        let action = allowed.action().digest;
+        founding.seed = Some(self.broker.store.idempotency_key(parent, action).await?);
         founding.inherited = parent.charter.inherited.clone();
-        founding.inherited.extend([
-            Target::new(Scope::Capability, &allowed.action().capability),
-            Target::new(Scope::Workload, self.workload.id()),
-        ]);
+        founding.inherited.push(Target::new(Scope::Capability, &allowed.action().capability));
+        founding.inherited.extend(self.workload.targets());
         founding.instigators = parent
             .charter
             .instigators
@@ -64,6 +65,7 @@ impl Step<'_> {
         let mut change = self.spend(allowed, &inquiry)?;
         child.run.state.lineage = change.run.state.lineage.clone();
         let mut call = self.new_call(&inquiry, CallState::Waiting);
+        call.hold.action = Some(action);
         call.hold.child = Some((id.clone(), allowed.terms().reply.clone()));
         let event = Event::Handoff {
             call: reference(&call),

@@ -13,12 +13,14 @@ use surety_protocol::item::{Item, ItemAct, ItemKind, Keeping, MAX_LINEAGE};
 use surety_protocol::{CallState, Code, DataClass, EntryId, Layer, Refusal, Scope, Target};
 use surety_store::{RunChange, StoredItem};
 
-use super::{Inquiry, Step, reference, reply_room};
+use super::{Inquiry, Step, notes, reference, reply_room};
 use crate::failure::{Failure, Result, internal};
 use crate::items::artifact_bytes;
 
 /// For each person and class.
 const MAX_ITEMS: u64 = 10_000;
+/// Under one key and class. Runs that may not read each other's notes each add one, and a read looks through them all.
+const MAX_VERSIONS: usize = 1000;
 
 /// What a call asks for, and on what authority.
 struct Wanted<'a> {
@@ -52,7 +54,7 @@ impl Step<'_> {
             .unwrap_or_default();
         let wanted = Wanted { kind, keeping, name, allowed, grant: &id };
         let accessed = match keeping.act {
-            ItemAct::Write => self.keep(&mut change, wanted).await,
+            ItemAct::Write => self.keep(&mut change, wanted, &inquiry.input.user).await,
             _ => self.recall(&mut change, wanted, class, &inquiry.input.user).await,
         };
         let Accessed { reply, found, withheld } = match accessed {
@@ -69,6 +71,9 @@ impl Step<'_> {
         let reply = allowed.terms().reply.apply(reply.to_string());
         let reply = reply.and_then(|text| {
             Some(text).filter(|it| it.len() <= reply_room(&self.run)).ok_or_else(too_large)
+        });
+        let reply = reply.or_else(|why| {
+            if keeping.act == ItemAct::Write { Ok(notes::withheld(&why)) } else { Err(why) }
         });
         (call.reply, call.reason) = (reply.clone().ok(), reply.err());
         let event = Event::Access {
@@ -91,6 +96,7 @@ impl Step<'_> {
         &self,
         change: &mut RunChange,
         Wanted { kind, keeping, name, allowed, grant: id }: Wanted<'_>,
+        user: &User,
     ) -> Result<Accessed> {
         let (run, arguments) = (&self.run, &allowed.action().arguments);
         let refuse =
@@ -122,9 +128,21 @@ impl Step<'_> {
                 format!("this user has {MAX_ITEMS} items of this class"),
             );
         }
-        let own_end = run.now + Duration::from_secs(keeping.keep_seconds.get());
-        let expires = lineage.expires.map_or(own_end, |end| end.min(own_end));
-        lineage.expires = Some(expires);
+        let mut versions = 1;
+        let earlier = self.broker.store.items_in(&run.tenant, &slot, run.state.label).await?;
+        for stored in earlier.iter().filter(|it| it.item.class == run.state.label) {
+            match self.obstacle_to_reading(stored, allowed, user).await? {
+                None => change.change.delete_item(&stored.item.id),
+                Some(_) => versions += 1,
+            }
+        }
+        if versions > MAX_VERSIONS {
+            let why = format!(
+                "this key has {MAX_VERSIONS} notes that this run may not read: put the resource in the key"
+            );
+            return refuse(Code::LimitExceeded, "items", why);
+        }
+        let expires = run.now + Duration::from_secs(keeping.keep_seconds.get());
         let item = Item {
             id: id.clone(),
             kind,
@@ -155,18 +173,12 @@ impl Step<'_> {
         let (broker, tenant) = (self.broker, &self.run.tenant);
         let mut accessed = Accessed { reply: json!({"found": false}), ..Accessed::default() };
         let slot = self.run.slot(kind, keeping.space.as_ref(), name);
-        let Some(stored) = broker.store.item_in(tenant, &slot, most).await? else {
-            return Ok(accessed);
-        };
-        accessed.found = Some(stored.item.id.clone());
-        let lost = stored.lineage.lost_purpose(self.governance.rules.project(), &user.roles);
-        accessed.withheld = match broker.closure_of(tenant, &stored).await? {
-            None if lost.is_some() && !user.organisation => Some(Code::MissingRole),
-            None => (!stored.lineage.is_within(&allowed.terms().authority))
-                .then_some(Code::OutsideDelegation),
-            closed => closed.map(|why| why.code),
-        };
-        if accessed.withheld.is_none() {
+        for stored in broker.store.items_in(tenant, &slot, most).await? {
+            accessed.found = Some(stored.item.id.clone());
+            accessed.withheld = self.obstacle_to_reading(&stored, allowed, user).await?;
+            if accessed.withheld.is_some() {
+                continue;
+            }
             let content = broker.store.item_content(tenant, &stored.item).await?;
             let mut reply: Map<_, _> =
                 serde_json::from_slice(&content).map_err(|_| internal("an item is not JSON"))?;
@@ -178,7 +190,25 @@ impl Step<'_> {
             change.change.require_open(&stored)?;
             change.run.state.lineage.absorb(&stored.lineage);
             change.run.state.lineage.note([&Target::new(Scope::Grant, id)], []);
+            break;
         }
         Ok(accessed)
+    }
+
+    async fn obstacle_to_reading(
+        &self,
+        stored: &StoredItem,
+        allowed: &Allowed,
+        user: &User,
+    ) -> Result<Option<Code>> {
+        if !user.organisation
+            && stored.lineage.lost_purpose(self.governance.rules.project(), &user.roles).is_some()
+        {
+            Ok(Some(Code::MissingRole))
+        } else if !stored.lineage.is_within(&allowed.terms().authority) {
+            Ok(Some(Code::OutsideDelegation))
+        } else {
+            Ok(self.broker.closure_of(&self.run.tenant, stored).await?.map(|why| why.code))
+        }
     }
 }

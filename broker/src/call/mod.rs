@@ -6,6 +6,7 @@ mod discovery;
 mod grant;
 mod handoff;
 mod keeping;
+pub(crate) mod notes;
 mod opinion;
 mod outcome;
 mod preflight;
@@ -24,7 +25,9 @@ use surety_protocol::capability::Performer;
 use surety_protocol::fetch::FETCH_CALL;
 use surety_protocol::journal::{CallResult, JournalEntry, MAX_JOURNAL_BYTES, request_digest};
 use surety_protocol::tool::TOOLS_CALL;
-use surety_protocol::{CallState, Code, Digest, Name, Refusal, RunStatus};
+use surety_protocol::{
+    CallState, Code, Digest, Name, Need, Refusal, RunStatus, WaitKind, WaitStatus,
+};
 use surety_store::{Entitlements, FactSlot, RunChange, StoredCall, StoredRun, StoredWait};
 
 use crate::Broker;
@@ -32,6 +35,7 @@ use crate::failure::{Result, internal, refuse, until_committed};
 use crate::governance::Governance;
 use credential::{Fetched, is_about_credential};
 use decision::Inquiry;
+pub(crate) use outcome::Cost;
 pub(crate) use settlement::needs_a_person;
 pub(crate) use turns::Turns;
 
@@ -48,6 +52,8 @@ struct Step<'a> {
     calls: Vec<StoredCall>,
     /// The approval that the call has waited for, while that could still be used.
     approval: Option<StoredWait>,
+    /// The approvers that the call has waited for, unless one of them has since changed it.
+    awaited: Option<Vec<Need>>,
     entitlements: Entitlements,
     fetched: &'a Fetched,
     /// What people have rejected in the caller's other runs at a gateway.
@@ -103,17 +109,19 @@ impl Broker {
         calls: Vec<StoredCall>,
         fetched: &'a Fetched,
     ) -> Result<Step<'a>> {
-        let mut approval = None;
+        let (mut approval, mut awaited) = (None, None);
         if let Some(id) = calls.iter().find_map(|call| call.hold.wait.as_ref()) {
-            approval = Some(self.store.wait(&run, id).await?).filter(StoredWait::is_open);
+            let wait = self.store.wait(&run, id).await?;
+            awaited = (wait.kind == WaitKind::Approval && wait.status != WaitStatus::Amended)
+                .then(|| wait.needs.clone());
+            approval = Some(wait).filter(StoredWait::is_open);
         }
         let mut rejected_elsewhere = Vec::new();
         if let Some(visit) = run.charter.caller() {
-            let label;
-            (label, rejected_elsewhere) = self.store.marks_of(&run, visit).await?;
+            rejected_elsewhere = self.store.rejections_in_window(&run, visit).await?;
             // A sub-agent knows only what it was started with.
             if run.charter.visit.is_some() {
-                run.state.label = label;
+                run.state.label = run.state.label.max(self.store.label_of(&run, visit).await?);
             }
         }
         let entitlements = self.store.entitlements(&run.tenant, &run.charter.user.person).await?;
@@ -126,6 +134,7 @@ impl Broker {
             digest,
             calls,
             approval,
+            awaited,
             entitlements,
             fetched,
             rejected_elsewhere,
@@ -275,6 +284,10 @@ fn advance(change: &mut RunChange, mut call: StoredCall) -> Result<Next> {
             Some(reason) => CallResult::Failure(reason.clone()),
             None => CallResult::Reply(call.reply.take().unwrap_or_default()),
         };
+        if let Some(action) = call.hold.action.filter(|_| call.reason.is_none()) {
+            change.count_success(action);
+        }
+        let result = call.hold.amendment.iter().fold(result, notes::amended);
         let entry = JournalEntry { request: call.request, result, at: change.run.now };
         change.append_journal(&entry)?;
         change.run.state.journal_bytes +=

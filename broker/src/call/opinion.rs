@@ -71,9 +71,7 @@ impl Step<'_> {
             Duration::from_secs(policy.timeout_seconds.get()),
         );
         let answers = self.consult(Adviser { url, ca, patience }, &questions).await;
-        Ok(answers.and_then(|all| {
-            all.iter().map(|it| OwnerAnswer::read(policy.api, policy.narrows, it)).collect()
-        }))
+        Ok(answers.and_then(|all| all.iter().map(|it| OwnerAnswer::read(policy.api, it)).collect()))
     }
 
     async fn ask_scorer(

@@ -16,6 +16,16 @@ use crate::runs::holds;
 /// How often a request that is safe to repeat is sent before its outcome counts as unknown.
 const MAX_SENDS: u32 = 3;
 
+/// What stays in the totals for a call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Cost {
+    /// The service never got it.
+    Nothing,
+    /// The service refused it. It counts in `calls`, or an agent could try without end.
+    TheCall,
+    Everything,
+}
+
 impl Broker {
     pub(crate) async fn report(
         &self,
@@ -91,6 +101,7 @@ impl Broker {
                 && !needs_a_person(&call)
             {
                 resume(&mut change.run);
+                self.release_ancestor(&mut change).await?;
             }
             change.put_call(&call)?;
             Next::AskAgain
@@ -108,7 +119,11 @@ impl Broker {
         settlement: Settlement,
         may_resend: bool,
     ) -> Result<()> {
-        let charged = !matches!(settlement, Settlement::Rejected(_) | Settlement::Unsent(_));
+        let cost = match settlement {
+            Settlement::Unsent(_) => Cost::Nothing,
+            Settlement::Rejected(_) => Cost::TheCall,
+            _ => Cost::Everything,
+        };
         grant.succeeded = matches!(settlement, Settlement::Succeeded(_));
         match &settlement {
             Settlement::Succeeded(reply) => self.meter(change, grant, reply).await?,
@@ -137,7 +152,7 @@ impl Broker {
         if grant.holders.iter().all(|holder| holder.reported) {
             grant.in_flight_until = None;
         }
-        self.set_charged(change, grant, charged).await?;
+        self.set_cost(change, grant, cost).await?;
         call.grant = Some(grant.clone());
         Ok(())
     }
@@ -165,20 +180,30 @@ impl Broker {
         Ok(())
     }
 
-    /// Releases the call's amounts, or charges them again when a late outcome shows that it did act.
-    pub(crate) async fn set_charged(
+    /// Gives back what the call did not cost, or charges it again when a late outcome shows that it did.
+    pub(crate) async fn set_cost(
         &self,
         change: &mut RunChange,
         grant: &mut CallGrant,
-        charged: bool,
+        cost: Cost,
     ) -> Result<()> {
-        if std::mem::replace(&mut grant.charged, charged) != charged {
-            let mut totals = self.store.totals(&change.run, &grant.charges).await?;
-            totals.retain(|total| total.spent.charge.counter.is_refundable());
-            change.set_totals(
-                &totals,
-                if charged { u64::saturating_add } else { u64::saturating_sub },
-            );
+        let (charged, counted) = (cost == Cost::Everything, cost != Cost::Nothing);
+        let before = [
+            std::mem::replace(&mut grant.charged, charged),
+            !std::mem::replace(&mut grant.uncounted, !counted),
+        ];
+        for ((before, after), counts_calls) in
+            before.into_iter().zip([charged, counted]).zip([false, true])
+        {
+            if before != after {
+                let mut charges = grant.charges.clone();
+                charges.retain(|it| it.counter.is_refundable() && it.counts_calls == counts_calls);
+                let totals = self.store.totals(&change.run, &charges).await?;
+                change.set_totals(
+                    &totals,
+                    if after { u64::saturating_add } else { u64::saturating_sub },
+                );
+            }
         }
         Ok(())
     }
@@ -214,6 +239,8 @@ pub(super) fn record(
 ) -> Result<()> {
     let grant =
         call.grant.as_ref().ok_or_else(|| internal("an outcome has no grant"))?.entry.clone();
-    let event = Event::Outcome { call: reference(call), actor, grant, state: call.state, late };
+    let error = call.reason.as_ref().map(|reason| reason.code.clone());
+    let event =
+        Event::Outcome { call: reference(call), actor, grant, state: call.state, late, error };
     Ok(change.record(EntryId::generate(), event, outcome.map(Private::Outcome))?)
 }

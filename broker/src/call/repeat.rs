@@ -56,7 +56,11 @@ impl Broker {
 
 impl Step<'_> {
     pub(super) async fn repeat(&self, mut call: StoredCall) -> Result<Next> {
-        if needs_a_person(&call) || matches!(self.run.state.blocker, Some(Blocker::Provider { .. }))
+        if needs_a_person(&call)
+            || matches!(
+                self.run.state.blocker,
+                Some(Blocker::Provider { .. } | Blocker::Unsettled { .. })
+            )
         {
             return Ok(Next::Wait);
         }

@@ -1,14 +1,19 @@
 //! What an outcome means for a call and its charge. When in doubt, it stays charged.
 
-use surety_protocol::call::Outcome;
+use surety_protocol::call::{Outcome, ServiceRequest, is_refusal};
 use surety_protocol::capability::Effect;
 use surety_protocol::{CallState, Code, Refusal, excerpt};
 use surety_store::{CallGrant, StoredCall};
 
+use super::notes;
+
+/// What an agent is told that an MCP tool answered when it reports an error.
+const TOOL_ERROR_STATUS: u16 = 500;
+
 #[derive(Debug, PartialEq)]
 pub(super) enum Settlement {
     Succeeded(String),
-    /// The service answered, and may have acted.
+    /// The agent is told of an error, and the call stays charged.
     Failed(Refusal),
     /// The service answered that it did nothing.
     Rejected(Refusal),
@@ -19,41 +24,49 @@ pub(super) enum Settlement {
 impl Settlement {
     pub(super) fn of(outcome: &Outcome, call: &StoredCall, grant: &CallGrant) -> Self {
         let acts = grant.request.effect != Effect::Read;
+        // An agent that is told of an error tries again, so an action that was done never ends in one.
+        let without_reply = |why: Refusal| match acts {
+            true => Self::Succeeded(notes::withheld(&why)),
+            false => Self::Failed(why),
+        };
         let too_large = |status| {
             let most = grant.request.max_reply_bytes;
             let message =
                 format!("the service answered {status} with more than the {most} bytes allowed");
-            Self::Failed(Refusal::new(Code::ReplyTooLarge, message))
+            without_reply(Refusal::new(Code::ReplyTooLarge, message))
         };
+        // A lookup's reply is for the policy, and the agent sees every reason.
+        let shown = |body| if call.fact.is_some() { "" } else { body };
         let alone = match outcome {
             Outcome::Unknown { reason } => Self::Doubtful(excerpt(reason, 500)),
             Outcome::Unsent { reason } => Self::Unsent(Refusal::new(
                 Code::Unsent,
                 format!("the call was not sent: {}", excerpt(reason, 500)),
             )),
-            // A gateway's word that it lost the service, which may have acted.
-            Outcome::Replied { status: status @ (502 | 504), .. }
-            | Outcome::Oversized { status: status @ (502 | 504) }
-                if acts =>
-            {
-                Self::Doubtful(format!("a gateway answered {status}"))
+            Outcome::Oversized { status: status @ 200..300 } => too_large(status),
+            Outcome::Withheld { status: 200..300, reason } => without_reply(reason.clone()),
+            Outcome::Oversized { status } | Outcome::Withheld { status, .. } => {
+                Self::error(*status, "", &grant.request)
             }
-            Outcome::Oversized { status: status @ 300.. } => Self::error(*status, ""),
-            Outcome::Oversized { status } => too_large(status),
+            Outcome::ToolError { body } => {
+                let error = Refusal::from_service(TOOL_ERROR_STATUS, shown(body));
+                match grant.request.not_done.contains(&TOOL_ERROR_STATUS) {
+                    true => Self::Rejected(error),
+                    false => Self::Failed(error),
+                }
+            }
             Outcome::Declined { reason } if call.fact.is_some() => Self::Rejected(Refusal::new(
                 reason.code.clone(),
                 "the service did not carry it out",
             )),
             Outcome::Declined { reason } => Self::Rejected(reason.clone()),
-            Outcome::Withheld { reason, .. } => Self::Failed(reason.clone()),
-            Outcome::Replied { status, body } if body.len() > grant.request.max_reply_bytes => {
-                too_large(status)
+            Outcome::Replied { status: status @ 200..300, body } => {
+                match body.len() > grant.request.max_reply_bytes {
+                    true => too_large(status),
+                    false => Self::Succeeded(body.clone()),
+                }
             }
-            Outcome::Replied { status: 200..300, body } => Self::Succeeded(body.clone()),
-            // A lookup's reply is for the policy, and the agent sees every reason.
-            Outcome::Replied { status, body } => {
-                Self::error(*status, if call.fact.is_some() { "" } else { body })
-            }
+            Outcome::Replied { status, body } => Self::error(*status, shown(body), &grant.request),
         };
         match alone {
             // A failed resend says nothing about the send before it.
@@ -66,18 +79,22 @@ impl Settlement {
         }
     }
 
-    fn error(status: u16, body: &str) -> Self {
-        let error = Refusal::from_service(status, body);
-        match status {
+    fn error(status: u16, body: &str, request: &ServiceRequest) -> Self {
+        let error = match status {
             300..400 => {
                 let message =
                     format!("the service answered {status}, and no credential follows a redirect");
-                Self::Failed(Refusal::new(Code::Redirected, message))
+                Refusal::new(Code::Redirected, message)
             }
-            // A timeout or a conflict may mean that the same request is under way.
-            408 | 409 => Self::Failed(error),
-            400..500 => Self::Rejected(error),
-            _ => Self::Failed(error),
+            _ => Refusal::from_service(status, body),
+        };
+        if is_refusal(status) || request.not_done.contains(&status) {
+            Self::Rejected(error)
+        } else if request.effect == Effect::Read || matches!(status, 307 | 308) {
+            // These two ask for the same request elsewhere. Other redirects often follow a request that was carried out.
+            Self::Failed(error)
+        } else {
+            Self::Doubtful(error.message)
         }
     }
 }

@@ -46,10 +46,10 @@ pub(super) fn routes(api: Api) -> Api {
         routes::SECRET,
         "Remove a secret",
         async |broker: Shared, user: SignedIn, Id::<Name>(service), Parameters::<Whose>(whose)| {
-            let person = whose
-                .subject
-                .map(|subject| broker.person_named(&user, whose.issuer.as_ref(), &subject));
-            broker.remove_secret(&user, &service, (whose.kind, person.transpose()?)).await.map(Json)
+            let person = broker
+                .person_if_named(&user, whose.issuer.as_ref(), whose.subject.as_deref())
+                .await?;
+            broker.remove_secret(&user, &service, (whose.kind, person)).await.map(Json)
         },
     )
     .post(

@@ -16,7 +16,7 @@ use surety_credentials::VerifiedWorkload;
 use surety_protocol::canonical::CanonicalJson;
 use surety_protocol::secrets::service_key_owner;
 use surety_protocol::trace::{TRACEPARENT, Trace};
-use surety_protocol::{Code, ErrorBody, Fault, Refusal, Scope, Secret, Target, excerpt};
+use surety_protocol::{Code, ErrorBody, Fault, Refusal, Secret, excerpt};
 
 use super::{Connection, admission};
 use crate::Broker;
@@ -115,9 +115,8 @@ impl FromRequestParts<Arc<Broker>> for Attested {
             return refuse(Code::IdentityExpired, message);
         };
         broker.governance_over(&workload).await?;
-        if let Some(revocation) = broker
-            .revocation_of(workload.tenant(), &[Target::new(Scope::Workload, workload.id())])
-            .await?
+        if let Some(revocation) =
+            broker.revocation_of(workload.tenant(), &workload.targets()).await?
         {
             return Err(revocation.refusal().into());
         }

@@ -61,6 +61,20 @@ pub(super) fn routes(api: Api) -> Api {
             broker.download(&user, &id).await.map(|(_, bytes)| bytes)
         },
     )
+    .post(
+        routes::ITEM_FORGET,
+        "Close one of them for good, and erase its content",
+        async |broker: Shared, user: SignedIn, Id::<EntryId>(id)| {
+            broker.forget(&user, &id).await.map(Json)
+        },
+    )
+    .post(
+        routes::LABEL_RESET,
+        "Start afresh at the gateways, with a new conversation",
+        async |broker: Shared, user: SignedIn| {
+            broker.reset_label(&user).await.map(|()| Json(user.account))
+        },
+    )
     .get(
         routes::REPORT,
         "What past decisions suggest",

@@ -1,17 +1,22 @@
 //! The standard routes for tool servers and workloads. They answer, and refuse, as their RFCs say.
 
-use axum::Json;
+use std::sync::Arc;
+
 use axum::extract::Request;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use surety_protocol::{Code, Fault, Refusal, Secret, routes};
+use surety_protocol::secrets::service_key_owner;
+use surety_protocol::{Code, Fault, Refusal, Secret, TenantId, routes};
 
-use super::extract::{Attested, malformed, read_body};
+use super::extract::{Attested, Id, malformed, presented, read_body};
 use super::openapi::Api;
 use super::routes::Shared;
+use crate::Broker;
 use crate::failure::{Failure, Result};
 use crate::oauth::{EXCHANGE_GRANT, Exchange, Party};
 use crate::secrets::KnownService;
@@ -27,7 +32,6 @@ struct GrantType {
 }
 
 pub(super) fn routes(api: Api) -> Api {
-    let metadata = async |broker: Shared| Json(broker.metadata());
     api.get(routes::JWKS, "The keys that verify tokens", async |broker: Shared| {
         Json(broker.providers.signer.jwks())
     })
@@ -36,6 +40,22 @@ pub(super) fn routes(api: Api) -> Api {
     .post(routes::INTROSPECTION, "Introspect a token, as in RFC 7662", introspect)
     .post(routes::TOKEN_REVOCATION, "Revoke a token, as in RFC 7009", revoke)
     .post(routes::TOKEN, "Exchange a token, as in RFC 8693", exchange)
+}
+
+/// Where OpenID Connect and RFC 8414 each look for an issuer that has a path.
+pub(super) fn tenant_metadata_router() -> Router<Arc<Broker>> {
+    let metadata = get(async |broker: Shared, Id::<TenantId>(tenant)| {
+        broker.metadata(Some(&tenant)).await.map(Json)
+    });
+    Router::new()
+        .route(&format!("/tenants/{{tenant}}{}", routes::OIDC_METADATA), metadata.clone())
+        .route(&format!("{}/tenants/{{tenant}}", routes::OAUTH_METADATA), metadata)
+}
+
+/// A tool server that shows its service key learns its own tenant's issuer. That is public, so the key is not checked.
+async fn metadata(broker: Shared, request: Request) -> Result<Json<Value>> {
+    let owner = presented(&request.into_parts().0).as_ref().and_then(service_key_owner);
+    broker.metadata(owner.as_ref().map(|(tenant, _)| tenant)).await.map(Json)
 }
 
 async fn introspect(broker: Shared, service: Result<KnownService>, request: Request) -> Response {

@@ -45,6 +45,7 @@ pub(super) fn router(broker: Arc<Broker>) -> Router {
         .finish()
         .merge(internal_router())
         .merge(fleet::did_router())
+        .merge(oauth::tenant_metadata_router())
         .merge(console::router())
         .route_layer(from_fn(admission::hold))
         .route_layer(from_fn_with_state(broker.clone(), monitoring::time))

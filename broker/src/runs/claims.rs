@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use surety_credentials::VerifiedWorkload;
 use surety_protocol::claim::{Claim, ClaimId, ClaimRequest, Work, WorkQuery};
-use surety_protocol::{Code, DataClass, Refusal, RunId, RunStatus, Scope, Target};
+use surety_protocol::{Code, DataClass, Refusal, RunId, RunStatus};
 use surety_store::{Claimable, RunChange, StoreError, StoredRun};
 
 use super::unknown_run;
@@ -104,12 +104,13 @@ impl Broker {
         self.give_up_on(&mut change, |call| call.fact.is_some()).await?;
         change.run.state.simulated |= workload.identity().trust.simulated;
         change.change.require_before(workload.identity().expires);
-        let own = [Target::new(Scope::Workload, workload.id())];
+        let own = workload.targets();
         if let Some(revocation) = self.revocation_of(workload.tenant(), &own).await? {
             return Err(revocation.refusal().into());
         }
         change.change.require_unrevoked(&own)?;
         let lifetime = self.claim_lifetime();
+        change.run.state.runtime = workload.identity().runtime;
         let id = change.claim(workload.id(), lifetime);
         self.commit(change).await?;
         Ok(Some(Claim { id, lifetime_ms: lifetime.as_millis() as u64, start, journal }))

@@ -46,7 +46,11 @@ impl Broker {
                     (Some(call), _) => (RunStatus::Waiting, None, call.reason),
                     (
                         _,
-                        Some(Blocker::Person { reason, .. } | Blocker::Provider { reason, .. }),
+                        Some(
+                            Blocker::Person { reason, .. }
+                            | Blocker::Provider { reason, .. }
+                            | Blocker::Unsettled { reason, .. },
+                        ),
                     ) => (RunStatus::Waiting, None, Some(reason.clone())),
                     (_, Some(Blocker::Child(_))) => (RunStatus::Waiting, None, None),
                     // It was settled while the runtime was letting go.

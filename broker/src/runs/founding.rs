@@ -11,8 +11,8 @@ use surety_protocol::delegation::{Delegation, Edge, Fraction, Grantee, Session};
 use surety_protocol::gateway::NO_REPLAY;
 use surety_protocol::trace::Trace;
 use surety_protocol::{
-    Bytes, Code, EntryId, PersonId, Refusal, RunRequest, RunStatus, Target, TenantId, Timestamp,
-    random,
+    Bytes, Code, Digest, EntryId, PersonId, Refusal, RunRequest, RunStatus, Target, TenantId,
+    Timestamp, random,
 };
 use surety_store::{Charter, Release, RunChange, Visit};
 
@@ -38,6 +38,8 @@ pub(crate) struct Founding<'a> {
     pub(crate) visit: Option<(Visit, Session)>,
     pub(crate) visit_above: Option<Visit>,
     pub(crate) trace: Option<Trace>,
+    /// For its idempotency keys. Without it, they follow from the user's subject and the run's id.
+    pub(crate) seed: Option<Digest>,
 }
 
 impl<'a> Founding<'a> {
@@ -61,6 +63,7 @@ impl<'a> Founding<'a> {
             now,
             ancestors,
             trust: Fraction::of::<1000>(),
+            seed: None,
             instigators,
             inherited,
             trigger,
@@ -95,6 +98,7 @@ impl Broker {
             visit,
             visit_above,
             trace,
+            seed,
         } = founding;
         let (visit, session) = visit.unzip();
         if release.gateway.is_some() != visit.is_some() {
@@ -154,6 +158,15 @@ impl Broker {
             visit,
             visit_above,
             trace: trace.unwrap_or_else(Trace::generate),
+            seed: seed.or_else(|| {
+                Some(self.store.secret_digest(&[
+                    "seed",
+                    tenant.as_str(),
+                    subject,
+                    request.id.as_str(),
+                ]))
+            }),
+            has_alias: request.id.is_chosen(),
             created: now,
         };
         let targets = charter.targets();
@@ -192,6 +205,15 @@ impl Broker {
         match label {
             Ok(label) => {
                 change.run.state.label = label;
+                let (charter, lineage) = (&change.run.charter, &mut change.run.state.lineage);
+                if charter.visit.is_some()
+                    && governance.rules.project().keeps_items(&charter.purpose)
+                {
+                    charter
+                        .delegation
+                        .iter()
+                        .for_each(|it| lineage.assume_all_of(&it.own.authority));
+                }
                 change.change.require_unrevoked(&targets)?;
             }
             Err(reason) => {

@@ -7,6 +7,7 @@ mod resolve;
 mod review;
 mod start;
 mod tree;
+mod unsettled;
 mod view;
 
 use surety_protocol::{Code, RunId, RunStatus};
@@ -17,7 +18,7 @@ use crate::failure::{Result, refuse};
 pub(crate) use claims::holds;
 pub(crate) use founding::Founding;
 pub(crate) use review::POLICY_TARGET;
-pub(crate) use start::unreadable;
+pub(crate) use start::{request_digest, unreadable};
 pub(crate) use view::alone;
 
 impl Broker {

@@ -2,10 +2,10 @@
 
 use surety_ledger::{Event, Private};
 use surety_protocol::{CallState, Code, EntryId, Refusal, Resolution, Run, RunId};
-use surety_store::{RunChange, StoredCall, StoredRun};
+use surety_store::{Blocker, RunChange, StoredCall, StoredRun};
 
 use crate::Broker;
-use crate::call::{needs_a_person, reference, resume};
+use crate::call::{Cost, needs_a_person, reference, resume};
 use crate::failure::{Result, refuse, until_committed};
 use crate::users::{ADMIN_ROLE, SignedIn};
 
@@ -37,6 +37,13 @@ impl Broker {
                            with one of the purpose's `resolver_roles`";
             return refuse(Code::MissingRole, message);
         }
+        // A parent shows its sub-agent's unknown outcome, so it may be named in that run's place.
+        let mut run = if step.is_none() { self.deepest(run).await? } else { run };
+        if let Some(Blocker::Unsettled { run: below, .. }) =
+            run.state.blocker.clone().filter(|_| step.is_none())
+        {
+            run = self.visible_run(user, &below).await?;
+        }
         let mut call = self.call_to_settle(&run, step, resolution).await?;
         let run_waits_for_it = needs_a_person(&call);
         let Some(grant) = &mut call.grant else {
@@ -67,7 +74,8 @@ impl Broker {
             _ => return refuse(Code::InvalidRequest, "this broker does not know that outcome"),
         }
         let mut change = RunChange::new(run);
-        self.set_charged(&mut change, grant, call.state == CallState::Done).await?;
+        let cost = if call.state == CallState::Done { Cost::Everything } else { Cost::Nothing };
+        self.set_cost(&mut change, grant, cost).await?;
         let (by, grant) = (user.person.clone(), grant.entry.clone());
         let event = Event::Resolution { call: reference(&call), by, grant, state: call.state };
         self.store.remember(&mut change.change, &user.person, &user.account.subject)?;
@@ -76,6 +84,7 @@ impl Broker {
         change.run.state.resolved = true;
         if run_waits_for_it {
             resume(&mut change.run);
+            self.release_ancestor(&mut change).await?;
         }
         self.commit(change).await.map(drop)
     }

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use surety_policy::{Decision, DecisionInput};
+use surety_policy::{Decision, DecisionInput, Escalation};
 use surety_protocol::{
     CallState, Code, Need, Refusal, RunId, Scope, Target, TenantId, WaitKind, WaitStatus,
 };
@@ -162,7 +162,12 @@ impl Broker {
             return Ok(());
         }
         let is_pending = wait.status == WaitStatus::Pending;
-        match decide_again(governance, &wait.input, &change.run.subject) {
+        let escalation = Some(Escalation::already_waiting(wait.needs.clone()));
+        match decide_again(
+            governance,
+            &DecisionInput { escalation, ..*wait.input.clone() },
+            &change.run.subject,
+        ) {
             Decision::Wait(terms) if is_pending && terms.obligations.needs == wait.needs => {
                 (wait.risk, wait.rules, wait.approval.policy_version) =
                     (terms.risk, terms.rules, governance.version());

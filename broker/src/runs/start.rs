@@ -88,7 +88,7 @@ impl Broker {
     }
 }
 
-pub(super) fn request_digest(request: &RunRequest) -> Result<Digest> {
+pub(crate) fn request_digest(request: &RunRequest) -> Result<Digest> {
     Ok(Digest::of(canonical::to_string(request).map_err(unreadable)?))
 }
 

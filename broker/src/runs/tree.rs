@@ -3,8 +3,9 @@
 use surety_protocol::{CallState, Code, Refusal, RunId, RunStatus, WaitStatus, excerpt};
 use surety_store::{Blocker, RunChange, StoredCall, StoredRun};
 
+use super::unsettled::hold_back;
 use crate::Broker;
-use crate::call::{reply_room, resume};
+use crate::call::{notes, reply_room, resume};
 use crate::failure::Result;
 
 impl Broker {
@@ -19,7 +20,11 @@ impl Broker {
 
     /// For a run that ends: all that waits below it ends too, and its parent is told.
     pub(super) async fn leave_tree(&self, change: &mut RunChange, reason: &Refusal) -> Result<()> {
-        self.refuse_waiting_call(change, reason).await?;
+        let unsettled = match change.run.charter.delegation.as_ref().and_then(|it| it.parent()) {
+            Some(_) => self.unsettled_from(&change.run).await?,
+            None => None,
+        };
+        self.end_waiting_call(change, reason).await?;
         let parent = change.run.charter.delegation.as_ref().and_then(|it| it.parent());
         let Some(parent) = parent else { return Ok(()) };
         let Some(parent) = self.live_run(&change.run, parent).await? else { return Ok(()) };
@@ -32,7 +37,7 @@ impl Broker {
         let child = &change.run.state;
         let result = match (&child.output, &child.reason) {
             (Some(output), _) if child.status == RunStatus::Completed => {
-                limits.apply(output.clone()).and_then(|output| {
+                let output = limits.apply(output.clone()).and_then(|output| {
                     let too_large = || {
                         Refusal::new(
                             Code::ReplyTooLarge,
@@ -42,7 +47,8 @@ impl Broker {
                     Some(output)
                         .filter(|output| output.len() <= reply_room(&parent))
                         .ok_or_else(too_large)
-                })
+                });
+                Ok(output.unwrap_or_else(|why| notes::withheld(&why)))
             }
             (_, why) => {
                 let said = why.iter().map(|why| {
@@ -70,6 +76,7 @@ impl Broker {
         parent.run.state.simulated |= child.simulated;
         parent.put_call(&call)?;
         resume(&mut parent.run);
+        hold_back(&mut parent.run, unsettled);
         change.relatives.push(parent);
         Ok(())
     }
@@ -80,6 +87,13 @@ impl Broker {
         change: &mut RunChange,
         reason: &Refusal,
     ) -> Result<()> {
+        let unsettled = self.unsettled_from(&change.run).await?;
+        self.end_waiting_call(change, reason).await?;
+        hold_back(&mut change.run, unsettled);
+        Ok(())
+    }
+
+    async fn end_waiting_call(&self, change: &mut RunChange, reason: &Refusal) -> Result<()> {
         let mut below = self.refuse_own_call(change, reason).await?;
         while let Some(run) = below {
             let mut child = RunChange::new(run);
@@ -112,7 +126,11 @@ impl Broker {
         Ok(self.current_calls(run).await?.into_iter().find(|call| call.state == CallState::Waiting))
     }
 
-    async fn live_run(&self, relative: &StoredRun, id: &RunId) -> Result<Option<StoredRun>> {
+    pub(super) async fn live_run(
+        &self,
+        relative: &StoredRun,
+        id: &RunId,
+    ) -> Result<Option<StoredRun>> {
         Ok(self.store.run(&relative.tenant, id).await?.filter(|run| !run.state.status.has_ended()))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use surety_protocol::canonical::parse_reply;
+use surety_protocol::canonical::parse_exact;
 use surety_protocol::{CallSummary, PurposeName, Run, RunId, RunPage, RunStatus, Until, WaitKind};
 use surety_store::{Blocker, StoredCall, StoredRun, Viewer};
 
@@ -85,7 +85,7 @@ impl Broker {
             .state
             .output
             .as_deref()
-            .map(|text| parse_reply(text).unwrap_or_else(|_| text.into()));
+            .map(|text| parse_exact(text).unwrap_or_else(|| text.into()));
         run.calls = self.store.calls(stored, 0, u32::MAX).await?.into_iter().map(summary).collect();
         Ok(run)
     }

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use surety_credentials::Secrets;
+use surety_credentials::{Providers, Secrets};
 use surety_protocol::project::Project;
 use surety_protocol::provider::{Connection, ProviderSettings};
 use surety_protocol::secrets::{
@@ -17,7 +17,7 @@ use surety_store::{Change, SecretRecord};
 
 use super::{chosen, place_of, service_named};
 use crate::Broker;
-use crate::failure::{Result, internal, refuse};
+use crate::failure::{Result, internal, refuse, until_committed};
 use crate::users::SignedIn;
 
 const CONSENT_TIME: Duration = Duration::from_secs(900);
@@ -99,14 +99,26 @@ impl Broker {
         if !record.capabilities.is_empty() {
             return self.store_secret(user, name, &record).await;
         }
-        let (mut change, place) =
-            (Change::new(&user.account.tenant), place_of(user, name, record.kind, None));
-        // At some providers an earlier connection shares this one's grant, and would end with it.
-        if self.store.secret(&place).await?.is_none() {
-            self.queue_revocation(&mut change, (&place, &record), governance.trusts_a_simulator())
-                .await?;
-            self.store.commit(change).await?;
-        }
+        let place = place_of(user, name, record.kind, None);
+        until_committed(|| async {
+            let mut change = Change::new(&place.tenant);
+            match self
+                .store
+                .secret(&place)
+                .await?
+                .filter(|it| it.record.kind == SecretKind::Connection)
+            {
+                // At some providers an earlier connection shares this one's grant, and would end with it.
+                Some(mut earlier) => {
+                    change.remove_secret(&earlier);
+                    Providers::revoke_with(&mut earlier.record, &record)?;
+                    self.store.set_secret(&mut change, &place, &earlier.record)?;
+                }
+                None => self.queue_revocation(&mut change, (&place, &record)).await?,
+            }
+            Ok(self.store.commit(change).await?)
+        })
+        .await?;
         refuse(
             Code::ProviderRefused,
             "the scopes that were given are enough for no capability: connect again, and allow them",

@@ -161,12 +161,7 @@ impl Broker {
             };
             let mut change = Change::new(&place.tenant);
             change.remove_secret(&stored);
-            self.queue_revocation(
-                &mut change,
-                (&place, &stored.record),
-                governance.trusts_a_simulator(),
-            )
-            .await?;
+            self.queue_revocation(&mut change, (&place, &stored.record)).await?;
             self.commit_secret(
                 change,
                 user,
@@ -187,6 +182,21 @@ impl Broker {
         let place = place_of(user, name, record.kind, None);
         until_committed(|| async {
             let mut change = Change::new(&place.tenant);
+            let mut record = record.clone();
+            let earlier = self
+                .store
+                .secret(&place)
+                .await?
+                .filter(|it| it.record.kind == SecretKind::Connection);
+            if let Some(earlier) = earlier {
+                // This waits for a refresh that is under way, whose new token would otherwise be lost.
+                change.remove_secret(&earlier);
+                match record.kind {
+                    SecretKind::Connection => Providers::revoke_with(&mut record, &earlier.record)?,
+                    _ => self.queue_revocation(&mut change, (&place, &earlier.record)).await?,
+                }
+            }
+            let record = &record;
             self.store.set_secret(&mut change, &place, record)?;
             self.commit_secret(change, user, summary(&place, record, SecretState::Ready), &place)
                 .await
@@ -223,31 +233,34 @@ impl Broker {
         &self,
         change: &mut Change,
         (place, secret): (&SecretPlace, &SecretRecord),
-        simulated: bool,
     ) -> Result<()> {
         if secret.kind != SecretKind::Connection {
             return Ok(());
         }
-        let (undo, now) = (Providers::undo_of_connection(secret)?, self.store.now().await?);
-        let record = LeaseRecord {
-            kind: CredentialKind::Connection,
-            run: None,
-            created: secret.set,
-            expires: now,
-            simulated,
-            undo,
-            error: None,
-        };
-        let SecretPlace { tenant, service, .. } = place.clone();
-        let lease = StoredLease {
-            tenant,
-            id: LeaseId::generate(),
-            service,
-            state: LeaseState::Ending,
-            attempts: 0,
-            record,
-        };
-        Ok(self.store.add_lease(change, &lease, now)?)
+        let (now, simulated) =
+            (self.store.now().await?, self.installed(&place.tenant).await?.trusts_a_simulator());
+        for undo in Providers::undos_of_connection(secret)? {
+            let record = LeaseRecord {
+                kind: CredentialKind::Connection,
+                run: None,
+                created: secret.set,
+                expires: now,
+                simulated,
+                undo: Some(undo),
+                error: None,
+            };
+            let SecretPlace { tenant, service, .. } = place.clone();
+            let lease = StoredLease {
+                tenant,
+                id: LeaseId::generate(),
+                service,
+                state: LeaseState::Ending,
+                attempts: 0,
+                record,
+            };
+            self.store.add_lease(change, &lease, now)?;
+        }
+        Ok(())
     }
 }
 

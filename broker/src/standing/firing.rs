@@ -4,13 +4,13 @@ use serde_json::{Map, Value};
 use surety_protocol::canonical::CanonicalJson;
 use surety_protocol::{
     Code, Name, PersonId, Refusal, Run, RunId, RunRequest, RunStatus, StandingId, TenantId,
-    WatchEvent,
+    WatchEvent, excerpt,
 };
-use surety_store::{Change, RunChange, StoredStanding};
+use surety_store::{Change, RunChange, StoredRun, StoredStanding};
 
 use crate::Broker;
 use crate::failure::{Failure, Result, internal, refuse, until_committed};
-use crate::runs::{Founding, unreadable};
+use crate::runs::{Founding, request_digest, unreadable};
 use crate::users::{ADMIN_ROLE, SignedIn, entitled};
 
 impl Broker {
@@ -36,10 +36,10 @@ impl Broker {
                     format!("there is no watch `{watch}` that you may trigger"),
                 );
             };
-            let id = self.run_for(tenant, &standing, &event.id);
-            if let Some(run) = self.store.run(tenant, &id).await? {
+            if let Some(run) = self.run_of_event(tenant, (watch, &standing), event).await? {
                 return Ok(run);
             }
+            let id = self.run_for_event(tenant, watch, &event.id);
             let found = |id| {
                 self.found_unattended(tenant, &standing, id, Some((&sender.person, &event.data)))
             };
@@ -89,7 +89,7 @@ impl Broker {
             }
             None => false,
         };
-        let run = self.run_for(tenant, &standing, &due.to_string());
+        let run = self.run_for(tenant, id, &due.to_string());
         let founded = if is_busy {
             None
         } else if let Err(too_many) = self.count_new_run(tenant, &standing.user.person) {
@@ -117,11 +117,47 @@ impl Broker {
         Ok(())
     }
 
-    fn run_for(&self, tenant: &TenantId, standing: &StoredStanding, cause: &str) -> RunId {
+    /// The run that an event with this id has started already, under this watch or an earlier one of its name.
+    async fn run_of_event(
+        &self,
+        tenant: &TenantId,
+        (watch, standing): (&Name, &StoredStanding),
+        event: &WatchEvent,
+    ) -> Result<Option<StoredRun>> {
+        // Runs of format 1 have their ids from the standing delegation's.
+        let earlier = self.store.ids_of_watch(tenant, watch).await?;
+        let ids = earlier.iter().map(|id| self.run_for(tenant, id, &event.id));
+        for id in [self.run_for_event(tenant, watch, &event.id)].into_iter().chain(ids) {
+            let Some(run) = self.store.run(tenant, &id).await? else { continue };
+            let is_the_same = run.charter.user.person == standing.user.person
+                && run.charter.request
+                    == request_digest(&request_for(standing, id, Some(&event.data))?)?;
+            if !is_the_same {
+                let why = "has already started a run with other data, or under other terms of this watch: if this event is new, give it a new id";
+                return refuse(
+                    Code::WrongState,
+                    format!("the event id {:?} {why}", excerpt(&event.id, 200)),
+                );
+            }
+            return Ok(Some(run));
+        }
+        Ok(None)
+    }
+
+    fn run_for_event(&self, tenant: &TenantId, watch: &Name, event: &str) -> RunId {
+        RunId::from_cause(self.store.secret_digest(&[
+            "event",
+            tenant.as_str(),
+            watch.as_str(),
+            event,
+        ]))
+    }
+
+    fn run_for(&self, tenant: &TenantId, standing: &StandingId, cause: &str) -> RunId {
         RunId::from_cause(self.store.secret_digest(&[
             "unattended run",
             tenant.as_str(),
-            standing.request.id.as_str(),
+            standing.as_str(),
             cause,
         ]))
     }
@@ -135,10 +171,7 @@ impl Broker {
     ) -> Result<RunChange> {
         let asked = &standing.request;
         let (governance, release) = self.released(tenant, &asked.agent).await?;
-        let mut input = event.map(|(_, data)| data.clone()).unwrap_or_default();
-        input.extend(asked.input.clone());
-        let mut request = RunRequest::new(asked.agent.clone(), asked.purpose.clone(), input.into());
-        request.id = id;
+        let request = request_for(standing, id, event.map(|(_, data)| data))?;
         let input = CanonicalJson::from_serializable(&request.input).map_err(unreadable)?;
 
         let person = &standing.user.person;
@@ -165,4 +198,25 @@ impl Broker {
         change.change.require_standing(&asked.id);
         Ok(change)
     }
+}
+
+fn request_for(
+    standing: &StoredStanding,
+    id: RunId,
+    event: Option<&Map<String, Value>>,
+) -> Result<RunRequest> {
+    let asked = &standing.request;
+    let mut input = asked.input.clone();
+    for (name, value) in event.into_iter().flatten() {
+        if input.entry(name).or_insert(value.clone()) != value {
+            let why = "differs from the one that the watch's own input fixes: leave it out, or send the event to another watch";
+            return refuse(
+                Code::InvalidRequest,
+                format!("the event's {:?} {why}", excerpt(name, 100)),
+            );
+        }
+    }
+    let mut request = RunRequest::new(asked.agent.clone(), asked.purpose.clone(), input.into());
+    request.id = id;
+    Ok(request)
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 use surety_protocol::admin::Account;
 use surety_protocol::{Name, Refusal, TenantId, Timestamp};
 
-use super::{ADMIN_ROLE, IssuerSettings, invalid};
+use super::{ADMIN_ROLE, BUILT_IN_ROLES, DEVELOPMENT_CLAIM, IssuerSettings, invalid};
 
 /// OpenID Connect's own limit.
 const MAX_SUBJECT_BYTES: usize = 255;
@@ -55,7 +55,13 @@ pub(super) fn roles(issuer: &IssuerSettings, claims: &Value) -> Result<BTreeSet<
     let values = strings(find(claims, claim)).into_iter();
     Ok(match &issuer.role_map {
         Some(map) => values.filter_map(|value| map.get(value)).flatten().cloned().collect(),
-        None => values.filter_map(|value| value.parse().ok()).collect(),
+        None => {
+            // A provider's `admin` usually means something else. The issuer of `surety dev` knows only Surety's roles.
+            let counts = |value: &&str| {
+                !BUILT_IN_ROLES.contains(value) || claims.get(DEVELOPMENT_CLAIM).is_some()
+            };
+            values.filter(counts).filter_map(|value| value.parse().ok()).collect()
+        }
     })
 }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use surety_ledger::{Draft, Event};
 use surety_policy::User;
 use surety_protocol::admin::{Account, Renewal};
-use surety_protocol::{Code, Name, PersonId, Scope, Target, TenantId, Timestamp};
-use surety_store::{Change, Entitlements};
+use surety_protocol::{Code, EntryId, Name, PersonId, Scope, Target, TenantId, Timestamp};
+use surety_store::{Change, Entitlements, Reason};
 
 use super::{ADMIN_ROLE, SignedIn, invalid};
 use crate::Broker;
@@ -71,7 +71,7 @@ impl Broker {
     ) -> Result<Account> {
         admin.require_role(&[ADMIN_ROLE], "renewing entitlements")?;
         let tenant = &admin.account.tenant;
-        let person = self.person_named(admin, renewal.issuer.as_ref(), &renewal.subject)?;
+        let person = self.person_named(admin, renewal.issuer.as_ref(), &renewal.subject).await?;
         let roles = until_committed(|| async {
             let mut known = self.store.entitlements(tenant, &person).await?;
             if known.confirmed.is_none() {
@@ -121,14 +121,34 @@ impl Broker {
         tenant: &TenantId,
         by: Option<&SignedIn>,
         event: Event,
-    ) -> Result<surety_protocol::EntryId> {
+    ) -> Result<EntryId> {
+        self.record_with_reason(change, tenant, by, event, None).await
+    }
+
+    pub(crate) async fn record_with_reason(
+        &self,
+        change: &mut Change,
+        tenant: &TenantId,
+        by: Option<&SignedIn>,
+        event: Event,
+        reason: Option<&Reason>,
+    ) -> Result<EntryId> {
         by.iter().try_for_each(|user| {
             self.store.remember(change, &user.person, &user.account.subject)
         })?;
-        let simulated = self.governance(tenant).await?.is_some_and(|it| it.trusts_a_simulator());
-        let draft = Draft::new(self.store.now().await?, simulated, event);
+        let draft = self.drafts_for(tenant).await?(event);
         let id = draft.id.clone();
-        change.record(draft)?;
+        self.store.record_with_reason(change, draft, reason)?;
         Ok(id)
+    }
+
+    /// Makes ledger entries that are dated now, and belong to no run.
+    pub(crate) async fn drafts_for(
+        &self,
+        tenant: &TenantId,
+    ) -> Result<impl Fn(Event) -> Draft + use<>> {
+        let simulated = self.governance(tenant).await?.is_some_and(|it| it.trusts_a_simulator());
+        let now = self.store.now().await?;
+        Ok(move |event| Draft::new(now, simulated, event))
     }
 }

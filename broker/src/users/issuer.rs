@@ -35,7 +35,7 @@ pub(crate) struct IssuerSettings {
     #[serde(default)]
     pub(super) tenant_map: BTreeMap<String, TenantId>,
     pub(super) roles_claim: Option<String>,
-    /// Each value of `roles_claim` that counts, and its roles. Without it, the values are the roles.
+    /// Each value of `roles_claim` that counts, and its roles. Without it, the values are the roles, but for the built-in ones.
     pub(super) role_map: Option<BTreeMap<String, BTreeSet<Name>>>,
     #[serde(default)]
     pub(super) admins: BTreeSet<String>,

@@ -3,6 +3,7 @@
 mod claims;
 mod entitlements;
 mod issuer;
+mod sessions;
 mod signals;
 
 use std::collections::BTreeSet;
@@ -26,6 +27,9 @@ pub(crate) use issuer::IssuerSettings;
 
 pub const ADMIN_ROLE: &str = "admin";
 pub(crate) const AUDITOR_ROLE: &str = "auditor";
+/// For monitors, which need the revocation feed and nothing else.
+pub(crate) const FEED_ROLE: &str = "revocation_reader";
+const BUILT_IN_ROLES: [&str; 3] = [ADMIN_ROLE, AUDITOR_ROLE, FEED_ROLE];
 /// Marks every token of the issuer built into `surety dev`.
 pub const DEVELOPMENT_CLAIM: &str = "surety_development";
 const CLOCK_SKEW_SECONDS: u64 = 30;
@@ -242,7 +246,10 @@ impl Broker {
             .unwrap_or_default()
             .to_owned();
         let mut account = claims::account(&issuer.name, &issuer.settings, &claims)?;
-        let person = self.person_at(&account.tenant, issuer, &account.subject);
+        let person = self
+            .store
+            .person(&account.tenant, self.identifier_of(issuer), &account.subject)
+            .await?;
         account.roles = self.note_sign_in(&account, &person, claims::time(&claims, "iat")).await?;
         let methods = ["amr", "acr"]
             .into_iter()
@@ -259,27 +266,46 @@ impl Broker {
         })
     }
 
-    /// Someone in the caller's tenant, at `issuer` or else at the caller's own.
-    pub(crate) fn person_named(
+    /// Someone in the caller's tenant, at `issuer` or else at the caller's own. A subject that the
+    /// broker has never met gets a pseudonym under which nothing is found.
+    pub(crate) async fn person_named(
         &self,
         caller: &SignedIn,
         issuer: Option<&Name>,
         subject: &str,
     ) -> Result<PersonId> {
+        let found = self
+            .store
+            .find_person(&caller.account.tenant, self.issuer_named(caller, issuer)?, subject)
+            .await?;
+        Ok(found.unwrap_or_else(PersonId::generate))
+    }
+
+    pub(crate) async fn person_if_named(
+        &self,
+        caller: &SignedIn,
+        issuer: Option<&Name>,
+        subject: Option<&str>,
+    ) -> Result<Option<PersonId>> {
+        let Some(subject) = subject else { return Ok(None) };
+        self.person_named(caller, issuer, subject).await.map(Some)
+    }
+
+    /// What pseudonyms know `issuer` by, or else the caller's own.
+    pub(crate) fn issuer_named(&self, caller: &SignedIn, issuer: Option<&Name>) -> Result<&str> {
         let issuer = issuer.unwrap_or(&caller.account.issuer);
         match self.issuers.0.iter().find(|known| known.name == *issuer) {
-            Some(issuer) => Ok(self.person_at(&caller.account.tenant, issuer, subject)),
+            Some(issuer) => Ok(self.identifier_of(issuer)),
             None => refuse(Code::NotFound, format!("the broker has no issuer `{issuer}`")),
         }
     }
 
-    /// By the issuer's address, or one person would be two through two of its audiences. That of `surety dev` can move.
-    fn person_at(&self, tenant: &TenantId, issuer: &Issuer, subject: &str) -> PersonId {
-        let known_as = match self.settings.environment {
+    /// Its address, or one person would be two through two of its audiences. That of `surety dev` can move.
+    fn identifier_of<'a>(&self, issuer: &'a Issuer) -> &'a str {
+        match self.settings.environment {
             Environment::Development => issuer.name.as_str(),
             _ => &issuer.settings.url.exact,
-        };
-        self.store.person(tenant, known_as, subject)
+        }
     }
 }
 

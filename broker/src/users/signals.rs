@@ -1,13 +1,15 @@
 //! A Shared Signals receiver (RFC 8935): an identity provider's CAEP and RISC events become revocations.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use jsonwebtoken::Validation;
 use serde_json::Value;
 use surety_protocol::{
-    Code, Digest, Name, Refusal, Revocation, RevocationId, Scope, Target, TenantId, Timestamp,
+    Code, Digest, Name, PersonId, Refusal, Revocation, RevocationId, Scope, Target, TenantId,
+    Timestamp, random,
 };
-use surety_store::{Lifetime, StoredRevocation};
+use surety_store::{Entitlements, Lifetime, StoredRevocation};
 
 use super::{ADMIN_ROLE, Issuer, claims};
 use crate::Broker;
@@ -21,6 +23,8 @@ enum Signal {
     Enabled,
     /// Their tokens, runs and standing delegations end, and they may sign in again.
     SessionsEnded,
+    /// One session's logout. Their tokens and runs end. Standing delegations are meant to outlive a session.
+    LoggedOut,
     Roles(BTreeSet<Name>),
 }
 
@@ -79,35 +83,13 @@ impl Broker {
 
     /// Safe to repeat, and to get out of order: a repeat of an older event undoes nothing that is newer.
     async fn apply_signal(&self, tenant: &TenantId, report: &Report<'_>) -> Result<()> {
-        let person = self.person_at(tenant, report.issuer, report.subject);
+        let person =
+            self.store.person(tenant, self.identifier_of(report.issuer), report.subject).await?;
         let target = Target::new(Scope::Subject, &person);
         let (known, at) = (self.store.entitlements(tenant, &person).await?, Some(report.at));
-        let lifetime = match &report.signal {
-            Signal::Disabled if known.enabled <= at => Some(Lifetime::Liftable),
-            Signal::Disabled => None,
-            Signal::SessionsEnded => (known.sessions_ended < at).then_some(Lifetime::Momentary),
-            Signal::Roles(roles) => (!known.roles.is_subset(roles)).then_some(Lifetime::Momentary),
-            Signal::Enabled => None,
-        };
-        // The revocation goes first, so that a crash leaves no lost role unnoticed.
-        if let Some(lifetime) =
-            lifetime.filter(|_| !matches!(report.signal, Signal::Roles(_)) || known.stated <= at)
-        {
-            let why = format!("the issuer `{}` signalled {}", report.issuer.name, report.kind);
-            let revocation = Revocation::new(
-                report.id.clone(),
-                target.clone(),
-                Some(why),
-                self.store.now().await?,
-            );
-            if self.governance(tenant).await?.is_some() {
-                self.commit_revocation(
-                    tenant,
-                    &StoredRevocation { revocation, lifetime, signalled: at },
-                    None,
-                )
-                .await?;
-            }
+        // The revocations go first, so that a crash leaves no lost role unnoticed.
+        if self.governance(tenant).await?.is_some() {
+            self.revoke_for(tenant, (&person, &known), report).await?;
         }
         until_committed(|| async {
             let mut known = self.store.entitlements(tenant, &person).await?;
@@ -115,13 +97,11 @@ impl Broker {
                 Signal::Enabled => known.enabled = known.enabled.max(at),
                 // A moment later, so that a token of the same second counts as older.
                 Signal::Roles(roles) if known.stated <= at => {
-                    (known.roles, known.stated) = (
-                        &known.roles & roles,
-                        Some(report.at + std::time::Duration::from_millis(1)),
-                    )
+                    (known.roles, known.stated) =
+                        (&known.roles & roles, Some(report.at + Duration::from_millis(1)))
                 }
                 Signal::Roles(_) => return Ok(()),
-                Signal::Disabled | Signal::SessionsEnded => {
+                Signal::Disabled | Signal::SessionsEnded | Signal::LoggedOut => {
                     known.sessions_ended = known.sessions_ended.max(at)
                 }
             }
@@ -141,6 +121,49 @@ impl Broker {
             if is_undone || stored.lifetime == Lifetime::Momentary {
                 self.commit_lift(tenant, &stored.revocation.id, None).await?;
             }
+        }
+        Ok(())
+    }
+
+    async fn revoke_for(
+        &self,
+        tenant: &TenantId,
+        (person, known): (&PersonId, &Entitlements),
+        report: &Report<'_>,
+    ) -> Result<()> {
+        let (at, subject) = (Some(report.at), vec![Target::new(Scope::Subject, person)]);
+        // Tokens count whole seconds, so work of the event's own second may have come before it.
+        let begun_before = |unattended| {
+            self.work_begun_by((tenant, person), report.at + Duration::from_millis(999), unattended)
+        };
+        let (targets, lifetime) = match &report.signal {
+            Signal::Disabled if known.enabled <= at => (subject, Lifetime::Liftable),
+            Signal::Roles(roles) if !known.roles.is_subset(roles) && known.stated <= at => {
+                (subject, Lifetime::Momentary)
+            }
+            Signal::LoggedOut => (begun_before(false).await?, Lifetime::Final),
+            // The signal is late: they have signed in again since.
+            Signal::SessionsEnded if known.stated.or(known.confirmed) > at => {
+                (begun_before(true).await?, Lifetime::Final)
+            }
+            Signal::SessionsEnded if known.sessions_ended < at => (subject, Lifetime::Momentary),
+            _ => return Ok(()),
+        };
+        let why = format!("the issuer `{}` signalled {}", report.issuer.name, report.kind);
+        for target in targets {
+            let id = match target.scope {
+                Scope::Subject => report.id.clone(),
+                _ => RevocationId::from_cause(Digest::of(random::bytes::<32>())),
+            };
+            let revocation =
+                Revocation::new(id, target, Some(why.clone()), self.store.now().await?);
+            self.commit_revocation(
+                tenant,
+                &StoredRevocation { revocation, lifetime, signalled: at },
+                None,
+                None,
+            )
+            .await?;
         }
         Ok(())
     }
@@ -178,11 +201,17 @@ fn reports<'a>(issuer: &'a Issuer, claims: &'a Value) -> Result<Vec<Report<'a>>>
     for (name, event) in events {
         let kind = name.strip_prefix(EVENT_TYPES).unwrap_or_default();
         let says = |member: &str, value: &str| event.get(member).is_some_and(|it| it == value);
+        let identifier = claims.get("sub_id").or(event.get("subject"));
         let signal = match kind {
             "risc/event-type/account-disabled" | "risc/event-type/account-purged" => {
                 Signal::Disabled
             }
             "risc/event-type/account-enabled" => Signal::Enabled,
+            "caep/event-type/session-revoked"
+                if identifier.is_some_and(|it| it.get("session").is_some()) =>
+            {
+                Signal::LoggedOut
+            }
             "caep/event-type/session-revoked"
             | "risc/event-type/sessions-revoked"
             | "risc/event-type/credential-compromise" => Signal::SessionsEnded,
@@ -205,7 +234,7 @@ fn reports<'a>(issuer: &'a Issuer, claims: &'a Value) -> Result<Vec<Report<'a>>>
             }
             _ => continue,
         };
-        let subject = subject(issuer, claims.get("sub_id").or(event.get("subject")))?;
+        let subject = subject(issuer, identifier)?;
         let signal = match signal {
             Signal::Roles(roles) if issuer.settings.admins.contains(subject) => {
                 Signal::Roles(roles.into_iter().chain(ADMIN_ROLE.parse()).collect())

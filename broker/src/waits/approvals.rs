@@ -1,5 +1,7 @@
 //! What an approver can do. None of it grants anything: the run resumes, and its call is decided afresh.
 
+use std::time::Duration;
+
 use surety_ledger::Private;
 use surety_policy::Vote;
 use surety_protocol::canonical::CanonicalJson;
@@ -80,6 +82,18 @@ impl Broker {
             Response::Reject { .. } => {
                 let rejection = governance.rules.rejection(id, &wait.input);
                 end_call(&mut change, &mut call, Err(rejection.refusal()))?;
+                let charter = &change.run.charter;
+                let (keys, purpose) = (
+                    rejection.keys(&charter.user.person),
+                    governance.rules.project().purposes.get(&charter.purpose),
+                );
+                if let Some(seconds) = purpose.map(|it| it.rejection_seconds.get()) {
+                    change.remember_rejection(
+                        &keys,
+                        &wait.needs,
+                        change.run.now + Duration::from_secs(seconds),
+                    )?;
+                }
                 change.run.state.rejections.push(rejection);
                 WaitStatus::Rejected
             }

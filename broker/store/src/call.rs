@@ -48,6 +48,9 @@ pub struct Hold {
     pub amenders: BTreeSet<PersonId>,
     /// How often it has waited for a credential.
     pub outages: u32,
+    /// The digest of the action, once it has been sent or handed to a sub-agent. Unset for a read.
+    #[serde(default)]
+    pub action: Option<Digest>,
 }
 
 /// A fact belongs to the claim that read it, so a resumed run reads it afresh.
@@ -95,6 +98,9 @@ pub struct CallGrant {
     pub succeeded: bool,
     /// Whether its amounts count in the totals.
     pub charged: bool,
+    /// Whether its count of calls has been given back too, because the service never got it.
+    #[serde(default)]
+    pub uncounted: bool,
 }
 
 impl CallGrant {
@@ -122,6 +128,7 @@ impl CallGrant {
             doubts: 0,
             succeeded: false,
             charged: true,
+            uncounted: false,
         }
     }
 

@@ -4,6 +4,7 @@ use surety_ledger::{Draft, Event, IdentityRef, Private};
 use surety_protocol::{Digest, TenantId, Timestamp};
 
 use crate::driver::{Statement, list, spaced, sql};
+use crate::sealing::SealingKey;
 use crate::{Charter, Store, StoreError, StoredRun, Term};
 
 /// Writes to one tenant that happen together, if all their conditions still hold.
@@ -107,13 +108,26 @@ impl Change {
         run: Option<&StoredRun>,
         draft: Draft,
     ) -> Result<(), StoreError> {
+        let key = run.map(|run| &run.key);
+        self.record_under(key, run, draft)
+    }
+
+    /// `key` seals the private part.
+    pub(crate) fn record_under(
+        &mut self,
+        key: Option<&SealingKey>,
+        run: Option<&StoredRun>,
+        draft: Draft,
+    ) -> Result<(), StoreError> {
         const UNWRITABLE: StoreError = StoreError::Corrupt("a ledger entry");
         self.recorded.extend(fingerprints(&draft.event));
         let (id, terms) =
             (draft.id.clone(), run.map(|run| terms_of(run, &draft)).unwrap_or_default());
-        let encoded = draft.encode(&self.tenant, run.map(|run| &run.id)).map_err(|_| UNWRITABLE)?;
-        let sealed = match (encoded.private, run) {
-            (Some(private), Some(run)) => run.key.seal(&["ledger", id.as_str()], &private)?,
+        let encoded = draft
+            .encode(&self.tenant, run.map(StoredRun::ledger_id).as_ref())
+            .map_err(|_| UNWRITABLE)?;
+        let sealed = match (encoded.private, key) {
+            (Some(private), Some(key)) => key.seal(&["ledger", id.as_str()], &private)?,
             (Some(_), None) => return Err(UNWRITABLE),
             (None, _) => Vec::new(),
         };
@@ -145,7 +159,7 @@ fn terms_of(run: &StoredRun, draft: &Draft) -> Vec<Term> {
                 .action
                 .resources
                 .iter()
-                .map(|id| Term::resource(&run.keyring, &run.tenant, id.as_str())),
+                .map(|id| Term::resource(&run.keyring, &run.tenant, id.folded().as_str())),
         );
         terms.extend(
             input

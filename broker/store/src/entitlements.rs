@@ -24,6 +24,11 @@ pub struct Entitlements {
 }
 
 impl Entitlements {
+    /// Only what keeps ended sessions ended, and an identity provider's signals in order.
+    pub(crate) fn after_erasure(&self) -> Self {
+        Self { sessions_ended: self.sessions_ended, enabled: self.enabled, ..Self::default() }
+    }
+
     /// What a run rests on while it waits for this person's roles to be confirmed.
     pub fn target(person: &PersonId) -> String {
         format!("entitlements:{person}")

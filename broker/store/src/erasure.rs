@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use surety_ledger::{Draft, Event};
-use surety_protocol::{PersonId, RunId, TenantId, Timestamp};
+use surety_protocol::{EntryId, PersonId, RunId, TenantId, Timestamp};
 
 use crate::driver::{spaced, sql};
 use crate::run::select_runs;
@@ -12,8 +12,16 @@ use crate::{Change, Store, StoreError, StoredRun, record};
 #[derive(Serialize, Deserialize)]
 pub struct StoredHold {
     pub person: Option<PersonId>,
+    /// Only holds of format 1 have it here: see [`crate::Reason`].
     pub reason: Option<String>,
     pub since: Timestamp,
+}
+
+impl StoredHold {
+    /// What its reason is filed under.
+    pub fn name(&self) -> String {
+        format!("hold {} {}", self.person.as_ref().map_or("", PersonId::as_str), self.since)
+    }
 }
 
 impl Store {
@@ -48,6 +56,16 @@ impl Store {
                     AND NOT EXISTS (SELECT 1 FROM holds WHERE holds.tenant = $1 AND holds.person IN ('', runs.person)) \
                     ORDER BY created, run LIMIT 100 OFFSET $3";
         self.driver.column(sql!(text, tenant, time, passed)).await
+    }
+
+    pub async fn live_runs_of(
+        &self,
+        tenant: &TenantId,
+        person: &PersonId,
+    ) -> Result<Vec<StoredRun>, StoreError> {
+        let text = select_runs!("person = $2 AND status IN ('queued', 'running', 'waiting')");
+        let rows = self.driver.rows(sql!(text, tenant, person)).await?;
+        rows.into_iter().map(|row| self.read_run(tenant, row)).collect()
     }
 
     pub async fn some_runs_of(
@@ -102,13 +120,16 @@ impl Store {
             sql!("DELETE FROM journal WHERE tenant = $1 AND run = $2", tenant, id),
             sql!("DELETE FROM items WHERE tenant = $1 AND person = $2 AND {position}(sources, $3) > 0", tenant, &run.charter.user.person, spaced([id])),
             sql!("DELETE FROM waits WHERE tenant = $1 AND run = $2", tenant, id),
-            sql!("DELETE FROM log_terms WHERE tenant = $1 AND erased_with <> '' AND erased_with = $2", tenant, id),
+            sql!("DELETE FROM log_terms WHERE tenant = $1 AND erased_with <> '' AND erased_with = $2", tenant, &run.ledger_id()),
             sql!("UPDATE ledger SET sealed_private = $3 WHERE tenant = $1 AND run = $2", tenant, id, Vec::new()),
         ]);
         change.record_for(
             Some(run),
             Draft::new(run.now, run.state.simulated, Event::Erasure { by, parts }),
         )?;
+        if run.charter.has_alias {
+            self.erase_chosen_id(&mut change, run).await?;
+        }
         self.commit(change).await.map(drop)
     }
 }
@@ -140,6 +161,7 @@ impl Change {
         let is_idle = "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM runs WHERE tenant = $1 AND person = $2) \
                        AND NOT EXISTS (SELECT 1 FROM standing WHERE tenant = $1 AND person = $2 AND revoked = 0)";
         self.guards.push(sql!(is_idle, &self.tenant, person).required());
+        self.reset_labels(person);
         self.writes.extend([
             sql!("DELETE FROM standing WHERE tenant = $1 AND person = $2", &self.tenant, person),
             sql!("DELETE FROM sessions WHERE tenant = $1 AND person = $2", &self.tenant, person),
@@ -147,7 +169,12 @@ impl Change {
         ]);
     }
 
-    fn require_no_hold(&mut self, person: &PersonId) {
+    pub(crate) fn erase_private_part(&mut self, entry: &EntryId) {
+        let text = "UPDATE ledger SET sealed_private = $3 WHERE tenant = $1 AND id = $2";
+        self.writes.push(sql!(text, &self.tenant, entry, Vec::new()));
+    }
+
+    pub(crate) fn require_no_hold(&mut self, person: &PersonId) {
         self.lock_tenant();
         let text = "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM holds WHERE tenant = $1 AND person IN ('', $2))";
         self.guards.push(sql!(text, &self.tenant, person).required());

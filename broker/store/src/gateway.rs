@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use surety_policy::Rejection;
-use surety_protocol::{DataClass, Digest, TenantId, Timestamp};
+use surety_protocol::{DataClass, Digest, PersonId, TenantId, Timestamp};
 
-use crate::driver::sql;
+use crate::driver::{list, sql};
 use crate::run::select_runs;
-use crate::{Store, StoreError, StoredRun};
+use crate::{Change, RunChange, Store, StoreError, StoredRun};
+
+const LONGEST_WINDOW: Duration = Duration::from_secs(86_400);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Visit {
@@ -17,6 +19,9 @@ pub struct Visit {
     /// The same for that caller's identical requests.
     pub action: Digest,
     pub window: Duration,
+    /// A keyed hash of the OAuth client, which is the same at every gateway. Empty in runs of format 1.
+    #[serde(default)]
+    pub client: String,
 }
 
 impl Store {
@@ -35,31 +40,43 @@ impl Store {
         Ok(self.run(tenant, &id).await?.map(|run| (run, touched)))
     }
 
-    /// The highest class of data that the caller was given within the window, and what people rejected in it.
+    /// The highest class of data that the user's client has been given since they last reset that.
     ///
     /// No lock is needed: a label is on disk before its data leaves, and so before any call that could carry that data.
-    pub async fn marks_of(
+    pub async fn label_of(&self, run: &StoredRun, visit: &Visit) -> Result<DataClass, StoreError> {
+        let text = "SELECT COALESCE(MAX(label), 0) FROM labels WHERE tenant = $1 AND person = $2 AND ($3 = '' OR client IN ('', $3))";
+        let rank = self
+            .driver
+            .count(sql!(text, &run.tenant, &run.charter.user.person, visit.client.as_str()))
+            .await?;
+        DataClass::ALL.get(rank as usize).copied().ok_or(StoreError::Corrupt("a label"))
+    }
+
+    /// Whether the run's caller has acted on any of these resources or services after `time`.
+    pub async fn has_acted_since(
+        &self,
+        run: &StoredRun,
+        scopes: &[String],
+        time: Timestamp,
+    ) -> Result<bool, StoreError> {
+        let text = "SELECT at FROM {each}($2{json}) {look_up} gateway_actions WHERE tenant = $1 AND scope = value AND at > $3 {end_look_up}";
+        Ok(!self
+            .driver
+            .by_key(sql!(text, &run.tenant, list(&run.action_scopes(scopes))?, time))
+            .await?
+            .is_empty())
+    }
+
+    /// What people rejected in the caller's runs within the window.
+    pub async fn rejections_in_window(
         &self,
         run: &StoredRun,
         visit: &Visit,
-    ) -> Result<(DataClass, Vec<Rejection>), StoreError> {
+    ) -> Result<Vec<Rejection>, StoreError> {
         let since = run
             .now
             .unix_millis()
             .saturating_sub(i64::try_from(visit.window.as_millis()).unwrap_or(i64::MAX));
-        let mut label = run.state.label;
-        for class in DataClass::ALL.iter().rev().take_while(|class| **class > run.state.label) {
-            let text = "SELECT run FROM runs WHERE tenant = $1 AND caller <> '' AND caller = $2 AND label = $3 AND touched > $4 LIMIT 1";
-            if self
-                .driver
-                .row(sql!(text, &run.tenant, visit.caller.to_hex(), *class as u32, since))
-                .await?
-                .is_some()
-            {
-                label = *class;
-                break;
-            }
-        }
         let text = select_runs!("caller <> '' AND rejections > 0 AND caller = $2 AND touched > $3");
         let mut rejections = Vec::new();
         for row in self.driver.rows(sql!(text, &run.tenant, visit.caller.to_hex(), since)).await? {
@@ -67,6 +84,56 @@ impl Store {
         }
         rejections.sort();
         rejections.dedup();
-        Ok((label, rejections))
+        Ok(rejections)
+    }
+}
+
+impl Change {
+    /// Raises the label of the run's caller to the run's own. Does nothing for a run that no gateway started.
+    pub fn raise_label(&mut self, run: &StoredRun) {
+        let text = "INSERT INTO labels (tenant, person, client, label) VALUES ($1, $2, $3, $4) \
+                    ON CONFLICT (tenant, person, client) DO UPDATE SET label = $4 WHERE labels.label < $4";
+        let raise = |visit: &Visit| {
+            sql!(
+                text,
+                &run.tenant,
+                &run.charter.user.person,
+                visit.client.as_str(),
+                run.state.label as u32
+            )
+        };
+        self.writes.extend(run.charter.caller().map(raise));
+    }
+
+    pub fn reset_labels(&mut self, person: &PersonId) {
+        self.writes.push(sql!(
+            "DELETE FROM labels WHERE tenant = $1 AND person = $2",
+            &self.tenant,
+            person
+        ));
+    }
+}
+
+impl RunChange {
+    /// Notes that the run's caller acts on these resources and services now.
+    pub fn note_action(&mut self, scopes: &[String]) {
+        let text = "INSERT INTO gateway_actions (tenant, scope, at, expires) VALUES ($1, $2, {now}, {now} + $3) \
+                    ON CONFLICT (tenant, scope) DO UPDATE SET at = {now}, expires = {now} + $3";
+        for scope in self.run.action_scopes(scopes) {
+            self.change
+                .totals
+                .insert(scope.clone(), sql!(text, &self.run.tenant, scope, LONGEST_WINDOW));
+        }
+    }
+}
+
+impl StoredRun {
+    fn action_scopes(&self, scopes: &[String]) -> Vec<String> {
+        let Some(visit) = self.charter.caller() else { return Vec::new() };
+        let person = self.charter.user.person.as_str();
+        scopes
+            .iter()
+            .map(|scope| self.keyring.keyed_hash(&["acted", person, &visit.client, scope]))
+            .collect()
     }
 }

@@ -15,6 +15,9 @@ pub struct IdentityRecord {
     pub key: PublicKey,
     /// The agent digest. Without one, the identity is the runtime's own.
     pub digest: Option<Digest>,
+    /// For an agent's identity, its runtime's own key. Revoking that revokes this too.
+    #[serde(default)]
+    pub runtime: Option<Digest>,
     pub profile: Name,
     /// The hash of the profile's text when it was met.
     pub profile_digest: Digest,

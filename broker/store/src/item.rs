@@ -1,4 +1,4 @@
-//! Memories and artifacts. Each class has a slot of its own, so that what a run may not read changes nothing that it may.
+//! Memories and artifacts. A slot holds several items, so that a run replaces only what it could have read.
 
 use serde::{Deserialize, Serialize};
 use surety_protocol::item::{Item, ItemKind, Lineage};
@@ -38,7 +38,6 @@ impl StoredRun {
 }
 
 impl RunChange {
-    /// It replaces the slot's item of the same class.
     pub fn keep(
         &mut self,
         Slot(slot): &Slot,
@@ -47,8 +46,8 @@ impl RunChange {
     ) -> Result<(), StoreError> {
         let (run, item) = (&self.run, &stored.item);
         self.change.writes.push(sql!(
-            "INSERT INTO items VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) ON CONFLICT (tenant, slot, label) DO UPDATE SET \
-             id = $4, run = $6, sources = $7, created = $8, expires = $9, sealed_item = $10, sealed_content = $11",
+            "INSERT INTO items (tenant, slot, label, id, person, run, sources, created, expires, sealed_item, sealed_content) \
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
             &run.tenant,
             slot.as_str(),
             item.class as u32,
@@ -66,9 +65,24 @@ impl RunChange {
 }
 
 impl Change {
+    pub fn delete_item(&mut self, id: &EntryId) {
+        self.writes.push(sql!("DELETE FROM items WHERE tenant = $1 AND id = $2", &self.tenant, id));
+    }
+
+    /// For an item that is closed for good. Conflicts under a legal hold on its user.
+    pub fn erase_content(&mut self, person: &PersonId, id: &EntryId) {
+        self.require_no_hold(person);
+        self.writes.push(sql!(
+            "UPDATE items SET sealed_content = $3 WHERE tenant = $1 AND id = $2",
+            &self.tenant,
+            id,
+            Vec::new()
+        ));
+    }
+
     /// That it has not been replaced, expired or erased, and that nothing behind it is revoked.
     pub fn require_open(&mut self, stored: &StoredItem) -> Result<(), StoreError> {
-        self.require_unrevoked(&Vec::from_iter(stored.lineage.targets.iter().cloned()))?;
+        self.require_unrevoked(&stored.lineage.closing_targets())?;
         self.require_before(stored.item.expires);
         self.guards.push(
             sql!(
@@ -83,17 +97,17 @@ impl Change {
 }
 
 impl Store {
-    /// The newest in the slot, up to a class.
-    pub async fn item_in(
+    /// The slot's items up to a class, newest first.
+    pub async fn items_in(
         &self,
         tenant: &TenantId,
         Slot(slot): &Slot,
         most: DataClass,
-    ) -> Result<Option<StoredItem>, StoreError> {
+    ) -> Result<Vec<StoredItem>, StoreError> {
         let text = select_items!(
-            "slot = $2 AND items.label <= $3 ORDER BY items.created DESC, items.label DESC LIMIT 1"
+            "slot = $2 AND items.label <= $3 ORDER BY items.created DESC, items.label DESC"
         );
-        Ok(self.read_items(tenant, sql!(text, tenant, slot.as_str(), most as u32)).await?.pop())
+        self.read_items(tenant, sql!(text, tenant, slot.as_str(), most as u32)).await
     }
 
     pub async fn item_of(
@@ -132,7 +146,8 @@ impl Store {
         tenant: &TenantId,
         item: &Item,
     ) -> Result<Vec<u8>, StoreError> {
-        let text = "SELECT sealed_key, sealed_content FROM items JOIN runs USING (tenant, run) WHERE tenant = $1 AND id = $2";
+        let text = "SELECT sealed_key, sealed_content FROM items JOIN runs USING (tenant, run) \
+                    WHERE tenant = $1 AND id = $2 AND LENGTH(sealed_content) > 0";
         let mut row =
             self.driver.row(sql!(text, tenant, &item.id)).await?.ok_or(StoreError::Conflict)?;
         Ok(self
@@ -163,19 +178,6 @@ impl Store {
         let runs: Vec<_> = lineage.runs().collect();
         let text = "SELECT COUNT(*) FROM runs WHERE tenant = $1 AND run IN (SELECT value FROM {each}($2{json}))";
         Ok(self.driver.count(sql!(text, tenant, list(&runs)?)).await? < runs.len() as u64)
-    }
-
-    /// Some of them, if there are any. It writes nothing otherwise.
-    pub async fn delete_expired_items(&self) -> Result<(), StoreError> {
-        let due: Vec<(TenantId, EntryId)> = self
-            .driver
-            .pairs(sql!("SELECT tenant, id FROM items WHERE expires <= (SELECT {now}) LIMIT 256"))
-            .await?;
-        let deletions: Vec<_> = due
-            .iter()
-            .map(|(tenant, id)| sql!("DELETE FROM items WHERE tenant = $1 AND id = $2", tenant, id))
-            .collect();
-        if deletions.is_empty() { Ok(()) } else { self.driver.commit(deletions).await }
     }
 
     async fn read_items(

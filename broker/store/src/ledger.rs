@@ -5,9 +5,11 @@ use surety_ledger::Entry;
 use surety_protocol::audit::{LedgerQuery, LedgerRow};
 use surety_protocol::{Bytes, EntryId, RunId, TenantId, Timestamp};
 
+use crate::alias::chosen_id;
 use crate::driver::{Row, Statement, list, sql};
 use crate::log::read_nodes;
-use crate::{Head, Store, StoreError, Term};
+use crate::run::select_runs;
+use crate::{Head, SearchTerm, Store, StoreError, StoredRun};
 
 const USUAL_PAGE: u32 = 100;
 const LARGEST_PAGE: u32 = 1000;
@@ -31,7 +33,7 @@ impl Store {
     pub async fn search(
         &self,
         (tenant, head): (&TenantId, &Head),
-        terms: &[Term],
+        terms: &[SearchTerm],
         query: &LedgerQuery,
     ) -> Result<(Vec<LedgerRow>, Option<u64>), StoreError> {
         let (backwards, limit) =
@@ -45,14 +47,24 @@ impl Store {
         'scan: while low < high && seen < MOST_CANDIDATES {
             let candidates = self
                 .positions(match terms.first() {
-                    Some(term) => scan!(
+                    Some(SearchTerm([one, other])) if one == other => scan!(
                         backwards,
                         "SELECT position FROM log_terms WHERE tenant = $1 AND term = $5",
                         tenant,
                         low,
                         high,
                         batch,
-                        term.0
+                        one.0
+                    ),
+                    Some(SearchTerm([one, other])) => scan!(
+                        backwards,
+                        "SELECT position FROM log_terms WHERE tenant = $1 AND term IN ($5, $6)",
+                        tenant,
+                        low,
+                        high,
+                        batch,
+                        one.0,
+                        other.0
                     ),
                     None => scan!(
                         backwards,
@@ -114,13 +126,18 @@ impl Store {
         row.map(|mut row| serde_json::from_slice(&row.bytes()?).map_err(|_| UNREADABLE)).transpose()
     }
 
-    /// Whether a run has had this id, though it may have been erased.
-    pub async fn has_entries(&self, tenant: &TenantId, run: &RunId) -> Result<bool, StoreError> {
-        Ok(self
-            .driver
-            .row(sql!("SELECT id FROM ledger WHERE tenant = $1 AND run = $2 LIMIT 1", tenant, run))
+    /// The run that an entry belongs to, unless that has been erased.
+    pub async fn run_of_entry(
+        &self,
+        tenant: &TenantId,
+        id: &EntryId,
+    ) -> Result<Option<StoredRun>, StoreError> {
+        let text = select_runs!("run = (SELECT run FROM ledger WHERE tenant = $1 AND id = $2)");
+        self.driver
+            .row(sql!(text, tenant, id))
             .await?
-            .is_some())
+            .map(|row| self.read_run(tenant, row))
+            .transpose()
     }
 
     /// The positions outside which nothing can match.
@@ -147,12 +164,13 @@ impl Store {
         &self,
         tenant: &TenantId,
         mut positions: Vec<u64>,
-        terms: &[Term],
+        terms: &[SearchTerm],
         (since, until): (i64, i64),
     ) -> Result<Vec<(u64, i64)>, StoreError> {
-        for term in terms {
-            let text = "SELECT position FROM log_terms WHERE tenant = $1 AND term = $2 AND position IN (SELECT CAST(value AS BIGINT) FROM {each}($3{json}))";
-            positions = self.positions(sql!(text, tenant, term.0, list(&positions)?)).await?;
+        for SearchTerm([one, other]) in terms {
+            let text = "SELECT position FROM log_terms WHERE tenant = $1 AND term IN ($2, $4) AND position IN (SELECT CAST(value AS BIGINT) FROM {each}($3{json}))";
+            positions =
+                self.positions(sql!(text, tenant, one.0, list(&positions)?, other.0)).await?;
         }
         let text = "SELECT position, CAST(LENGTH(entry) + LENGTH(sealed_private) AS BIGINT) FROM log CROSS JOIN ledger WHERE log.tenant = $1 \
                     AND position IN (SELECT CAST(value AS BIGINT) FROM {each}($2{json})) AND at >= $3 AND at < $4 \
@@ -178,10 +196,10 @@ impl Store {
         with_private: bool,
     ) -> Result<Vec<LedgerRow>, StoreError> {
         // `CROSS JOIN` keeps SQLite to this order.
-        let text = "SELECT position, nodes, entry, sealed_private, log.id, ledger.run, COALESCE(sealed_key, sealed_private) \
+        let text = "SELECT position, nodes, entry, sealed_private, log.id, ledger.run, COALESCE(sealed_key, $3) \
                     FROM log CROSS JOIN ledger LEFT JOIN runs ON runs.tenant = $1 AND runs.run = ledger.run WHERE log.tenant = $1 \
                     AND position IN (SELECT CAST(value AS BIGINT) FROM {each}($2{json})) AND ledger.tenant = $1 AND ledger.id = log.id ORDER BY position";
-        let rows = self.driver.rows(sql!(text, tenant, list(positions)?)).await?;
+        let rows = self.driver.rows(sql!(text, tenant, list(positions)?, Vec::new())).await?;
         rows.into_iter().map(|row| self.read_row(tenant, row, with_private)).collect()
     }
 
@@ -199,14 +217,16 @@ impl Store {
         };
         let position = row.integer()?.unsigned_abs();
         let hash = Bytes(read_nodes(&row.text::<String>()?)?.first().ok_or(UNREADABLE)?.0.into());
-        let (entry, sealed, mut private) = (raw(row.bytes()?)?, row.bytes()?, None);
+        let (entry, sealed) = (raw(row.bytes()?)?, row.bytes()?);
+        let (id, run, sealed_key) = (row.text::<EntryId>()?, row.text::<String>()?, row.bytes()?);
+        let run = run.parse::<RunId>().ok().filter(|_| with_private && !sealed_key.is_empty());
+        let run_key = run.as_ref().map(|run| self.run_key(tenant, run, &sealed_key)).transpose()?;
+        let mut private = None;
         if with_private && !sealed.is_empty() {
-            let (id, run): (EntryId, RunId) = (row.text()?, row.text()?);
-            private = Some(raw(self
-                .run_key(tenant, &run, &row.bytes()?)?
-                .open(&["ledger", id.as_str()], &sealed)?
-                .to_vec())?);
+            let key = run_key.as_ref().unwrap_or(&self.keyring.wrapping);
+            private = Some(raw(key.open(&["ledger", id.as_str()], &sealed)?.to_vec())?);
         }
-        Ok(LedgerRow { position, hash, entry, private, checkpoint: None })
+        let chosen = run.zip(run_key).and_then(|(run, key)| chosen_id(entry.get(), run, &key));
+        Ok(LedgerRow { position, hash, entry, private, chosen, checkpoint: None })
     }
 }

@@ -7,6 +7,7 @@
 //!
 //! This crate is internal to Surety. Its API may change in any release.
 
+mod alias;
 mod call;
 mod change;
 mod copy;
@@ -15,8 +16,11 @@ mod entitlements;
 mod erasure;
 mod error;
 mod experience;
+mod expiry;
 mod floor;
+mod forgetting;
 mod gateway;
+mod idempotency;
 mod identity;
 mod installation;
 mod item;
@@ -27,7 +31,9 @@ mod log;
 mod migration;
 mod notice;
 mod person;
+mod reason;
 mod record;
+mod rejection;
 mod revocation;
 mod run;
 mod run_change;
@@ -44,9 +50,9 @@ mod total;
 mod wait;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use surety_protocol::{Digest, Timestamp};
+use surety_protocol::{Digest, TenantId, Timestamp};
 
 pub use call::{CallGrant, FactSlot, Hold, Holder, StoredCall};
 pub use change::{Change, Committed};
@@ -63,6 +69,7 @@ pub use keys::KeyRecord;
 pub use lease::{LeaseRecord, StoredLease};
 pub use log::{Head, SEQUENCED_AT_ONCE};
 pub use notice::Delivery;
+pub use reason::Reason;
 pub use revocation::{Lifetime, StoredRevocation};
 pub use run::{Blocker, Charter, RunState, StoredRun};
 pub use run_change::RunChange;
@@ -71,7 +78,7 @@ pub use sealing::MasterKey;
 pub use secret::{Owner, SecretPlace, SecretRecord, StoredSecret};
 pub use standing::StoredStanding;
 pub use tenant::{Release, TenantHead};
-pub use term::Term;
+pub use term::{SearchTerm, Term};
 pub use total::Total;
 pub use wait::{StoredNote, StoredWait};
 
@@ -89,6 +96,8 @@ pub enum Database {
 pub struct Store {
     driver: Arc<Driver>,
     keyring: Arc<Keyring>,
+    /// It never changes once there is one.
+    first_tenant: Arc<OnceLock<TenantId>>,
 }
 
 impl Store {
@@ -109,7 +118,9 @@ impl Store {
 
     async fn unlock(driver: Driver, master: &MasterKey) -> Result<Self, StoreError> {
         let keyring = keys::open_root(&driver, master).await?;
-        Self { driver: Arc::new(driver), keyring: Arc::new(keyring) }.refuse_if_moved().await
+        Self { driver: Arc::new(driver), keyring: Arc::new(keyring), first_tenant: Arc::default() }
+            .refuse_if_moved()
+            .await
     }
 
     /// A digest that nobody outside can predict, for ids that must not be taken beforehand.

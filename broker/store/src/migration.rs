@@ -1,8 +1,11 @@
+use std::collections::BTreeMap;
+
 use crate::StoreError;
 use crate::driver::{Driver, sql};
 
 /// Never edit one that has been released: add the next.
-const MIGRATIONS: [&str; 1] = [include_str!("../migrations/0001.sql")];
+const MIGRATIONS: [&str; 2] =
+    [include_str!("../migrations/0001.sql"), include_str!("../migrations/0002.sql")];
 
 pub(crate) async fn migrate(driver: &Driver) -> Result<(), StoreError> {
     let lock = || sql!("SELECT {migration_lock}");
@@ -29,8 +32,10 @@ pub(crate) async fn migrate(driver: &Driver) -> Result<(), StoreError> {
 
 /// Each table, and whether it numbers its rows in a column `arrival`.
 pub(crate) fn tables() -> impl Iterator<Item = (&'static str, bool)> {
-    MIGRATIONS.iter().flat_map(|script| script.split(';')).filter_map(|step| {
+    let created = MIGRATIONS.iter().flat_map(|script| script.split(';')).filter_map(|step| {
         let (name, columns) = step.split_once("CREATE TABLE ")?.1.split_once(' ')?;
         Some((name, columns.contains("arrival {serial}")))
-    })
+    });
+    // A later migration may have made a table again.
+    created.collect::<BTreeMap<_, _>>().into_iter()
 }

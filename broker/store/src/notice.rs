@@ -23,8 +23,9 @@ pub struct Delivery {
 impl Change {
     pub fn add_alert(&mut self, alert: &Alert) -> Result<(), StoreError> {
         self.writes.push(sql!(
-            "INSERT INTO alerts (tenant, record) VALUES ($1, $2)",
+            "INSERT INTO alerts (tenant, run, record) VALUES ($1, $2, $3)",
             &self.tenant,
+            &alert.run,
             record::encode(alert)?
         ));
         Ok(())

@@ -1,13 +1,93 @@
 //! Users. Everywhere else they are pseudonyms; only here, each under a key of their own, are they named.
 
-use surety_protocol::{PersonId, TenantId};
+use surety_protocol::{Digest, PersonId, RevocationId, TenantId, Timestamp, random};
 
 use crate::driver::{Row, sql};
 use crate::sealing::SealingKey;
-use crate::{Change, Store, StoreError};
+use crate::{Change, Store, StoreError, StoredRevocation};
 
 impl Store {
-    pub fn person(&self, tenant: &TenantId, issuer: &str, subject: &str) -> PersonId {
+    /// The pseudonym of a user whom the broker has met, or been told of.
+    pub async fn find_person(
+        &self,
+        tenant: &TenantId,
+        issuer: &str,
+        subject: &str,
+    ) -> Result<Option<PersonId>, StoreError> {
+        let text = "SELECT person FROM pseudonyms WHERE tenant = $1 AND lookup = $2";
+        let row = self
+            .driver
+            .by_key(sql!(text, tenant, &self.lookup(tenant, issuer, subject)))
+            .await?
+            .pop();
+        row.map(|mut row| row.text()).transpose()
+    }
+
+    /// The user's pseudonym, which is made if they have none.
+    pub async fn person(
+        &self,
+        tenant: &TenantId,
+        issuer: &str,
+        subject: &str,
+    ) -> Result<PersonId, StoreError> {
+        if let Some(person) = self.find_person(tenant, issuer, subject).await? {
+            return Ok(person);
+        }
+        let text = "INSERT INTO pseudonyms (tenant, lookup, person) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
+        self.driver
+            .commit(vec![sql!(
+                text,
+                tenant,
+                &self.lookup(tenant, issuer, subject),
+                &PersonId::generate()
+            )])
+            .await?;
+        self.find_person(tenant, issuer, subject).await?.ok_or(StoreError::Conflict)
+    }
+
+    /// Cuts the link from a subject to `person`. Whatever bars them moves to a new pseudonym, so that an erased leaver stays out.
+    pub async fn unlink(&self, change: &mut Change, person: &PersonId) -> Result<(), StoreError> {
+        let (tenant, successor) = (&change.tenant.clone(), PersonId::generate());
+        let text = "SELECT record FROM revocations WHERE state = 'liftable' AND tenant = $1 AND {position}(target, $2) > 0";
+        let bars: Vec<StoredRevocation> = self.driver.records(sql!(text, tenant, person)).await?;
+        let entitlements = self.entitlements(tenant, person).await?;
+        change.writes.push(sql!(
+            "DELETE FROM entitlements WHERE tenant = $1 AND person = $2",
+            tenant,
+            person
+        ));
+        if bars.is_empty() && entitlements.sessions_ended.is_none() {
+            change.writes.push(sql!(
+                "DELETE FROM pseudonyms WHERE tenant = $1 AND person = $2",
+                tenant,
+                person
+            ));
+            return Ok(());
+        }
+        change.writes.push(sql!(
+            "UPDATE pseudonyms SET person = $3 WHERE tenant = $1 AND person = $2",
+            tenant,
+            person,
+            &successor
+        ));
+        change.put_entitlements(&successor, &entitlements.after_erasure())?;
+        for mut bar in bars {
+            let revocation = &mut bar.revocation;
+            change.writes.push(sql!(
+                "DELETE FROM revocations WHERE tenant = $1 AND id = $2",
+                tenant,
+                &revocation.id
+            ));
+            // The ledger holds the old id and time beside the old pseudonym.
+            revocation.id = RevocationId::from_cause(Digest::of(random::bytes::<32>()));
+            revocation.target = revocation.target.replace(person.as_str(), successor.as_str());
+            (revocation.at, revocation.reason) = (Timestamp::from_unix_millis(0), None);
+            change.insert_revocation(&bar)?;
+        }
+        Ok(())
+    }
+
+    fn lookup(&self, tenant: &TenantId, issuer: &str, subject: &str) -> PersonId {
         let fields = ["person", tenant.as_str(), issuer, subject];
         PersonId::from_keyed_hash(&self.keyring.keyed_hash(&fields))
     }

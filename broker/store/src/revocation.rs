@@ -31,31 +31,31 @@ impl Change {
     /// Bars the target, flags the runs that rest on it, and ends such standing delegations. Conflicts if the id is taken.
     pub fn revoke(&mut self, stored: &StoredRevocation) -> Result<(), StoreError> {
         let target = stored.revocation.aim();
-        let state = match stored.lifetime {
-            Lifetime::Final => "final",
-            Lifetime::Liftable => "liftable",
-            Lifetime::Momentary => "momentary",
-        };
         self.publish(&stored.revocation)?;
         self.flag_runs(&target);
-        let text = "INSERT INTO revocations VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING";
-        self.writes.push(
-            sql!(
-                text,
-                &self.tenant,
-                &stored.revocation.id,
-                target.to_string(),
-                state,
-                record::encode(stored)?
-            )
-            .required(),
-        );
+        self.insert_revocation(stored)?;
         self.writes.push(sql!(
             "UPDATE standing SET revoked = 1, due = 0, version = version + 1 \
              WHERE tenant = $1 AND revoked = 0 AND {position}(targets, $2) > 0",
             &self.tenant,
             spaced([target]),
         ));
+        Ok(())
+    }
+
+    pub(crate) fn insert_revocation(
+        &mut self,
+        stored: &StoredRevocation,
+    ) -> Result<(), StoreError> {
+        let state = match stored.lifetime {
+            Lifetime::Final => "final",
+            Lifetime::Liftable => "liftable",
+            Lifetime::Momentary => "momentary",
+        };
+        let text = "INSERT INTO revocations (tenant, id, target, state, record) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING";
+        let (id, target) = (&stored.revocation.id, stored.revocation.aim().to_string());
+        self.writes
+            .push(sql!(text, &self.tenant, id, target, state, record::encode(stored)?).required());
         Ok(())
     }
 
@@ -80,11 +80,11 @@ impl Change {
             sql!("UPDATE tenants SET events = events + 1 WHERE tenant = $1", &self.tenant)
                 .required(),
         );
-        let text =
-            "INSERT INTO feed SELECT tenant, events, {now}, $2 FROM tenants WHERE tenant = $1";
+        let text = "INSERT INTO feed (tenant, sequence, published, record, revocation) \
+                    SELECT tenant, events, {now}, $2, $3 FROM tenants WHERE tenant = $1";
         let mut event = revocation.clone();
         event.reason = None;
-        self.writes.push(sql!(text, &self.tenant, record::encode(&event)?));
+        self.writes.push(sql!(text, &self.tenant, record::encode(&event)?, &event.id));
         self.writes.push(sql!("SELECT {notify}($1, $2)", FEED_CHANNEL, &self.tenant));
         Ok(())
     }

@@ -42,6 +42,12 @@ pub struct Charter {
     /// Set for the sub-agents of such a call.
     pub visit_above: Option<Visit>,
     pub trace: Trace,
+    /// What its idempotency keys are made from. Runs of format 1 have none.
+    #[serde(default)]
+    pub seed: Option<Digest>,
+    /// Whether the ledger knows the run by an alias, because its user chose its id.
+    #[serde(default)]
+    pub has_alias: bool,
     pub created: Timestamp,
 }
 
@@ -51,6 +57,15 @@ pub struct RunState {
     /// The number of the latest claim, and the workload that took it.
     pub claim: u32,
     pub holder: Option<Digest>,
+    /// The own key of that workload's runtime.
+    #[serde(default)]
+    pub runtime: Option<Digest>,
+    /// When a gateway's caller was first given the run's result.
+    #[serde(default)]
+    pub received: Option<Timestamp>,
+    /// Whether its input, journal and output were erased with an item that its user forgot.
+    #[serde(default)]
+    pub forgotten: bool,
     /// Claims that lapsed since the journal last grew.
     pub crashes: u32,
     /// Whether a simulated workload has ever held it.
@@ -83,6 +98,11 @@ pub enum Blocker {
         reason: Refusal,
     },
     Child(RunId),
+    /// A sub-agent has ended with a call whose outcome is unknown.
+    Unsettled {
+        run: RunId,
+        reason: Refusal,
+    },
     /// An approved call found no credential. It keeps its approval, and is tried again.
     Provider {
         reason: Refusal,
@@ -132,7 +152,8 @@ impl StoredRun {
     /// The charter's, and the workload that last held it.
     pub fn targets(&self) -> Vec<Target> {
         let mut targets = self.charter.targets();
-        targets.extend(self.state.holder.map(|workload| Target::new(Scope::Workload, workload)));
+        let keys = self.state.holder.into_iter().chain(self.state.runtime);
+        targets.extend(keys.map(|key| Target::new(Scope::Workload, key)));
         targets
     }
 }
@@ -144,6 +165,9 @@ impl RunState {
         Self {
             status: RunStatus::Queued,
             resolved: false,
+            runtime: None,
+            received: None,
+            forgotten: false,
             label: DataClass::Public,
             lineage: Lineage::default(),
             rejections: Vec::new(),
@@ -176,6 +200,7 @@ pub struct StoredRun {
     pub(crate) version: i64,
     /// At that version. A new run has none.
     pub(crate) stored_status: Option<RunStatus>,
+    pub(crate) stored_label: DataClass,
     pub(crate) key: SealingKey,
     pub(crate) keyring: Arc<Keyring>,
 }
@@ -247,6 +272,7 @@ impl Store {
             id,
             charter,
             stored_status: Some(state.status),
+            stored_label: state.label,
             state,
             subject,
             claim_expires,

@@ -6,7 +6,9 @@ use std::time::Duration;
 use surety_ledger::{Draft, Event, Private};
 use surety_protocol::claim::{ClaimId, RunStart};
 use surety_protocol::journal::JournalEntry;
-use surety_protocol::{CallState, Digest, EntryId, RunId, RunStatus, TenantId, Timestamp};
+use surety_protocol::{
+    CallState, DataClass, Digest, EntryId, RunId, RunStatus, TenantId, Timestamp,
+};
 
 use crate::driver::{Statement, spaced, sql};
 use crate::sealing::SealingKey;
@@ -139,6 +141,9 @@ impl RunChange {
             u32::from(!state.rejections.is_empty()),
         );
         change.run_locks.push(update.required());
+        if state.label > run.stored_label {
+            change.raise_label(&run);
+        }
         for relative in relatives {
             change.absorb(relative.into_change()?);
         }
@@ -210,6 +215,7 @@ impl Store {
             claim_expires: Timestamp::from_unix_millis(0),
             version: 0,
             stored_status: None,
+            stored_label: DataClass::Public,
             key,
             keyring: self.keyring.clone(),
         };

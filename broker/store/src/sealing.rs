@@ -91,6 +91,14 @@ impl SealingKey {
         Ok(Self(Zeroizing::new(key)))
     }
 
+    /// A value that only the key's holder can compute, and that tells nothing of the key.
+    pub(crate) fn derive(&self, label: &str) -> Digest {
+        Digest::of(hmac::sign(
+            &hmac::Key::new(hmac::HMAC_SHA256, self.0.as_slice()),
+            label.as_bytes(),
+        ))
+    }
+
     fn cipher(&self) -> Result<LessSafeKey, StoreError> {
         UnboundKey::new(&AES_256_GCM, self.0.as_slice())
             .map(LessSafeKey::new)

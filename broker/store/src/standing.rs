@@ -110,6 +110,17 @@ impl Store {
         Ok(self.read_standing(tenant, select).await?.pop())
     }
 
+    /// Of every standing delegation that has had this watch, revoked or not.
+    pub async fn ids_of_watch(
+        &self,
+        tenant: &TenantId,
+        name: &Name,
+    ) -> Result<Vec<StandingId>, StoreError> {
+        self.driver
+            .column(sql!("SELECT id FROM standing WHERE tenant = $1 AND watch = $2", tenant, name))
+            .await
+    }
+
     /// How many that act for `person` are not revoked.
     pub async fn count_standing(
         &self,

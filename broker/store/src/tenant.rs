@@ -36,6 +36,17 @@ impl Store {
         Ok(Some(TenantHead { bundle: row.text()?, version: row.integer()? }))
     }
 
+    /// Whether the tenant was set up before every other, or would be.
+    pub async fn is_first_tenant(&self, tenant: &TenantId) -> Result<bool, StoreError> {
+        if self.first_tenant.get().is_none()
+            && let Some(first) =
+                self.driver.column(sql!("SELECT tenant FROM first_tenant")).await?.pop()
+        {
+            self.first_tenant.get_or_init(|| first);
+        }
+        Ok(self.first_tenant.get().is_none_or(|first| first == tenant))
+    }
+
     pub async fn tenants(&self) -> Result<Vec<TenantId>, StoreError> {
         self.driver.column(sql!("SELECT tenant FROM tenants")).await
     }
@@ -118,6 +129,10 @@ impl Change {
             bundle.digest(),
         );
         self.tenant_lock = Some(upsert.required());
+        self.writes.push(sql!(
+            "INSERT INTO first_tenant (one, tenant) VALUES (1, $1) ON CONFLICT DO NOTHING",
+            &self.tenant
+        ));
         self.keep(bundle.digest(), serde_json::to_vec(bundle).map_err(|_| UNREADABLE)?);
         Ok(())
     }

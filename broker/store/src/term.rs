@@ -2,16 +2,27 @@
 
 use serde::{Deserialize, Serialize};
 use surety_ledger::{Entry, Event};
+use surety_protocol::spelling::fold;
 use surety_protocol::{AgentName, Digest, PersonId, RunId, Scope, TenantId};
 
-use crate::Store;
 use crate::sealing::Keyring;
+use crate::{Store, StoreError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Term(pub(crate) i64);
 
+/// One condition of a search, which an entry meets by having either term.
+#[derive(Clone, Copy, Debug)]
+pub struct SearchTerm(pub(crate) [Term; 2]);
+
+impl From<Term> for SearchTerm {
+    fn from(term: Term) -> Self {
+        Self([term, term])
+    }
+}
+
 impl Term {
-    pub fn run(id: &RunId) -> Self {
+    pub(crate) fn run(id: &RunId) -> Self {
         Self::of("run", id)
     }
 
@@ -70,7 +81,12 @@ impl Term {
 }
 
 impl Store {
-    pub fn resource_term(&self, tenant: &TenantId, id: &str) -> Term {
-        Term::resource(&self.keyring, tenant, id)
+    /// Entries of format 1 are filed under the exact spelling, and later ones under the folded one.
+    pub fn resource_term(&self, tenant: &TenantId, id: &str) -> SearchTerm {
+        SearchTerm([&fold(id), id].map(|spelling| Term::resource(&self.keyring, tenant, spelling)))
+    }
+
+    pub async fn run_term(&self, tenant: &TenantId, id: &RunId) -> Result<SearchTerm, StoreError> {
+        Ok(Term::run(&self.ledger_id(tenant, id).await?).into())
     }
 }

@@ -105,10 +105,12 @@ impl Fixture {
         let (issuer, now) = ("main".parse().unwrap(), self.store.now().await.unwrap());
         let charter = Charter {
             visit_above: None,
+            seed: None,
+            has_alias: false,
             trace: surety_protocol::trace::Trace::generate(),
             inherited: Vec::new(),
             user: User {
-                person: self.store.person(&self.tenant, "issuer", subject),
+                person: self.store.person(&self.tenant, "issuer", subject).await.unwrap(),
                 issuer,
                 roles: [].into(),
                 confirmed: now,
@@ -239,6 +241,8 @@ async fn racing_charges_never_lose_an_update(it: Fixture) {
     let resource = serde_json::from_str("\"payment/1\"").unwrap();
     let charges = [Charge {
         carried: None,
+        unfolded: None,
+        counts_calls: false,
         estimated: false,
         counter: Counter::Total {
             name: "refunded".parse().unwrap(),
@@ -246,6 +250,7 @@ async fn racing_charges_never_lose_an_update(it: Fixture) {
             resource,
             person: None,
             day: None,
+            currency: None,
         },
         amount: 300,
     }];
@@ -343,7 +348,7 @@ async fn tenants_share_nothing(it: Fixture) {
     assert!(store.claimable_run(other, digest(), wanted).await.unwrap().is_none());
     assert!(store.runs(other, Viewer::Everyone, None, 10).await.unwrap().is_empty());
     assert!(ledger(store, other).await.is_empty());
-    assert_ne!(store.person(other, "issuer", "requester"), run.charter.user.person);
+    assert_ne!(store.person(other, "issuer", "requester").await.unwrap(), run.charter.user.person);
 }
 
 async fn lists_runs_by_page_and_viewer(it: Fixture) {

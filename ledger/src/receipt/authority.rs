@@ -1,7 +1,7 @@
 //! That the chain only narrows, and that the policies give each decision again.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use surety_policy::{Action, Decision, DecisionInput, Opinions, Rules};
@@ -97,6 +97,30 @@ impl<'a> Audit<'a> {
         Ok(())
     }
 
+    /// A user's receipt has the votes, but not the decisions that counted them.
+    pub(super) fn note_unproved_approvers(&mut self) {
+        if self.receipt.redaction.is_none() {
+            return;
+        }
+        let used: BTreeSet<_> =
+            self.own.iter().filter_map(|it| it.entry.event.allowance()?.1).collect();
+        for opened in &self.own {
+            if let Event::WaitChange { wait, by: Some(by), .. } = &opened.entry.event
+                && let Some(Private::Response { response: Response::Approve { .. }, .. }) =
+                    opened.private
+                && used.contains(wait)
+            {
+                self.found
+                    .approvers
+                    .insert(self.receipt.names.get(by).cloned().unwrap_or_else(|| by.to_string()));
+            }
+        }
+        self.asserts(
+            true,
+            "What each call was, that the policies allowed it, and which profile was in force.",
+        );
+    }
+
     fn delegation(&self) -> Option<(&'a Opened, &'a Delegation)> {
         let first = *self.own.first()?;
         match &first.private {
@@ -113,9 +137,13 @@ impl<'a> Audit<'a> {
         input: &DecisionInput,
         rules: &Rules,
     ) -> Result<(), Refusal> {
-        let is_own = self.delegation().is_some_and(|(first, given)| {
-            same(given, &input.delegation) && matches!(&first.entry.event, Event::Delegation { by, .. } if *by == input.user.person)
-        });
+        let is_for_the_user = |first: &&Opened| matches!(&first.entry.event, Event::Delegation { by, .. } if *by == input.user.person);
+        // Forgetting an item erases the delegation's entry, and leaves the decisions on actions.
+        let is_as_given = match self.delegation() {
+            Some((_, given)) => same(given, &input.delegation),
+            None => self.own.iter().any(|it| matches!(it.entry.event, Event::Forgetting { .. })),
+        };
+        let is_own = is_as_given && self.own.first().is_some_and(is_for_the_user);
         require(
             is_own && input.agent.digest == self.found.digest,
             opened,

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use surety_attestation::{Evidence, Profile, Roots};
 use surety_protocol::admin::Difference;
-use surety_protocol::bundle::PROFILE_FOLDER;
 use surety_protocol::claim::Ending;
+use surety_protocol::settings::Source;
 use surety_protocol::{Assurance, Platform, Refusal};
 
 use super::{Audit, require, unsound};
@@ -83,11 +83,13 @@ impl Audit<'_> {
         let fails = |why: &dyn std::fmt::Display| {
             unsound(format!("the evidence at position {} does not hold: {why}", opened.position))
         };
-        let (_, source) = self
-            .bundle(*bundle)?
-            .folder(PROFILE_FOLDER)
-            .find(|(file, _)| *file == name.as_str())
-            .ok_or_else(|| fails(&"its profile is missing"))?;
+        let source = match &self.receipt.redaction {
+            Some(redaction) => {
+                redaction.profiles.get(&opened.entry.id).map(|text| Source::new(name, text))
+            }
+            None => self.bundle(*bundle)?.profile(name),
+        };
+        let source = source.ok_or_else(|| fails(&"its profile is missing"))?;
         let profile = Profile::for_broker(&source).map_err(|why| fails(&why))?;
         let bytes = self.receipt.evidence.get(evidence).ok_or_else(|| fails(&"it is missing"))?;
         let roots = Roots::amd().with_profile(&profile);

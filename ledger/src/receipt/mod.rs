@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use surety_policy::Action;
 use surety_protocol::audit::LedgerRow;
 use surety_protocol::bundle::Bundle;
 use surety_protocol::claim::Handback;
@@ -35,6 +36,20 @@ pub struct Receipt {
     pub evidence: BTreeMap<Digest, Bytes>,
     pub bundles: BTreeMap<Digest, Bundle>,
     pub names: Names,
+    /// Set in a receipt that was made for the run's user.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub redaction: Option<Redaction>,
+}
+
+/// What a user's receipt has in place of the bundles and decisions, which only auditors and admins get.
+#[derive(Serialize, Deserialize)]
+pub struct Redaction {
+    /// By the id of each attestation, the text of the profile that it met.
+    pub profiles: BTreeMap<EntryId, String>,
+    /// By the id of each decision's entry, the call that it was about.
+    pub actions: BTreeMap<EntryId, Action>,
+    /// Whether the agent's output was refused, and is withheld with the replies that it could have come from.
+    pub output_withheld: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -67,6 +82,8 @@ pub struct CheckedReceipt {
     pub proved: Vec<String>,
     /// What rests on the broker's word.
     pub asserted: BTreeSet<String>,
+    /// What was left out because the receipt was made for the run's user.
+    pub withheld: Vec<&'static str>,
     /// The last that an attested key signed.
     #[serde(skip)]
     pub handback: Option<Handback>,
@@ -86,6 +103,19 @@ struct Audit<'a> {
     /// The run's own, in order. The first is its delegation.
     own: Vec<&'a Opened>,
     found: CheckedReceipt,
+}
+
+impl Redaction {
+    fn withheld(&self) -> Vec<&'static str> {
+        let always = [
+            "The project's policies and settings.",
+            "What each decision read, and the records that were looked up for it.",
+        ];
+        let output = self.output_withheld.then_some(
+            "The agent's output, which was refused, and the replies that it could have come from.",
+        );
+        always.into_iter().chain(output).collect()
+    }
 }
 
 impl Receipt {
@@ -130,7 +160,14 @@ impl Receipt {
             match tree::includes((signed.size, signed.root), (row.position, leaf), proof)
                 && opened.entry.tenant == self.tenant
             {
-                true => Ok(opened),
+                true => Ok(Opened {
+                    stated: self
+                        .redaction
+                        .as_ref()
+                        .and_then(|it| it.actions.get(&opened.entry.id))
+                        .cloned(),
+                    ..opened
+                }),
                 false => Err(altered(format!(
                     "the entry at position {} is not in the signed log",
                     row.position
@@ -151,6 +188,7 @@ pub fn verify_receipt(text: &str, key: &LogKey) -> Result<CheckedReceipt, Refusa
     audit.check_machines()?;
     audit.check_chain()?;
     audit.check_decisions()?;
+    audit.note_unproved_approvers();
     Ok(audit.found)
 }
 
@@ -207,6 +245,7 @@ impl<'a> Audit<'a> {
                 .collect(),
             proved: vec![format!("All {} entries are in the signed log.", opened.len())],
             asserted,
+            withheld: receipt.redaction.as_ref().map(Redaction::withheld).unwrap_or_default(),
             handback: None,
         };
         Ok(Self {

@@ -4,6 +4,7 @@ mod annotations;
 mod index;
 mod request;
 mod schema;
+mod spellings;
 mod written;
 
 use std::collections::{BTreeSet, HashMap};
@@ -14,16 +15,18 @@ use cedar_policy::{
     ValidationMode, ValidationResult, Validator,
 };
 use miette::Diagnostic;
-use surety_protocol::bundle::Bundle;
-use surety_protocol::capability::Capability;
+use surety_protocol::bundle::{Bundle, BundleFormat};
 use surety_protocol::project::{Project, find};
 use surety_protocol::settings::{SettingsError, Source, suggestion};
-use surety_protocol::{CapabilityName, Code, Layer, Name, Refusal, Risk};
+use surety_protocol::{CapabilityName, Code, Layer, Name, Refusal};
 
 use crate::delegation::quoted;
 use crate::{DecisionInput, Obligations};
 use index::{Index, capabilities_of};
 use written::{Written, parse_text, set_of};
+
+pub(crate) use request::Query;
+pub(crate) use schema::type_of;
 
 const ENTITY_TYPES: [&str; 6] = ["User", "Organisation", "Role", "Action", "Resource", "Service"];
 const VALIDATED_AT_ONCE: usize = 100;
@@ -34,6 +37,8 @@ pub(crate) struct Policies {
     /// The capabilities in the scope of a rule that permits. `None` is all of them.
     permitted: Option<BTreeSet<String>>,
     rules: HashMap<PolicyId, Rule>,
+    /// `None` under format 1, which compares resources exactly.
+    spellings: Option<spellings::Spellings>,
 }
 
 struct Rule {
@@ -64,6 +69,8 @@ impl Policies {
     ) -> Result<Self, SettingsError> {
         let (mut index, mut rules) = (Index::default(), HashMap::new());
         let mut permitted = Some(BTreeSet::new());
+        let mut spellings =
+            (project.bundle_format != BundleFormat::V1).then(spellings::Spellings::default);
         for (file, source) in bundle.folder(folder) {
             let (mut rest, mut line) = (source.text(), 1);
             for (number, policy) in (1..).zip(parse_file(&source)?.policies()) {
@@ -91,6 +98,9 @@ impl Policies {
                         all
                     });
                 }
+                if policy.effect() == Effect::Forbid || obligations != Obligations::default() {
+                    spellings.iter_mut().for_each(|spellings| spellings.add(&policy));
+                }
                 rules.insert(
                     id,
                     Rule {
@@ -104,7 +114,7 @@ impl Policies {
             }
         }
         index.parse_large_shelves();
-        Ok(Self { index, permitted, rules })
+        Ok(Self { index, permitted, rules, spellings })
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -156,28 +166,39 @@ impl Policies {
     }
 
     /// Every resource of the call must be permitted.
-    pub(crate) fn evaluate(
-        &self,
-        (input, subject): (&DecisionInput, &str),
-        (capability, risk): (&Capability, Risk),
-        agent: &serde_json::Value,
-    ) -> Result<Permit, Refusal> {
-        let entities = request::entities(input, subject)?;
-        let mut permit = Permit::default();
-        for request in request::requests((input, subject), (capability, risk), agent)? {
-            let matched = self.matching(input, &request, &entities)?;
+    pub(crate) fn evaluate(&self, query: &Query) -> Result<Permit, Refusal> {
+        let input = query.input;
+        let entities = request::entities(input, query.subject)?;
+        let unless_forbidden = |request: &Request| {
+            let matched = self.matching(input, request, &entities)?;
             let forbids: Vec<_> =
                 matched.iter().copied().filter(|it| it.effect() == Effect::Forbid).collect();
             if !forbids.is_empty() {
                 return Err(denial(input, &forbids));
             }
-            let rules: Vec<_> =
-                matched.iter().filter_map(|policy| self.rules.get_key_value(policy.id())).collect();
+            Ok(matched
+                .iter()
+                .filter_map(|policy| self.rules.get_key_value(policy.id()))
+                .collect::<Vec<_>>())
+        };
+        let mut permit = Permit::default();
+        for request in query.requests()? {
+            let rules = unless_forbidden(&request)?;
             if !rules.iter().any(|(_, rule)| rule.permits) {
                 return Err(denial(input, &[]));
             }
             permit.is_unsettled |= !rules.iter().any(|(_, rule)| rule.settles);
             for (id, rule) in rules {
+                permit.rules.insert(id.to_string());
+                permit.obligations.add(&rule.obligations);
+            }
+        }
+        // Another spelling can forbid a call or add obligations to it, but permits nothing.
+        for respelling in self.spellings.iter().flat_map(|spellings| spellings.of(query)) {
+            let rules = unless_forbidden(&query.respelled(&respelling)?)?;
+            for (id, rule) in
+                rules.into_iter().filter(|(_, rule)| rule.obligations != Obligations::default())
+            {
                 permit.rules.insert(id.to_string());
                 permit.obligations.add(&rule.obligations);
             }

@@ -10,9 +10,12 @@ use cedar_policy::{
 use serde_json::{Map, Value, json};
 use surety_protocol::canonical::parse_reply;
 use surety_protocol::capability::Capability;
+use surety_protocol::project::Project;
+use surety_protocol::resource::ResourceId;
 use surety_protocol::{Code, Layer, Refusal, Risk};
 
 use super::ENTITY_TYPES;
+use super::spellings::Respelling;
 use crate::DecisionInput;
 
 /// The user, as a member of each of their roles.
@@ -27,38 +30,63 @@ pub(super) fn entities(input: &DecisionInput, subject: &str) -> Result<Entities,
     Entities::from_entities([user.map_err(unusable)?], None).map_err(unusable)
 }
 
-/// One request for each resource, or one for the service when the call names none.
-pub(super) fn requests(
-    (input, subject): (&DecisionInput, &str),
-    (capability, risk): (&Capability, Risk),
-    agent: &Value,
-) -> Result<Vec<Request>, Refusal> {
-    let shared = context(input, (capability, risk), agent)?;
-    let request = |kind: &str, id: &str| {
-        let totals: Map<_, _> = input
-            .totals_for(id)
+/// All that the policies are asked about one call.
+pub(crate) struct Query<'a> {
+    pub(crate) project: &'a Project,
+    pub(crate) input: &'a DecisionInput,
+    pub(crate) subject: &'a str,
+    pub(crate) capability: &'a Capability,
+    pub(crate) risk: Risk,
+    pub(crate) agent: &'a Value,
+}
+
+impl Query<'_> {
+    /// One request for each resource, or one for the service when the call names none.
+    pub(super) fn requests(&self) -> Result<Vec<Request>, Refusal> {
+        let action = &self.input.action;
+        let shared = context(self, &action.arguments_in_minor_units(self.capability))?;
+        if action.resources.is_empty() {
+            let performer = self
+                .capability
+                .service
+                .as_ref()
+                .map_or(action.capability.as_str(), |name| name.as_str());
+            return Ok(vec![self.request(&shared, None, performer)?]);
+        }
+        action.resources.iter().map(|id| self.request(&shared, Some(id), id.as_str())).collect()
+    }
+
+    /// The request for a resource as it would be under another spelling.
+    pub(super) fn respelled(
+        &self,
+        Respelling { resource, id, arguments }: &Respelling,
+    ) -> Result<Request, Refusal> {
+        self.request(&context(self, arguments)?, Some(resource), id)
+    }
+
+    fn request(
+        &self,
+        shared: &[(String, Expression)],
+        resource: Option<&ResourceId>,
+        id: &str,
+    ) -> Result<Request, Refusal> {
+        let totals: Map<_, _> = self
+            .input
+            .totals_for(resource.map(|it| self.project.counted_as(it)))
             .map(|(name, total)| (name.to_string(), total.min(i64::MAX.unsigned_abs()).into()))
             .collect();
         let own = fields(&json!({"resource": id, "totals": totals}))?;
         let context = Context::from_pairs(shared.iter().cloned().chain(own)).map_err(unusable)?;
-        let action = uid("Action", input.action.capability.as_str())?;
-        Request::new(principal(input, subject)?, action, uid(kind, id)?, context, None)
+        let action = uid("Action", self.input.action.capability.as_str())?;
+        let resource = uid(if resource.is_some() { "Resource" } else { "Service" }, id)?;
+        Request::new(principal(self.input, self.subject)?, action, resource, context, None)
             .map_err(unusable)
-    };
-    if input.action.resources.is_empty() {
-        let performer = capability
-            .service
-            .as_ref()
-            .map_or(input.action.capability.as_str(), |name| name.as_str());
-        return Ok(vec![request("Service", performer)?]);
     }
-    input.action.resources.iter().map(|resource| request("Resource", resource.as_str())).collect()
 }
 
 fn context(
-    input: &DecisionInput,
-    (capability, risk): (&Capability, Risk),
-    agent: &Value,
+    Query { input, capability, risk, agent, .. }: &Query,
+    arguments: &Value,
 ) -> Result<Vec<(String, Expression)>, Refusal> {
     let mut facts = Map::new();
     for (name, reply) in &input.facts {
@@ -72,7 +100,9 @@ fn context(
         facts.insert(name.to_string(), value);
     }
     fields(&json!({
-        "arguments": input.action.arguments.value(),
+        "arguments": arguments,
+        "amounts": input.action.amounts,
+        "currencies": input.action.currencies,
         "facts": facts,
         "agent": agent,
         "purpose": input.delegation.purpose,

@@ -9,7 +9,7 @@ pub(super) fn of(project: &Project) -> Result<Schema, String> {
     let actions = project.capabilities.iter().map(|(name, capability)| {
         let applies = json!({
             "principalTypes": ["User", "Organisation"],
-            "resourceTypes": [if capability.resources.is_empty() { "Service" } else { "Resource" }],
+            "resourceTypes": [if capability.resources().is_empty() { "Service" } else { "Resource" }],
             "context": context(project, capability),
         });
         (name.to_string(), json!({"appliesTo": applies}))
@@ -22,7 +22,7 @@ pub(super) fn of(project: &Project) -> Result<Schema, String> {
 }
 
 fn context(project: &Project, capability: &Capability) -> Value {
-    let typed = |schema: Option<&Value>| schema.and_then(translate).unwrap_or_else(|| record([]));
+    let typed = |schema: Option<&Value>| schema.and_then(type_of).unwrap_or_else(|| record([]));
     let facts = capability.facts.iter().map(|(name, lookup)| {
         (
             name.as_str(),
@@ -46,8 +46,19 @@ fn context(project: &Project, capability: &Capability) -> Value {
         ("trust_level", kind("Long")),
         ("audit", optional(record([("report", kind("String")), ("age_days", kind("Long"))]))),
     ];
+    let mut arguments = capability.arguments.clone();
+    for amount in capability.amounts.values().filter(|it| it.decimals.is_some()) {
+        let schema = amount
+            .argument
+            .keys()
+            .try_fold(&mut arguments, |schema, key| schema.get_mut("properties")?.get_mut(key));
+        schema.into_iter().for_each(|schema| *schema = kind("integer"));
+    }
+    let with_a_currency = capability.amounts.iter().filter(|(_, it)| it.currency.is_some());
     let members = [
-        ("arguments", typed(Some(&capability.arguments))),
+        ("arguments", typed(Some(&arguments))),
+        ("amounts", record(capability.amount_names().map(|name| (name, kind("Long"))))),
+        ("currencies", record(with_a_currency.map(|(name, _)| (name.as_str(), kind("String"))))),
         ("facts", record(facts)),
         ("totals", record(capability.totals.keys().map(|name| (name.as_str(), kind("Long"))))),
         ("agent", record(all("String", &["name", "digest"]).into_iter().chain(agent))),
@@ -74,7 +85,7 @@ fn context(project: &Project, capability: &Capability) -> Value {
 }
 
 /// `None` for what has no one type in Cedar, which a policy then cannot read.
-fn translate(schema: &Value) -> Option<Value> {
+pub(crate) fn type_of(schema: &Value) -> Option<Value> {
     let stated: Vec<&str> = types(schema).filter(|name| *name != "null").collect();
     let is_text =
         |values: &Value| values.as_array().is_some_and(|all| all.iter().all(Value::is_string));
@@ -82,7 +93,7 @@ fn translate(schema: &Value) -> Option<Value> {
         ["string"] => Some(kind("String")),
         ["integer"] => Some(kind("Long")),
         ["boolean"] => Some(kind("Boolean")),
-        ["array"] => Some(json!({"type": "Set", "element": translate(schema.get("items")?)?})),
+        ["array"] => Some(json!({"type": "Set", "element": type_of(schema.get("items")?)?})),
         [] if schema.get("enum").is_some_and(is_text) => Some(kind("String")),
         ["object"] | [] => {
             let required = schema.get("required").and_then(Value::as_array);
@@ -90,7 +101,7 @@ fn translate(schema: &Value) -> Option<Value> {
                 schema.get("properties")?.as_object()?.iter().filter_map(|(name, member)| {
                     let is_listed = required.is_some_and(|names| names.iter().any(|it| it == name));
                     let is_present = is_listed && types(member).all(|name| name != "null");
-                    translate(member).map(|typed| {
+                    type_of(member).map(|typed| {
                         (name.as_str(), if is_present { typed } else { optional(typed) })
                     })
                 });

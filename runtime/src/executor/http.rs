@@ -11,8 +11,9 @@ use surety_protocol::capability::Effect;
 use surety_protocol::credential::Credential;
 use surety_protocol::http::{HttpOperation, Method};
 use surety_protocol::provider::Placement;
-use surety_protocol::{Carried, Digest, Secret};
+use surety_protocol::{Carried, Code, Digest, Refusal, Secret};
 
+use super::body::Representation;
 use super::{Failure, Sending, Tap, sigv4};
 
 const KEPT_CLIENTS: usize = 256;
@@ -39,21 +40,32 @@ impl Sending<'_> {
         let client = self.client(clients)?;
         let request = self.prepare(&client, operation)?;
         self.check_in_time()?;
-        let exchange = async {
-            let response = client.execute(request).await?;
-            let status = response.status().as_u16();
-            let body = match self.tap.filter(|_| response.status().is_success()) {
-                Some(tap) => self.pass_on(response, tap).await?,
-                None => outside::read_body(response, self.grant.request.max_reply_bytes).await?,
-            };
-            reqwest::Result::Ok((status, body))
+        let response = match client.execute(request).await.map_err(reqwest::Error::without_url) {
+            Ok(response) => response,
+            Err(error) if error.is_connect() => return Err(error.into()),
+            Err(error) => return Ok(Outcome::Unknown { reason: self.describe(&error) }),
         };
-        match exchange.await.map_err(reqwest::Error::without_url) {
-            Ok((status, Some(body))) => Ok(self.replied(status, &body)),
-            Ok((status, None)) => Ok(Outcome::Oversized { status }),
-            Err(error) if error.is_connect() => Err(error.into()),
-            Err(error) => Ok(Outcome::Unknown { reason: self.describe(&error) }),
-        }
+        let (status, representation) =
+            (response.status().as_u16(), Representation::of(response.headers()));
+        let body = match self.tap.filter(|_| response.status().is_success()) {
+            Some(tap) => self.pass_on(response, tap).await,
+            None => outside::read_body(response, self.grant.request.max_reply_bytes).await,
+        };
+        Ok(match body.map_err(reqwest::Error::without_url) {
+            Ok(Some(body)) => match representation.read(&body, &self.scrubber) {
+                Ok(text) => self.replied(status, &text),
+                Err(reason) => Outcome::Withheld { status, reason },
+            },
+            Ok(None) => Outcome::Oversized { status },
+            // A read can be sent again for its reply. For an action, the status has said what happened.
+            Err(error) if self.grant.request.effect == Effect::Read => {
+                Outcome::Unknown { reason: self.describe(&error) }
+            }
+            Err(error) => {
+                let message = format!("the reply broke off: {}", self.describe(&error));
+                Outcome::Withheld { status, reason: Refusal::new(Code::ReplyWithheld, message) }
+            }
+        })
     }
 
     /// Also reads the whole reply, for the journal and the count of tokens, even if the caller has gone.

@@ -2,10 +2,11 @@
 
 use rmcp::ServiceError;
 use rmcp::model::{CallToolRequestParams, CallToolResponse, CallToolResult, ErrorCode};
+use serde_json::Value;
 use surety_client::mcp::{Session, transport};
 use surety_protocol::call::Outcome;
 use surety_protocol::tool::{McpOperation, pin};
-use surety_protocol::{Code, Refusal};
+use surety_protocol::{Code, Refusal, excerpt};
 use tokio::time::{Instant, timeout_at};
 
 use super::http::Clients;
@@ -47,11 +48,12 @@ impl Sending<'_> {
             CallToolRequestParams::new(operation.tool.clone()).with_arguments(arguments),
         );
         let (status, body) = match timeout_at(deadline, call).await {
-            Ok(Ok(CallToolResponse::Complete(result))) => {
-                (if result.is_error == Some(true) { 500 } else { 200 }, reply(result))
+            Ok(Ok(CallToolResponse::Complete(result))) if result.is_error == Some(true) => {
+                return Ok(self.tool_error(&reply(result)));
             }
+            Ok(Ok(CallToolResponse::Complete(result))) => (200, reply(result)),
             Ok(Ok(CallToolResponse::InputRequired(_))) => {
-                (500, "the tool asked for input, which no agent can give".to_owned())
+                return Ok(self.tool_error("the tool asked for input, which no agent can give"));
             }
             Ok(Err(ServiceError::McpError(error))) => {
                 let was_not_run =
@@ -67,8 +69,14 @@ impl Sending<'_> {
         Ok(if body.len() > request.max_reply_bytes {
             Outcome::Oversized { status }
         } else {
-            self.replied(status, body.as_bytes())
+            self.replied(status, &body)
         })
+    }
+
+    fn tool_error(&self, text: &str) -> Outcome {
+        let is_shown = !self.grant.request.reply.hide_errors();
+        let body = if is_shown { self.scrubber.clean(text.as_bytes()) } else { String::new() };
+        Outcome::ToolError { body: excerpt(&body, self.grant.request.max_reply_bytes) }
     }
 }
 
@@ -77,6 +85,12 @@ fn reply(result: CallToolResult) -> String {
     let texts: Option<Vec<_>> =
         result.content.iter().map(|block| Some(block.as_text()?.text.as_str())).collect();
     match (&result.structured_content, texts) {
+        // The parsed form has rounded its long decimals, so the same JSON as text is better.
+        (Some(structured), Some(texts))
+            if serde_json::from_str::<Value>(&texts.concat()).is_ok_and(|it| it == *structured) =>
+        {
+            texts.concat()
+        }
         (Some(structured), _) => structured.to_string(),
         (None, Some(texts)) => texts.join("\n"),
         (None, None) => serde_json::json!(result.content).to_string(),

@@ -1,5 +1,6 @@
 //! Sends granted requests. This is the only code in the runtime that touches a credential.
 
+mod body;
 mod http;
 mod mcp;
 mod sigv4;
@@ -73,8 +74,8 @@ impl Sending<'_> {
     }
 
     /// What was not delegated never leaves the executor, for the agent or for the broker.
-    fn replied(&self, status: u16, body: &[u8]) -> Outcome {
-        let (limits, body) = (&self.grant.request.reply, self.scrubber.clean(body));
+    fn replied(&self, status: u16, body: &str) -> Outcome {
+        let (limits, body) = (&self.grant.request.reply, self.scrubber.clean(body.as_bytes()));
         match status {
             200..300 => limits.apply(body).map_or_else(
                 |reason| Outcome::Withheld { status, reason },

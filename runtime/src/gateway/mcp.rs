@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::Extension;
 use axum::extract::{Request, State};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use rmcp::model::{
     CacheScope, CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock,
     Implementation, ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
@@ -15,25 +15,43 @@ use rmcp::transport::streamable_http_server::session::never::NeverSessionManager
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Value, json};
-use surety_protocol::canonical::parse_reply;
+use surety_protocol::canonical::{check_digits, parse_exact};
 use surety_protocol::capability::Effect;
+use surety_protocol::gateway::REPEAT_ARGUMENT;
+use surety_protocol::{Code, Refusal};
 
-use super::server::MAX_BODY_BYTES;
+use super::server::{MAX_BODY_BYTES, refused};
 use super::{Caller, Gateway, explain};
 
 /// In a call's `_meta`, for clients that cannot set the header `Idempotency-Key`.
 const KEY: &str = "surety/idempotency-key";
 
+const REPEAT_DESCRIPTION: &str = "Leave this out, unless you mean to do an identical action once more. Then give it a value that you have not used before.";
+
 struct Tools {
     gateway: Gateway,
     caller: Caller,
+    /// Set if the request holds a number that parsing has changed.
+    rounding: Option<Refusal>,
 }
 
 pub(super) async fn answer(
     State(gateway): State<Gateway>,
     Extension(caller): Extension<Caller>,
     request: Request,
-) -> impl IntoResponse {
+) -> Response {
+    // The MCP library would round a long decimal before the broker could refuse it.
+    let (parts, body) = request.into_parts();
+    let Ok(body) = axum::body::to_bytes(body, MAX_BODY_BYTES).await else {
+        return refused(Refusal::new(
+            Code::TooLarge,
+            "the request is over 8 MiB, or was cut short",
+        ));
+    };
+    let rounding = check_digits(&String::from_utf8_lossy(&body)).err();
+    let rounding = rounding.map(|why| Refusal::new(Code::InvalidArguments, why));
+    let request = Request::from_parts(parts, axum::body::Body::from(body));
+
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true)
@@ -41,9 +59,11 @@ pub(super) async fn answer(
         // The gateway checks both for all of its routes.
         .disable_allowed_hosts()
         .disable_allowed_origins();
-    let tools = move || Ok(Tools { gateway: gateway.clone(), caller: caller.clone() });
+    let tools = move || {
+        Ok(Tools { gateway: gateway.clone(), caller: caller.clone(), rounding: rounding.clone() })
+    };
     let sessions = Arc::new(NeverSessionManager::default());
-    StreamableHttpService::new(tools, sessions, config).handle(request).await
+    StreamableHttpService::new(tools, sessions, config).handle(request).await.into_response()
 }
 
 impl Tools {
@@ -51,7 +71,15 @@ impl Tools {
         self.caller.tools.iter().filter(|tool| tool.model.is_none()).map(|tool| {
             let description =
                 tool.description.clone().unwrap_or_else(|| tool.capability.to_string());
-            let schema = tool.arguments.as_object().cloned().unwrap_or_default();
+            let mut schema = tool.arguments.as_object().cloned().unwrap_or_default();
+            if let Some(Value::Object(properties)) = schema.get_mut("properties")
+                && tool.effect != Effect::Read
+            {
+                properties.insert(
+                    REPEAT_ARGUMENT.to_owned(),
+                    json!({"type": "string", "description": REPEAT_DESCRIPTION}),
+                );
+            }
             let annotations = ToolAnnotations::new().read_only(tool.effect == Effect::Read);
             Tool::new(tool.name.clone(), description, schema).annotate(annotations)
         })
@@ -93,12 +121,21 @@ impl ServerHandler for Tools {
             .and_then(Value::as_str)
             .map(str::to_owned)
             .or(caller.idempotency_key);
+        let mut arguments = request.arguments.unwrap_or_default();
+        caller.repeat = arguments
+            .remove(REPEAT_ARGUMENT)
+            .filter(|it| !it.is_null() && it != "")
+            .map(|it| it.to_string());
         // A tool that was not offered goes to the broker too, which says why not, and records the attempt.
-        let call = (
-            request.name.into_owned(),
-            Value::Object(request.arguments.unwrap_or_default()).to_string(),
-        );
-        let (result, mut about) = match self.gateway.relay(caller, call, None).await {
+        let call = (request.name.into_owned(), Value::Object(arguments).to_string());
+        let told = match self.rounding.clone() {
+            Some(why) => Err(why),
+            None => self.gateway.relay(caller, call, None).await,
+        };
+        let repeat_note = told.as_ref().ok().filter(|told| told.repeated).map(|told| {
+format!("Nothing was sent: this is the stored result of an identical earlier call. To act again on purpose, add the argument \"{REPEAT_ARGUMENT}\": \"{}\".", told.run)
+});
+        let (result, mut about) = match told {
             Ok(told) => {
                 let (wait, link) = told.wait.clone().unzip();
                 let about = json!({"run": told.run, "repeated": told.repeated, "approval": wait, "link": link});
@@ -110,8 +147,9 @@ impl ServerHandler for Tools {
             Ok(reply) => CallToolResult::success(vec![ContentBlock::text(reply)]),
             Err(why) => CallToolResult::error(vec![ContentBlock::text(why.to_string())]),
         };
+        answer.content.extend(repeat_note.map(ContentBlock::text));
         answer.structured_content = match result {
-            Ok(reply) => parse_reply(&reply).ok().filter(Value::is_object),
+            Ok(reply) => parse_exact(&reply).filter(Value::is_object),
             Err(why) => about
                 .as_object()
                 .cloned()

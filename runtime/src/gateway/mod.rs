@@ -5,7 +5,7 @@ mod models;
 mod server;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use surety_protocol::gateway::{GatewayCall, GatewayNext, Told, Visitor};
 use surety_protocol::tool::Tool;
@@ -48,6 +48,9 @@ struct Caller {
     release: Digest,
     tools: Arc<[Tool]>,
     idempotency_key: Option<String>,
+    repeat: Option<String>,
+    /// Alive for as long as the request's connection waits for an answer.
+    connection: Weak<()>,
 }
 
 impl Gateway {
@@ -70,7 +73,14 @@ impl Gateway {
             .identities
             .ask(&services.own, |broker| async move { broker.offer(asking).await })
             .await?;
-        Ok(Caller { visitor, release: offer.digest, tools: offer.tools.into(), idempotency_key })
+        Ok(Caller {
+            visitor,
+            release: offer.digest,
+            tools: offer.tools.into(),
+            idempotency_key,
+            repeat: None,
+            connection: Weak::new(),
+        })
     }
 
     /// Takes the call as far as it can go now. It goes on by itself if the caller hangs up, so no outcome is left unknown.
@@ -85,10 +95,14 @@ impl Gateway {
             capability,
             arguments,
             idempotency_key: caller.idempotency_key,
+            repeat: caller.repeat,
+            is_abandoned: false,
             run: None,
         };
         let gateway = self.clone();
-        let relaying = tokio::spawn(async move { gateway.follow(call, caller.release, tap).await });
+        let relaying = tokio::spawn(async move {
+            gateway.follow(call, caller.release, &caller.connection, tap).await
+        });
         Ok(relaying.await.map_err(RuntimeError::unavailable)??)
     }
 
@@ -96,10 +110,12 @@ impl Gateway {
         &self,
         mut call: GatewayCall,
         mut digest: Digest,
+        connection: &Weak<()>,
         tap: Option<Tap>,
     ) -> Result<Told, RuntimeError> {
         let services = &self.0.services;
         for _ in 0..MAX_ROUNDS {
+            call.is_abandoned = connection.strong_count() == 0;
             let (agent, asking) = (self.release(digest).await?, &call);
             let run = match services
                 .identities

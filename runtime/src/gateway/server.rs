@@ -1,6 +1,7 @@
 //! The gateway's listener, and the checks that every request meets.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
@@ -16,7 +17,7 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use url::Url;
 
-use super::{Gateway, mcp, models};
+use super::{Caller, Gateway, mcp, models};
 use crate::listener;
 
 const METADATA: &str = "/.well-known/oauth-protected-resource";
@@ -96,7 +97,11 @@ async fn authenticate(
     };
     let mut response = match admitted {
         Ok(caller) => {
-            request.extensions_mut().insert(caller);
+            // The server drops this future when the caller hangs up.
+            let connection = Arc::new(());
+            request
+                .extensions_mut()
+                .insert(Caller { connection: Arc::downgrade(&connection), ..caller });
             return next.run(request).await;
         }
         Err(why) => refused(why),

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use surety_protocol::Refusal;
 use surety_protocol::tool::Tool;
 
-use super::{Dialect, ToolCall, Turn, text_at};
+use super::{CUT_OFF, Dialect, REFUSED, Stop, ToolCall, Turn, arguments_at, stop_reason, text_at};
 
 pub(super) struct Messages;
 
@@ -14,23 +14,36 @@ impl Dialect for Messages {
         json!({"system": prompt, "messages": messages, "tools": tools.iter().map(tool).collect::<Value>()})
     }
 
-    fn turn(&self, reply: &Value) -> Option<Turn> {
+    fn turn(&self, json: &str) -> Option<Turn> {
+        let reply = &serde_json::from_str::<Value>(json).ok()?;
         let blocks = reply.get("content")?.as_array()?;
-        let of_kind =
-            |kind| blocks.iter().filter(move |block| text_at(block, "/type") == Some(kind));
-        let read = |block: &Value| {
+        let of_kind = |kind| {
+            blocks
+                .iter()
+                .enumerate()
+                .filter(move |(_, block)| text_at(block, "/type") == Some(kind))
+        };
+        let read = |(index, block): (usize, &Value)| {
             Some(ToolCall {
                 id: text_at(block, "/id")?.to_owned(),
                 name: text_at(block, "/name")?.to_owned(),
-                arguments: block.get("input")?.to_string(),
+                arguments: arguments_at(json, &["content", &index.to_string(), "input"])?,
             })
         };
         Some(Turn {
             // Whole, since its thinking must come back unchanged.
             message: json!({"role": "assistant", "content": blocks}),
-            text: of_kind("text").filter_map(|block| text_at(block, "/text")).collect(),
+            text: of_kind("text").filter_map(|(_, block)| text_at(block, "/text")).collect(),
             calls: of_kind("tool_use").map(read).collect::<Option<_>>()?,
-            is_cut_off: text_at(reply, "/stop_reason") == Some("max_tokens"),
+            stop: match stop_reason(reply, "/stop_reason").unwrap_or("end_turn") {
+                "end_turn" | "stop_sequence" => Stop::Normal,
+                "max_tokens" => Stop::Failed(CUT_OFF),
+                "model_context_window_exceeded" => {
+                    Stop::Failed("the conversation has filled its context window")
+                }
+                "refusal" => Stop::Failed(REFUSED),
+                other => Stop::Unknown(other.to_owned()),
+            },
         })
     }
 

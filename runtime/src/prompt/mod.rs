@@ -3,15 +3,17 @@
 mod anthropic;
 mod openai;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
+use serde_json::value::RawValue;
 use surety_protocol::definition::Definition;
 use surety_protocol::fetch::Response;
 use surety_protocol::model::Api;
 use surety_protocol::tool::{TOOLS_CALL, Tool};
-use surety_protocol::{Code, Refusal, canonical};
+use surety_protocol::{Code, Refusal, canonical, excerpt};
 
 use crate::program::Door;
 
@@ -23,7 +25,7 @@ const PAUSES: [Duration; 3] =
 trait Dialect: Send + Sync {
     fn request(&self, prompt: &str, tools: &[Tool], messages: &[Value]) -> Value;
     /// `None` if this is not a reply of the API.
-    fn turn(&self, reply: &Value) -> Option<Turn>;
+    fn turn(&self, reply: &str) -> Option<Turn>;
     fn results(&self, results: Vec<(ToolCall, Result<String, Refusal>)>) -> Vec<Value>;
 }
 
@@ -32,8 +34,21 @@ struct Turn {
     message: Value,
     text: String,
     calls: Vec<ToolCall>,
-    is_cut_off: bool,
+    stop: Stop,
 }
+
+/// Why the model stopped.
+enum Stop {
+    /// It has finished its answer, or calls tools.
+    Normal,
+    /// The reply is partial or refused, for this reason.
+    Failed(&'static str),
+    /// A reason that this release does not know, or none. Whole tool calls are made, but text may be partial.
+    Unknown(String),
+}
+
+const CUT_OFF: &str = "its reply was cut off: raise the model's `max_output_tokens`, or shorten a conversation that fills its context window";
+const REFUSED: &str = "it refused to answer (`refusal`)";
 
 struct ToolCall {
     id: String,
@@ -73,14 +88,21 @@ pub(crate) async fn run(
     loop {
         let request =
             canonical::to_string(&dialect.request(prompt, &tools, &messages)).map_err(failed)?;
-        let reply =
-            serde_json::from_str(&ask(&mut door, model, request).await?).unwrap_or_default();
+        let reply = ask(&mut door, model, request).await?;
         let turn =
             dialect.turn(&reply).ok_or_else(|| failed("its reply is not one of its `api`"))?;
-        if turn.is_cut_off {
-            return Err(failed("its reply was cut off: raise the model's `max_output_tokens`"));
-        } else if turn.calls.is_empty() {
-            return door.check_size("output", turn.text.len()).map(|()| turn.text);
+        match (turn.stop, turn.calls.is_empty()) {
+            (Stop::Failed(why), _) => return Err(failed(why)),
+            (Stop::Unknown(reason), true) => {
+                return Err(failed(format!(
+                    "it gave {:?} as its reason to stop, so its answer may be partial",
+                    excerpt(&reason, 100)
+                )));
+            }
+            (Stop::Normal, true) => {
+                return door.check_size("output", turn.text.len()).map(|()| turn.text);
+            }
+            (_, false) => {}
         }
         let mut results = Vec::new();
         for call in turn.calls {
@@ -112,6 +134,28 @@ fn failed(why: impl std::fmt::Display) -> Refusal {
     Refusal::new(Code::ModelFailed, format!("the model failed: {why}"))
 }
 
+/// `None` from a server that reports no reasons at all. A `null` is a reply that had not finished.
+fn stop_reason<'a>(reply: &'a Value, pointer: &str) -> Option<&'a str> {
+    reply.pointer(pointer).map(|reason| reason.as_str().unwrap_or("null"))
+}
+
 fn text_at<'a>(value: &'a Value, pointer: &str) -> Option<&'a str> {
     value.pointer(pointer)?.as_str()
+}
+
+/// A tool call's arguments. They keep the model's own digits where parsing would round them, so that the broker sees those.
+fn arguments_at(reply: &str, path: &[&str]) -> Option<String> {
+    let member = |json: &str, key: &str| match key.parse::<usize>() {
+        Ok(index) => {
+            Some(serde_json::from_str::<Vec<&RawValue>>(json).ok()?.get(index)?.to_string())
+        }
+        Err(_) => Some(
+            serde_json::from_str::<BTreeMap<String, &RawValue>>(json).ok()?.get(key)?.to_string(),
+        ),
+    };
+    let written = path.iter().try_fold(reply.to_owned(), |json, key| member(&json, key))?;
+    match canonical::check_digits(&written) {
+        Ok(()) => serde_json::from_str::<Value>(&written).ok().map(|it| it.to_string()),
+        Err(_) => Some(written),
+    }
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use surety_protocol::Refusal;
 use surety_protocol::tool::Tool;
 
-use super::{Dialect, ToolCall, Turn, text_at};
+use super::{CUT_OFF, Dialect, REFUSED, Stop, ToolCall, Turn, arguments_at, stop_reason, text_at};
 
 pub(super) struct ChatCompletions;
 
@@ -23,18 +23,27 @@ impl Dialect for ChatCompletions {
         }
     }
 
-    fn turn(&self, reply: &Value) -> Option<Turn> {
+    fn turn(&self, json: &str) -> Option<Turn> {
+        let reply = &serde_json::from_str::<Value>(json).ok()?;
         let message = reply.pointer("/choices/0/message")?;
-        let text = text_at(message, "/content")
-            .or(text_at(message, "/refusal"))
-            .unwrap_or_default()
-            .to_owned();
+        let text = text_at(message, "/content").unwrap_or_default().to_owned();
         let read = |(index, call): (usize, &Value)| {
             // Local servers leave out the id, or give the arguments as an object.
             let id = text_at(call, "/id").map_or_else(|| format!("call_{index}"), str::to_owned);
             let arguments = match call.pointer("/function/arguments") {
                 Some(Value::String(text)) if !text.trim().is_empty() => text.clone(),
-                Some(object @ Value::Object(_)) => object.to_string(),
+                Some(Value::Object(_)) => arguments_at(
+                    json,
+                    &[
+                        "choices",
+                        "0",
+                        "message",
+                        "tool_calls",
+                        &index.to_string(),
+                        "function",
+                        "arguments",
+                    ],
+                )?,
                 _ => "{}".to_owned(),
             };
             Some(ToolCall { id, name: text_at(call, "/function/name")?.to_owned(), arguments })
@@ -50,12 +59,17 @@ impl Dialect for ChatCompletions {
         let spelled = calls.iter().map(|call| json!({"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}));
         let message =
             json!({"role": "assistant", "content": text, "tool_calls": spelled.collect::<Value>()});
-        Some(Turn {
-            message,
-            text,
-            calls,
-            is_cut_off: text_at(reply, "/choices/0/finish_reason") == Some("length"),
-        })
+        let stop = match stop_reason(reply, "/choices/0/finish_reason").unwrap_or("stop") {
+            _ if text_at(reply, "/choices/0/message/refusal").is_some_and(|it| !it.is_empty()) => {
+                Stop::Failed(REFUSED)
+            }
+            // Together AI and Text Generation Inference have the last three.
+            "stop" | "eos" | "eos_token" | "stop_sequence" => Stop::Normal,
+            "length" | "model_length" => Stop::Failed(CUT_OFF),
+            "content_filter" => Stop::Failed("its provider's `content_filter` stopped the reply"),
+            other => Stop::Unknown(other.to_owned()),
+        };
+        Some(Turn { message, text, calls, stop })
     }
 
     fn results(&self, results: Vec<(ToolCall, Result<String, Refusal>)>) -> Vec<Value> {

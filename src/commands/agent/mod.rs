@@ -94,13 +94,7 @@ pub(crate) async fn execute(command: Command, output: Output) -> Result<Exit> {
             );
             return install(
                 &connection,
-                &Installation {
-                    bundle: None,
-                    definitions,
-                    signatures,
-                    dry_run: false,
-                    unreviewed: false,
-                },
+                &Installation { definitions, signatures, ..Installation::default() },
                 output,
             )
             .await;

@@ -1,14 +1,16 @@
 //! `surety audit impact`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 
 use serde::Serialize;
 use serde_json::json;
 use surety_client::Client;
-use surety_ledger::{Event, Opened};
+use surety_ledger::{Event, Opened, Private};
 use surety_protocol::audit::LedgerQuery;
-use surety_protocol::resource::ResourceId;
-use surety_protocol::{CallState, CapabilityName, EntryId, Name, RunId, Timestamp};
+use surety_protocol::call::{Outcome, is_refusal};
+use surety_protocol::resource::{ResourceId, ResourcePattern};
+use surety_protocol::{CallState, CapabilityName, Code, EntryId, Name, RunId, Timestamp};
 
 use super::each;
 use crate::failure::{Failure, Result};
@@ -25,13 +27,26 @@ struct Touch {
     capability: Option<CapabilityName>,
     resources: BTreeSet<ResourceId>,
     amounts: BTreeMap<Name, u64>,
-    state: CallState,
+    state: State,
+    /// The service's answer, where it was an error.
+    status: Option<u16>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum State {
+    /// The service answered that it did nothing.
+    Refused,
+    /// The service answered with another error.
+    Failed,
+    #[serde(untagged)]
+    Call(CallState),
 }
 
 #[derive(Default)]
 struct Touches(BTreeMap<EntryId, Touch>);
 
-pub(super) async fn execute(client: &Client, query: LedgerQuery, output: Output) -> Result<()> {
+pub(super) async fn execute(client: &Client, mut query: LedgerQuery, output: Output) -> Result<()> {
     if query.digest.or(query.workload).is_none()
         && query.user.is_none()
         && query.agent.is_none()
@@ -42,29 +57,21 @@ pub(super) async fn execute(client: &Client, query: LedgerQuery, output: Output)
             "name what to look at: `--digest`, `--workload`, `--user`, `--agent`, `--resource` or `--run`",
         ));
     }
-    let (mut touches, mut regranted) = (Touches::default(), BTreeMap::new());
-    each(client, query, |opened| match &opened.entry.event {
-        Event::Regrant { grant, .. } => {
-            drop(regranted.insert(grant.clone(), opened.entry.run.clone()))
+    let pattern = query.resource.take_if(|it| it.contains('*')).map(ResourcePattern::try_from);
+    let pattern = pattern.transpose().map_err(Failure::usage)?;
+    check_names(client, &query).await?;
+    let mut calls = find_calls(client, query).await?;
+    if let Some(pattern) = pattern {
+        calls.retain(|it| it.resources.iter().any(|id| pattern.matches_folded(id)));
+        if calls.is_empty() {
+            return Err(unseen("--resource", &pattern));
         }
-        _ => touches.note(&opened, |_| true),
-    })
-    .await?;
-    // An outcome can come from elsewhere, or later than the search reaches.
-    let unsettled = touches.0.values().filter(|it| it.is_unknown()).map(|it| &it.run);
-    for run in unsettled.chain(regranted.values()).flatten().cloned().collect::<BTreeSet<_>>() {
-        each(client, LedgerQuery { run: Some(run), ..LedgerQuery::default() }, |opened| {
-            touches.note(&opened, |grant| regranted.contains_key(grant))
-        })
-        .await?;
     }
-
-    let mut calls: Vec<_> = touches.0.into_values().collect();
     calls.sort_by_key(|it| (!it.is_unknown(), std::cmp::Reverse(it.at)));
     let unknown = calls.iter().filter(|it| it.is_unknown()).count();
     let resources: BTreeSet<_> = calls
         .iter()
-        .filter(|it| it.state != CallState::Unsent)
+        .filter(|it| !matches!(it.state, State::Refused | State::Call(CallState::Unsent)))
         .flat_map(|it| &it.resources)
         .collect();
     output.result(&json!({"calls": calls, "unknown": unknown, "resources": resources}), || {
@@ -72,7 +79,7 @@ pub(super) async fn execute(client: &Client, query: LedgerQuery, output: Output)
             let capability = it.capability.as_ref().map_or("(erased)", CapabilityName::as_str);
             let lookup = if it.fact.is_some() { " (lookup)" } else { "" };
             [
-                it.state.to_string(),
+                it.outcome(),
                 it.at.to_string(),
                 or_dash(it.run.as_ref()),
                 it.step.to_string(),
@@ -91,9 +98,97 @@ pub(super) async fn execute(client: &Client, query: LedgerQuery, output: Output)
     Ok(())
 }
 
+/// A misspelt name would otherwise read as "nothing was touched".
+async fn check_names(client: &Client, query: &LedgerQuery) -> Result<()> {
+    let LedgerQuery { user, issuer, agent, digest, workload, run, resource, .. } = query.clone();
+    let any = || LedgerQuery { limit: Some(1), public_only: true, ..LedgerQuery::default() };
+    let each_alone = [
+        user.map(|it| (unseen("--user", &it), LedgerQuery { user: Some(it), issuer, ..any() })),
+        agent.map(|it| (unseen("--agent", &it), LedgerQuery { agent: Some(it), ..any() })),
+        digest.map(|it| (unseen("--digest", &it), LedgerQuery { digest, ..any() })),
+        workload.map(|it| (unseen("--workload", &it), LedgerQuery { workload, ..any() })),
+        run.map(|it| (unseen("--run", &it), LedgerQuery { run: Some(it), ..any() })),
+        resource.map(|it| (unseen("--resource", &it), LedgerQuery { resource: Some(it), ..any() })),
+    ];
+    for (failure, query) in each_alone.into_iter().flatten() {
+        if client.ledger(&query).await?.entries.is_empty() {
+            return Err(failure);
+        }
+    }
+    Ok(())
+}
+
+fn unseen(flag: &str, name: &impl Display) -> Failure {
+    Failure::new(
+        Code::NotFound,
+        format!(
+            "no entry of the ledger matches `{flag} {name}`: check its spelling; otherwise it has never been used here, or has been erased"
+        ),
+    )
+}
+
+/// The calls that match, and all calls of the sub-agents that those started.
+async fn find_calls(client: &Client, query: LedgerQuery) -> Result<Vec<Touch>> {
+    let of_run = |run| LedgerQuery { run: Some(run), ..LedgerQuery::default() };
+    let (mut touches, mut regranted) = (Touches::default(), BTreeMap::new());
+    // A sub-agent may touch other resources than the one that was asked about.
+    let resource = query.resource.clone();
+    let mut searches = vec![query];
+    while let Some(query) = searches.pop() {
+        each(client, query, |opened| match &opened.entry.event {
+            Event::Regrant { grant, .. } => {
+                drop(regranted.insert(grant.clone(), opened.entry.run.clone()))
+            }
+            Event::Handoff { child, .. } => {
+                searches.push(LedgerQuery { resource: resource.clone(), ..of_run(child.clone()) })
+            }
+            _ => touches.note(&opened, |_| true),
+        })
+        .await?;
+    }
+    // An outcome can come from elsewhere, or later than the search reaches.
+    let unsettled = touches.0.values().filter(|it| it.is_unknown()).map(|it| &it.run);
+    for run in unsettled.chain(regranted.values()).flatten().cloned().collect::<BTreeSet<_>>() {
+        each(client, of_run(run), |opened| {
+            touches.note(&opened, |grant| regranted.contains_key(grant))
+        })
+        .await?;
+    }
+    Ok(touches.0.into_values().collect())
+}
+
 impl Touch {
     fn is_unknown(&self) -> bool {
-        matches!(self.state, CallState::Unknown | CallState::Granted)
+        matches!(self.state, State::Call(CallState::Unknown | CallState::Granted))
+    }
+
+    fn outcome(&self) -> String {
+        let state = match self.state {
+            State::Refused => "refused".to_owned(),
+            State::Failed => "failed".to_owned(),
+            State::Call(state) => state.to_string(),
+        };
+        self.status.map_or(state.clone(), |status| format!("{state} ({status})"))
+    }
+
+    /// `done` in the ledger means only that the service answered. Entries of format 1 have no `error`.
+    fn settle(&mut self, state: CallState, has_error: bool, outcome: Option<&Outcome>) {
+        self.status = match outcome {
+            Some(
+                Outcome::Replied { status, .. }
+                | Outcome::Oversized { status }
+                | Outcome::Withheld { status, .. },
+            ) => Some(*status).filter(|it| *it >= 300),
+            _ => None,
+        };
+        let is_declined = matches!(outcome, Some(Outcome::Declined { .. }));
+        self.state = match (state, self.status) {
+            (CallState::Done, status) if is_declined || status.is_some_and(is_refusal) => {
+                State::Refused
+            }
+            (CallState::Done, status) if has_error || status.is_some() => State::Failed,
+            _ => State::Call(state),
+        };
     }
 }
 
@@ -112,16 +207,29 @@ impl Touches {
                     capability: action.map(|it| it.capability.clone()),
                     resources: action.map(|it| it.resources.clone()).unwrap_or_default(),
                     amounts: action.map(|it| it.amounts.clone()).unwrap_or_default(),
-                    state: if matches!(entry.event, Event::Grant { .. }) {
+                    state: State::Call(if matches!(entry.event, Event::Grant { .. }) {
                         CallState::Granted
                     } else {
                         CallState::Done
-                    },
+                    }),
+                    status: None,
                 };
                 self.0.insert(entry.id.clone(), touch);
             }
-            Event::Outcome { grant, state, .. } | Event::Resolution { grant, state, .. } => {
-                self.0.get_mut(grant).into_iter().for_each(|touch| touch.state = *state)
+            // A late report does not undo a success.
+            Event::Outcome { grant, state, error, .. }
+                if let Some(touch) = self.0.get_mut(grant)
+                    && touch.state != State::Call(CallState::Done) =>
+            {
+                let outcome = if let Some(Private::Outcome(outcome)) = &opened.private {
+                    Some(outcome)
+                } else {
+                    None
+                };
+                touch.settle(*state, error.is_some(), outcome);
+            }
+            Event::Resolution { grant, state, .. } if let Some(touch) = self.0.get_mut(grant) => {
+                touch.settle(*state, false, None)
             }
             _ => {}
         }

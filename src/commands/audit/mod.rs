@@ -16,7 +16,7 @@ use surety_protocol::audit::LedgerQuery;
 
 use crate::connection::Connected;
 use crate::failure::{Exit, Result};
-use crate::files::write_private;
+use crate::files::NewFile;
 use crate::output::Output;
 
 pub(crate) type Args = Connected<Command>;
@@ -29,6 +29,9 @@ pub(crate) enum Command {
         /// [default: RUN.receipt.json]
         #[arg(long, value_name = "FILE")]
         out: Option<PathBuf>,
+        /// Replace the file if it exists
+        #[arg(long)]
+        force: bool,
     },
     /// Check a receipt or an export, offline
     Verify(verify::Args),
@@ -40,6 +43,9 @@ pub(crate) enum Command {
     Export {
         #[arg(long, value_name = "FILE")]
         out: PathBuf,
+        /// Replace the file if it exists
+        #[arg(long)]
+        force: bool,
     },
     /// Find entries, newest first
     Search(read::Search),
@@ -64,9 +70,10 @@ pub(crate) async fn execute(Args { command, connection }: Args, output: Output) 
     match command {
         Command::Verify(args) => return verify::execute(&args, output),
         Command::Replay { run } => return replay::execute(&client()?, &run, output).await,
-        Command::Receipt { run, out } => {
+        Command::Receipt { run, out, force } => {
             let out = out.unwrap_or_else(|| format!("{run}.receipt.json").into());
-            write_private(&out, client()?.receipt(&run).await?)?;
+            let receipt = client()?.receipt(&run).await?;
+            NewFile::at(&out, force)?.finish_with(receipt)?;
             output.result(&json!({"run": run, "out": out.to_string_lossy()}), || {
                 format!("Wrote {0}. Check it with: surety audit verify {0} --key \"$(surety audit key)\"", out.display())
             });
@@ -79,7 +86,7 @@ pub(crate) async fn execute(Args { command, connection }: Args, output: Output) 
             .log_head()
             .await
             .map(|head| output.result(&head, || head.checkpoint.clone()))?,
-        Command::Export { out } => read::export(&client()?, &out, output).await?,
+        Command::Export { out, force } => read::export(&client()?, &out, force, output).await?,
         Command::Search(args) => read::search(&client()?, args, output).await?,
         Command::Stream(args) => read::stream(&client()?, args).await?,
         Command::Impact(filter) => impact::execute(&client()?, (*filter).into(), output).await?,

@@ -34,7 +34,7 @@ pub(crate) struct Filter {
     workload: Option<Digest>,
     #[arg(long)]
     run: Option<RunId>,
-    /// Exactly this one, such as `payment/pay_1`
+    /// Such as `payment/pay_1`, in any spelling. `impact` also takes a pattern, such as `payment/*`
     #[arg(long)]
     resource: Option<String>,
     /// Such as 2026-01-31T09:00:00Z
@@ -194,8 +194,8 @@ pub(super) async fn stream(client: &Client, args: Stream) -> Result<()> {
 }
 
 /// As far as the log had got at the start, with that checkpoint on the last line.
-pub(super) async fn export(client: &Client, out: &Path, output: Output) -> Result<()> {
-    let (mut file, head) = (NewFile::at(out)?, client.log_head().await?);
+pub(super) async fn export(client: &Client, out: &Path, force: bool, output: Output) -> Result<()> {
+    let (mut file, head) = (NewFile::at(out, force)?, client.log_head().await?);
     let mut after = Some(0);
     while after.is_some_and(|after| after == 0 || after < head.size) {
         let page = client

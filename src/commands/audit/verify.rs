@@ -127,7 +127,7 @@ impl Checked {
             Self::Receipt(found) => {
                 let list = |lines: Vec<String>| lines.iter().map(|line| format!("  {}\n", one_line(line))).collect::<String>();
                 format!(
-                    "ACCEPTED{}. The run {} of `{}`, for {:?}.\n\nWhat happened:\n{}\nProved from this file:\n{}\nAsserted by the broker:\n{}",
+                    "ACCEPTED{}. The run {} of `{}`, for {:?}.\n\nWhat happened:\n{}\nProved from this file:\n{}\nAsserted by the broker:\n{}{}",
                     mark(found.simulated),
                     found.run,
                     found.agent,
@@ -135,6 +135,10 @@ impl Checked {
                     list(found.story.iter().map(|told| format!("{}  {}", told.at, told.text)).collect()),
                     list(found.proved.clone()),
                     list(found.asserted.iter().cloned().collect()),
+                    match found.withheld.as_slice() {
+                        [] => String::new(),
+                        parts => format!("\nWithheld from a user's receipt, and given in an auditor's:\n{}", list(parts.iter().map(ToString::to_string).collect())),
+                    },
                 )
             }
         }

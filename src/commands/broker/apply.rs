@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use surety_protocol::Name;
 use surety_protocol::admin::{Difference, Installation};
 
 use crate::connection::Connection;
@@ -23,6 +24,12 @@ pub(crate) struct Args {
     /// Change a setting of `surety.toml`, like `services.payments.url=https://...`
     #[arg(long = "set", value_name = "KEY=VALUE")]
     overrides: Vec<Override>,
+    /// Accept that this total, or the limits on this amount, start again from zero
+    #[arg(long = "reset-total", value_name = "NAME")]
+    reset_totals: Vec<Name>,
+    /// Accept that this profile, which is in force, is removed
+    #[arg(long = "drop-profile", value_name = "NAME")]
+    drop_profiles: Vec<Name>,
     #[command(flatten)]
     connection: Connection,
 }
@@ -30,7 +37,10 @@ pub(crate) struct Args {
 pub(super) async fn execute(args: Args, output: Output) -> Result<Exit> {
     let mut project = ProjectFolder::load(&args.dir, &args.overrides)?;
     args.profiles.iter().try_for_each(|path| project.add_profile(path))?;
-    install(&args.connection, &project.installation(args.dry_run), output).await
+    let mut installation = project.installation(args.dry_run);
+    installation.reset_totals.extend(args.reset_totals);
+    installation.drop_profiles.extend(args.drop_profiles);
+    install(&args.connection, &installation, output).await
 }
 
 pub(crate) async fn install(

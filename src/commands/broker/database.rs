@@ -35,7 +35,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         recover: RecoverArgs,
     },
-    /// Open a database that has gone back in time. It ends every run, approval and identity
+    /// Open a database that has gone back in time. It ends every run, approval and identity, and holds each tenant
     Recover(RecoverArgs),
     /// Move an SQLite installation to PostgreSQL. Stop its broker first
     Migrate {
@@ -49,8 +49,8 @@ pub(crate) enum Command {
 
 #[derive(clap::Args)]
 pub(crate) struct RecoverArgs {
-    /// Leave each tenant revoked, until its admin has repeated what was lost and lifts that
-    #[arg(long)]
+    /// Each tenant is always held
+    #[arg(long, hide = true)]
     hold: bool,
     #[command(flatten)]
     file: SettingsFile,
@@ -59,18 +59,13 @@ pub(crate) struct RecoverArgs {
 pub(super) async fn execute(command: Command, output: Output) -> Result<Exit> {
     match command {
         Command::Backup { out, file } => back_up(&file.setup()?, &out, output).await?,
-        Command::Restore { backup, recover: RecoverArgs { hold, file } } => {
+        Command::Restore { backup, recover: RecoverArgs { file, .. } } => {
             let setup = file.setup()?;
-            announce(&restore(&setup, &backup, hold).await?, &setup.folder, hold, output)?;
+            announce(&restore(&setup, &backup).await?, &setup.folder, output)?;
         }
-        Command::Recover(RecoverArgs { hold, file }) => {
+        Command::Recover(RecoverArgs { file, .. }) => {
             let Setup { settings, database, master, folder } = file.setup()?;
-            announce(
-                &Broker::recover(&settings, &database, &master, hold).await?,
-                &folder,
-                hold,
-                output,
-            )?;
+            announce(&Broker::recover(&settings, &database, &master).await?, &folder, output)?;
         }
         Command::Migrate { to, file } => migrate(&file, &to, output).await?,
     }
@@ -98,7 +93,7 @@ async fn back_up(setup: &Setup, out: &Path, output: Output) -> Result<()> {
 }
 
 /// A copy is recovered first, so that the database is never there with the backup's authority in it.
-async fn restore(setup: &Setup, backup: &Path, hold: bool) -> Result<Recovery> {
+async fn restore(setup: &Setup, backup: &Path) -> Result<Recovery> {
     if is_serving(setup).await {
         let why = "a broker is serving, and all that it acknowledged from now on would be lost: stop every broker first";
         return Err(Failure::new(Code::WrongState, why));
@@ -121,8 +116,7 @@ async fn restore(setup: &Setup, backup: &Path, hold: bool) -> Result<Recovery> {
         .and_then(|mut from| std::io::copy(&mut from, &mut File::create(&draft)?))
         .map_err(wrong(backup))?;
     let recovery =
-        Broker::recover(&setup.settings, &Database::Sqlite(draft.clone()), &setup.master, hold)
-            .await;
+        Broker::recover(&setup.settings, &Database::Sqlite(draft.clone()), &setup.master).await;
     let recovery = recovery.map_err(|why| match why {
         StartError::Store(StoreError::NotInitialised | StoreError::Unavailable(_) | StoreError::Corrupt(_)) => {
             wrong(backup)("this is not a whole backup from `surety broker backup`, or this disk has no room for a copy")
@@ -176,7 +170,7 @@ async fn migrate(file: &SettingsFile, to: &str, output: Output) -> Result<()> {
     Ok(())
 }
 
-fn announce(recovery: &Recovery, folder: &Path, hold: bool, output: Output) -> Result<()> {
+fn announce(recovery: &Recovery, folder: &Path, output: Output) -> Result<()> {
     if read_text(&folder.join("ca.pem")).is_ok_and(|pinned| !pinned.contains(recovery.ca.trim())) {
         let restored = folder.join("ca-restored.pem");
         write_public(&restored, &recovery.ca)?;
@@ -192,12 +186,11 @@ fn announce(recovery: &Recovery, folder: &Path, hold: bool, output: Output) -> R
                 Some(lost) => format!("at least {lost} more are lost"),
                 None => "no witness file says how many it had".to_owned(),
             };
-            let lift = if hold { format!(" To open it: `surety revocations lift {}`.", it.revocation) } else { String::new() };
-            format!("`{}` has {} ledger entries; {lost}.{lift}\n", it.tenant, it.entries)
+            format!("`{}` has {} ledger entries; {lost}. It is held until its admin runs `surety revocations lift {}`.\n", it.tenant, it.entries, it.revocation)
         });
         format!(
             "Recovered. The signing keys are new, and every run, approval, standing delegation and identity has ended.\n{}\
-             Totals, revocations, legal holds, policies and secrets are as they were at the backup: repeat what came after it.",
+             Totals, revocations, legal holds, policies and secrets are as they were at the backup: repeat what came after it before you lift a hold.",
             tenants.collect::<String>()
         )
     });

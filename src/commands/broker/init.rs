@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
+use surety_broker::StartError;
 use surety_protocol::http::is_loopback;
 use surety_protocol::settings::{SecretSource, Source};
 use surety_protocol::{Environment, TenantId};
@@ -13,7 +14,7 @@ use super::setup::{relocated, spell_database};
 use super::{SettingsFile, Setup};
 use crate::failure::{Exit, Failure, Result};
 use crate::files::{as_seen_from, folder_of, write_private, write_public, wrong};
-use crate::output::Output;
+use crate::output::{Output, notice};
 use crate::overrides::{self, Override, quoted};
 
 #[derive(clap::Args)]
@@ -36,9 +37,9 @@ pub(crate) struct Args {
     /// Certificates that replace the system's roots for the issuer
     #[arg(long, value_name = "FILE")]
     issuer_ca: Option<PathBuf>,
-    /// The first admin: the `sub` of their tokens
-    #[arg(long, value_name = "SUBJECT")]
-    admin: String,
+    /// An admin: the `sub` of their tokens. Repeat it for the second person that releases need
+    #[arg(long, value_name = "SUBJECT", required = true)]
+    admin: Vec<String>,
     /// Where the master key is: `env:NAME`, or `file:PATH`, which is made if it does not exist
     #[arg(long, value_name = "SOURCE")]
     master_key: String,
@@ -51,6 +52,9 @@ pub(crate) struct Args {
     /// A `postgres://` URL, or `env:NAME` or `file:PATH` for one [default: surety.db, in SQLite]
     #[arg(long, value_name = "URL")]
     database: Option<String>,
+    /// A file of the ledger's checkpoints. In production, put it where no restore of the database reaches [default: witness.txt]
+    #[arg(long, value_name = "FILE")]
+    witness: Option<PathBuf>,
     /// Where to listen [default: the port of --url]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
@@ -76,6 +80,15 @@ pub(super) async fn execute(args: Args, output: Output) -> Result<Exit> {
     // Last, so that an interrupted command can simply be run again.
     write_private(config, source.text())?;
 
+    if args.environment == Environment::Production
+        && setup.settings.witness.would_go_back_with(&setup.database)
+    {
+        notice(&format!(
+            "warning: edit {} before you serve, or {}",
+            config.display(),
+            StartError::NoIndependentWitness
+        ));
+    }
     let (url, key) = (setup.settings.origin(), &setup.settings.master_key);
     output.result(&json!({"config": config.to_string_lossy(), "ca": ca.to_string_lossy(), "url": url}), || {
         let (config, ca) = (config.display(), ca.display());
@@ -103,6 +116,7 @@ impl Args {
             _ => "surety.internal",
         };
         let ca = self.issuer_ca.as_ref().map(|path| as_seen_from(folder, path)).transpose()?;
+        let witness = self.witness.as_ref().map(|path| as_seen_from(folder, path)).transpose()?;
         let lines = [
             "format = 1".to_owned(),
             format!("environment = {}", quoted(self.environment.as_str())),
@@ -113,14 +127,17 @@ impl Args {
             format!("master_key = {}", quoted(master_key)),
             "\n[witness]\n# Keep it where no restore of the database or of this disk reaches it."
                 .to_owned(),
-            "file = \"witness.txt\"".to_owned(),
+            format!(
+                "file = {}",
+                quoted(witness.as_deref().unwrap_or(Path::new("witness.txt")).display())
+            ),
             "\n[issuers.main]".to_owned(),
             format!("url = {}", quoted(&self.issuer)),
             format!("client_id = {}", quoted(&self.client_id)),
             format!("audience = {}", quoted(self.audience.as_ref().unwrap_or(&self.client_id))),
             format!("tenant = {}", quoted(&self.tenant)),
             format!("roles_claim = {}", quoted(&self.roles_claim)),
-            format!("admins = [{}]", quoted(&self.admin)),
+            format!("admins = {}", toml_edit::Array::from_iter(&self.admin)),
         ];
         let ca = ca.map(|path| format!("ca = {}", quoted(path.display())));
         Ok(lines.into_iter().chain(ca).map(|line| line + "\n").collect())

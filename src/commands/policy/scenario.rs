@@ -77,15 +77,14 @@ impl Scenario {
         for fact in self.facts.keys() {
             find(&capability.facts, fact.as_str(), "fact").map_err(Failure::usage)?;
         }
-        let limits = project.limit_names(&[name.clone()].into());
-        let counted: BTreeMap<_, _> = capability
-            .totals
+        for total in self
+            .spent
             .keys()
-            .map(Name::as_str)
-            .chain(limits)
-            .map(|name| (name, ()))
-            .collect();
-        for total in self.spent.keys() {
+            .filter(|it| project.check_limit(it.as_str(), &[name.clone()].into()).is_err())
+        {
+            let totals = capability.totals.keys().map(Name::as_str);
+            let counted: BTreeMap<_, _> =
+                totals.chain(capability.amount_names()).map(|name| (name, ())).collect();
             find(&counted, total.as_str(), "total or limit").map_err(Failure::usage)?;
         }
 
@@ -123,7 +122,7 @@ impl Scenario {
                 });
             }
         };
-        let input_class = project.purposes.get(&delegation.purpose).and_then(|it| it.input_class);
+        let input_class = project.input_class(&delegation.purpose);
         self.look_up_and_decide(
             checked,
             DecisionInput {
@@ -136,7 +135,9 @@ impl Scenario {
                 delegation,
                 action,
                 facts: BTreeMap::new(),
-                label: self.label.max(input_class).unwrap_or(DataClass::Public),
+                label: self.label.into_iter().fold(input_class, Ord::max),
+                escalation: None,
+                window: None,
                 rejections: Vec::new(),
                 approval: None,
                 revocation: None,

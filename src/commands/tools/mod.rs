@@ -147,8 +147,9 @@ async fn list_mcp(url: Url, args: &Args) -> Result<Catalogue> {
             ("mcp", json!({"tool": tool.name, "pin": pin})),
             ("arguments", schema_text(&json!(tool.input_schema))),
         ];
-        // A server's word that a tool only reads would have it sent again, so a person must say that.
-        Ok(Found { name: tool.name.into_owned(), pinned, only_reads: false })
+        // This only drafts `effect`, which a person reviews. No later import changes it.
+        let only_reads = tool.annotations.and_then(|it| it.read_only_hint) == Some(true);
+        Ok(Found { name: tool.name.into_owned(), pinned, only_reads })
     };
     Ok(Catalogue {
         url: Some(url),
@@ -209,6 +210,7 @@ impl Args {
                     [("service", self.service.as_str()), ("effect", effect), ("risk", risk)]
                         .map(|(key, text)| (key, toml_edit::value(text))),
                 );
+                table.insert("resources", toml_edit::value(toml_edit::Array::new()));
             }
             for (key, value) in pinned {
                 match as_toml(&value) {
@@ -246,7 +248,7 @@ impl Report {
 fn check_alone(pinned: &[(&str, Value)]) -> std::result::Result<(), String> {
     let settings =
         pinned.iter().filter_map(|(key, value)| Some(format!("{key} = {}\n", as_toml(value)?)));
-    let head = "services.it.url = 'https://service.invalid'\n[capabilities.it]\nservice = 'it'\nrisk = 'R2'\n";
+    let head = "services.it.url = 'https://service.invalid'\n[capabilities.it]\nservice = 'it'\nrisk = 'R2'\nresources = []\n";
     let mut bundle = Bundle::default();
     bundle.insert(PROJECT_FILE, &format!("{head}{}", settings.collect::<String>()));
     Rules::compile(&bundle).map(drop).map_err(|why| why.message().to_owned())

@@ -23,7 +23,12 @@ when { context.totals.refunded > 10000 };
 forbid (principal, action == Action::"payments.refund", resource)
 unless { context.arguments.currency == context.facts.payment.currency };
 
-// A service that reads `PAY_1` as `pay_1` would give one payment many totals.
+@id("within-the-payment")
+@reason("the refunds would come to more than the payment")
+forbid (principal, action == Action::"payments.refund", resource)
+when { context.totals.refunded > context.facts.payment.amount };
+
+// A service that takes an alias for a payment's id would give one payment many totals.
 @id("exact-payment-id")
 @reason("the service spells this payment's id differently")
 forbid (principal, action == Action::"payments.refund", resource)

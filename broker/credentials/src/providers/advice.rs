@@ -34,7 +34,8 @@ impl Providers {
             let shared = self.lanes.enter_shared(tenant, url.authority()).await?;
             let (client, issued, mut answers) =
                 (self.clients.to(&url, ca)?, now.unix_seconds(), Vec::new());
-            let claims = json!({"iss": self.terms.issuer, "aud": url, "sub": "broker", "tenant": tenant, "iat": issued, "exp": issued + TOKEN_SECONDS});
+            let issuer = self.issuer_of(tenant).await?;
+            let claims = json!({"iss": issuer, "aud": url, "sub": "broker", "tenant": tenant, "iat": issued, "exp": issued + TOKEN_SECONDS});
             let token = self.signer.sign(Algorithm::Es256, TOKEN_TYPE, &claims)?;
             for question in questions {
                 let reply =

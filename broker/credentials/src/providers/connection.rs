@@ -36,6 +36,10 @@ struct Grant {
     access_tokens: BTreeMap<String, AccessToken>,
     /// Kept, so that it can be revoked even after its service is gone.
     revocation: Option<(OAuthClient, Url)>,
+    /// What revokes each connection that this one replaced. Some providers end every token of a
+    /// user's grant together, so these wait until the user disconnects.
+    #[serde(default)]
+    replaced: Vec<Carried>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -242,16 +246,18 @@ impl Providers {
                 scopes: given.clone(),
                 access_tokens: BTreeMap::new(),
                 revocation,
+                replaced: Vec::new(),
             })?,
             given,
         ))
     }
 
-    /// What revokes a stored connection at its provider, if anything can.
-    pub fn undo_of_connection(record: &SecretRecord) -> Result<Option<Carried>> {
-        let Grant { refresh_token: token, revocation, .. } = uncarry(&record.content)?;
-        revocation
-            .map(|(client, url)| {
+    /// What revokes a stored connection at its provider, and each that it replaced.
+    pub fn undos_of_connection(record: &SecretRecord) -> Result<Vec<Carried>> {
+        let Grant { refresh_token: token, revocation, mut replaced, .. } =
+            uncarry(&record.content)?;
+        if let Some((client, url)) = revocation {
+            replaced.push(
                 Undo::OAuth {
                     client,
                     destination: Some(record.destination),
@@ -259,9 +265,18 @@ impl Providers {
                     token,
                     lasts_until: None,
                 }
-                .encode()
-            })
-            .transpose()
+                .encode()?,
+            );
+        }
+        Ok(replaced)
+    }
+
+    /// Makes removing the connection `record` also revoke `other`.
+    pub fn revoke_with(record: &mut SecretRecord, other: &SecretRecord) -> Result<()> {
+        let mut grant: Grant = uncarry(&record.content)?;
+        grant.replaced.extend(Self::undos_of_connection(other)?);
+        record.content = carry(&grant)?;
+        Ok(())
     }
 
     /// After a service has refused one. The next call then finds out whether the connection still stands.

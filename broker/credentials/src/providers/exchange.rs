@@ -1,6 +1,7 @@
 //! OAuth token exchange (RFC 8693): the workload's assertion for the service's own token, with no stored secret.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use surety_protocol::Carried;
 use surety_protocol::credential::Credential;
@@ -20,42 +21,42 @@ impl Provider for Exchange {
 
     async fn obtain(&self, request: &mut Request<'_>) -> Result<Obtained> {
         let (assertion, scope) = (request.assertion()?, spaced(&request.order.access.scopes));
-        let mut form = BTreeMap::from([
-            ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
-            ("subject_token", assertion.expose()),
-            ("subject_token_type", "urn:ietf:params:oauth:token-type:jwt"),
-            ("requested_token_type", "urn:ietf:params:oauth:token-type:access_token"),
-        ]);
-        form.extend(Some(("scope", scope.as_str())).filter(|_| !scope.is_empty()));
-        form.extend(self.parameters.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+        let (settings, clients, asked) =
+            (self.clone(), request.providers.clients.clone(), request.order.run.now);
         let client = OAuthClient {
             ca: request.order.provider_ca(),
             id: self.client_id.clone(),
             authentication: ClientAuthentication::None,
             secret: None,
         };
-        let tokens = client
-            .tokens(
-                &request.providers.clients,
-                &self.token_url,
-                (form.into_iter().collect(), &assertion),
-            )
-            .await?;
-        let tokens = tokens.map_err(|denied| denied.error)?;
-        let (token, lasts_until) =
-            (tokens.bearer()?, tokens.seconds().map(|seconds| request.after(seconds)));
-        // It cannot be noted before it exists. After a crash here nobody has it.
-        if let Some(url) = self.revocation_url.clone() {
-            request
-                .prepare_undo(&Undo::OAuth {
-                    client,
-                    destination: None,
-                    url,
-                    token: Carried(token.clone()),
-                    lasts_until,
-                })
+        let exchanging = async move {
+            let mut form = BTreeMap::from([
+                ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
+                ("subject_token", assertion.expose()),
+                ("subject_token_type", "urn:ietf:params:oauth:token-type:jwt"),
+                ("requested_token_type", "urn:ietf:params:oauth:token-type:access_token"),
+            ]);
+            form.extend(Some(("scope", scope.as_str())).filter(|_| !scope.is_empty()));
+            form.extend(
+                settings.parameters.iter().map(|(name, value)| (name.as_str(), value.as_str())),
+            );
+            let tokens = client
+                .tokens(&clients, &settings.token_url, (form.into_iter().collect(), &assertion))
                 .await?;
-        }
-        Ok(Obtained { credential: Credential::bearer(token), lasts_until })
+            let tokens = tokens.map_err(|denied| denied.error)?;
+            let (token, lasts_until) = (
+                tokens.bearer()?,
+                tokens.seconds().map(|seconds| asked + Duration::from_secs(seconds)),
+            );
+            let undo = settings.revocation_url.map(|url| Undo::OAuth {
+                client,
+                destination: None,
+                url,
+                token: Carried(token.clone()),
+                lasts_until,
+            });
+            Ok((Obtained { credential: Credential::bearer(token), lasts_until }, undo))
+        };
+        request.obtain_revocable(exchanging).await
     }
 }

@@ -12,17 +12,20 @@ use surety_protocol::{Secret, causes, excerpt};
 use url::Url;
 use zeroize::Zeroizing;
 
-use crate::CredentialError;
 use crate::error::{Result, refused, unavailable};
 use crate::lanes::lock;
+use crate::{CredentialError, Egress};
 
 /// The most that any service's `provider_timeout_seconds` can be.
 pub(super) const LONGEST_REQUEST: Duration = Duration::from_secs(30);
 const MAX_REPLY_BYTES: usize = 1 << 20;
 const KEPT_CLIENTS: usize = 256;
 
-#[derive(Default)]
-pub(super) struct Clients(Mutex<HashMap<(String, Option<String>), Client>>);
+pub(super) struct Clients {
+    /// By origin and CA.
+    kept: Mutex<HashMap<(String, Option<String>), Client>>,
+    pub(super) egress: Egress,
+}
 
 pub(super) struct Reply {
     pub(super) status: StatusCode,
@@ -31,9 +34,13 @@ pub(super) struct Reply {
 }
 
 impl Clients {
+    pub(super) fn new(egress: Egress) -> Self {
+        Self { kept: Mutex::default(), egress }
+    }
+
     pub(super) fn to(&self, url: &Url, ca: Option<String>) -> Result<Client> {
         let kind = (url.origin().ascii_serialization(), ca);
-        let mut clients = lock(&self.0);
+        let mut clients = lock(&self.kept);
         if let Some(client) = clients.get(&kind) {
             return Ok(client.clone());
         }
@@ -41,6 +48,11 @@ impl Clients {
         let builder = outside::builder(url, kind.1.as_deref())
             .map_err(refused)?
             .pool_idle_timeout(Duration::from_secs(2));
+        let builder = self
+            .egress
+            .resolver_for(url)
+            .into_iter()
+            .fold(builder, |builder, resolver| builder.dns_resolver(resolver));
         let client = builder.timeout(LONGEST_REQUEST).build().map_err(refused)?;
         if clients.len() >= KEPT_CLIENTS {
             clients.clear();

@@ -19,12 +19,14 @@ use std::time::Duration;
 use surety_ledger::CredentialRef;
 use surety_protocol::credential::Credential;
 use surety_protocol::provider::{Algorithm, ProviderSettings};
-use surety_protocol::{Code, CredentialKind, Digest, LeaseId, LeaseState, Secret, Timestamp};
-use surety_store::{Committed, LeaseRecord, Store, StoreError, StoredLease};
+use surety_protocol::{
+    Code, CredentialKind, Digest, LeaseId, LeaseState, Secret, TenantId, Timestamp,
+};
+use surety_store::{Change, Committed, LeaseRecord, Store, StoreError, StoredLease};
 
 use crate::error::{Result, unavailable};
 use crate::lanes::Lanes;
-use crate::{CredentialError, Order, Signer, TokenTerms, Unrecorded};
+use crate::{CredentialError, Egress, Order, Signer, TokenTerms, Unrecorded};
 pub use advice::Adviser;
 pub use session::read_session;
 use undo::Undo;
@@ -99,9 +101,14 @@ pub struct Issued {
 }
 
 impl Providers {
-    pub async fn new(store: &Store, terms: TokenTerms) -> Result<Self> {
-        let (clients, lanes) = Default::default();
+    pub async fn new(store: &Store, terms: TokenTerms, egress: Egress) -> Result<Self> {
+        let (clients, lanes) = (Arc::new(http::Clients::new(egress)), Lanes::default());
         Ok(Self { store: store.clone(), signer: Signer::load(store).await?, terms, clients, lanes })
+    }
+
+    /// The `iss` of the tenant's tokens.
+    pub async fn issuer_of(&self, tenant: &TenantId) -> Result<String> {
+        Ok(self.terms.issuer_of(tenant, self.store.is_first_tenant(tenant).await?))
     }
 
     /// `None` for a provider inside the broker, which needs no lease beforehand.
@@ -240,6 +247,31 @@ impl Request<'_> {
             Err(StoreError::Conflict) => Err(unavailable("it answered too late")),
             noted => Ok(noted?),
         }
+    }
+
+    /// For a credential that cannot be noted before it exists. `asking` goes on after the call has
+    /// stopped waiting for it, so that what the provider gives late is revoked too.
+    async fn obtain_revocable<T: Send + 'static>(
+        &mut self,
+        asking: impl Future<Output = Result<(T, Option<Undo>)>> + Send + 'static,
+    ) -> Result<T> {
+        let (store, mut lease) = (self.providers.store.clone(), self.lease.clone());
+        let noting = tokio::spawn(async move {
+            let (obtained, undo) = asking.await?;
+            lease.record.undo = undo.as_ref().map(Undo::encode).transpose()?;
+            if undo.is_some() && store.update_lease(&lease, None).await.is_err() {
+                let late =
+                    StoredLease { id: LeaseId::generate(), state: LeaseState::Ending, ..lease };
+                let mut change = Change::new(&late.tenant);
+                store.add_lease(&mut change, &late, late.record.created)?;
+                store.commit(change).await?;
+                return Err(unavailable("it answered too late"));
+            }
+            Ok((obtained, lease))
+        });
+        let obtained;
+        (obtained, self.lease) = noting.await.map_err(unavailable)??;
+        Ok(obtained)
     }
 
     fn assertion(&self) -> Result<Secret> {

@@ -39,6 +39,9 @@ impl Provider for Postgres {
             name: format!("surety_{}", lease.id),
         };
         let (expires, lifetime) = (lease.record.expires, lease.record.expires.since(order.run.now));
+        if let Some(resolver) = request.providers.clients.egress.resolver_for(&service.url) {
+            resolver.look_up(&resolver.0).await.map_err(unavailable)?;
+        }
         let mut session = role.connect().await?;
         request
             .prepare_undo(&Undo::Role {

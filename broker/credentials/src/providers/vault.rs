@@ -1,5 +1,7 @@
 //! Vault and OpenBao: a login for each lease, so that revoking its token revokes all that it read.
 
+use std::time::Duration;
+
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -63,22 +65,23 @@ impl Provider for Vault {
         let login = server
             .request(&clients, Method::POST, &path)?
             .json(&json!({"role": self.role, "jwt": assertion.expose()}));
-        let Login { auth } = succeeded(http::send(login, &[&assertion]).await?, &path)?.json()?;
-        let token = auth.client_token;
-        // A batch token cannot be revoked, so neither could what it reads.
-        if ["b.", "hvb."].iter().any(|prefix| token.expose().starts_with(prefix)) {
-            return Err(refused(format!(
-                "the role `{}` gives batch tokens: set its `token_type` to `service`",
-                self.role
-            )));
-        }
-        let token_ends = (auth.lease_duration > 0).then(|| request.after(auth.lease_duration));
-        let undo = Undo::Vault {
-            server: server.clone(),
-            token: Carried(token.clone()),
-            lasts_until: token_ends,
+        let (role, issuer, asked) = (self.role.clone(), server.clone(), request.order.run.now);
+        let logging_in = async move {
+            let Login { auth } =
+                succeeded(http::send(login, &[&assertion]).await?, &path)?.json()?;
+            let token = auth.client_token;
+            // A batch token cannot be revoked, so neither could what it reads.
+            if ["b.", "hvb."].iter().any(|prefix| token.expose().starts_with(prefix)) {
+                return Err(refused(format!(
+                    "the role `{role}` gives batch tokens: set its `token_type` to `service`"
+                )));
+            }
+            let lasts_until =
+                (auth.lease_duration > 0).then(|| asked + Duration::from_secs(auth.lease_duration));
+            let undo = Undo::Vault { server: issuer, token: Carried(token.clone()), lasts_until };
+            Ok(((token, lasts_until), Some(undo)))
         };
-        request.prepare_undo(&undo).await?;
+        let (token, token_ends) = request.obtain_revocable(logging_in).await?;
 
         let read = server.request(&clients, Method::GET, &self.path)?.bearer_auth(token.expose());
         let read: Read = succeeded(http::send(read, &[&token]).await?, &self.path)?.json()?;

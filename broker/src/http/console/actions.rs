@@ -4,10 +4,12 @@ use axum::response::Redirect;
 use serde::Deserialize;
 use surety_console::paths;
 use surety_protocol::secrets::SecretKind;
-use surety_protocol::{Answer, Name, Response, RevocationId, RevocationRequest, Scope, WaitId};
+use surety_protocol::{
+    Answer, EntryId, Name, Response, RevocationId, RevocationRequest, Scope, WaitId,
+};
 
 use super::Page;
-use super::session::{Posted, own_page};
+use super::session::{Nothing, Posted, own_page};
 use crate::http::extract::Id;
 use crate::http::routes::Shared;
 
@@ -73,6 +75,15 @@ pub(super) async fn revoke(
     request.reason = typed(&form.reason);
     broker.revoke(&session.user, &request).await?;
     Ok(Redirect::to(own_page(&form.then)))
+}
+
+pub(super) async fn forget(
+    broker: Shared,
+    Id(id): Id<EntryId>,
+    Posted(session, Nothing {}): Posted<Nothing>,
+) -> Page<Redirect> {
+    broker.forget(&session.user, &id).await?;
+    Ok(Redirect::to(paths::ITEMS))
 }
 
 #[derive(Deserialize)]

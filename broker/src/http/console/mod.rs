@@ -62,6 +62,7 @@ pub(super) fn router() -> Router<Arc<Broker>> {
         .route(paths::ITEM, get(pages::item))
         .route(paths::REPORT, get(pages::report))
         .route(paths::REVOKE, post(actions::revoke))
+        .route(paths::FORGET, post(actions::forget))
         .route(paths::LIFT, post(actions::lift))
         .route(paths::DISCONNECT, post(actions::disconnect))
         .layer(map_response(async |mut response: Response| {

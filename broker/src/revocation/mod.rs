@@ -3,19 +3,20 @@
 use std::time::Duration;
 
 use surety_ledger::Event;
-use surety_protocol::project::find;
 use surety_protocol::{
     Code, Digest, EntryId, FeedPage, Refusal, Revocation, RevocationId, RevocationPage,
     RevocationRequest, Scope, Target, TenantId, random,
 };
-use surety_store::{Change, Lifetime, StoredRevocation};
+use surety_store::{Change, Lifetime, Reason, StoredRevocation};
 
 use crate::Broker;
 use crate::failure::{Result, refuse, until_committed};
-use crate::users::{ADMIN_ROLE, AUDITOR_ROLE, SignedIn};
+use crate::users::{ADMIN_ROLE, AUDITOR_ROLE, FEED_ROLE, SignedIn};
 
-/// For monitors, which need the feed and nothing else.
-const FEED_ROLE: &str = "revocation_reader";
+mod target;
+
+use target::Aim;
+
 const PAGE: u32 = 1000;
 const MAX_REASON_BYTES: usize = 500;
 
@@ -34,15 +35,20 @@ impl Broker {
         request: &RevocationRequest,
     ) -> Result<Revocation> {
         check_reason(request.reason.as_deref())?;
-        let target = self.aim(user, request).await?;
+        let Aim { target, about } = self.aim(user, request).await?;
         let lifetime = if matches!(target.scope, Scope::Run | Scope::Grant) {
             Lifetime::Final
         } else {
             Lifetime::Liftable
         };
         let id = RevocationId::from_cause(Digest::of(random::bytes::<32>()));
-        let revocation =
-            Revocation::new(id, target.clone(), request.reason.clone(), self.store.now().await?);
+        let revocation = Revocation::new(id.clone(), target.clone(), None, self.store.now().await?);
+        let reason = request.reason.clone().map(|text| Reason {
+            text,
+            explains: id.to_string(),
+            about,
+            author: user.person.clone(),
+        });
         let mut made = revocation.clone();
         let tenants = self.reach(user, target.scope).await?;
         for tenant in &tenants {
@@ -58,18 +64,21 @@ impl Broker {
                 tenant,
                 &stored,
                 Some(user).filter(|_| *tenant == user.account.tenant),
+                reason.as_ref(),
             )
             .await?;
         }
         futures_util::future::join_all(tenants.iter().map(|tenant| self.review_soon(tenant))).await;
-        self.with_subject(&user.account.tenant, made).await
+        self.describe_revocation(&user.account.tenant, made).await
     }
 
-    async fn with_subject(
+    async fn describe_revocation(
         &self,
         tenant: &TenantId,
         mut revocation: Revocation,
     ) -> Result<Revocation> {
+        revocation.reason =
+            self.store.reason(tenant, revocation.id.as_str()).await?.or(revocation.reason);
         let person = revocation.target.rsplit('/').next().and_then(|last| last.parse().ok());
         if let Some(person) =
             person.filter(|_| matches!(revocation.scope, Scope::Subject | Scope::Connection))
@@ -101,7 +110,8 @@ impl Broker {
                 self.commit_lift(tenant, &other.revocation.id, None).await?;
             }
         }
-        Ok(self.commit_lift(own, id, Some(user)).await?.unwrap_or(stored.revocation))
+        let lifted = self.commit_lift(own, id, Some(user)).await?.unwrap_or(stored.revocation);
+        self.describe_revocation(own, lifted).await
     }
 
     pub(crate) async fn list_revocations(
@@ -114,7 +124,7 @@ impl Broker {
         let mut page = RevocationPage::default();
         for stored in stored {
             page.revocations
-                .push(self.with_subject(&user.account.tenant, stored.revocation).await?);
+                .push(self.describe_revocation(&user.account.tenant, stored.revocation).await?);
         }
         page.next = page.revocations.get(PAGE as usize - 1).map(|last| last.id.clone());
         Ok(page)
@@ -170,6 +180,7 @@ impl Broker {
             tenant,
             &StoredRevocation { revocation, lifetime: Lifetime::Final, signalled: None },
             None,
+            None,
         )
         .await
     }
@@ -180,6 +191,7 @@ impl Broker {
         tenant: &TenantId,
         stored: &StoredRevocation,
         by: Option<&SignedIn>,
+        reason: Option<&Reason>,
     ) -> Result<()> {
         until_committed(|| async {
             if self.store.revocation(tenant, &stored.revocation.id).await?.is_some() {
@@ -187,7 +199,7 @@ impl Broker {
             }
             let mut change = Change::new(tenant);
             change.revoke(stored)?;
-            self.publish(change, tenant, &stored.revocation, by).await
+            self.publish(change, tenant, &stored.revocation, by, reason).await
         })
         .await
     }
@@ -209,7 +221,10 @@ impl Broker {
                 stored.revocation.lifted = Some(self.store.now().await?);
                 let mut change = Change::new(tenant);
                 change.lift(&stored)?;
-                self.publish(change, tenant, &stored.revocation, by).await?;
+                // A revocation of format 1 has its reason in plain text, which no further entry should.
+                let mut recorded = stored.revocation.clone();
+                recorded.reason = None;
+                self.publish(change, tenant, &recorded, by, None).await?;
             }
             Ok(Some(stored.revocation))
         })
@@ -222,12 +237,15 @@ impl Broker {
         tenant: &TenantId,
         revocation: &Revocation,
         by: Option<&SignedIn>,
+        reason: Option<&Reason>,
     ) -> Result<()> {
-        let event = Event::Revocation {
-            revocation: revocation.clone(),
-            by: by.map(|user| user.person.clone()),
-        };
-        self.record_for_tenant(&mut change, tenant, by, event).await?;
+        let mut revocation = revocation.clone();
+        if revocation.scope == Scope::Run {
+            revocation.target =
+                self.store.ledger_id(tenant, &parsed(&revocation.target)?).await?.to_string();
+        }
+        let event = Event::Revocation { revocation, by: by.map(|user| user.person.clone()) };
+        self.record_with_reason(&mut change, tenant, by, event, reason).await?;
         self.store.commit(change).await?;
         self.feed_grew.wake(tenant);
         Ok(())
@@ -261,105 +279,6 @@ impl Broker {
             .filter(|tenant| tenant != own)
             .chain([own.clone()])
             .collect())
-    }
-
-    /// Checks that the target exists, since a misspelt one would be acknowledged and stop nothing. Users may revoke what is their own.
-    async fn aim(&self, user: &SignedIn, request: &RevocationRequest) -> Result<Target> {
-        let (tenant, scope) = (&user.account.tenant, request.scope);
-        let governance = self.installed(tenant).await?;
-        let project = governance.rules.project();
-        let name = request.target.as_deref().unwrap_or_default().trim();
-        let unknown = |why: String| Refusal::new(Code::NotFound, why);
-        let admin = || user.require_role(&[ADMIN_ROLE], &format!("revoking this {scope}"));
-        let id = match scope {
-            Scope::Tenant | Scope::Everything => {
-                admin()?;
-                if !name.is_empty() && (scope, name) != (Scope::Tenant, tenant.as_str()) {
-                    return refuse(
-                        Code::InvalidRequest,
-                        format!("`{scope}` takes no id, and you are in the tenant `{tenant}`"),
-                    );
-                }
-                String::new()
-            }
-            _ if name.is_empty() => {
-                return refuse(Code::InvalidRequest, format!("name the {scope} to revoke"));
-            }
-            Scope::Run => {
-                if self.visible_run(user, &parsed(name)?).await?.charter.user.person != user.person
-                {
-                    admin()?;
-                }
-                name.to_owned()
-            }
-            Scope::Grant => {
-                let standing = self.store.standing(tenant, &parsed(name)?).await?;
-                let is_own_item =
-                    self.store.item_of(tenant, &user.person, &parsed(name)?).await?.is_some();
-                if !is_own_item
-                    && standing.as_ref().is_none_or(|standing| standing.user.person != user.person)
-                {
-                    admin()?;
-                }
-                let entry = self.store.entry(tenant, &parsed(name)?).await?;
-                match entry.map(|entry| (entry.event, entry.run)) {
-                    _ if standing.is_some() => name.to_owned(),
-                    Some((Event::Grant { .. } | Event::Access { .. }, _)) => name.to_owned(),
-                    Some((Event::Regrant { grant, .. }, _)) => grant.to_string(),
-                    other => {
-                        let mend = other
-                            .and_then(|(_, run)| run)
-                            .map(|run| format!(": to end its run, use `revoke run {run}`"));
-                        return Err(unknown(format!(
-                            "`{name}` is neither a standing delegation, an item nor a call's grant{}",
-                            mend.unwrap_or_default()
-                        ))
-                        .into());
-                    }
-                }
-            }
-            Scope::Connection => {
-                let (service, subject) = name
-                    .split_once('/')
-                    .map_or((name, None), |(service, subject)| (service, Some(subject)));
-                let person = subject
-                    .map(|subject| self.person_named(user, request.issuer.as_ref(), subject))
-                    .transpose()?;
-                if person.as_ref() != Some(&user.person) {
-                    admin()?;
-                }
-                find(&project.services, service, "service").map_err(unknown)?;
-                let service = parsed(service)?;
-                person.map_or(name.to_owned(), |person| Target::connection(&service, &person).id)
-            }
-            Scope::Subject => {
-                admin()?;
-                let person = self.person_named(user, request.issuer.as_ref(), name)?;
-                if person == user.person {
-                    return refuse(
-                        Code::WrongState,
-                        "you could not sign in to lift this: ask another admin",
-                    );
-                }
-                person.to_string()
-            }
-            Scope::Agent => {
-                admin()?;
-                self.released(tenant, &parsed(name)?).await?.1.agent.name.to_string()
-            }
-            Scope::Capability => {
-                admin()?;
-                find(&project.capabilities, name, "capability")
-                    .map(|_| name.to_owned())
-                    .map_err(unknown)?
-            }
-            Scope::Digest | Scope::Workload => {
-                admin()?;
-                parsed::<Digest>(name)?.to_string()
-            }
-            _ => return refuse(Code::InvalidRequest, "this broker does not know that scope"),
-        };
-        Ok(Target::new(scope, id))
     }
 }
 

@@ -6,16 +6,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 
 use crate::authority::{CALLS_LIMIT, RATE_LIMIT};
+use crate::bundle::BundleFormat;
 use crate::capability::{Capability, Effect, Performer, RiskRise, Total, TotalScope};
 use crate::guardrail::Guardrail;
 use crate::manifest::RelativePath;
+use crate::money::{Amount, Currency};
 use crate::oversight::{AgentRecord, Review};
 use crate::publisher::Publisher;
 use crate::purpose::Purpose;
+use crate::resource::ResourceId;
 use crate::service::Service;
 use crate::settings::{Bounded, Format, SettingsError, Source, suggestion};
 use crate::tool::RESERVED_PREFIX;
-use crate::{AgentName, CapabilityName, Name, PurposeName};
+use crate::{AgentName, CapabilityName, DataClass, Name, PurposeName};
+
+mod effective;
 
 pub const PROJECT_FILE: &str = "surety.toml";
 
@@ -43,6 +48,8 @@ pub struct Project {
     pub entitlement_seconds: Bounded<1, 31_536_000>,
     #[serde(default)]
     pub dev: DevSettings,
+    #[serde(skip)]
+    pub bundle_format: BundleFormat,
 }
 
 /// Read by `surety dev` alone.
@@ -61,7 +68,14 @@ pub struct DevSettings {
 impl Project {
     /// Parses the file, and checks that every name in it refers to something.
     pub fn parse(source: &Source) -> Result<Self, SettingsError> {
-        let mut project: Self = source.parse()?;
+        Self::parse_as(source, BundleFormat::default())
+    }
+
+    pub(crate) fn parse_as(
+        source: &Source,
+        bundle_format: BundleFormat,
+    ) -> Result<Self, SettingsError> {
+        let mut project = Self { bundle_format, ..source.parse()? };
         let mut tool_names = BTreeMap::new();
         for (name, capability) in &mut project.capabilities {
             let wrong =
@@ -126,7 +140,34 @@ impl Project {
             find(&project.dev.users, user.as_str(), "user")
                 .map_err(|why| source.error(&["dev", "default_user"], why))?;
         }
+        if bundle_format != BundleFormat::V1 {
+            project.check_settings_take_effect(source)?;
+        }
         Ok(project)
+    }
+
+    /// The label that the purpose's runs start with.
+    pub fn input_class(&self, purpose: &PurposeName) -> DataClass {
+        let stated = self.purposes.get(purpose).and_then(|it| it.input_class);
+        stated.unwrap_or(match self.bundle_format {
+            BundleFormat::V1 => DataClass::Public,
+            BundleFormat::V2 => DataClass::Internal,
+        })
+    }
+
+    /// The name under which totals and rejections count the resource.
+    pub fn counted_as(&self, resource: &ResourceId) -> ResourceId {
+        match self.bundle_format {
+            BundleFormat::V1 => resource.clone(),
+            BundleFormat::V2 => resource.folded(),
+        }
+    }
+
+    pub fn is_core(&self, resource: &ResourceId) -> bool {
+        self.review.iter().flat_map(|it| &it.core).any(|pattern| match self.bundle_format {
+            BundleFormat::V1 => pattern.matches(resource),
+            BundleFormat::V2 => pattern.matches_folded(resource),
+        })
     }
 
     /// Each file of certificates, with the path of the setting that names it.
@@ -153,11 +194,29 @@ impl Project {
             .any(|it| matches!(it, Performer::Broker(..)))
     }
 
-    /// The limits that a run with these capabilities can be given.
-    pub fn limit_names<'a>(&'a self, capabilities: &BTreeSet<CapabilityName>) -> BTreeSet<&'a str> {
-        let known = capabilities.iter().filter_map(|name| self.capabilities.get(name));
-        let amounts = known.flat_map(Capability::amount_names);
-        amounts.chain([CALLS_LIMIT, RATE_LIMIT]).collect()
+    /// Says why a limit of this name would limit nothing in a run with these capabilities.
+    pub fn check_limit(
+        &self,
+        limit: &str,
+        capabilities: &BTreeSet<CapabilityName>,
+    ) -> Result<(), String> {
+        let known = || capabilities.iter().filter_map(|name| self.capabilities.get(name));
+        let names: BTreeSet<_> =
+            known().flat_map(Capability::amount_names).chain([CALLS_LIMIT, RATE_LIMIT]).collect();
+        let has_a_currency = |amount| {
+            known().any(|it| it.amounts.get(amount).is_some_and(|it| it.currency.is_some()))
+        };
+        if names.contains(limit) || Currency::amount_of(limit).is_some_and(has_a_currency) {
+            return Ok(());
+        }
+        let in_one_currency = names.iter().find(|name| has_a_currency(name));
+        let hint =
+            in_one_currency.map(|name| format!("; for one currency, write it like `{name}.USD`"));
+        Err(format!(
+            "unknown limit `{limit}`, which none of the run's capabilities counts: {}{}",
+            suggestion(limit, names.iter().copied()),
+            hint.unwrap_or_default()
+        ))
     }
 
     fn check_capability(&self, capability: &Capability) -> Result<(), Mistake> {
@@ -193,6 +252,7 @@ impl Project {
         {
             return Err(("amounts", format!("`{name}` is built in: choose another name")));
         }
+        capability.amounts.values().try_for_each(Amount::check).map_err(at("amounts"))?;
         capability
             .totals
             .values()
@@ -239,10 +299,8 @@ impl Project {
                 suggestion(name.as_str(), purpose.capabilities.iter().map(CapabilityName::as_str));
             return Err(("fields", format!("`{name}` is not in `capabilities`: {mend}")));
         }
-        let known = self.limit_names(&purpose.capabilities);
-        if let Some(name) = purpose.limits.keys().find(|name| !known.contains(name.as_str())) {
-            let mend = suggestion(name.as_str(), known);
-            return Err(("limits", format!("unknown limit `{name}`: {mend}")));
+        for name in purpose.limits.keys() {
+            self.check_limit(name.as_str(), &purpose.capabilities).map_err(at("limits"))?;
         }
         let covered = |narrow| purpose.resources.iter().any(|wide| wide.covers(narrow));
         match purpose.default_resources.iter().find(|default| !covered(default)) {
@@ -274,13 +332,13 @@ impl Project {
         let mut seen = BTreeMap::new();
         for (owner, capability) in &self.capabilities {
             for (name, total) in &capability.totals {
-                let terms = (&total.per, total.max, &total.zone);
+                let terms = (&total.per, total.max, &total.zone, &total.currency);
                 let (first, known) = seen.entry(name).or_insert((owner, terms));
                 if *known != terms {
                     return Err((
                         owner,
                         format!(
-                            "`{first}` has the total `{name}` too: give both the same `per`, `max` and `zone`"
+                            "`{first}` has the total `{name}` too: give both the same `per`, `max`, `zone` and `currency`"
                         ),
                     ));
                 }
@@ -299,7 +357,15 @@ fn check_total(capability: &Capability, total: &Total) -> Result<(), String> {
             suggestion(total.amount.as_str(), known())
         ));
     }
-    if total.per.contains(&TotalScope::Resource) && capability.resources.is_empty() {
+    if total.currency.is_some()
+        && capability.amounts.get(&total.amount).is_none_or(|it| it.currency.is_none())
+    {
+        return Err(format!(
+            "a total in one currency needs `currency` in `amounts.{}`: add it",
+            total.amount
+        ));
+    }
+    if total.per.contains(&TotalScope::Resource) && capability.resources().is_empty() {
         return Err("a total per resource needs `resources`: add it".into());
     }
     Ok(())

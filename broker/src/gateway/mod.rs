@@ -6,21 +6,23 @@
 use std::time::Duration;
 
 use surety_credentials::VerifiedWorkload;
+use surety_ledger::Event;
 use surety_protocol::canonical::CanonicalJson;
-use surety_protocol::capability::Effect;
 use surety_protocol::delegation::Fraction;
 use surety_protocol::delegation::Session;
-use surety_protocol::gateway::{
-    GatewayCall, GatewayNext, GatewaySettings, Offer, Relayed, Told, Visitor,
-};
+use surety_protocol::gateway::{GatewayCall, GatewayNext, GatewaySettings, Offer, Told, Visitor};
 use surety_protocol::tool::RESERVED_PREFIX;
-use surety_protocol::{Code, Fault, Refusal, RunId, RunRequest, RunStatus, Target};
-use surety_store::{Blocker, Release, StoredRun, Visit};
+use surety_protocol::{Code, Fault, Refusal, RunId, RunRequest, RunStatus, Target, Timestamp};
+use surety_store::{Blocker, Change, Release, StoredRun, Visit};
 
 use crate::Broker;
 use crate::failure::{Result, internal, refuse, until_committed};
 use crate::runs::{Founding, unknown_run};
 use crate::users::{Door, SignedIn};
+
+mod repeats;
+
+pub(crate) use repeats::action_scopes;
 
 /// For a sub-agent, or an identical request. MCP clients give up near 60 seconds.
 const PATIENCE: Duration = Duration::from_secs(25);
@@ -113,6 +115,9 @@ impl Broker {
                     "the call is under way: make the same call again for its result",
                 )
             };
+            if !call.is_abandoned {
+                self.note_receipt(&run, repeated).await?;
+            }
             let result = run.state.output.ok_or_else(|| view.reason.unwrap_or_else(in_progress));
             Ok(GatewayNext::Tell(Box::new(Told { run: run.id, result, repeated, wait })))
         })
@@ -151,80 +156,45 @@ impl Broker {
         let tenant = &user.account.tenant;
         let (governance, now) = (self.installed(tenant).await?, self.store.now().await?);
         let rules = &governance.rules;
-        let by_tool_name =
-            rules.project().capabilities.keys().find(|name| name.tool_name() == call.capability);
-        let capability = by_tool_name.map_or(call.capability.as_str(), |name| name.as_str());
-        let acts = rules.capability(capability).is_ok_and(|(_, it)| it.effect != Effect::Read);
-        let arguments = CanonicalJson::parse(&call.arguments)
-            .map_or_else(|_| call.arguments.clone(), String::from);
-        let caller = self.store.secret_digest(&[
-            "caller",
-            user.person.as_str(),
-            &user.client,
-            release.agent.name.as_str(),
-        ]);
-        let key = call.idempotency_key.as_deref().unwrap_or_default();
-        let action =
-            self.store.secret_digest(&["action", &caller.to_hex(), capability, &arguments, key]);
-        let visit =
-            Visit { caller, action, window: Duration::from_secs(settings.window_seconds.get()) };
-
-        let earlier = self.store.latest_visit(tenant, &visit).await?;
-        if let Some((run, touched)) = &earlier {
-            let status = run.state.status;
-            // A read is made again, unless it has been waiting for this very request.
-            let stands = match status.has_ended() {
-                false => {
-                    acts || status == RunStatus::Waiting
-                        || (status == RunStatus::Queued && run.state.claim > 0)
-                }
-                true => acts && now < *touched + visit.window && self.may_have_acted(run).await?,
-            };
-            if stands {
-                let calls = self.store.calls(run, 0, 0).await?;
-                let targets: Vec<_> = calls
-                    .into_iter()
-                    .flat_map(|call| call.targets)
-                    .chain(run.charter.targets())
-                    .collect();
-                if let Some(revocation) =
-                    self.revocation_of(tenant, &targets).await?.filter(|_| status.has_ended())
-                {
-                    return Err(revocation.refusal().into());
-                }
-                return Ok((run.id.clone(), status.has_ended()));
+        let request = self.identify(user, (release, settings), rules, call);
+        let earlier = self.store.latest_visit(tenant, &request.visit).await?;
+        if let Some((run, touched)) = &earlier
+            && self.still_stands(run, *touched, &request).await?
+        {
+            let has_ended = run.state.status.has_ended();
+            let calls = self.store.calls(run, 0, 0).await?;
+            let targets: Vec<_> = calls
+                .into_iter()
+                .flat_map(|call| call.targets)
+                .chain(run.charter.targets())
+                .collect();
+            if let Some(revocation) =
+                self.revocation_of(tenant, &targets).await?.filter(|_| has_ended)
+            {
+                return Err(revocation.refusal().into());
             }
+            return Ok((run.id.clone(), has_ended));
         }
-
-        if capability.starts_with(RESERVED_PREFIX) {
+        if request.relayed.capability.starts_with(RESERVED_PREFIX) {
             return refuse(Code::UnknownCapability, "a gateway has no built-in calls");
         }
-        self.count_new_run(&user.account.tenant, &user.person)?;
-        let relayed = Relayed { capability: capability.to_owned(), arguments };
-        let input = CanonicalJson::from_serializable(&relayed).map_err(internal)?;
-        let mut request = RunRequest::new(
+        self.count_new_run(tenant, &user.person)?;
+
+        let input = CanonicalJson::from_serializable(&request.relayed).map_err(internal)?;
+        let mut asked = RunRequest::new(
             release.agent.name.clone(),
             settings.purpose.clone(),
             input.value().clone(),
         );
-        request.delegation = settings.delegation.clone();
-        if acts {
-            // Two identical requests at once make the same id, so one of them finds the other's run.
-            let after = earlier.as_ref().map_or("", |(run, _)| run.id.as_str());
-            request.id =
-                RunId::from_cause(self.store.secret_digest(&["visit", &action.to_hex(), after]));
-            while self.store.has_entries(tenant, &request.id).await?
-                && self.store.run(tenant, &request.id).await?.is_none()
-            {
-                // That run has been erased.
-                request.id =
-                    RunId::from_cause(self.store.secret_digest(&["visit", request.id.as_str()]));
-            }
+        asked.delegation = settings.delegation.clone();
+        let earlier = earlier.map(|(run, _)| run);
+        if request.acts {
+            asked.id = self.next_run_id(tenant, &request.visit, earlier.as_ref()).await?;
         }
         // Later than the run before it, whatever the clock says, since that is how the latest is found.
         let now = earlier
             .iter()
-            .fold(now, |now, (run, _)| now.max(run.charter.created + Duration::from_millis(1)));
+            .fold(now, |now, run| now.max(run.charter.created + Duration::from_millis(1)));
         let as_user = user.as_of(now);
         let authority = match rules.delegate(
             &as_user,
@@ -236,33 +206,42 @@ impl Broker {
             Err(mistake) if mistake.code.fault() == Fault::Invalid => return Err(mistake.into()),
             decided => decided,
         };
-        let window = now.unix_seconds().unsigned_abs() / settings.window_seconds.get();
-        let of = |window: u64| {
-            RunId::from_cause(self.store.secret_digest(&[
-                "session",
-                &caller.to_hex(),
-                &window.to_string(),
-            ]))
-        };
-        let session = Session { id: of(window), previous: of(window.wrapping_sub(1)) };
         let mut founding = Founding::new(
             (as_user, &user.account.subject),
-            &request,
+            &asked,
             input,
             (release.clone(), authority),
             now,
         );
         founding.trace = call.visitor.trace;
-        founding.visit = Some((visit, session));
+        // The retry of a call that failed reaches the service with the same idempotency key.
+        let failed = earlier.filter(|run| run.state.status != RunStatus::Completed);
+        founding.seed = request.seed.or(failed.and_then(|run| run.charter.seed));
+        founding.visit = Some((request.visit.clone(), self.window_at(&request.visit, now)));
         self.commit(self.found(tenant, &governance, founding).await?).await?;
-        Ok((request.id, false))
+        Ok((asked.id, false))
     }
 
-    async fn may_have_acted(&self, run: &StoredRun) -> Result<bool> {
-        let calls = self.store.calls(run, 0, 0).await?;
-        let acted = |call: &surety_store::StoredCall| {
-            call.hold.child.is_some() || call.grant.as_ref().is_some_and(|grant| grant.charged)
+    /// The window of the clock that the caller's limits count in at `time`.
+    pub(crate) fn window_at(&self, visit: &Visit, time: Timestamp) -> Session {
+        let window = time.unix_seconds().unsigned_abs() / visit.window.as_secs().max(1);
+        let of = |window: u64| {
+            RunId::from_cause(self.store.secret_digest(&[
+                "session",
+                &visit.caller.to_hex(),
+                &window.to_string(),
+            ]))
         };
-        Ok(run.state.output.is_some() || calls.iter().filter(|call| call.fact.is_none()).any(acted))
+        Session { id: of(window), previous: of(window.wrapping_sub(1)) }
+    }
+
+    /// A gateway's token is refused for this, since it is shown at the API.
+    pub(crate) async fn reset_label(&self, user: &SignedIn) -> Result<()> {
+        let (tenant, by) = (&user.account.tenant, user.person.clone());
+        self.installed(tenant).await?;
+        let mut change = Change::new(tenant);
+        change.reset_labels(&by);
+        self.record_for_tenant(&mut change, tenant, Some(user), Event::LabelReset { by }).await?;
+        Ok(self.store.commit(change).await.map(drop)?)
     }
 }

@@ -1,0 +1,98 @@
+//! `items forget`: an item is closed for good, and its content is erased wherever Surety holds it.
+
+use std::collections::BTreeMap;
+
+use surety_protocol::item::Item;
+use surety_protocol::{Code, EntryId, Revocation, RevocationRequest, RunId, Scope, Target};
+use surety_store::{Change, StoredRun};
+
+use crate::Broker;
+use crate::failure::{Result, refuse, until_committed};
+use crate::users::SignedIn;
+
+const PAGE: u32 = 500;
+
+impl Broker {
+    /// Safe to repeat. The item stays closed even if its content cannot be erased yet.
+    pub(crate) async fn forget(&self, user: &SignedIn, id: &EntryId) -> Result<Revocation> {
+        let item = self.own_item(user, id).await?.item;
+        let revocation =
+            self.revoke(user, &RevocationRequest::new(Scope::Grant, Some(id.to_string()))).await?;
+        until_committed(|| self.erase_everywhere(user, &item)).await?;
+        Ok(revocation)
+    }
+
+    async fn erase_everywhere(&self, user: &SignedIn, item: &Item) -> Result<()> {
+        let tenant = &user.account.tenant;
+        let not_yet = |code, why: &str| {
+            refuse(
+                code,
+                format!("the item is closed, but its content is not erased, because {why}"),
+            )
+        };
+        let holds = self.store.holds(tenant).await?;
+        if holds.iter().any(|hold| hold.person.as_ref().is_none_or(|held| *held == user.person)) {
+            return not_yet(Code::LegalHold, "a legal hold covers it");
+        }
+        let runs = self.runs_that_held(user, item).await?;
+        for run in runs.values() {
+            if !run.state.status.has_ended() {
+                return not_yet(
+                    Code::WrongState,
+                    &format!(
+                        "the run {} has it and has not ended: cancel that or wait, and forget it again",
+                        run.id
+                    ),
+                );
+            } else if let Some(why) = self.reason_to_keep(run, &holds).await? {
+                return not_yet(why.code, &why.message);
+            }
+        }
+        for run in runs.into_values().filter(|run| !run.state.forgotten) {
+            self.store.forget_in_run(run, &item.id).await?;
+        }
+
+        let (source, mut change, mut before) =
+            (Target::new(Scope::Grant, &item.id), Change::new(tenant), None);
+        while let page @ [.., last] =
+            &self.store.items_of(tenant, &user.person, (before.as_ref(), PAGE)).await?[..]
+        {
+            for made_from_it in page.iter().filter(|it| it.lineage.targets.contains(&source)) {
+                change.erase_content(&user.person, &made_from_it.item.id);
+            }
+            before = Some(last.item.clone());
+        }
+        Ok(self.store.commit(change).await.map(drop)?)
+    }
+
+    /// The run that wrote it and those that read it, with all runs of their trees.
+    async fn runs_that_held(
+        &self,
+        user: &SignedIn,
+        item: &Item,
+    ) -> Result<BTreeMap<RunId, StoredRun>> {
+        let (tenant, source) = (&user.account.tenant, Target::new(Scope::Grant, &item.id));
+        let (mut pending, mut after) = (vec![item.run.clone()], None);
+        while let page @ [.., last] = &self
+            .store
+            .runs_changed_since((tenant, &user.person), item.created, after.as_ref())
+            .await?[..]
+        {
+            let readers = page.iter().filter(|run| run.state.lineage.targets.contains(&source));
+            pending.extend(readers.map(|run| run.id.clone()));
+            after = Some(last.id.clone());
+        }
+        let mut found = BTreeMap::new();
+        while let Some(id) = pending.pop() {
+            if !found.contains_key(&id)
+                && let Some(run) = self.store.run(tenant, &id).await?
+            {
+                let calls = self.store.calls(&run, 0, u32::MAX).await?;
+                pending.extend(calls.into_iter().filter_map(|call| Some(call.hold.child?.0)));
+                pending.extend(run.charter.delegation.iter().filter_map(|it| it.parent().cloned()));
+                found.insert(id, run);
+            }
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,173 @@
+//! Telling a retry from a new action. MCP clients send a lost request again with nothing to mark it,
+//! so an identical call gets the stored result, until the caller has shown that it moved on.
+
+use std::time::Duration;
+
+use surety_policy::{Action, Rules};
+use surety_protocol::canonical::CanonicalJson;
+use surety_protocol::capability::{Capability, Effect, Performer};
+use surety_protocol::gateway::{GatewayCall, GatewaySettings, Relayed};
+use surety_protocol::{Digest, RunId, RunStatus, TenantId, Timestamp};
+use surety_store::{Change, Release, RunChange, StoredCall, StoredRun, Visit};
+
+use crate::Broker;
+use crate::failure::Result;
+use crate::users::SignedIn;
+
+/// A call at a gateway, in the form that identical ones share.
+pub(super) struct Identified {
+    pub(super) relayed: Relayed,
+    pub(super) visit: Visit,
+    pub(super) acts: bool,
+    /// Set when the caller gave an idempotency key.
+    pub(super) seed: Option<Digest>,
+    /// Its resources, or its service if it names none.
+    scopes: Vec<String>,
+}
+
+impl Broker {
+    pub(super) fn identify(
+        &self,
+        user: &SignedIn,
+        (release, settings): (&Release, &GatewaySettings),
+        rules: &Rules,
+        call: &GatewayCall,
+    ) -> Identified {
+        let by_tool_name =
+            rules.project().capabilities.keys().find(|name| name.tool_name() == call.capability);
+        let name = by_tool_name.map_or(call.capability.as_str(), |name| name.as_str());
+        let capability =
+            rules.capability(name).ok().map(|(_, it)| it).filter(|it| it.effect != Effect::Read);
+        let arguments = CanonicalJson::parse(&call.arguments)
+            .map_or_else(|_| call.arguments.clone(), String::from);
+        let mut scopes = capability
+            .and_then(|it| Some(action_scopes(&rules.action(name, &arguments).ok()?, it)))
+            .unwrap_or_default();
+        if scopes.len() > 1 {
+            scopes.pop();
+        }
+
+        let (gateway, digest) =
+            (release.agent.name.as_str(), |fields: &[&str]| self.store.secret_digest(fields));
+        let caller = digest(&["caller", user.person.as_str(), &user.client, gateway]);
+        let mut call_fields =
+            vec![name, &arguments, call.idempotency_key.as_deref().unwrap_or_default()];
+        call_fields.extend(call.repeat.as_deref());
+        let action = digest(&[&["action", &caller.to_hex()], &call_fields[..]].concat());
+        // From the subject, since a restore can lose a new user's pseudonym.
+        let whose = [
+            "gateway seed",
+            user.account.tenant.as_str(),
+            &user.account.subject,
+            &user.client,
+            gateway,
+        ];
+        let seed = call
+            .idempotency_key
+            .as_ref()
+            .filter(|key| !key.is_empty())
+            .map(|_| digest(&[&whose, &call_fields[..]].concat()));
+        let (window, client) = (
+            Duration::from_secs(settings.window_seconds.get()),
+            digest(&["client", &user.client]).to_hex(),
+        );
+        let relayed = Relayed { capability: name.to_owned(), arguments };
+        Identified {
+            relayed,
+            visit: Visit { caller, action, window, client },
+            acts: capability.is_some(),
+            seed,
+            scopes,
+        }
+    }
+
+    /// Whether `request` gets the result of `run`, which an identical one began and which last changed at `touched`.
+    pub(super) async fn still_stands(
+        &self,
+        run: &StoredRun,
+        touched: Timestamp,
+        request: &Identified,
+    ) -> Result<bool> {
+        let status = run.state.status;
+        if !status.has_ended() {
+            // A read is made again, unless it has been waiting for this very request.
+            return Ok(request.acts
+                || status == RunStatus::Waiting
+                || (status == RunStatus::Queued && run.state.claim > 0));
+        } else if !request.acts || !self.may_have_acted(run).await? {
+            return Ok(false);
+        }
+        Ok(match run.state.received {
+            // A key names one action for good.
+            _ if request.seed.is_some() => true,
+            _ if run.now >= touched + request.visit.window => false,
+            Some(received) => !self.store.has_acted_since(run, &request.scopes, received).await?,
+            None => true,
+        })
+    }
+
+    /// For a result that the caller is about to get.
+    pub(super) async fn note_receipt(&self, run: &StoredRun, repeated: bool) -> Result<()> {
+        if repeated {
+            // The user may have reset their label since the result was first given.
+            let mut change = Change::new(&run.tenant);
+            change.raise_label(run);
+            self.store.commit(change).await?;
+        }
+        let only_reads = |call: &StoredCall| {
+            call.grant.as_ref().is_some_and(|it| it.request.effect == Effect::Read)
+        };
+        if run.state.status.has_ended()
+            && run.state.received.is_none()
+            && !self.store.calls(run, 0, 0).await?.iter().all(only_reads)
+        {
+            let mut change = RunChange::new(run.clone());
+            change.run.state.received = Some(run.now);
+            self.store.commit_run(change).await?;
+        }
+        Ok(())
+    }
+
+    /// Two identical requests at once make the same id, so one of them finds the other's run.
+    pub(super) async fn next_run_id(
+        &self,
+        tenant: &TenantId,
+        visit: &Visit,
+        earlier: Option<&StoredRun>,
+    ) -> Result<RunId> {
+        let after = earlier.map_or("", |run| run.id.as_str());
+        let mut id =
+            RunId::from_cause(self.store.secret_digest(&["visit", &visit.action.to_hex(), after]));
+        while self.store.has_entries(tenant, &id).await?
+            && self.store.run(tenant, &id).await?.is_none()
+        {
+            // That run has been erased.
+            id = RunId::from_cause(self.store.secret_digest(&["visit", id.as_str()]));
+        }
+        Ok(id)
+    }
+
+    async fn may_have_acted(&self, run: &StoredRun) -> Result<bool> {
+        let calls = self.store.calls(run, 0, 0).await?;
+        let acted = |call: &StoredCall| {
+            call.hold.child.is_some() || call.grant.as_ref().is_some_and(|grant| grant.charged)
+        };
+        Ok(run.state.output.is_some() || calls.iter().filter(|call| call.fact.is_none()).any(acted))
+    }
+}
+
+/// Each resource that the action is on, and last whoever performs it.
+pub(crate) fn action_scopes(action: &Action, capability: &Capability) -> Vec<String> {
+    let performer = match capability.performer() {
+        Some(Performer::Service(name)) => format!("service {name}"),
+        Some(Performer::Agent(name)) => format!("agent {name}"),
+        Some(Performer::Broker(kind, _)) => kind.to_string(),
+        Some(Performer::Person(_)) | None => "person".to_owned(),
+    };
+    action
+        .resources
+        .iter()
+        .map(|id| format!("resource {}", id.folded()))
+        .chain([performer])
+        .collect()
+}

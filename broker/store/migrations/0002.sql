@@ -1,0 +1,108 @@
+-- The tenant that was set up first, whose `iss` is the broker's own. It has one row at most.
+CREATE TABLE first_tenant (
+    one BIGINT PRIMARY KEY,
+    tenant TEXT NOT NULL
+);
+INSERT INTO first_tenant (one, tenant)
+SELECT 1, tenant FROM tenants
+ORDER BY COALESCE((SELECT MIN(at) FROM log WHERE log.tenant = tenants.tenant), 9000000000000000), tenant LIMIT 1;
+
+-- A pseudonym is random. Erasing a person deletes their row, so nothing leads to it again.
+CREATE TABLE pseudonyms (
+    tenant TEXT NOT NULL,
+    -- A keyed hash of the issuer and the subject. In format 1 it was the pseudonym itself.
+    lookup TEXT NOT NULL,
+    person TEXT NOT NULL,
+    PRIMARY KEY (tenant, lookup)
+){clustered};
+CREATE INDEX pseudonyms_by_person ON pseudonyms (tenant, person);
+INSERT INTO pseudonyms (tenant, lookup, person)
+SELECT tenant, person, person FROM (
+    SELECT tenant, person FROM people
+    UNION SELECT tenant, person FROM entitlements
+    UNION SELECT tenant, SUBSTR(target, LENGTH(target) - 38) FROM revocations
+        WHERE target LIKE 'subject:%' OR target LIKE 'connection:%/%'
+) AS known;
+
+-- The ledger entries whose private part is a reason that somebody typed.
+CREATE TABLE reasons (
+    tenant TEXT NOT NULL,
+    entry TEXT NOT NULL,
+    -- Names the revocation or the legal hold.
+    explains TEXT NOT NULL,
+    -- People, or empty.
+    about TEXT NOT NULL,
+    author TEXT NOT NULL,
+    created BIGINT NOT NULL,
+    PRIMARY KEY (tenant, entry)
+);
+CREATE INDEX reasons_by_what_they_explain ON reasons (tenant, explains);
+
+-- Keyed hashes of the chosen ids of erased runs, so that none starts a second run.
+CREATE TABLE erased_ids (
+    tenant TEXT NOT NULL,
+    id TEXT NOT NULL,
+    PRIMARY KEY (tenant, id)
+){clustered};
+ALTER TABLE feed ADD COLUMN revocation TEXT NOT NULL DEFAULT '';
+ALTER TABLE alerts ADD COLUMN run TEXT NOT NULL DEFAULT '';
+CREATE INDEX alerts_by_run ON alerts (tenant, run);
+
+-- The highest class of data that a user's outside agent has been given, at any gateway.
+CREATE TABLE labels (
+    tenant TEXT NOT NULL,
+    person TEXT NOT NULL,
+    -- A keyed hash of the OAuth client. Empty stands for every client.
+    client TEXT NOT NULL,
+    label BIGINT NOT NULL,
+    PRIMARY KEY (tenant, person, client)
+){clustered};
+INSERT INTO labels (tenant, person, client, label)
+SELECT tenant, person, '', MAX(label) FROM runs
+WHERE caller <> '' AND touched > {now} - 86400000 GROUP BY tenant, person;
+DROP INDEX runs_by_caller;
+
+-- When an outside agent last acted on each resource and service.
+CREATE TABLE gateway_actions (
+    tenant TEXT NOT NULL,
+    -- A keyed hash of the caller, and of the resource or service.
+    scope TEXT NOT NULL,
+    at BIGINT NOT NULL,
+    expires BIGINT NOT NULL,
+    PRIMARY KEY (tenant, scope)
+){clustered};
+CREATE INDEX gateway_actions_by_expiry ON gateway_actions (expires);
+
+CREATE TABLE rejections (
+    tenant TEXT NOT NULL,
+    -- A keyed hash of an operation and a resource.
+    scope TEXT NOT NULL,
+    expires BIGINT NOT NULL,
+    -- The approvers that the rejected call needed.
+    record {bytes} NOT NULL,
+    PRIMARY KEY (tenant, scope)
+){clustered};
+CREATE INDEX rejections_by_expiry ON rejections (expires);
+
+-- A slot can now hold several items of one class, so the table gets another primary key.
+ALTER TABLE items RENAME TO items_of_format_1;
+CREATE TABLE items (
+    tenant TEXT NOT NULL,
+    slot TEXT NOT NULL,
+    label BIGINT NOT NULL,
+    id TEXT NOT NULL,
+    person TEXT NOT NULL,
+    run TEXT NOT NULL,
+    sources TEXT NOT NULL,
+    created BIGINT NOT NULL,
+    expires BIGINT NOT NULL,
+    sealed_item {bytes} NOT NULL,
+    -- Empty once the item is forgotten.
+    sealed_content {bytes} NOT NULL,
+    PRIMARY KEY (tenant, id)
+);
+INSERT INTO items SELECT * FROM items_of_format_1;
+DROP TABLE items_of_format_1;
+CREATE INDEX items_by_slot ON items (tenant, slot, created);
+CREATE INDEX items_by_person ON items (tenant, person, created, id, label);
+CREATE INDEX items_by_expiry ON items (expires);

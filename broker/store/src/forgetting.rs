@@ -1,0 +1,110 @@
+//! Erasing an item's content from the runs that held it.
+//!
+//! An agent can copy text anywhere, so all of such a run's data goes, except its actions at services and
+//! their approvals. Those are evidence, which a user may not destroy.
+
+use std::collections::BTreeSet;
+
+use surety_ledger::{Entry, Event};
+use surety_protocol::capability::Effect;
+use surety_protocol::{EntryId, PersonId, Refusal, RunId, TenantId, Timestamp};
+
+use crate::driver::sql;
+use crate::{Change, Hold, RunChange, Store, StoreError, StoredCall, StoredRun};
+
+impl Store {
+    /// A page of the person's runs that have changed since `time`, by id.
+    pub async fn runs_changed_since(
+        &self,
+        (tenant, person): (&TenantId, &PersonId),
+        time: Timestamp,
+        after: Option<&RunId>,
+    ) -> Result<Vec<StoredRun>, StoreError> {
+        let text = crate::run::select_runs!(
+            "person = $2 AND touched >= $3 AND run > $4 ORDER BY run LIMIT 500"
+        );
+        let rows = self
+            .driver
+            .rows(sql!(text, tenant, person, time, after.map_or("", RunId::as_str)))
+            .await?;
+        rows.into_iter().map(|row| self.read_run(tenant, row)).collect()
+    }
+
+    /// For a run that has ended. Conflicts under a legal hold on its user.
+    pub async fn forget_in_run(&self, run: StoredRun, item: &EntryId) -> Result<(), StoreError> {
+        let (tenant, id) = (&run.tenant.clone(), &run.id.clone());
+        let calls = self.calls(&run, 0, u32::MAX).await?;
+        let acts = |call: &&StoredCall| {
+            call.grant.as_ref().is_some_and(|grant| grant.request.effect != Effect::Read)
+        };
+        let actions: BTreeSet<u32> = calls.iter().filter(acts).map(|call| call.step).collect();
+
+        let mut change = RunChange::new(run);
+        change.change.require_no_hold(&change.run.charter.user.person);
+        for call in calls.into_iter().filter(|call| !actions.contains(&call.step)) {
+            let (hold, reason) =
+                (Hold { amendment: None, ..call.hold }, call.reason.map(without_text));
+            change.put_call(&StoredCall {
+                arguments: None,
+                reply: None,
+                grant: None,
+                reason,
+                hold,
+                ..call
+            })?;
+        }
+        let parts = self.erase_entries(&mut change.change, id, &actions).await?;
+        change.change.writes.extend([
+            sql!("DELETE FROM run_starts WHERE tenant = $1 AND run = $2", tenant, id),
+            sql!("DELETE FROM journal WHERE tenant = $1 AND run = $2", tenant, id),
+        ]);
+        let state = &mut change.run.state;
+        (state.forgotten, state.output, state.reason) =
+            (true, None, state.reason.take().map(without_text));
+        change.record(
+            EntryId::generate(),
+            Event::Forgetting { item: item.clone(), parts },
+            None,
+        )?;
+        self.commit_run(change).await.map(drop)
+    }
+
+    /// Erases the waits and private parts that belong to none of the `kept` steps. Returns the number of parts.
+    async fn erase_entries(
+        &self,
+        change: &mut Change,
+        run: &RunId,
+        kept: &BTreeSet<u32>,
+    ) -> Result<u64, StoreError> {
+        let text = "SELECT entry FROM ledger WHERE tenant = $1 AND run = $2 AND LENGTH(sealed_private) > 0";
+        let mut entries: Vec<Entry> = Vec::new();
+        for mut row in self.driver.rows(sql!(text, &change.tenant, run)).await? {
+            entries.push(
+                serde_json::from_slice(&row.bytes()?)
+                    .map_err(|_| StoreError::Corrupt("a ledger entry"))?,
+            );
+        }
+        entries.retain(|entry| entry.event.call().is_none_or(|call| !kept.contains(&call.step)));
+        let waits: BTreeSet<_> = entries
+            .iter()
+            .filter_map(|entry| match &entry.event {
+                Event::Wait { wait, .. } => Some(wait.clone()),
+                _ => None,
+            })
+            .collect();
+        entries.retain(|entry| !matches!(&entry.event, Event::WaitChange { wait, .. } if !waits.contains(wait)));
+        for wait in &waits {
+            change.writes.push(sql!(
+                "DELETE FROM waits WHERE tenant = $1 AND wait = $2",
+                &change.tenant,
+                wait
+            ));
+        }
+        entries.iter().for_each(|entry| change.erase_private_part(&entry.id));
+        Ok(entries.len() as u64)
+    }
+}
+
+fn without_text(reason: Refusal) -> Refusal {
+    Refusal::new(reason.code, "its text was erased with an item that the user forgot")
+}

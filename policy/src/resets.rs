@@ -1,0 +1,80 @@
+//! Which sums a change of project would start again from zero, or count in another unit.
+
+use std::collections::BTreeMap;
+
+use surety_protocol::capability::{Capability, Total, TotalScope};
+use surety_protocol::money::Amount;
+use surety_protocol::{CapabilityName, Name};
+
+use crate::Rules;
+
+impl Rules {
+    /// Each total or amount of these rules that `next` would reset, with how.
+    pub fn sums_reset_by(&self, next: &Self) -> BTreeMap<&Name, String> {
+        let mut resets = BTreeMap::new();
+        for (name, before) in &self.project.capabilities {
+            let after = next.project.capabilities.get(name);
+            for (total_name, total) in &before.totals {
+                // A capability that is renamed takes its totals along.
+                let heir = after.or_else(|| {
+                    next.project.capabilities.values().find(|it| it.totals.contains_key(total_name))
+                });
+                let change = total_change((name, before), (total_name, total), heir);
+                resets.extend(
+                    change.map(|how| (total_name, format!("the total `{total_name}` {how}"))),
+                );
+            }
+            // Runs and standing delegations that are under way have limits on these.
+            for (amount_name, amount) in &before.amounts {
+                if after.is_some_and(|it| !has_same_unit(Some(amount), it.amounts.get(amount_name)))
+                {
+                    let how = format!(
+                        "the amount `{amount_name}` of `{name}` is gone or has other `decimals`, and limits count it"
+                    );
+                    resets.entry(amount_name).or_insert(how);
+                }
+            }
+        }
+        resets
+    }
+}
+
+fn total_change(
+    (owner, before): (&CapabilityName, &Capability),
+    (name, old): (&Name, &Total),
+    after: Option<&Capability>,
+) -> Option<String> {
+    let Some((after, new)) = after.and_then(|it| Some((it, it.totals.get(name)?))) else {
+        return Some(format!("is gone from `{owner}`"));
+    };
+    let outlines =
+        |it: &Capability| it.resources().iter().map(|it| it.outline()).collect::<Vec<_>>();
+    let setting = if old.per != new.per {
+        "`per`"
+    } else if old.zone != new.zone {
+        "`zone`"
+    } else if old.currency.is_some() && old.currency != new.currency {
+        "`currency`"
+    } else if !has_same_unit(before.amounts.get(&old.amount), after.amounts.get(&new.amount)) {
+        "`amount` or `decimals`"
+    } else if old.per.contains(&TotalScope::Resource)
+        && !outlines(before).iter().all(|it| outlines(after).contains(it))
+    {
+        "list of `resources`"
+    } else {
+        return None;
+    };
+    Some(format!("has another {setting}"))
+}
+
+/// An argument without `decimals` is in minor units already, so adding them changes no sum.
+fn has_same_unit(before: Option<&Amount>, after: Option<&Amount>) -> bool {
+    match before.zip(after) {
+        Some((before, after)) => before
+            .decimals
+            .as_ref()
+            .zip(after.decimals.as_ref())
+            .is_none_or(|(one, other)| one.agrees_with(other)),
+        None => before.is_none() && after.is_none(),
+    }
+}
