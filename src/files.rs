@@ -69,6 +69,13 @@ pub(crate) fn as_seen_from(folder: &Path, path: &Path) -> Result<PathBuf> {
     Ok(path.strip_prefix(folder?).unwrap_or(&path).to_owned())
 }
 
+pub(crate) fn check_replaceable(path: &Path, force: bool) -> Result<()> {
+    if !force && path.exists() {
+        return Err(wrong(path)("it exists: give a new name, or add `--force` to replace it"));
+    }
+    Ok(())
+}
+
 /// A file that only its owner can read, and that appears whole or not at all.
 pub(crate) struct NewFile {
     path: PathBuf,
@@ -79,9 +86,7 @@ pub(crate) struct NewFile {
 impl NewFile {
     /// Without `replaces`, a file that is there already is an error, now or at the end.
     pub(crate) fn at(path: &Path, replaces: bool) -> Result<Self> {
-        if !replaces && path.exists() {
-            return Err(wrong(path)("it exists: give a new name, or add `--force` to replace it"));
-        }
+        check_replaceable(path, replaces)?;
         let folder = folder_of(path);
         let draft = std::fs::create_dir_all(folder).and_then(|()| NamedTempFile::new_in(folder));
         Ok(Self {

@@ -293,7 +293,7 @@ fn a_policy_change_reaches_pending_approvals_at_once() {
     );
     dev.end_of(forbidden.id()).is_denied_by("policy_denied", "policy", "frozen");
     // It began to wait for a person, so only a person can release it.
-        let freed = dev.show(freed.id());
+    let freed = dev.show(freed.id());
     for approver in ["operator", "manager"] {
         dev.decide("approve", &freed, &format!("--as {approver}")).succeeds();
     }

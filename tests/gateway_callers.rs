@@ -145,3 +145,19 @@ fn a_long_decimal_is_refused_and_not_rounded() {
     );
     dev.assert_nothing_was_granted();
 }
+
+#[test]
+fn a_result_that_is_given_after_a_reset_raises_the_label_again() {
+    let (folder, web) = (Folder::new(), Tool::start());
+    folder.purpose("input_class = 'public'");
+    folder.service("web", &web.url, "{ kind = 'token' }");
+    offer(&folder, "web.post", "http = { method = 'POST', path = '/' }\ndata_class = 'public'");
+    let dev = Dev::with(folder, "");
+    let (mcp, refund) = (dev.mcp("requester"), refund_of("pay_1", 6800));
+    assert_eq!(mcp.outcome("payments_get", &json!({"id": "pay_1"})), "done");
+    let approval = mcp.call("payments_refund", &refund)["structuredContent"]["approval"].take();
+    dev.surety("label reset").succeeds();
+    dev.surety(&format!("approvals approve {} --as operator", text(&approval))).succeeds();
+    assert_eq!(mcp.outcome("payments_refund", &refund), "done");
+    assert_eq!(mcp.outcome("web_post", &json!({})), "above_clearance");
+}

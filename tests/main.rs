@@ -22,6 +22,7 @@ mod effective_settings;
 mod executor;
 mod faults;
 mod federation;
+mod forgetting;
 mod formats;
 mod gateway;
 mod gateway_callers;

@@ -3,14 +3,14 @@
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Browser, Dev, Folder, GATEWAY, Guest, Ran, SETTINGS, eventually, postgres, text,
+    Browser, Dev, Folder, GATEWAY, Guest, Mcp, Ran, SETTINGS, eventually, postgres, text,
 };
 
 const PAYMENT: &str = r#"{"id":"pay_1"}"#;
 const NOTE: &str = r#"{"key":"note","value":"a confidential fact"}"#;
 
 /// The refund project with memory, artifacts and a public webhook. Each of these has an agent that calls it with its input.
-fn project() -> Folder {
+pub(crate) fn project() -> Folder {
     let folder = Folder::new();
     let kept = [
         ("remember", "memory = { act = 'write' }", "public"),
@@ -233,37 +233,31 @@ fn a_note_gets_round_neither_a_field_limit_nor_a_resource_limit() {
 }
 
 #[test]
-fn forgetting_erases_the_content_everywhere_and_the_record_still_verifies() {
-    for flags in [Some(String::new()), postgres().map(|url| format!("--database {url}"))]
-        .into_iter()
-        .flatten()
-    {
-        let dev = Dev::with(project(), &flags);
-        let note = json!({"key": "note", "value": "to-be-forgotten"});
-        let runs =
-            [dev.start("remember", "", &note), dev.start("recall", "", &json!({"key": "note"}))];
-        let holds_it = || {
-            dev.ledger("--as auditor");
-            let shown = runs.iter().map(|run| dev.show(run.id()).succeeds().to_string());
-            shown
-                .chain([dev.read("ledger.jsonl")])
-                .map(|it| it.contains("to-be-forgotten"))
-                .collect::<Vec<_>>()
-        };
-        assert_eq!(holds_it(), [true; 3]);
-        let item = text(&runs[0].json["output"]["id"]);
-        if flags.is_empty() {
-            dev.surety(&format!("items forget {item}")).succeeds();
-        } else {
-            let mut browser = Browser::at(&dev, "requester");
-            let (path, token) = (format!("/console/items/{item}/forget"), browser.form_token());
-            assert!(browser.get("/console/items").body.contains(&path));
-            assert_eq!(browser.send(&path, Some(&[("form_token", &token)]), None).status, 200);
-        }
-        assert_eq!(holds_it(), [false; 3]);
-        dev.assert_receipts_hold();
-        dev.surety("audit verify ledger.jsonl --key log.key").succeeds();
-    }
+fn a_note_from_a_narrow_gateway_counts_as_holding_what_a_wider_one_gave() {
+    let folder = project();
+    let narrow = folder
+        .read(GATEWAY)
+        .replace("refund-gateway", "narrow")
+        .replace("payment/*", "payment/pay_2");
+    folder.write(
+        "project/agents/narrow/agent.toml",
+        narrow.replace("capabilities = [", "capabilities = ['remember', 'recall', "),
+    );
+    folder.replace(SETTINGS, "\nagents = [", "\nagents = ['narrow', ");
+    let dev = Dev::with(folder, "");
+    let [wide, narrow] = ["refund-gateway", "narrow"].map(|name| Mcp {
+        url: format!("{}/mcp", text(&dev.ready["gateways"][name])),
+        ..dev.mcp("requester")
+    });
+    let reaches_a_narrow_run = |key: &str| {
+        assert_eq!(narrow.outcome("remember", &json!({"key": key, "value": "kept"})), "done");
+        assert!(narrow.call("recall", &json!({"key": key})).to_string().contains("kept"));
+        read(&dev, "recall", key, "--resource payment/pay_2")["found"] == true
+    };
+    assert_eq!(wide.outcome("payments_get", &json!({"id": "pay_1"})), "done");
+    assert!(!reaches_a_narrow_run("before"));
+    dev.surety("label reset").succeeds();
+    assert!(reaches_a_narrow_run("after"));
 }
 
 #[test]

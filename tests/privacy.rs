@@ -3,7 +3,7 @@
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
 
-use crate::harness::{Browser, Dev, Folder, POLICIES, SETTINGS, Site, postgres, text};
+use crate::harness::{Browser, Dev, Folder, Guest, POLICIES, SETTINGS, Site, postgres, text};
 
 #[test]
 fn a_users_receipt_verifies_and_holds_nothing_that_their_run_could_not_show() {
@@ -43,6 +43,34 @@ fn a_users_receipt_verifies_and_holds_nothing_that_their_run_could_not_show() {
         checked["approvers"] == json!(["operator"])
             && checked["story"].to_string().contains("amount = 5000")
     );
+}
+
+#[test]
+fn refused_output_does_not_come_back_in_the_arguments_of_a_read() {
+    let folder = Folder::new();
+    folder.append(SETTINGS, "[guardrails.cards]\non = 'output'\ndeny = 'card-number'");
+    folder.action("payments.search", "http = { method = 'POST', path = '/' }\neffect = 'read'");
+    folder.agent("searcher", Guest::default().call("payments.search", r#"{"text":"card-number"}"#));
+    let dev = Dev::with(folder, "");
+    dev.tool.script(|seen| Some(seen.body.clone().into_response()));
+    let run = dev.start("searcher", "", &json!({}));
+    run.ends("failed", "guardrail");
+    dev.surety(&format!("audit receipt {} --out own.json", run.id())).succeeds();
+    dev.surety(&format!("audit receipt {} --out whole.json --as auditor", run.id())).succeeds();
+    let seen = [run.json.to_string(), dev.read("own.json"), dev.read("whole.json")];
+    assert_eq!(seen.map(|it| it.contains("card-number")), [false, false, true]);
+}
+
+#[test]
+fn an_edited_profile_is_not_replaced_unasked() {
+    let site = Site::installed("");
+    let (file, line) =
+        ("project/profiles/machine.toml", "runtime profile --out project/profiles/machine.toml");
+    site.surety(line).succeeds();
+    site.append(file, "# An edit.");
+    assert!(site.surety(line).is_refused(2, "invalid_request").contains("--force"));
+    site.surety(&format!("{line} --force")).succeeds();
+    assert!(!site.read(file).contains("An edit."));
 }
 
 #[test]

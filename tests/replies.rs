@@ -9,6 +9,9 @@ use crate::harness::{Dev, Folder, Ran, Tool, text};
 /// `{"ok":true}`, as `gzip -n` writes it.
 const GZIPPED: &str = "H4sIAAAAAAAAA6tWys9WsiopKk2tBQCQX9SnCwAAAA==";
 
+/// `one ` and `two`, each gzipped by itself.
+const TWO_MEMBERS: &str = "H4sIAAAAAAACA8vPS1UAAElhrCMEAAAAH4sIAAAAAAACAyspzwcAZorKEQMAAAA=";
+
 fn reader() -> Dev {
     let folder = Folder::new();
     folder.action("payments.read", "http = { method = 'GET', path = '/' }\neffect = 'read'");
@@ -39,6 +42,13 @@ fn text_is_read_in_its_charset_and_a_file_comes_whole() {
             .contains("charset")
     );
 
+    for charset in ["text/plain; charset=utf-7", "text/plain; charset=UTF-16"] {
+        assert!(typed(charset, b"\0+\0A").fails_its_call("reply_withheld").contains("charset"));
+    }
+    for kind in ["application/pdf;charset=ISO-8859-1", "application/octet-stream"] {
+        assert_eq!(typed(kind, b"\xff\xfe\x01\x02").succeeds()["output"]["content"], "//4BAg==");
+    }
+
     let pdf = b"%PDF-1.7\n%\xe2\xe3\xcf\xd3\n";
     let file = typed("application/pdf", pdf).succeeds()["output"].take();
     assert_eq!(
@@ -57,6 +67,13 @@ fn text_is_read_in_its_charset_and_a_file_comes_whole() {
         read(&dev, ("content-encoding", "gzip"), &gzipped, "").succeeds()["output"],
         json!({"ok": true})
     );
+    let members = BASE64_STANDARD.decode(TWO_MEMBERS).unwrap();
+    assert_eq!(
+        read(&dev, ("content-encoding", "GZIP"), &members, "").succeeds()["output"],
+        "one two"
+    );
+    read(&dev, ("content-encoding", "gzip"), &members[..members.len() - 9], "")
+        .fails_its_call("reply_withheld");
     assert!(
         read(&dev, ("content-encoding", "br"), b"anything", "")
             .fails_its_call("reply_withheld")
@@ -88,11 +105,11 @@ fn a_short_cookie_is_not_cut_out_of_the_sites_own_data() {
     let dev = Dev::with(folder, "");
     dev.set_secret(
         "portal --capability portal.me",
-        "uid=12345678; zone=Europe/Oslo; sid=0123456789abcdef",
+        "uid=12345678; zone=Europe/Oslo; id=0123456789abcdef; sid=abc123secret",
     )
     .succeeds();
     site.script(|seen| {
-        let reply = json!({"id": 12_345_678, "zone": "Europe/Oslo", "session": "0123456789abcdef", "sent": seen.header("cookie")});
+        let reply = json!({"id": 12_345_678, "zone": "Europe/Oslo", "session": "0123456789abcdef", "short": "abc123secret", "sent": seen.header("cookie")});
         Some(axum::Json(reply).into_response())
     });
     let output = dev.start("portal.me", "", &json!({})).succeeds()["output"].take();
@@ -100,5 +117,6 @@ fn a_short_cookie_is_not_cut_out_of_the_sites_own_data() {
         (&output["id"], text(&output["zone"]), text(&output["session"])),
         (&json!(12_345_678), "Europe/Oslo", "[credential removed]")
     );
+    assert_eq!(output["short"], "[credential removed]");
     assert!(!text(&output["sent"]).contains("12345678"));
 }

@@ -109,6 +109,7 @@ fn a_logout_leaves_standing_delegations_and_later_work_alone() {
     let line = "standing create refund --purpose duplicate-charge --resource payment/* --watch late --id kept";
     site.surety(&format!("{line} {clerk}")).succeeds();
     let run = site.refund("pay_1", 6800, &clerk);
+    let revoked_runs = || site.surety("revocations feed").succeeds().to_string().contains(run.id());
     let status = || site.surety("standing show kept").succeeds()["status"].take();
 
     send(&site, &event(&site, "caep/event-type/session-revoked", now - 86_400, json!({})));
@@ -123,4 +124,5 @@ fn a_logout_leaves_standing_delegations_and_later_work_alone() {
     send(&site, &logout);
     site.show(run.id()).ends("failed", "revoked");
     assert_eq!(status(), "active");
+    assert!(!revoked_runs(), "revoking the run would close its files");
 }

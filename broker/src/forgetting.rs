@@ -1,10 +1,10 @@
 //! `items forget`: an item is closed for good, and its content is erased wherever Surety holds it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use surety_protocol::item::Item;
 use surety_protocol::{Code, EntryId, Revocation, RevocationRequest, RunId, Scope, Target};
-use surety_store::{Change, StoredRun};
+use surety_store::{Change, ItemVersion, StoredRun};
 
 use crate::Broker;
 use crate::failure::{Result, refuse, until_committed};
@@ -34,7 +34,9 @@ impl Broker {
         if holds.iter().any(|hold| hold.person.as_ref().is_none_or(|held| *held == user.person)) {
             return not_yet(Code::LegalHold, "a legal hold covers it");
         }
-        let runs = self.runs_that_held(user, item).await?;
+        let versions = self.store.versions_of(tenant, item).await?;
+        let sources = versions.iter().map(|it| Target::new(Scope::Grant, &it.id)).collect();
+        let runs = self.runs_that_held(user, &versions, &sources).await?;
         for run in runs.values() {
             if !run.state.status.has_ended() {
                 return not_yet(
@@ -48,16 +50,22 @@ impl Broker {
                 return not_yet(why.code, &why.message);
             }
         }
+        // What a run asked for is read from the log, so its entries must have their places there.
+        self.sequence(tenant).await?;
         for run in runs.into_values().filter(|run| !run.state.forgotten) {
             self.store.forget_in_run(run, &item.id).await?;
         }
 
-        let (source, mut change, mut before) =
-            (Target::new(Scope::Grant, &item.id), Change::new(tenant), None);
+        let (mut change, mut before) = (Change::new(tenant), None);
         while let page @ [.., last] =
             &self.store.items_of(tenant, &user.person, (before.as_ref(), PAGE)).await?[..]
         {
-            for made_from_it in page.iter().filter(|it| it.lineage.targets.contains(&source)) {
+            for made_from_it in page.iter().filter(|it| !it.lineage.targets.is_disjoint(&sources)) {
+                // The revocation has not closed what was made from a replaced note.
+                if !made_from_it.lineage.targets.contains(&Target::new(Scope::Grant, &item.id)) {
+                    let why = "it was made from a note that its user forgot";
+                    self.revoke_grant(tenant, &made_from_it.item.id, why).await?;
+                }
                 change.erase_content(&user.person, &made_from_it.item.id);
             }
             before = Some(last.item.clone());
@@ -65,20 +73,23 @@ impl Broker {
         Ok(self.store.commit(change).await.map(drop)?)
     }
 
-    /// The run that wrote it and those that read it, with all runs of their trees.
+    /// The runs that wrote or read any of the versions, with all runs of their trees.
     async fn runs_that_held(
         &self,
         user: &SignedIn,
-        item: &Item,
+        versions: &[ItemVersion],
+        sources: &BTreeSet<Target>,
     ) -> Result<BTreeMap<RunId, StoredRun>> {
-        let (tenant, source) = (&user.account.tenant, Target::new(Scope::Grant, &item.id));
-        let (mut pending, mut after) = (vec![item.run.clone()], None);
-        while let page @ [.., last] = &self
-            .store
-            .runs_changed_since((tenant, &user.person), item.created, after.as_ref())
-            .await?[..]
+        let (tenant, mut after) = (&user.account.tenant, None);
+        let mut pending: Vec<_> = versions.iter().map(|it| it.run.clone()).collect();
+        let since = versions.iter().map(|it| it.created).min();
+        while let Some(since) = since
+            && let page @ [.., last] = &self
+                .store
+                .runs_changed_since((tenant, &user.person), since, after.as_ref())
+                .await?[..]
         {
-            let readers = page.iter().filter(|run| run.state.lineage.targets.contains(&source));
+            let readers = page.iter().filter(|run| !run.state.lineage.targets.is_disjoint(sources));
             pending.extend(readers.map(|run| run.id.clone()));
             after = Some(last.id.clone());
         }

@@ -1,5 +1,7 @@
 //! Connections to a service that is a PostgreSQL database.
 
+use std::net::IpAddr;
+
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use surety_protocol::Secret;
@@ -19,6 +21,9 @@ pub struct Address {
     pub ca: Option<String>,
     /// If so, the server's certificate and name are always verified.
     pub tls: bool,
+    /// Where the host was found, if it must not be looked up again.
+    #[serde(skip)]
+    pub resolved: Vec<IpAddr>,
 }
 
 /// Dropping it closes the socket at once, so the server rolls back whatever is open.
@@ -35,8 +40,14 @@ impl Address {
         password: &Secret,
     ) -> Result<impl Future<Output = Result<Session, Error>> + use<>, ClientError> {
         let mut config = Config::new();
+        let host = self.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        if self.resolved.is_empty() {
+            config.host(host);
+        }
+        for address in &self.resolved {
+            config.host(host).hostaddr(*address);
+        }
         config
-            .host(self.url.host_str().unwrap_or_default().trim_matches(['[', ']']))
             .port(self.url.port().unwrap_or(5432))
             .dbname(percent_decode_str(self.url.path().trim_start_matches('/')).decode_utf8_lossy())
             .user(user)

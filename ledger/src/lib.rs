@@ -24,6 +24,6 @@ pub use entry::{Draft, Encoded, Entry};
 pub use event::{Actor, CallRef, CredentialRef, Event, IdentityRef, KeyChange};
 pub use export::{CheckedExport, verify_export};
 pub use opened::{Names, Opened};
-pub use private::Private;
+pub use private::{ForgottenCall, Private};
 pub use report::Tally;
 pub use story::describe;

@@ -1,9 +1,12 @@
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use surety_policy::{Comparison, DecisionInput, User, Vote};
 use surety_protocol::call::Outcome;
 use surety_protocol::claim::SignedHandback;
 use surety_protocol::delegation::Delegation;
-use surety_protocol::{Answer, Refusal, Resolution, Response, RunRequest};
+use surety_protocol::resource::ResourceId;
+use surety_protocol::{Answer, CapabilityName, EntryId, Refusal, Resolution, Response, RunRequest};
 
 /// The part of an entry that holds a run's data.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,4 +41,15 @@ pub enum Private {
     Handback(SignedHandback),
     /// Why somebody revoked, or placed or lifted a legal hold.
     Reason(String),
+    /// The calls whose decisions were erased with a forgotten item.
+    Forgotten(Vec<ForgottenCall>),
+}
+
+/// What stays of a decision, so that a user cannot hide what their run read or tried.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ForgottenCall {
+    pub entry: EntryId,
+    pub step: u32,
+    pub capability: CapabilityName,
+    pub resources: BTreeSet<ResourceId>,
 }

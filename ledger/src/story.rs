@@ -7,7 +7,7 @@ use surety_protocol::claim::Ending;
 use surety_protocol::item::ItemAct;
 use surety_protocol::{Assurance, PersonId, Refusal, Response, excerpt, preview};
 
-use crate::{CallRef, Event, Names, Opened, Private};
+use crate::{CallRef, Event, ForgottenCall, Names, Opened, Private};
 
 const MAX_QUOTED_CHARS: usize = 300;
 
@@ -192,7 +192,10 @@ impl Opened {
             }
             Event::Erasure { by: person, .. } => format!("{} erased the run's data.", by(person)),
             Event::Forgetting { item, .. } => {
-                format!("The user forgot {item}, which erased the run's data but for its actions.")
+                format!(
+                    "The user forgot {item}, which erased the run's data but for its actions.{}",
+                    self.forgotten_calls()
+                )
             }
             Event::ReasonErasure { parts } => format!("{parts} reasons were erased."),
             Event::LabelReset { by } => format!("{} reset their label at the gateways.", who(by)),
@@ -200,6 +203,16 @@ impl Opened {
                 format!("{} erased the name of {person}.", who(by))
             }
         }
+    }
+
+    fn forgotten_calls(&self) -> String {
+        let Some(Private::Forgotten(calls)) = &self.private else { return String::new() };
+        let describe = |it: &ForgottenCall| {
+            let resources: String =
+                it.resources.iter().map(|id| format!(" {:?}", id.as_str())).collect();
+            format!(" Step {} asked for `{}`{resources}.", it.step, it.capability)
+        };
+        calls.iter().map(describe).collect()
     }
 
     fn action(&self, call: &CallRef) -> String {

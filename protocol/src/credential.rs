@@ -10,6 +10,8 @@ use crate::{Carried, Digest, Secret};
 const MAX_SECRET_BYTES: usize = 16 << 10;
 /// OWASP asks for 64 bits in a session id, which is 16 hex digits.
 const MIN_SESSION_ID_BYTES: usize = 16;
+/// A cookie with one of these in its name is a secret, however short it is.
+const SECRET_COOKIE_WORDS: [&str; 6] = ["auth", "key", "secret", "sess", "sid", "token"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -62,11 +64,11 @@ impl Credential {
         let Self::Cookies(cookies) = self else {
             return Scrubber::new(self.secrets().into_iter().chain(&as_sent.map(Secret::new)));
         };
-        // A short value, such as a user's number or a language, is also part of the site's own data.
-        let echoes = cookies.iter().map(|(name, Carried(value))| match value.expose().len() {
-            MIN_SESSION_ID_BYTES.. => value.clone(),
-            _ => Secret::new(format!("{name}={}", value.expose())),
-        });
+        let echoes =
+            cookies.iter().map(|(name, Carried(value))| match is_session_id(name, value) {
+                true => value.clone(),
+                false => Secret::new(format!("{name}={}", value.expose())),
+            });
         Scrubber::new(&echoes.collect::<Vec<_>>())
     }
 
@@ -79,6 +81,15 @@ impl Credential {
             Self::Aws(keys) => vec![&keys.key_id.0, &keys.secret_key.0, &keys.session_token.0],
         }
     }
+}
+
+/// Other cookies, such as a user's number or a language, are also part of the site's own data.
+fn is_session_id(name: &str, value: &Secret) -> bool {
+    let (name, value) = (name.to_ascii_lowercase(), value.expose());
+    value.len() >= MIN_SESSION_ID_BYTES
+        || (value.len() >= MIN_NEEDLE_BYTES
+            && SECRET_COOKIE_WORDS.iter().any(|word| name.contains(word))
+            && !value.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
 /// RFC 8705's `x5t#S256`, from the hash of a certificate.

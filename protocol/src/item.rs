@@ -143,6 +143,21 @@ impl Lineage {
             .for_each(|name| self.note_reply(name, authority.fields.get(name)));
     }
 
+    /// `authority`, and also what this lineage says that its holder has been given already.
+    pub fn widen(&self, authority: &Authority) -> Authority {
+        let mut wider = authority.clone();
+        wider.resources.extend(self.patterns.iter().cloned());
+        wider.fields.retain(|name, allowed| match self.replies.get(name) {
+            Some(Some(seen)) => {
+                allowed.0.extend(seen.0.iter().cloned());
+                true
+            }
+            Some(None) => false,
+            None => true,
+        });
+        wider
+    }
+
     fn note_patterns(&mut self, patterns: &[ResourcePattern]) {
         for pattern in patterns {
             if !self.patterns.contains(pattern) {

@@ -63,7 +63,9 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
         }
         Command::Forget { id } => {
             let revocation = client.forget_item(&id).await?;
-            output.result(&revocation, || format!("Erased {id}, and all that was made from it."));
+            output.result(&revocation, || {
+                format!("Erased {id}, its earlier versions, and what runs made from it.")
+            });
         }
     }
     Ok(Exit::Done)

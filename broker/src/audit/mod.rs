@@ -18,6 +18,7 @@ use surety_store::{Head, SEQUENCED_AT_ONCE, Store, StoreError, Term};
 use crate::Broker;
 use crate::failure::{Result, internal, refuse, until_committed};
 use crate::users::{ADMIN_ROLE, AUDITOR_ROLE, SignedIn};
+pub(crate) use redaction::are_arguments_withheld;
 pub(crate) use witness::{Witness, WitnessSettings};
 
 pub(crate) const LOG_KEY: &str = "ledger";
@@ -34,7 +35,7 @@ impl Broker {
     }
 
     /// Afterwards, all that had committed is in the log.
-    async fn sequence(&self, tenant: &TenantId) -> Result<()> {
+    pub(crate) async fn sequence(&self, tenant: &TenantId) -> Result<()> {
         loop {
             let _turn = self.sequencing.lock().await;
             let entries =
@@ -144,7 +145,7 @@ impl Broker {
         let mut entries =
             rows.iter().map(Opened::of).collect::<std::result::Result<Vec<_>, _>>()?;
         if !user.sees_all() {
-            redaction::redact(&mut entries, &run);
+            self.redact(&mut entries, &run).await?;
         }
         Ok((entries, next))
     }

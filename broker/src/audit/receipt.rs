@@ -9,7 +9,7 @@ use surety_protocol::audit::{LedgerQuery, LedgerRow};
 use surety_protocol::{Code, RunId, TenantId};
 use surety_store::{Head, StoredRun};
 
-use super::redaction::{is_output_withheld, redact};
+use super::redaction::is_output_withheld;
 use crate::Broker;
 use crate::failure::{Result, internal, refuse};
 use crate::runs::unknown_run;
@@ -82,7 +82,7 @@ impl Broker {
         rows: &mut [LedgerRow],
         entries: &mut [Opened],
     ) -> Result<Redaction> {
-        redact(entries, run);
+        self.redact(entries, run).await?;
         let (mut profiles, mut actions) = (BTreeMap::new(), BTreeMap::new());
         for (row, Opened { entry, private, .. }) in rows.iter_mut().zip(entries) {
             // Part of a decision would not match its digest, so the receipt only states the call.

@@ -1,35 +1,49 @@
 //! What a run's user sees of its ledger entries: no more than the run itself could show them.
 
+use std::collections::BTreeSet;
+
 use surety_ledger::{Event, Opened, Private};
 use surety_protocol::Code;
-use surety_store::StoredRun;
+use surety_protocol::canonical::CanonicalJson;
+use surety_store::{StoredCall, StoredRun};
 
-/// Drops each private part that only auditors and admins get. A decision stays, but without
-/// looked-up records, outside policies' answers and other users' spending.
-pub(super) fn redact(entries: &mut [Opened], run: &StoredRun) {
-    let shows_output = !is_output_withheld(run);
-    for opened in entries {
-        let is_shown = match (&mut opened.private, &opened.entry.event) {
-            (Some(Private::Decision { input, shadow, .. }), _) => {
-                (input.facts, input.spent, input.opinions, *shadow) = Default::default();
-                input.action.lookup_for.is_none()
-            }
-            (Some(Private::Outcome(_)), Event::Outcome { call, .. }) => {
-                call.fact.is_none() && shows_output
-            }
-            (Some(Private::Handback(_)), _) => shows_output,
-            (
-                Some(
-                    Private::Delegation { .. }
-                    | Private::Response { .. }
-                    | Private::Unreadable { .. },
-                ),
-                _,
-            ) => true,
-            // What a person typed as a reply is recorded whole, before any field is hidden.
-            _ => false,
-        };
-        opened.private.take_if(|_| !is_shown);
+use crate::Broker;
+use crate::failure::{Result, internal};
+
+impl Broker {
+    /// Drops each private part that only auditors and admins get. A decision stays, but without
+    /// looked-up records, outside policies' answers and other users' spending.
+    pub(super) async fn redact(&self, entries: &mut [Opened], run: &StoredRun) -> Result<()> {
+        let calls = self.store.calls(run, 0, u32::MAX).await?;
+        let hidden: BTreeSet<_> = calls
+            .iter()
+            .filter(|it| it.fact.is_none() && are_arguments_withheld(run, it))
+            .map(|it| it.step)
+            .collect();
+        let shows_output = !is_output_withheld(run);
+        for opened in entries {
+            let hides_arguments =
+                opened.entry.event.call().is_some_and(|it| hidden.contains(&it.step));
+            let is_shown = match (&mut opened.private, &opened.entry.event) {
+                (Some(Private::Decision { input, shadow, .. }), _) => {
+                    (input.facts, input.spent, input.opinions, *shadow) = Default::default();
+                    if hides_arguments {
+                        input.action.arguments = CanonicalJson::parse("{}").map_err(internal)?;
+                    }
+                    input.action.lookup_for.is_none()
+                }
+                (Some(Private::Outcome(_)), Event::Outcome { call, .. }) => {
+                    call.fact.is_none() && shows_output
+                }
+                (Some(Private::Handback(_)), _) => shows_output,
+                (Some(Private::Unreadable { .. }), _) => !hides_arguments,
+                (Some(Private::Delegation { .. } | Private::Response { .. }), _) => true,
+                // What a person typed as a reply is recorded whole, before any field is hidden.
+                _ => false,
+            };
+            opened.private.take_if(|_| !is_shown);
+        }
+        Ok(())
     }
 }
 
@@ -39,4 +53,10 @@ pub(super) fn is_output_withheld(run: &StoredRun) -> bool {
         .reason
         .as_ref()
         .is_some_and(|reason| matches!(reason.code, Code::Guardrail | Code::Revoked))
+}
+
+/// Text that a guardrail refused may also be in what the run sent a model, or in a call that was refused. Actions stay visible.
+pub(crate) fn are_arguments_withheld(run: &StoredRun, call: &StoredCall) -> bool {
+    run.state.reason.as_ref().is_some_and(|it| it.code == Code::Guardrail)
+        && !call.is_granted_action()
 }

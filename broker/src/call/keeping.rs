@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 use surety_ledger::Event;
 use surety_policy::{Allowed, User};
+use surety_protocol::authority::Authority;
 use surety_protocol::call::Next;
 use surety_protocol::item::{Item, ItemAct, ItemKind, Keeping, MAX_LINEAGE};
 use surety_protocol::{CallState, Code, DataClass, EntryId, Layer, Refusal, Scope, Target};
@@ -29,6 +30,8 @@ struct Wanted<'a> {
     name: &'a str,
     allowed: &'a Allowed,
     grant: &'a EntryId,
+    /// What the run may read: its authority, and what other gateways have given its caller.
+    readable: &'a Authority,
 }
 
 /// What came of a call.
@@ -52,7 +55,10 @@ impl Step<'_> {
             .get(kind.naming_argument(keeping.act))
             .and_then(Value::as_str)
             .unwrap_or_default();
-        let wanted = Wanted { kind, keeping, name, allowed, grant: &id };
+        let held = self.broker.store.caller_lineage(&self.run).await?;
+        change.run.state.lineage.absorb(&held);
+        let readable = &held.widen(&allowed.terms().authority);
+        let wanted = Wanted { kind, keeping, name, allowed, grant: &id, readable };
         let accessed = match keeping.act {
             ItemAct::Write => self.keep(&mut change, wanted, &inquiry.input.user).await,
             _ => self.recall(&mut change, wanted, class, &inquiry.input.user).await,
@@ -95,7 +101,7 @@ impl Step<'_> {
     async fn keep(
         &self,
         change: &mut RunChange,
-        Wanted { kind, keeping, name, allowed, grant: id }: Wanted<'_>,
+        Wanted { kind, keeping, name, allowed, grant: id, readable }: Wanted<'_>,
         user: &User,
     ) -> Result<Accessed> {
         let (run, arguments) = (&self.run, &allowed.action().arguments);
@@ -131,8 +137,8 @@ impl Step<'_> {
         let mut versions = 1;
         let earlier = self.broker.store.items_in(&run.tenant, &slot, run.state.label).await?;
         for stored in earlier.iter().filter(|it| it.item.class == run.state.label) {
-            match self.obstacle_to_reading(stored, allowed, user).await? {
-                None => change.change.delete_item(&stored.item.id),
+            match self.obstacle_to_reading(stored, readable, user).await? {
+                None => change.change.replace_item(&stored.item, id),
                 Some(_) => versions += 1,
             }
         }
@@ -166,7 +172,7 @@ impl Step<'_> {
     async fn recall(
         &self,
         change: &mut RunChange,
-        Wanted { kind, keeping, name, allowed, grant: id }: Wanted<'_>,
+        Wanted { kind, keeping, name, grant: id, readable, .. }: Wanted<'_>,
         most: DataClass,
         user: &User,
     ) -> Result<Accessed> {
@@ -175,7 +181,7 @@ impl Step<'_> {
         let slot = self.run.slot(kind, keeping.space.as_ref(), name);
         for stored in broker.store.items_in(tenant, &slot, most).await? {
             accessed.found = Some(stored.item.id.clone());
-            accessed.withheld = self.obstacle_to_reading(&stored, allowed, user).await?;
+            accessed.withheld = self.obstacle_to_reading(&stored, readable, user).await?;
             if accessed.withheld.is_some() {
                 continue;
             }
@@ -198,14 +204,14 @@ impl Step<'_> {
     async fn obstacle_to_reading(
         &self,
         stored: &StoredItem,
-        allowed: &Allowed,
+        readable: &Authority,
         user: &User,
     ) -> Result<Option<Code>> {
         if !user.organisation
             && stored.lineage.lost_purpose(self.governance.rules.project(), &user.roles).is_some()
         {
             Ok(Some(Code::MissingRole))
-        } else if !stored.lineage.is_within(&allowed.terms().authority) {
+        } else if !stored.lineage.is_within(readable) {
             Ok(Some(Code::OutsideDelegation))
         } else {
             Ok(self.broker.closure_of(&self.run.tenant, stored).await?.map(|why| why.code))

@@ -101,8 +101,7 @@ impl Settlement {
 
 /// Whether the run must wait at this call. A read with no answer is merely an error.
 pub(crate) fn needs_a_person(call: &StoredCall) -> bool {
-    call.state == CallState::Unknown
-        && call.grant.as_ref().is_some_and(|grant| grant.request.effect != Effect::Read)
+    call.state == CallState::Unknown && call.is_granted_action()
 }
 
 pub(super) fn unknown(call: &StoredCall, why: &str) -> Refusal {

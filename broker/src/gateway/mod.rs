@@ -116,7 +116,7 @@ impl Broker {
                 )
             };
             if !call.is_abandoned {
-                self.note_receipt(&run, repeated).await?;
+                self.note_receipt(&run).await?;
             }
             let result = run.state.output.ok_or_else(|| view.reason.unwrap_or_else(in_progress));
             Ok(GatewayNext::Tell(Box::new(Told { run: run.id, result, repeated, wait })))

@@ -107,9 +107,12 @@ impl Broker {
     }
 
     /// For a result that the caller is about to get.
-    pub(super) async fn note_receipt(&self, run: &StoredRun, repeated: bool) -> Result<()> {
-        if repeated {
-            // The user may have reset their label since the result was first given.
+    pub(super) async fn note_receipt(&self, run: &StoredRun) -> Result<()> {
+        // The user may have reset their label since the call began.
+        if let Some(visit) = run.charter.caller()
+            && run.state.status.has_ended()
+            && self.store.label_of(run, visit).await? < run.state.label
+        {
             let mut change = Change::new(&run.tenant);
             change.raise_label(run);
             self.store.commit(change).await?;

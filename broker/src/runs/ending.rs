@@ -117,7 +117,7 @@ impl Broker {
         self.stop(change, Some(user.person.clone()), reason).await
     }
 
-    pub(super) async fn stop(
+    pub(crate) async fn stop(
         &self,
         mut change: RunChange,
         by: Option<PersonId>,

@@ -214,6 +214,9 @@ impl Broker {
                         .iter()
                         .for_each(|it| lineage.assume_all_of(&it.own.authority));
                 }
+                if governance.rules.project().has_items() {
+                    change.note_caller_lineage()?;
+                }
                 change.change.require_unrevoked(&targets)?;
             }
             Err(reason) => {

@@ -8,6 +8,7 @@ use surety_store::{Blocker, StoredCall, StoredRun, Viewer};
 
 use super::unknown_run;
 use crate::Broker;
+use crate::audit::are_arguments_withheld;
 use crate::failure::Result;
 use crate::users::SignedIn;
 
@@ -86,7 +87,12 @@ impl Broker {
             .output
             .as_deref()
             .map(|text| parse_exact(text).unwrap_or_else(|| text.into()));
-        run.calls = self.store.calls(stored, 0, u32::MAX).await?.into_iter().map(summary).collect();
+        for mut call in self.store.calls(stored, 0, u32::MAX).await? {
+            if are_arguments_withheld(stored, &call) {
+                call.arguments = None;
+            }
+            run.calls.push(summary(call));
+        }
         Ok(run)
     }
 

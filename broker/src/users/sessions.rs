@@ -1,34 +1,44 @@
 //! Ending what a user began in sessions that are over, and nothing that they have begun since.
 
 use surety_protocol::delegation::Grantee;
-use surety_protocol::{PersonId, Scope, Target, TenantId, Timestamp};
+use surety_protocol::{Code, PersonId, Refusal, Scope, Target, TenantId, Timestamp};
+use surety_store::RunChange;
 
 use crate::Broker;
-use crate::failure::Result;
+use crate::failure::{Result, until_committed};
 
 const PAGE: u32 = 1000;
 
 impl Broker {
-    /// The person's live runs that they started by `time`. With `unattended`, also their standing
-    /// delegations that were last confirmed by then, and with them those delegations' runs.
-    pub(super) async fn work_begun_by(
+    /// Stops the live runs that the person started by `time`. They are not revoked, which would close their files for good.
+    pub(super) async fn stop_runs_begun_by(
         &self,
         (tenant, person): (&TenantId, &PersonId),
         time: Timestamp,
-        unattended: bool,
-    ) -> Result<Vec<Target>> {
-        let mut targets = Vec::new();
-        for run in self.store.live_runs_of(tenant, person).await? {
-            if run.charter.created <= time
-                && run.charter.delegation.is_some_and(|it| it.ancestors.is_empty())
-            {
-                targets.push(Target::new(Scope::Run, run.id));
+        why: &str,
+    ) -> Result<()> {
+        until_committed(|| async {
+            for run in self.store.live_runs_of(tenant, person).await? {
+                let is_root =
+                    run.charter.delegation.as_ref().is_some_and(|it| it.ancestors.is_empty());
+                if is_root && run.charter.created <= time {
+                    self.stop(RunChange::new(run), None, Refusal::new(Code::Revoked, why)).await?;
+                }
             }
-        }
-        let mut after = None;
-        while unattended
-            && let page @ [.., last] =
-                &self.store.standing_page(tenant, Some(person), after.as_ref(), PAGE).await?[..]
+            Ok(())
+        })
+        .await
+    }
+
+    /// The person's standing delegations that were last confirmed by `time`.
+    pub(super) async fn standing_confirmed_by(
+        &self,
+        (tenant, person): (&TenantId, &PersonId),
+        time: Timestamp,
+    ) -> Result<Vec<Target>> {
+        let (mut targets, mut after) = (Vec::new(), None);
+        while let page @ [.., last] =
+            &self.store.standing_page(tenant, Some(person), after.as_ref(), PAGE).await?[..]
         {
             let is_old = |to: &Grantee| matches!(to, Grantee::Standing { confirmed, .. } if *confirmed <= time);
             let old = page.iter().filter(|it| !it.revoked && is_old(&it.edge.to));

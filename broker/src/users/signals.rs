@@ -133,23 +133,22 @@ impl Broker {
     ) -> Result<()> {
         let (at, subject) = (Some(report.at), vec![Target::new(Scope::Subject, person)]);
         // Tokens count whole seconds, so work of the event's own second may have come before it.
-        let begun_before = |unattended| {
-            self.work_begun_by((tenant, person), report.at + Duration::from_millis(999), unattended)
-        };
+        let (whose, before) = ((tenant, person), report.at + Duration::from_millis(999));
+        let why = format!("the issuer `{}` signalled {}", report.issuer.name, report.kind);
         let (targets, lifetime) = match &report.signal {
             Signal::Disabled if known.enabled <= at => (subject, Lifetime::Liftable),
             Signal::Roles(roles) if !known.roles.is_subset(roles) && known.stated <= at => {
                 (subject, Lifetime::Momentary)
             }
-            Signal::LoggedOut => (begun_before(false).await?, Lifetime::Final),
+            Signal::LoggedOut => return self.stop_runs_begun_by(whose, before, &why).await,
             // The signal is late: they have signed in again since.
             Signal::SessionsEnded if known.stated.or(known.confirmed) > at => {
-                (begun_before(true).await?, Lifetime::Final)
+                self.stop_runs_begun_by(whose, before, &why).await?;
+                (self.standing_confirmed_by(whose, before).await?, Lifetime::Final)
             }
             Signal::SessionsEnded if known.sessions_ended < at => (subject, Lifetime::Momentary),
             _ => return Ok(()),
         };
-        let why = format!("the issuer `{}` signalled {}", report.issuer.name, report.kind);
         for target in targets {
             let id = match target.scope {
                 Scope::Subject => report.id.clone(),

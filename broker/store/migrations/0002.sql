@@ -62,6 +62,17 @@ SELECT tenant, person, '', MAX(label) FROM runs
 WHERE caller <> '' AND touched > {now} - 86400000 GROUP BY tenant, person;
 DROP INDEX runs_by_caller;
 
+-- What each gateway has let a user's outside agent read. It is reset with the label.
+CREATE TABLE caller_lineages (
+    tenant TEXT NOT NULL,
+    person TEXT NOT NULL,
+    client TEXT NOT NULL,
+    -- Of the record, so that each is stored once.
+    digest TEXT NOT NULL,
+    record {bytes} NOT NULL,
+    PRIMARY KEY (tenant, person, client, digest)
+);
+
 -- When an outside agent last acted on each resource and service.
 CREATE TABLE gateway_actions (
     tenant TEXT NOT NULL,
@@ -106,3 +117,14 @@ DROP TABLE items_of_format_1;
 CREATE INDEX items_by_slot ON items (tenant, slot, created);
 CREATE INDEX items_by_person ON items (tenant, person, created, id, label);
 CREATE INDEX items_by_expiry ON items (expires);
+
+-- The notes that a later one replaced. Their content is still in their runs, where `forget` must find it.
+CREATE TABLE replaced_items (
+    tenant TEXT NOT NULL,
+    successor TEXT NOT NULL,
+    id TEXT NOT NULL,
+    run TEXT NOT NULL,
+    created BIGINT NOT NULL,
+    PRIMARY KEY (tenant, successor, id)
+){clustered};
+CREATE INDEX replaced_items_by_run ON replaced_items (tenant, run);

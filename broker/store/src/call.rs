@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use surety_policy::{Action, Allowed, Charge, DecisionInput, Terms};
 use surety_protocol::call::ServiceRequest;
 use surety_protocol::canonical::CanonicalJson;
+use surety_protocol::capability::Effect;
 use surety_protocol::reply::ReplyLimits;
 use surety_protocol::{
     CallState, Digest, EntryId, Name, PersonId, Refusal, Risk, RunId, Target, Timestamp, WaitId,
@@ -150,6 +151,11 @@ impl CallGrant {
 }
 
 impl StoredCall {
+    /// Whether a service was allowed to do more than read.
+    pub fn is_granted_action(&self) -> bool {
+        self.grant.as_ref().is_some_and(|grant| grant.request.effect != Effect::Read)
+    }
+
     pub(crate) fn slot(&self) -> String {
         self.fact.as_ref().map_or_else(String::new, |fact| format!("{}@{}", fact.name, fact.claim))
     }

@@ -1,12 +1,11 @@
 //! Erasing an item's content from the runs that held it.
 //!
 //! An agent can copy text anywhere, so all of such a run's data goes, except its actions at services and
-//! their approvals. Those are evidence, which a user may not destroy.
+//! their approvals. Those are evidence, which a user may not destroy, as are the capability and resources of its other calls.
 
 use std::collections::BTreeSet;
 
-use surety_ledger::{Entry, Event};
-use surety_protocol::capability::Effect;
+use surety_ledger::{Entry, Event, ForgottenCall, Opened, Private};
 use surety_protocol::{EntryId, PersonId, Refusal, RunId, TenantId, Timestamp};
 
 use crate::driver::sql;
@@ -34,10 +33,8 @@ impl Store {
     pub async fn forget_in_run(&self, run: StoredRun, item: &EntryId) -> Result<(), StoreError> {
         let (tenant, id) = (&run.tenant.clone(), &run.id.clone());
         let calls = self.calls(&run, 0, u32::MAX).await?;
-        let acts = |call: &&StoredCall| {
-            call.grant.as_ref().is_some_and(|grant| grant.request.effect != Effect::Read)
-        };
-        let actions: BTreeSet<u32> = calls.iter().filter(acts).map(|call| call.step).collect();
+        let actions: BTreeSet<u32> =
+            calls.iter().filter(|call| call.is_granted_action()).map(|call| call.step).collect();
 
         let mut change = RunChange::new(run);
         change.change.require_no_hold(&change.run.charter.user.person);
@@ -53,7 +50,8 @@ impl Store {
                 ..call
             })?;
         }
-        let parts = self.erase_entries(&mut change.change, id, &actions).await?;
+        let erased = self.erase_entries(&mut change.change, id, &actions).await?;
+        let forgotten = Private::Forgotten(self.calls_decided_in(tenant, &erased).await?);
         change.change.writes.extend([
             sql!("DELETE FROM run_starts WHERE tenant = $1 AND run = $2", tenant, id),
             sql!("DELETE FROM journal WHERE tenant = $1 AND run = $2", tenant, id),
@@ -63,19 +61,49 @@ impl Store {
             (true, None, state.reason.take().map(without_text));
         change.record(
             EntryId::generate(),
-            Event::Forgetting { item: item.clone(), parts },
-            None,
+            Event::Forgetting { item: item.clone(), parts: erased.len() as u64 },
+            Some(forgotten),
         )?;
         self.commit_run(change).await.map(drop)
     }
 
-    /// Erases the waits and private parts that belong to none of the `kept` steps. Returns the number of parts.
+    async fn calls_decided_in(
+        &self,
+        tenant: &TenantId,
+        entries: &[Entry],
+    ) -> Result<Vec<ForgottenCall>, StoreError> {
+        let is_decision = |it: &&Entry| {
+            matches!(
+                it.event,
+                Event::Grant { .. }
+                    | Event::Denial { .. }
+                    | Event::Wait { .. }
+                    | Event::Handoff { .. }
+            )
+        };
+        let ids: Vec<_> = entries.iter().filter(is_decision).map(|it| &it.id).collect();
+        let mut calls = Vec::new();
+        for row in self.rows_of(tenant, &ids).await? {
+            let opened = Opened::of(&row).map_err(|_| StoreError::Corrupt("a ledger entry"))?;
+            calls.extend(opened.decision().zip(opened.entry.event.call()).map(|(input, call)| {
+                ForgottenCall {
+                    entry: opened.entry.id.clone(),
+                    step: call.step,
+                    capability: input.action.capability.clone(),
+                    resources: input.action.resources.clone(),
+                }
+            }));
+        }
+        Ok(calls)
+    }
+
+    /// Erases the waits and private parts that belong to none of the `kept` steps, and returns those entries.
     async fn erase_entries(
         &self,
         change: &mut Change,
         run: &RunId,
         kept: &BTreeSet<u32>,
-    ) -> Result<u64, StoreError> {
+    ) -> Result<Vec<Entry>, StoreError> {
         let text = "SELECT entry FROM ledger WHERE tenant = $1 AND run = $2 AND LENGTH(sealed_private) > 0";
         let mut entries: Vec<Entry> = Vec::new();
         for mut row in self.driver.rows(sql!(text, &change.tenant, run)).await? {
@@ -101,7 +129,7 @@ impl Store {
             ));
         }
         entries.iter().for_each(|entry| change.erase_private_part(&entry.id));
-        Ok(entries.len() as u64)
+        Ok(entries)
     }
 }
 

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use surety_policy::Rejection;
+use surety_protocol::item::Lineage;
 use surety_protocol::{DataClass, Digest, PersonId, TenantId, Timestamp};
 
 use crate::driver::{list, sql};
 use crate::run::select_runs;
-use crate::{Change, RunChange, Store, StoreError, StoredRun};
+use crate::{Change, RunChange, Store, StoreError, StoredRun, record};
 
 const LONGEST_WINDOW: Duration = Duration::from_secs(86_400);
 
@@ -50,6 +51,19 @@ impl Store {
             .count(sql!(text, &run.tenant, &run.charter.user.person, visit.client.as_str()))
             .await?;
         DataClass::ALL.get(rank as usize).copied().ok_or(StoreError::Corrupt("a label"))
+    }
+
+    /// All that any gateway has let the run's caller read since the user last reset their label. Empty for other runs.
+    pub async fn caller_lineage(&self, run: &StoredRun) -> Result<Lineage, StoreError> {
+        let mut lineage = Lineage::default();
+        let Some(visit) = &run.charter.visit else { return Ok(lineage) };
+        let text =
+            "SELECT record FROM caller_lineages WHERE tenant = $1 AND person = $2 AND client = $3";
+        let select = sql!(text, &run.tenant, &run.charter.user.person, visit.client.as_str());
+        for mut row in self.driver.rows(select).await? {
+            lineage.absorb(&record::decode(&row.bytes()?)?);
+        }
+        Ok(lineage)
     }
 
     /// Whether the run's caller has acted on any of these resources or services after `time`.
@@ -106,15 +120,40 @@ impl Change {
     }
 
     pub fn reset_labels(&mut self, person: &PersonId) {
-        self.writes.push(sql!(
-            "DELETE FROM labels WHERE tenant = $1 AND person = $2",
-            &self.tenant,
-            person
-        ));
+        self.writes.extend([
+            sql!("DELETE FROM labels WHERE tenant = $1 AND person = $2", &self.tenant, person),
+            sql!(
+                "DELETE FROM caller_lineages WHERE tenant = $1 AND person = $2",
+                &self.tenant,
+                person
+            ),
+        ]);
     }
 }
 
 impl RunChange {
+    /// Notes that the run's caller may hold all that the run's delegation covers. Does nothing for a run that no gateway started.
+    pub fn note_caller_lineage(&mut self) -> Result<(), StoreError> {
+        let charter = &self.run.charter;
+        let Some((visit, delegation)) = charter.visit.as_ref().zip(charter.delegation.as_ref())
+        else {
+            return Ok(());
+        };
+        let mut lineage = Lineage::default();
+        lineage.assume_all_of(&delegation.own.authority);
+        let record = record::encode(&lineage)?;
+        self.change.writes.push(sql!(
+            "INSERT INTO caller_lineages (tenant, person, client, digest, record) \
+             VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING",
+            &self.run.tenant,
+            &charter.user.person,
+            visit.client.as_str(),
+            Digest::of(&record),
+            record,
+        ));
+        Ok(())
+    }
+
     /// Notes that the run's caller acts on these resources and services now.
     pub fn note_action(&mut self, scopes: &[String]) {
         let text = "INSERT INTO gateway_actions (tenant, scope, at, expires) VALUES ($1, $2, {now}, {now} + $3) \

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use surety_protocol::item::{Item, ItemKind, Lineage};
-use surety_protocol::{DataClass, EntryId, Name, PersonId, RunId, TenantId};
+use surety_protocol::{DataClass, EntryId, Name, PersonId, RunId, TenantId, Timestamp};
 
 use crate::driver::{Statement, list, spaced, sql};
 use crate::{Change, RunChange, Store, StoreError, StoredRun};
@@ -12,6 +12,14 @@ pub struct StoredItem {
     /// Its `sources`, `resources` and `closed` are filled in when it is shown.
     pub item: Item,
     pub lineage: Lineage,
+}
+
+/// An item, or a note that it replaced.
+pub struct ItemVersion {
+    pub id: EntryId,
+    /// The run that wrote it.
+    pub run: RunId,
+    pub created: Timestamp,
 }
 
 /// Where a run's user keeps an item.
@@ -65,8 +73,12 @@ impl RunChange {
 }
 
 impl Change {
-    pub fn delete_item(&mut self, id: &EntryId) {
-        self.writes.push(sql!("DELETE FROM items WHERE tenant = $1 AND id = $2", &self.tenant, id));
+    pub fn replace_item(&mut self, old: &Item, successor: &EntryId) {
+        let insert = "INSERT INTO replaced_items (tenant, successor, id, run, created) VALUES ($1, $2, $3, $4, $5)";
+        self.writes.extend([
+            sql!("DELETE FROM items WHERE tenant = $1 AND id = $2", &self.tenant, &old.id),
+            sql!(insert, &self.tenant, successor, &old.id, &old.run, old.created),
+        ]);
     }
 
     /// For an item that is closed for good. Conflicts under a legal hold on its user.
@@ -138,6 +150,25 @@ impl Store {
             "items.person = $2 AND (items.created, id) < ($3, $4) ORDER BY items.created DESC, id DESC LIMIT $5"
         );
         self.read_items(tenant, sql!(text, tenant, person, created, id, limit)).await
+    }
+
+    /// The item, and every note that it replaced, directly or not.
+    pub async fn versions_of(
+        &self,
+        tenant: &TenantId,
+        item: &Item,
+    ) -> Result<Vec<ItemVersion>, StoreError> {
+        let text = "WITH RECURSIVE earlier (id, run, created) AS ( \
+                    SELECT id, run, created FROM replaced_items WHERE tenant = $1 AND successor = $2 \
+                    UNION SELECT older.id, older.run, older.created FROM earlier \
+                    JOIN replaced_items AS older ON older.tenant = $1 AND older.successor = earlier.id \
+                    ) SELECT id, run, created FROM earlier";
+        let mut versions =
+            vec![ItemVersion { id: item.id.clone(), run: item.run.clone(), created: item.created }];
+        for mut row in self.driver.rows(sql!(text, tenant, &item.id)).await? {
+            versions.push(ItemVersion { id: row.text()?, run: row.text()?, created: row.time()? });
+        }
+        Ok(versions)
     }
 
     /// The arguments that it was written with. Conflicts if it has gone meanwhile.

@@ -64,7 +64,7 @@ pub use experience::Tracking;
 pub use gateway::Visit;
 pub use identity::IdentityRecord;
 pub use installation::Closure;
-pub use item::{Slot, StoredItem};
+pub use item::{ItemVersion, Slot, StoredItem};
 pub use keys::KeyRecord;
 pub use lease::{LeaseRecord, StoredLease};
 pub use log::{Head, SEQUENCED_AT_ONCE};

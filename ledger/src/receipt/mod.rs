@@ -112,7 +112,7 @@ impl Redaction {
             "What each decision read, and the records that were looked up for it.",
         ];
         let output = self.output_withheld.then_some(
-            "The agent's output, which was refused, and the replies that it could have come from.",
+            "The agent's output, which was refused, and the replies and requests that could hold it.",
         );
         always.into_iter().chain(output).collect()
     }

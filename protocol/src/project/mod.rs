@@ -186,6 +186,11 @@ impl Project {
         all.filter_map(|(setting, file)| Some((setting, file?))).collect()
     }
 
+    /// Whether any capability is a memory or an artifact.
+    pub fn has_items(&self) -> bool {
+        self.capabilities.values().any(|it| matches!(it.performer(), Some(Performer::Broker(..))))
+    }
+
     /// Whether runs with this purpose need their lineage.
     pub fn keeps_items(&self, purpose: &PurposeName) -> bool {
         let listed = self.purposes.get(purpose).into_iter().flat_map(|it| &it.capabilities);

@@ -47,13 +47,21 @@ impl Sending<'_> {
         };
         let (status, representation) =
             (response.status().as_u16(), Representation::of(response.headers()));
-        let body = match self.tap.filter(|_| response.status().is_success()) {
+        let tap = self.tap.filter(|_| response.status().is_success());
+        // A compressed stream cannot be scrubbed piece by piece, so it is passed on whole.
+        let body = match tap.filter(|_| !representation.is_compressed()) {
             Some(tap) => self.pass_on(response, tap).await,
             None => outside::read_body(response, self.grant.request.max_reply_bytes).await,
         };
         Ok(match body.map_err(reqwest::Error::without_url) {
-            Ok(Some(body)) => match representation.read(&body, &self.scrubber) {
-                Ok(text) => self.replied(status, &text),
+            Ok(Some(body)) => match self.text_of(body, &representation) {
+                Ok(Some(text)) => {
+                    if let Some(tap) = tap.filter(|_| representation.is_compressed()) {
+                        let _ = tap.send(self.scrubber.clean(text.as_bytes()).into());
+                    }
+                    self.replied(status, &text)
+                }
+                Ok(None) => Outcome::Oversized { status },
                 Err(reason) => Outcome::Withheld { status, reason },
             },
             Ok(None) => Outcome::Oversized { status },
@@ -66,6 +74,16 @@ impl Sending<'_> {
                 Outcome::Withheld { status, reason: Refusal::new(Code::ReplyWithheld, message) }
             }
         })
+    }
+
+    /// `None` if it is too large once it is decompressed.
+    fn text_of(
+        &self,
+        body: Vec<u8>,
+        representation: &Representation,
+    ) -> Result<Option<String>, Refusal> {
+        let plain = representation.decompress(body, self.grant.request.max_reply_bytes)?;
+        plain.map(|it| representation.read(&it, &self.scrubber)).transpose()
     }
 
     /// Also reads the whole reply, for the journal and the count of tokens, even if the caller has gone.

@@ -38,7 +38,8 @@ impl Sending<'_> {
         let Credential::Database { user, password } = &self.grant.credential else {
             return Err("this credential is not a database's".into());
         };
-        let address = Address { url: request.url.clone(), ca: request.ca.clone(), tls };
+        let address =
+            Address { url: request.url.clone(), ca: request.ca.clone(), tls, resolved: Vec::new() };
         let connecting = address.connect(user, &password.0)?;
         let session = timeout_at(deadline, connecting).await??;
         self.check_in_time()?;

@@ -146,8 +146,12 @@ async fn find_calls(client: &Client, query: LedgerQuery) -> Result<Vec<Touch>> {
         })
         .await?;
     }
-    // An outcome can come from elsewhere, or later than the search reaches.
-    let unsettled = touches.0.values().filter(|it| it.is_unknown()).map(|it| &it.run);
+    // An outcome, or what is left of a forgotten call, can come from elsewhere or later than the search reaches.
+    let unsettled = touches
+        .0
+        .values()
+        .filter(|it| it.is_unknown() || it.capability.is_none())
+        .map(|it| &it.run);
     for run in unsettled.chain(regranted.values()).flatten().cloned().collect::<BTreeSet<_>>() {
         each(client, of_run(run), |opened| {
             touches.note(&opened, |grant| regranted.contains_key(grant))
@@ -227,6 +231,14 @@ impl Touches {
                     None
                 };
                 touch.settle(*state, error.is_some(), outcome);
+            }
+            Event::Forgetting { .. } if let Some(Private::Forgotten(calls)) = &opened.private => {
+                for call in calls {
+                    if let Some(touch) = self.0.get_mut(&call.entry) {
+                        touch.capability = Some(call.capability.clone());
+                        touch.resources.clone_from(&call.resources);
+                    }
+                }
             }
             Event::Resolution { grant, state, .. } if let Some(touch) = self.0.get_mut(grant) => {
                 touch.settle(*state, false, None)

@@ -28,20 +28,24 @@ impl Provider for Postgres {
     async fn obtain(&self, request: &mut Request<'_>) -> Result<Obtained> {
         let (order, lease) = (request.order, &request.lease);
         let service = &order.grant.request;
+        let mut resolved = Vec::new();
+        if let Some(resolver) = request.providers.clients.egress.resolver_for(&service.url) {
+            resolved.extend(
+                resolver.look_up(&resolver.0).await.map_err(unavailable)?.iter().map(|it| it.ip()),
+            );
+        }
         let role = Role {
             address: Address {
                 url: service.url.clone(),
                 ca: service.ca.clone(),
                 tls: order.service.needs_tls(),
+                resolved,
             },
             admin: self.admin.clone(),
             admin_password: Carried(request.shared_secret()?),
             name: format!("surety_{}", lease.id),
         };
         let (expires, lifetime) = (lease.record.expires, lease.record.expires.since(order.run.now));
-        if let Some(resolver) = request.providers.clients.egress.resolver_for(&service.url) {
-            resolver.look_up(&resolver.0).await.map_err(unavailable)?;
-        }
         let mut session = role.connect().await?;
         request
             .prepare_undo(&Undo::Role {
