@@ -69,13 +69,6 @@ pub(crate) fn as_seen_from(folder: &Path, path: &Path) -> Result<PathBuf> {
     Ok(path.strip_prefix(folder?).unwrap_or(&path).to_owned())
 }
 
-pub(crate) fn check_replaceable(path: &Path, force: bool) -> Result<()> {
-    if !force && path.exists() {
-        return Err(wrong(path)("it exists: give a new name, or add `--force` to replace it"));
-    }
-    Ok(())
-}
-
 /// A file that only its owner can read, and that appears whole or not at all.
 pub(crate) struct NewFile {
     path: PathBuf,
@@ -86,7 +79,9 @@ pub(crate) struct NewFile {
 impl NewFile {
     /// Without `replaces`, a file that is there already is an error, now or at the end.
     pub(crate) fn at(path: &Path, replaces: bool) -> Result<Self> {
-        check_replaceable(path, replaces)?;
+        if !replaces && path.exists() {
+            return Err(wrong(path)("it exists: give a new name, or add `--force` to replace it"));
+        }
         let folder = folder_of(path);
         let draft = std::fs::create_dir_all(folder).and_then(|()| NamedTempFile::new_in(folder));
         Ok(Self {

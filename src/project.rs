@@ -139,12 +139,20 @@ pub(crate) fn load_signature(path: &Path) -> Result<Option<Signature>> {
 /// Nothing is left out silently, since a missing `forbid` would widen what is allowed.
 pub(crate) fn files(project: &Path, (subfolder, extension): (&str, &str)) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
-    for path in entries(&project.join(subfolder))? {
-        if path.is_dir() {
+    for path in all_entries(&project.join(subfolder))? {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        if name.starts_with('.') {
+            // Beside a file, macOS leaves `._NAME`, and Emacs `.#NAME`.
+            if name.ends_with(extension) && !name.starts_with("._") && !name.starts_with(".#") {
+                return Err(wrong(&path)(format!(
+                    "this would be left out, as it is hidden: rename it, or move it out of `{subfolder}`"
+                )));
+            }
+        } else if path.is_dir() {
             return Err(wrong(&path)(format!(
                 "folders inside `{subfolder}` are not read: move its files up"
             )));
-        } else if path.to_string_lossy().to_ascii_lowercase().ends_with(extension) {
+        } else if name.ends_with(extension) {
             files.push(path);
         } else {
             return Err(wrong(&path)(format!(
@@ -165,18 +173,21 @@ fn insert(bundle: &mut Bundle, (subfolder, extension): (&str, &str), path: &Path
     Ok(())
 }
 
-/// A folder's entries in order, less hidden ones. A missing folder has none.
 fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let is_hidden =
+        |path: &PathBuf| path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."));
+    Ok(all_entries(folder)?.into_iter().filter(|path| !is_hidden(path)).collect())
+}
+
+/// A folder's entries in order, with hidden ones. A missing folder has none.
+fn all_entries(folder: &Path) -> Result<Vec<PathBuf>> {
     let listing = match folder.read_dir() {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
         listing => listing.map_err(wrong(folder))?,
     };
     let mut paths = Vec::new();
     for entry in listing {
-        let entry = entry.map_err(wrong(folder))?;
-        if !entry.file_name().to_string_lossy().starts_with('.') {
-            paths.push(entry.path());
-        }
+        paths.push(entry.map_err(wrong(folder))?.path());
     }
     paths.sort();
     Ok(paths)

@@ -4,7 +4,7 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
 
-use crate::harness::{Dev, Folder, POLICIES, Ran, SETTINGS, Tool, refund_of};
+use crate::harness::{Dev, Folder, Guest, POLICIES, Ran, SETTINGS, Tool, refund_of};
 
 #[test]
 fn a_project_with_a_setting_that_would_do_nothing_is_refused_at_its_line() {
@@ -35,13 +35,58 @@ fn a_project_with_a_setting_that_would_do_nothing_is_refused_at_its_line() {
             "{message}"
         );
     }
-    let folder = Folder::new();
-    folder.write("project/policies/forbids.cedar.txt", "forbid (principal, action, resource);");
-    assert!(
+    for name in ["forbids.cedar.txt", ".forbids.cedar"] {
+        let folder = Folder::new();
+        folder.write(&format!("project/policies/{name}"), "forbid (principal, action, resource);");
+        assert!(
+            folder
+                .surety("policy check project")
+                .is_refused(2, "invalid_request")
+                .contains("would be left out")
+        );
+    }
+}
+
+#[test]
+fn a_project_whose_control_could_be_skipped_is_refused() {
+    let refusal = |folder: Folder| {
+        folder.surety("policy check project").is_refused(2, "invalid_project").to_owned()
+    };
+    let with = |settings: &str| {
+        let folder = Folder::new();
+        folder.action(
+            "payments.other",
+            &format!("http = {{ method = 'POST', path = '/' }}\n{settings}"),
+        );
         folder
-            .surety("policy check project")
-            .is_refused(2, "invalid_request")
-            .contains("would be left out")
+    };
+    let anchored =
+        json!({"$ref": "#mail", "$defs": {"it": {"$anchor": "mail", "properties": {"to": {}}}}});
+    assert!(refusal(with(&format!("arguments = '{anchored}'"))).contains("plain pointer"));
+    let shared = "amounts.amount = 'amount'\narguments.properties.amount.type = 'integer'\n\
+                  resources = ['payment/{amount}']\ntotals.refunded = { amount = 'amount', per = 'resource' }";
+    assert!(refusal(with(shared)).contains("only one of their amounts has a `currency`"));
+
+    let folder = Folder::new();
+    folder.append(
+        POLICIES,
+        r#"forbid (principal, action == Action::"payments.refund", resource)
+        when { context.facts.payment has blocked && context.facts.payment.blocked == true };"#,
+    );
+    assert!(refusal(folder).contains("can never match"));
+}
+
+#[test]
+fn a_rejected_sub_agent_sends_its_operations_to_a_person_in_a_new_run() {
+    let folder = Folder::new();
+    folder.capability("helper", "agent = 'refund'");
+    folder.agent("parent", Guest::default().call_with_input("helper"));
+    folder.append(POLICIES, r#"@approval("finance_operator") permit (principal, action == Action::"helper", resource);"#);
+    let dev = Dev::with(folder, "");
+    dev.decide("reject", &dev.start("parent", "", &refund_of("pay_1", 5)), "--as operator")
+        .succeeds();
+    assert!(
+        dev.refund("pay_1", 5, "").json["wait"]["rules"].to_string().contains("rejected-before")
     );
 }
 

@@ -55,6 +55,7 @@ mod registry;
 mod releases;
 mod replicas;
 mod replies;
+mod retries;
 mod review;
 mod revocation;
 mod sandbox;

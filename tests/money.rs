@@ -3,7 +3,7 @@
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
 
-use crate::harness::{Dev, Folder, Guest, POLICIES, Ran, SETTINGS};
+use crate::harness::{Dev, Folder, Guest, POLICIES, Ran, SETTINGS, Site};
 
 const PAY: &str = "payments.pay";
 
@@ -123,5 +123,42 @@ fn a_wrong_amount_names_its_line_and_its_fix() {
         let checked = folder.surety("policy check project");
         let message = checked.is_refused(2, "invalid_project");
         assert!(message.contains("surety.toml:") && message.contains(fix), "{message}");
+    }
+}
+
+#[test]
+fn another_name_or_no_currency_gets_round_no_limit() {
+    let folder = project("");
+    let wire = "http = { method = 'POST', path = '/' }\namounts.value = 'value'\narguments.properties.value.type = 'integer'";
+    folder.action("payments.wire", wire);
+    folder.agent(
+        "mixed",
+        Guest::default().call_with_input(PAY).call("payments.wire", r#"{"value":1}"#),
+    );
+    let dev = Dev::with(folder, "");
+    let input = json!({"value": 300, "currency": "JPY"});
+    assert!(
+        dev.start(PAY, "--limit amount=500", &input)
+            .fails_its_call("limit_exceeded")
+            .contains("a limit of its own")
+    );
+    dev.assert_nothing_was_granted();
+    assert_eq!(
+        dev.start("mixed", "--limit value=500", &input).outcomes(),
+        ["done", "limit_exceeded"]
+    );
+    dev.assert_receipts_hold();
+}
+
+#[test]
+fn a_total_keeps_its_unit_unless_it_is_reset() {
+    let site = Site::installed("");
+    let amount = "--set capabilities.\"payments.refund\".amounts.amount";
+    for changed in ["{argument='amount',decimals=2,currency='currency'}", "'amount'"] {
+        let applied = site.apply(&format!("{amount}={changed}"));
+        assert!(
+            applied.exit != 0 && applied.json.to_string().contains("--reset-total"),
+            "{applied:?}"
+        );
     }
 }

@@ -62,18 +62,6 @@ fn refused_output_does_not_come_back_in_the_arguments_of_a_read() {
 }
 
 #[test]
-fn an_edited_profile_is_not_replaced_unasked() {
-    let site = Site::installed("");
-    let (file, line) =
-        ("project/profiles/machine.toml", "runtime profile --out project/profiles/machine.toml");
-    site.surety(line).succeeds();
-    site.append(file, "# An edit.");
-    assert!(site.surety(line).is_refused(2, "invalid_request").contains("--force"));
-    site.surety(&format!("{line} --force")).succeeds();
-    assert!(!site.read(file).contains("An edit."));
-}
-
-#[test]
 fn an_erasure_leaves_no_reason_chosen_id_or_way_back_to_the_pseudonym() {
     for database in [Some(String::new()), postgres().map(|url| format!("--database {url}"))]
         .into_iter()

@@ -31,6 +31,7 @@ fn a_total_and_a_search_count_every_spelling() {
     for (first, others) in [
         (UUID, [&upper, &upper.replace('-', "")].map(String::as_str)),
         ("07", ["7", " 7"]),
+        ("order-07", ["order-7", "order- 7"]),
         ("Zoë", ["zoe\u{308}", "ＺＯË"]),
     ] {
         credit(&dev, first).succeeds();
@@ -87,4 +88,24 @@ fn a_core_resource_and_a_rejection_meet_every_spelling() {
             .unwrap()
             .contains(&json!("rejected-before"))
     );
+}
+
+#[test]
+fn several_arguments_an_exception_and_a_risk_meet_every_spelling() {
+    let folder = project("risk_rises = [{ to = 'R4', argument = 'id', among = ['7'] }]", "");
+    let arguments = "arguments = { required = ['from', 'to'], properties = { from.type = 'string', to.type = 'string' } }";
+    folder.action("payments.move", &format!("http = {{ method = 'POST', path = '/' }}\nresources = ['payment/{{from}}', 'payment/{{to}}']\n{arguments}"));
+    folder.write(
+        POLICIES,
+        r#"permit (principal, action, resource) unless { resource == Resource::"payment/ceo" };
+        @id("pair") forbid (principal, action == Action::"payments.move", resource)
+        when { context.arguments.from == "escrow" && context.arguments.to == "ops" };"#,
+    );
+    let dev = Dev::with(folder, "");
+    let transfer = |to| dev.start("payments.move", "", &json!({"from": "ESCROW", "to": to}));
+    transfer("OPS").is_denied_by("policy_denied", "policy", "pair");
+    transfer("other").succeeds();
+    credit(&dev, "CEO").fails_its_call("policy_denied");
+    credit(&dev, "07").is_denied_by("policy_denied", "risk", "R4");
+    dev.assert_receipts_hold();
 }

@@ -42,7 +42,7 @@ fn each_further_tenant_has_its_own_issuer_and_webhooks() {
 
     let other = site.as_user("first-admin", json!({"aud": "other"}));
     site.replace("runtime.toml", "\"default\"", "\"another\"");
-    site.surety("runtime profile --out project/profiles/machine.toml --force").succeeds();
+    site.surety("runtime profile --out project/profiles/machine.toml").succeeds();
     site.apply(&other).succeeds();
     site.restart_runtime();
     site.refund("pay_1", 5, &other).succeeds();

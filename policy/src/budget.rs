@@ -150,7 +150,11 @@ impl Rules {
             ..Charge::new(counter, amount, session)
         };
         let companions = |counter: &Counter, (name, amount): (&str, u64)| {
-            let each = action.currencies.get(name).map(|currency| counter.companions(currency));
+            let currency = match counter {
+                Counter::Edge { .. } => self.currency_for_limits(action, name),
+                _ => action.currencies.get(name).cloned(),
+            };
+            let each = currency.map(|currency| counter.companions(&currency));
             each.into_iter().flatten().map(move |counter| Charge::new(counter, amount, session))
         };
         for edge in delegation.edges() {
@@ -244,8 +248,13 @@ impl Rules {
                     Some(_) if key == Some(&delegation.own.to.key()) => ("the run's", "limits"),
                     Some(_) => ("a parent run's", "limits"),
                 };
+                let hint = if most == 0 && layer == Layer::Delegation {
+                    ": where one amount is limited, each other needs a limit of its own"
+                } else {
+                    ""
+                };
                 let message =
-                    format!("this takes {whose} `{limit}` to {total}; its limit is {most}");
+                    format!("this takes {whose} `{limit}` to {total}; its limit is {most}{hint}");
                 return Err(Refusal::new(code, message).by(layer, format!("{table}.{limit}")));
             }
         }

@@ -6,12 +6,13 @@
 
 use std::collections::BTreeSet;
 
+use surety_protocol::capability::Capability;
 use surety_protocol::delegation::{Delegation, Grantee};
 use surety_protocol::money::Currency;
 use surety_protocol::{Code, Layer, Name, Refusal};
 
 use crate::delegation::quoted;
-use crate::{Counter, DecisionInput, Rules};
+use crate::{Action, Counter, DecisionInput, Rules};
 
 impl Counter {
     /// The part in `currency`, and the part in any currency.
@@ -31,14 +32,26 @@ impl Counter {
 impl DecisionInput {
     /// Whether the sum holds another currency than this call's `amount` is in.
     pub(crate) fn would_mix_currencies(&self, counter: &Counter, amount: &Name) -> bool {
-        self.action.currencies.get(amount).is_some_and(|currency| {
-            let [own, any] = counter.companions(currency).map(|it| self.total_before(&it));
-            any > own
-        })
+        self.action.currencies.get(amount).is_some_and(|it| self.holds_other_than(counter, it))
+    }
+
+    fn holds_other_than(&self, counter: &Counter, currency: &Currency) -> bool {
+        let [own, any] = counter.companions(currency).map(|it| self.total_before(&it));
+        any > own
     }
 }
 
 impl Rules {
+    /// An amount with no currency shares its limits with any of the same name. If one of those has a currency, it counts as another.
+    pub(crate) fn currency_for_limits(&self, action: &Action, amount: &str) -> Option<Currency> {
+        let has_one =
+            |it: &Capability| it.amounts.get(amount).is_some_and(|it| it.currency.is_some());
+        let is_mixed = || {
+            action.amounts.contains_key(amount) && self.project.capabilities.values().any(has_one)
+        };
+        action.currencies.get(amount).cloned().or_else(|| is_mixed().then(Currency::unstated))
+    }
+
     /// Refuses a currency that `layer`'s limits or totals could not count.
     pub(crate) fn check_currencies(
         &self,
@@ -74,7 +87,11 @@ impl Rules {
                         "this call's currency has no limit, and only {} may be spent",
                         quoted(named)
                     ));
-                } else if limits.contains(&amount) && input.would_mix_currencies(&counter, amount) {
+                } else if limits.contains(&amount)
+                    && self
+                        .currency_for_limits(&input.action, amount.as_str())
+                        .is_some_and(|it| input.holds_other_than(&counter, &it))
+                {
                     return refuse(format!(
                         "the limit `{amount}` has been charged in another currency: to use several, set a limit like `{amount}.USD` for each"
                     ));

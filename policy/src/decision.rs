@@ -164,7 +164,7 @@ impl Rules {
         self.check_destination(input, capability)?;
         self.guard(Stage::Arguments, &delegation.purpose, Some(name), action.arguments.text())?;
         self.guard_stream(input, capability)?;
-        let risk = risk::assess(capability, input)?;
+        let risk = risk::assess(capability, input, self.project.bundle_format)?;
         self.check_rejections(input)?;
         // Only now, so that a call which is refused anyway makes no service see a lookup.
         if let Some(fact) = capability.facts.keys().find(|fact| !input.facts.contains_key(*fact)) {

@@ -285,6 +285,11 @@ impl Rules {
                 Fields::parse(fields.iter().map(String::as_str)).map_err(invalid)?,
             );
         }
+        if self.project.bundle_format != BundleFormat::V1 {
+            let others =
+                self.project.amounts_left_unlimited(&asked.limits, &available.limits, counting);
+            wanted.limits.extend(others.into_iter().map(|amount| (amount.clone(), 0)));
+        }
         wanted.max_result_bytes = asked.max_result_bytes.or(wanted.max_result_bytes);
         wanted.formats = asked.formats.clone().or(wanted.formats);
         wanted.hours.extend(Some(asked.hours.clone()).filter(|hours| !hours.is_empty()));

@@ -26,7 +26,11 @@ impl Rejection {
 
     /// The keys under which other runs find it. With no resource to go by, it concerns its own user alone.
     pub fn keys(&self, person: &PersonId) -> Vec<String> {
-        keys(&self.operations, &self.resources, person, ["is", "holds"])
+        let whose = if self.resources.is_empty() { "for" } else { "partly for" };
+        keys(
+            &self.operations,
+            places(&self.resources, ["is", "holds"]).chain([format!("{whose} {person}")]),
+        )
     }
 
     /// Resources of different kinds cannot be told apart, so they count as the same.
@@ -75,11 +79,15 @@ impl Rules {
 
     /// The keys of any rejection of this operation on one of the action's resources, on one above it, or on one within it.
     pub fn rejection_keys(&self, action: &Action, person: &PersonId) -> Vec<String> {
-        let operations = self.operations(&action.capability);
-        [["is", "is"], ["holds", "is"]]
+        let by_resource = [["is", "is"], ["holds", "is"]]
             .into_iter()
-            .flat_map(|relations| keys(&operations, &action.resources, person, relations))
-            .collect()
+            .flat_map(|it| places(&action.resources, it));
+        // A call that names no resource could be on any.
+        let on_any = action.resources.is_empty().then(|| format!("partly for {person}"));
+        keys(
+            &self.operations(&action.capability),
+            by_resource.chain(on_any).chain([format!("for {person}")]),
+        )
     }
 
     pub(crate) fn check_rejections(&self, input: &DecisionInput) -> Result<(), Refusal> {
@@ -115,22 +123,20 @@ impl Rules {
     }
 }
 
-/// A key for each operation on each resource, marked `own`, and on each resource that holds it, marked `above`.
-fn keys(
-    operations: &BTreeSet<String>,
-    resources: &BTreeSet<ResourceId>,
-    person: &PersonId,
-    [own, above]: [&str; 2],
-) -> Vec<String> {
-    let mut places = Vec::from_iter(resources.is_empty().then(|| format!("for {person}")));
+/// Each resource, marked `own`, and each resource that holds it, marked `above`.
+fn places(resources: &BTreeSet<ResourceId>, [own, above]: [&str; 2]) -> std::vec::IntoIter<String> {
+    let mut places = Vec::new();
     for id in resources.iter().map(ResourceId::folded) {
         places.push(format!("{own} {id}"));
         let holders =
             id.as_str().match_indices('/').skip(1).filter_map(|(end, _)| id.as_str().get(..end));
         places.extend(holders.map(|holder| format!("{above} {holder}")));
     }
-    operations
-        .iter()
-        .flat_map(|operation| places.iter().map(move |place| format!("{operation}\n{place}")))
+    places.into_iter()
+}
+
+fn keys(operations: &BTreeSet<String>, places: impl Iterator<Item = String>) -> Vec<String> {
+    places
+        .flat_map(|place| operations.iter().map(move |operation| format!("{operation}\n{place}")))
         .collect()
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use surety_protocol::capability::{Capability, Total, TotalScope};
-use surety_protocol::money::Amount;
+use surety_protocol::money::{Amount, Decimals};
 use surety_protocol::{CapabilityName, Name};
 
 use crate::Rules;
@@ -29,7 +29,7 @@ impl Rules {
                 if after.is_some_and(|it| !has_same_unit(Some(amount), it.amounts.get(amount_name)))
                 {
                     let how = format!(
-                        "the amount `{amount_name}` of `{name}` is gone or has other `decimals`, and limits count it"
+                        "the amount `{amount_name}` of `{name}` is gone or has other `decimals` or no `currency`, and limits count it"
                     );
                     resets.entry(amount_name).or_insert(how);
                 }
@@ -49,14 +49,15 @@ fn total_change(
     };
     let outlines =
         |it: &Capability| it.resources().iter().map(|it| it.outline()).collect::<Vec<_>>();
+    let has_currency = before.amounts.get(&old.amount).is_some_and(|it| it.currency.is_some());
     let setting = if old.per != new.per {
         "`per`"
     } else if old.zone != new.zone {
         "`zone`"
-    } else if old.currency.is_some() && old.currency != new.currency {
+    } else if has_currency && old.currency != new.currency {
         "`currency`"
     } else if !has_same_unit(before.amounts.get(&old.amount), after.amounts.get(&new.amount)) {
-        "`amount` or `decimals`"
+        "`amount`, or its amount has other `decimals` or no `currency`"
     } else if old.per.contains(&TotalScope::Resource)
         && !outlines(before).iter().all(|it| outlines(after).contains(it))
     {
@@ -67,14 +68,11 @@ fn total_change(
     Some(format!("has another {setting}"))
 }
 
-/// An argument without `decimals` is in minor units already, so adding them changes no sum.
+/// With new `decimals` the same argument counts for more, and without its `currency` for any.
 fn has_same_unit(before: Option<&Amount>, after: Option<&Amount>) -> bool {
-    match before.zip(after) {
-        Some((before, after)) => before
-            .decimals
-            .as_ref()
-            .zip(after.decimals.as_ref())
-            .is_none_or(|(one, other)| one.agrees_with(other)),
-        None => before.is_none() && after.is_none(),
-    }
+    let Some((before, after)) = before.zip(after) else {
+        return before.is_none() && after.is_none();
+    };
+    let [one, other] = [before, after].map(|it| it.decimals.clone().unwrap_or_else(Decimals::none));
+    one.agrees_with(&other) && (before.currency.is_none() || after.currency.is_some())
 }

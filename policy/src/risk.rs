@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use serde_json::Value;
+use surety_protocol::bundle::BundleFormat;
 use surety_protocol::capability::{Capability, RiskRise};
+use surety_protocol::spelling::fold;
 use surety_protocol::{Code, Layer, Refusal, Risk};
 
 use crate::{Counter, DecisionInput};
@@ -20,11 +22,15 @@ pub(crate) fn confirmation_lasts(risk: Risk) -> Option<Duration> {
 }
 
 /// The risk with these arguments, unless it rules the call out.
-pub(crate) fn assess(capability: &Capability, input: &DecisionInput) -> Result<Risk, Refusal> {
+pub(crate) fn assess(
+    capability: &Capability,
+    input: &DecisionInput,
+    format: BundleFormat,
+) -> Result<Risk, Refusal> {
     let risen = capability
         .risk_rises
         .iter()
-        .filter(|rise| applies(rise, capability, input))
+        .filter(|rise| applies(rise, capability, input, format))
         .map(|rise| rise.to);
     let risk = risen.fold(capability.risk, Risk::max);
     let name = &input.action.capability;
@@ -43,7 +49,12 @@ pub(crate) fn assess(capability: &Capability, input: &DecisionInput) -> Result<R
 }
 
 /// Where it cannot be told, the risk rises: a service may read an absent or odd value as any.
-fn applies(rise: &RiskRise, capability: &Capability, input: &DecisionInput) -> bool {
+fn applies(
+    rise: &RiskRise,
+    capability: &Capability,
+    input: &DecisionInput,
+    format: BundleFormat,
+) -> bool {
     let is_above =
         |value: Option<f64>| value.zip(rise.above).is_none_or(|(value, most)| value > most as f64);
     let Some(path) = &rise.argument else {
@@ -54,14 +65,20 @@ fn applies(rise: &RiskRise, capability: &Capability, input: &DecisionInput) -> b
     let arguments = input.action.arguments_in_minor_units(capability);
     let Some(value) = path.find(&arguments) else { return true };
     let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-    let resembles = |one: &Value, other: &Value| {
-        one.as_str()
+    let resembles = |one: &Value, other: &Value| match format {
+        BundleFormat::V1 => one
+            .as_str()
             .zip(other.as_str())
-            .map_or(one == other, |(one, other)| one.trim().eq_ignore_ascii_case(other))
+            .map_or(one == other, |(one, other)| one.trim().eq_ignore_ascii_case(other)),
+        BundleFormat::V2 => folded(one) == folded(other),
     };
     values.iter().any(|value| match (&rise.among, &rise.unless_among) {
         (Some(risky), _) => risky.iter().any(|it| resembles(value, it)),
         (_, Some(safe)) => !safe.contains(value),
         _ => is_above(value.as_f64()),
     })
+}
+
+fn folded(value: &Value) -> String {
+    value.as_str().map_or_else(|| fold(&value.to_string()), fold)
 }

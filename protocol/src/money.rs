@@ -89,6 +89,11 @@ fn read_currency(path: &ArgumentPath, arguments: &Value) -> Result<Currency, Ref
 }
 
 impl Decimals {
+    /// For an argument that is counted as it stands.
+    pub fn none() -> Self {
+        Self { by_currency: BTreeMap::new(), otherwise: Some(0) }
+    }
+
     fn of(&self, currency: Option<&Currency>) -> Option<u32> {
         currency.and_then(|it| self.by_currency.get(it).copied()).or(self.otherwise)
     }
@@ -138,6 +143,11 @@ impl<'de> Deserialize<'de> for Decimals {
 }
 
 impl Currency {
+    /// ISO 4217's code for "no currency".
+    pub fn unstated() -> Self {
+        Self("XXX".to_owned())
+    }
+
     /// The name of the limit on `amount` in this currency alone, such as `amount.USD`.
     pub fn limit_on(&self, amount: &str) -> String {
         format!("{amount}.{self}")

@@ -65,7 +65,9 @@ impl ResourcePattern {
         self.matches(resource)
             || match self.0.strip_suffix('*') {
                 Some(prefix) => {
-                    folded.starts_with(&fold_letters(prefix))
+                    [&folded, &fold_letters(&resource.0)]
+                        .iter()
+                        .any(|it| it.starts_with(&fold_letters(prefix)))
                         || (prefix.ends_with('/') && folded.starts_with(&fold(prefix)))
                 }
                 None => folded == fold(&self.0),

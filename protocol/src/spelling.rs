@@ -5,13 +5,32 @@
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
+const SEPARATORS: [char; 6] = ['-', '_', ':', '#', '@', ','];
+/// In one part. Long text in a fact is folded too, and must cost little.
+const MAX_SEPARATORS: usize = 8;
+
 /// Removes the differences of case, Unicode form, accents, invisible characters, outer spaces, and
 /// the ways to write one number or one UUID. Each part between `/` is folded by itself.
 pub fn fold(name: &str) -> String {
     let plain = fold_letters(name);
-    let parts = plain.split('/').map(str::trim);
-    let parts = parts.map(|part| uuid(part).or_else(|| number(part)).unwrap_or(part.to_owned()));
-    parts.collect::<Vec<_>>().join("/")
+    plain.split('/').map(fold_part).collect::<Vec<_>>().join("/")
+}
+
+/// A template such as `order-{id}` or `{shop}:{id}` puts an id beside other text, after a separator.
+fn fold_part(part: &str) -> String {
+    let (mut folded, mut rest) = (String::new(), part.trim());
+    for _ in 0..MAX_SEPARATORS {
+        if let Some(id) = uuid(rest).or_else(|| number(rest)) {
+            return folded + &id;
+        }
+        let Some(at) = rest.find(SEPARATORS) else { break };
+        let (word, tail) = rest.split_at(at);
+        let (separator, tail) = tail.split_at(1);
+        folded += &number(word.trim()).unwrap_or(word.trim().to_owned());
+        folded += separator;
+        rest = tail.trim();
+    }
+    folded + rest
 }
 
 /// The part of [`fold`] that also suits a piece of a name.
@@ -22,7 +41,7 @@ pub fn fold_letters(text: &str) -> String {
 }
 
 fn is_invisible(c: char) -> bool {
-    matches!(c, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}')
+    matches!(c, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{61c}' | '\u{180e}' | '\u{e0000}'..='\u{e007f}')
 }
 
 /// PostgreSQL takes a UUID in braces, and with hyphens after any four digits or none.
@@ -54,7 +73,9 @@ mod tests {
     #[test]
     fn spellings_of_one_name_meet() {
         let uuid = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11";
-        let groups: [&[&str]; 4] = [
+        let groups: [&[&str]; 6] = [
+            &["order-7", "order-07", "Order- +7"],
+            &["7:8", "07:08"],
             &["7", "07", "+7", " 7 ", "7.0", "0.7e1", "0x7", "0_7", "７"],
             &[
                 uuid,

@@ -79,7 +79,9 @@ impl WitnessSettings {
                 .zip(real_folder(path))
                 .is_some_and(|(own, folder)| own.starts_with(folder))
         };
-        self.url.is_none() && self.file.as_ref().is_none_or(is_inside)
+        // Such as `/dev/null`.
+        let keeps_nothing = |file: &PathBuf| file.exists() && !file.is_file();
+        self.url.is_none() && self.file.as_ref().is_none_or(|it| is_inside(it) || keeps_nothing(it))
     }
 
     pub(crate) fn open(&self) -> std::result::Result<Vec<Witness>, ClientError> {

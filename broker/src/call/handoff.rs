@@ -34,9 +34,9 @@ impl Step<'_> {
         founding.visit_above = parent.charter.caller().cloned();
         founding.trace = Some(parent.charter.trace);
         founding.trust = given.trust;
-        // A sub-agent that is started again after a failure sends the keys that it sent before.
-        let action = allowed.action().digest;
-        founding.seed = Some(self.broker.store.idempotency_key(parent, action).await?);
+        // An action that is tried again keeps its key, whichever run of the tree tries it.
+        founding.seed = Some(parent.charter.key_seed());
+        founding.counts_with = Some(parent.charter.counted_with().clone());
         founding.inherited = parent.charter.inherited.clone();
         founding.inherited.push(Target::new(Scope::Capability, &allowed.action().capability));
         founding.inherited.extend(self.workload.targets());
@@ -59,13 +59,13 @@ impl Step<'_> {
         }
         state.label = state.label.max(parent.state.label);
         state.rejections = inquiry.input.rejections.clone();
+        state.failed_subagents.clone_from(&parent.state.failed_subagents);
         state.simulated |= parent.state.simulated;
 
         let id: RunId = request.id.clone();
         let mut change = self.spend(allowed, &inquiry)?;
         child.run.state.lineage = change.run.state.lineage.clone();
         let mut call = self.new_call(&inquiry, CallState::Waiting);
-        call.hold.action = Some(action);
         call.hold.child = Some((id.clone(), allowed.terms().reply.clone()));
         let event = Event::Handoff {
             call: reference(&call),

@@ -178,6 +178,11 @@ impl Step<'_> {
             Err(reason) => return self.deny_unreadable(reason).await,
         };
         let inquiry = self.inquire(action, None).await?;
+        if let Some(why) =
+            self.broker.done_by_a_failed_subagent(&self.run, &inquiry.input.action).await?
+        {
+            return self.deny(inquiry, why).await;
+        }
         match self.decide(&inquiry).await? {
             Decision::Allow(allowed) if self.is_preflight() => {
                 self.foretell(allowed.terms(), &inquiry).await
@@ -286,6 +291,9 @@ fn advance(change: &mut RunChange, mut call: StoredCall) -> Result<Next> {
         };
         if let Some(action) = call.hold.action.filter(|_| call.reason.is_none()) {
             change.count_success(action);
+        }
+        if let Some((child, _)) = call.hold.child.as_ref().filter(|_| call.reason.is_some()) {
+            change.run.state.failed_subagents.push(child.clone());
         }
         let result = call.hold.amendment.iter().fold(result, notes::amended);
         let entry = JournalEntry { request: call.request, result, at: change.run.now };

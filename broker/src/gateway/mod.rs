@@ -118,7 +118,13 @@ impl Broker {
             if !call.is_abandoned {
                 self.note_receipt(&run).await?;
             }
-            let result = run.state.output.ok_or_else(|| view.reason.unwrap_or_else(in_progress));
+            let result = match (run.state.output.clone(), view.reason) {
+                (Some(output), _) => Ok(output),
+                (None, Some(reason)) if run.state.status.has_ended() => {
+                    Err(self.failure_of(&run, reason).await?)
+                }
+                (None, reason) => Err(reason.unwrap_or_else(in_progress)),
+            };
             Ok(GatewayNext::Tell(Box::new(Told { run: run.id, result, repeated, wait })))
         })
         .await
@@ -175,6 +181,12 @@ impl Broker {
             }
             return Ok((run.id.clone(), has_ended));
         }
+        let repeated = self.run_repeated_by(tenant, &request, call).await?;
+        if let Some(run) = &repeated
+            && self.unsettled_action(run).await?.is_some()
+        {
+            return Ok((run.id.clone(), false));
+        }
         if request.relayed.capability.starts_with(RESERVED_PREFIX) {
             return refuse(Code::UnknownCapability, "a gateway has no built-in calls");
         }
@@ -215,8 +227,14 @@ impl Broker {
         );
         founding.trace = call.visitor.trace;
         // The retry of a call that failed reaches the service with the same idempotency key.
-        let failed = earlier.filter(|run| run.state.status != RunStatus::Completed);
-        founding.seed = request.seed.or(failed.and_then(|run| run.charter.seed));
+        let is_repeat = earlier.is_none();
+        let failed = earlier
+            .or(repeated)
+            .filter(|run| run.state.status.has_ended() && run.state.status != RunStatus::Completed);
+        founding.seed = request.seed.or(failed.as_ref().and_then(|run| run.charter.seed));
+        // Once one repeat has succeeded, the next is a new action.
+        founding.counts_with =
+            failed.filter(|_| is_repeat).map(|run| run.charter.counted_with().clone());
         founding.visit = Some((request.visit.clone(), self.window_at(&request.visit, now)));
         self.commit(self.found(tenant, &governance, founding).await?).await?;
         Ok((asked.id, false))

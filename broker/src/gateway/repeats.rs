@@ -7,10 +7,11 @@ use surety_policy::{Action, Rules};
 use surety_protocol::canonical::CanonicalJson;
 use surety_protocol::capability::{Capability, Effect, Performer};
 use surety_protocol::gateway::{GatewayCall, GatewaySettings, Relayed};
-use surety_protocol::{Digest, RunId, RunStatus, TenantId, Timestamp};
+use surety_protocol::{Code, Digest, Refusal, RunId, RunStatus, TenantId, Timestamp};
 use surety_store::{Change, Release, RunChange, StoredCall, StoredRun, Visit};
 
 use crate::Broker;
+use crate::call::needs_a_person;
 use crate::failure::Result;
 use crate::users::SignedIn;
 
@@ -19,6 +20,8 @@ pub(super) struct Identified {
     pub(super) relayed: Relayed,
     pub(super) visit: Visit,
     pub(super) acts: bool,
+    /// For a repeat on purpose, the `action` of the same call without that.
+    repeated: Option<Digest>,
     /// Set when the caller gave an idempotency key.
     pub(super) seed: Option<Digest>,
     /// Its resources, or its service if it names none.
@@ -52,8 +55,10 @@ impl Broker {
         let caller = digest(&["caller", user.person.as_str(), &user.client, gateway]);
         let mut call_fields =
             vec![name, &arguments, call.idempotency_key.as_deref().unwrap_or_default()];
+        let action_of = |fields: &[&str]| digest(&[&["action", &caller.to_hex()], fields].concat());
+        let repeated = call.repeat.as_ref().map(|_| action_of(&call_fields));
         call_fields.extend(call.repeat.as_deref());
-        let action = digest(&[&["action", &caller.to_hex()], &call_fields[..]].concat());
+        let action = action_of(&call_fields);
         // From the subject, since a restore can lose a new user's pseudonym.
         let whose = [
             "gateway seed",
@@ -76,6 +81,7 @@ impl Broker {
             relayed,
             visit: Visit { caller, action, window, client },
             acts: capability.is_some(),
+            repeated,
             seed,
             scopes,
         }
@@ -96,6 +102,8 @@ impl Broker {
                 || (status == RunStatus::Queued && run.state.claim > 0));
         } else if !request.acts || !self.may_have_acted(run).await? {
             return Ok(false);
+        } else if self.unsettled_action(run).await?.is_some() {
+            return Ok(true);
         }
         Ok(match run.state.received {
             // A key names one action for good.
@@ -104,6 +112,49 @@ impl Broker {
             Some(received) => !self.store.has_acted_since(run, &request.scopes, received).await?,
             None => true,
         })
+    }
+
+    /// The run that a repeat on purpose follows: the one that it names, as the gateway's note suggests, or else the latest without a repeat.
+    pub(super) async fn run_repeated_by(
+        &self,
+        tenant: &TenantId,
+        request: &Identified,
+        call: &GatewayCall,
+    ) -> Result<Option<StoredRun>> {
+        let Some(action) = request.repeated.filter(|_| request.acts) else { return Ok(None) };
+        let named = call.repeat.as_deref().and_then(|it| serde_json::from_str::<RunId>(it).ok());
+        if let Some(id) = named
+            && let Some(run) = self.store.run(tenant, &id).await?
+            && run.charter.visit.as_ref().is_some_and(|it| it.caller == request.visit.caller)
+        {
+            return Ok(Some(run));
+        }
+        let first = Visit { action, ..request.visit.clone() };
+        Ok(self.store.latest_visit(tenant, &first).await?.map(|(run, _)| run))
+    }
+
+    /// Why nobody knows what came of the run or its sub-agents, if so. Cancelling a run settles nothing.
+    pub(super) async fn unsettled_action(&self, run: &StoredRun) -> Result<Option<Refusal>> {
+        if run.state.status == RunStatus::Completed {
+            return Ok(None);
+        }
+        let actions = self.actions_below(&run.tenant, std::slice::from_ref(&run.id)).await?;
+        Ok(actions.iter().find(|(_, call)| needs_a_person(call)).map(|(id, call)| {
+            let why = format!(
+                "`{}` may or may not have taken effect: a person must settle the run {id}",
+                call.capability
+            );
+            Refusal::new(Code::OutcomeUnknown, why)
+        }))
+    }
+
+    /// What the caller is told of a run that has failed: also what it did, or may have done.
+    pub(super) async fn failure_of(&self, run: &StoredRun, mut reason: Refusal) -> Result<Refusal> {
+        if let Some(unknown) = self.unsettled_action(run).await? {
+            return Ok(unknown);
+        }
+        reason.message += &self.describe_partial_work(run).await?;
+        Ok(reason)
     }
 
     /// For a result that the caller is about to get.

@@ -40,6 +40,8 @@ pub(crate) struct Founding<'a> {
     pub(crate) trace: Option<Trace>,
     /// For its idempotency keys. Without it, they follow from the user's subject and the run's id.
     pub(crate) seed: Option<Digest>,
+    /// See [`Charter::counts_with`].
+    pub(crate) counts_with: Option<EntryId>,
 }
 
 impl<'a> Founding<'a> {
@@ -64,6 +66,7 @@ impl<'a> Founding<'a> {
             ancestors,
             trust: Fraction::of::<1000>(),
             seed: None,
+            counts_with: None,
             instigators,
             inherited,
             trigger,
@@ -99,6 +102,7 @@ impl Broker {
             visit_above,
             trace,
             seed,
+            counts_with,
         } = founding;
         let (visit, session) = visit.unzip();
         if release.gateway.is_some() != visit.is_some() {
@@ -166,6 +170,7 @@ impl Broker {
                     request.id.as_str(),
                 ]))
             }),
+            counts_with,
             has_alias: request.id.is_chosen(),
             created: now,
         };

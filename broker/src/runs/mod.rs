@@ -3,6 +3,7 @@
 mod claims;
 mod ending;
 mod founding;
+mod partial_work;
 mod resolve;
 mod review;
 mod start;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use surety_protocol::canonical::{self, CanonicalJson};
 use surety_protocol::{
-    AgentName, Code, Digest, Fault, PersonId, Refusal, Run, RunRequest, TenantId,
+    AgentName, Code, Digest, Fault, PersonId, Refusal, Run, RunRequest, Scope, Target, TenantId,
 };
 use surety_store::Release;
 
@@ -59,6 +59,13 @@ impl Broker {
                 );
             }
             return self.describe(&run).await;
+        }
+        // A stored denial would use up the id, and with it the keys that the run sent before a restore.
+        if request.id.is_chosen()
+            && let Some(hold) =
+                self.revocation_of(tenant, &[Target::new(Scope::Tenant, "")]).await?
+        {
+            return Err(hold.refusal().into());
         }
         let (governance, release) = self.released(tenant, &request.agent).await?;
         let now = self.store.now().await?;

@@ -51,6 +51,7 @@ impl Broker {
                 Ok(output.unwrap_or_else(|why| notes::withheld(&why)))
             }
             (_, why) => {
+                let done = self.describe_partial_work(&change.run).await?;
                 let said = why.iter().map(|why| {
                     if limits.hide_errors() {
                         why.code.to_string()
@@ -60,7 +61,7 @@ impl Broker {
                 });
                 Err(Refusal::new(
                     Code::SubagentFailed,
-                    format!("the sub-agent failed: {}", said.collect::<String>()),
+                    format!("the sub-agent failed: {}{done}", said.collect::<String>()),
                 ))
             }
         };
@@ -73,6 +74,7 @@ impl Broker {
             parent.run.state.lineage.note(&change.run.targets(), []);
         }
         parent.run.state.rejections = child.rejections.clone();
+        parent.run.state.failed_subagents.clone_from(&child.failed_subagents);
         parent.run.state.simulated |= child.simulated;
         parent.put_call(&call)?;
         resume(&mut parent.run);

@@ -49,7 +49,7 @@ pub struct Hold {
     pub amenders: BTreeSet<PersonId>,
     /// How often it has waited for a credential.
     pub outages: u32,
-    /// The digest of the action, once it has been sent or handed to a sub-agent. Unset for a read.
+    /// The digest of the action, once it has been granted. Unset for a read.
     #[serde(default)]
     pub action: Option<Digest>,
 }

@@ -1,13 +1,13 @@
 //! The `Idempotency-Key` of an action.
 //!
-//! It comes from the run's seed, the action, and how often the run has already done that action. So a
+//! It comes from the run's seed, the action, and how often the run's tree has already done that action. So a
 //! retry keeps its key, a deliberate repeat gets a new one, and a run that starts again after a restore
 //! sends the keys that it sent before.
 
-use surety_protocol::Digest;
+use surety_protocol::{Digest, EntryId};
 
 use crate::driver::sql;
-use crate::{RunChange, Store, StoreError, StoredRun};
+use crate::{Charter, RunChange, Store, StoreError, StoredRun};
 
 impl Store {
     pub async fn idempotency_key(
@@ -19,14 +19,13 @@ impl Store {
         let row =
             self.driver.by_key(sql!(text, &run.tenant, run.success_counter(action))).await?.pop();
         let successes = row.map_or(Ok(0), |mut row| row.integer())?;
-        let seed =
-            run.charter.seed.unwrap_or_else(|| Digest::of(run.charter.delegation_entry.as_str()));
+        let seed = run.charter.key_seed();
         Ok(Digest::of_fields(&[seed.as_bytes(), action.as_bytes(), &successes.to_be_bytes()]))
     }
 }
 
 impl RunChange {
-    /// The run's version guards this count, since no other run changes it.
+    /// Only one run of a tree is at work at a time, so no other changes this count meanwhile.
     pub fn count_success(&mut self, action: Digest) {
         let text = "INSERT INTO totals (tenant, counter, amount) VALUES ($1, $2, 1) \
                     ON CONFLICT (tenant, counter) DO UPDATE SET amount = totals.amount + 1";
@@ -34,11 +33,21 @@ impl RunChange {
     }
 }
 
+impl Charter {
+    pub fn key_seed(&self) -> Digest {
+        self.seed.unwrap_or_else(|| Digest::of(self.delegation_entry.as_str()))
+    }
+
+    pub fn counted_with(&self) -> &EntryId {
+        self.counts_with.as_ref().unwrap_or(&self.delegation_entry)
+    }
+}
+
 impl StoredRun {
     fn success_counter(&self, action: Digest) -> String {
         self.keyring.keyed_hash(&[
             "successes",
-            self.charter.delegation_entry.as_str(),
+            self.charter.counted_with().as_str(),
             &action.to_hex(),
         ])
     }

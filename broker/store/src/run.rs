@@ -45,6 +45,9 @@ pub struct Charter {
     /// What its idempotency keys are made from. Runs of format 1 have none.
     #[serde(default)]
     pub seed: Option<Digest>,
+    /// The delegation entry of the run whose count of successful actions it shares, if not its own.
+    #[serde(default)]
+    pub counts_with: Option<EntryId>,
     /// Whether the ledger knows the run by an alias, because its user chose its id.
     #[serde(default)]
     pub has_alias: bool,
@@ -82,6 +85,9 @@ pub struct RunState {
     pub lineage: Lineage,
     /// Only one run of a tree is at work at a time, so these travel with it.
     pub rejections: Vec<Rejection>,
+    /// The sub-agents of its tree that have failed. They travel as the rejections do.
+    #[serde(default)]
+    pub failed_subagents: Vec<RunId>,
     pub blocker: Option<Blocker>,
     /// What the current step rests on. A change to any of it flags the run.
     pub step_targets: BTreeSet<String>,
@@ -171,6 +177,7 @@ impl RunState {
             label: DataClass::Public,
             lineage: Lineage::default(),
             rejections: Vec::new(),
+            failed_subagents: Vec::new(),
             blocker: None,
             step_targets: BTreeSet::new(),
             due: None,

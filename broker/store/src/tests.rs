@@ -106,6 +106,7 @@ impl Fixture {
         let charter = Charter {
             visit_above: None,
             seed: None,
+            counts_with: None,
             has_alias: false,
             trace: surety_protocol::trace::Trace::generate(),
             inherited: Vec::new(),

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use cedar_policy::{
     AuthorizationError, Authorizer, Effect, Entities, Policy, PolicyId, PolicySet, Request,
-    ValidationMode, ValidationResult, Validator,
+    ValidationMode, ValidationResult, ValidationWarning, Validator,
 };
 use miette::Diagnostic;
 use surety_protocol::bundle::{Bundle, BundleFormat};
@@ -48,6 +48,8 @@ struct Rule {
     permits: bool,
     /// Whether it spares a call the risk score.
     settles: bool,
+    /// For a `permit` that makes exceptions, the spellings that it names.
+    exceptions: Option<spellings::Spellings>,
     /// Where it is written, as an error with no message yet.
     place: SettingsError,
 }
@@ -101,9 +103,18 @@ impl Policies {
                 if policy.effect() == Effect::Forbid || obligations != Obligations::default() {
                     spellings.iter_mut().for_each(|spellings| spellings.add(&policy));
                 }
+                let makes_exceptions = permits
+                    && policy.effect() == Effect::Permit
+                    && (text.contains("unless") || text.contains('!'));
+                let exceptions = (makes_exceptions && spellings.is_some()).then(|| {
+                    let mut own = spellings::Spellings::default();
+                    own.add(&policy);
+                    own
+                });
                 rules.insert(
                     id,
                     Rule {
+                        exceptions,
                         written: index.add(&policy),
                         obligations,
                         permits,
@@ -159,6 +170,21 @@ impl Policies {
             };
             place(error.policy_id()).saying(format!("{error}{help}{hint}"))
         });
+        // With a fact that has no such typed member, the rule would hold or not by the type that the service happens to send.
+        let is_blind = |id: &PolicyId| {
+            let text = self
+                .rules
+                .get(id)
+                .filter(|_| self.spellings.is_some())
+                .map(|rule| &rule.written.text);
+            text.is_some_and(|text| text.contains("forbid") && text.contains("context.facts"))
+        };
+        let blind = result.validation_warnings().filter(|it| {
+            matches!(it, ValidationWarning::ImpossiblePolicy(_)) && is_blind(it.policy_id())
+        });
+        let errors = errors.chain(blind.map(|warning| {
+            place(warning.policy_id()).saying("this `forbid` can never match by the schemas: give each member that it reads a `type` in the fact's `reply`")
+        }));
         let warnings = result
             .validation_warnings()
             .map(|warning| place(warning.policy_id()).saying(warning).to_string());
@@ -182,8 +208,23 @@ impl Policies {
                 .collect::<Vec<_>>())
         };
         let mut permit = Permit::default();
+        let mut resources = input.action.resources.iter();
         for request in query.requests()? {
-            let rules = unless_forbidden(&request)?;
+            let (resource, mut rules) = (resources.next(), Vec::new());
+            'rules: for (id, rule) in unless_forbidden(&request)? {
+                // An exception restricts, so it holds for every spelling.
+                let respellings =
+                    rule.exceptions.as_ref().map(|it| it.of(query, false)).transpose()?;
+                for other in
+                    respellings.iter().flatten().filter(|it| Some(&it.resource) == resource)
+                {
+                    let matched = self.matching(input, &query.respelled(other)?, &entities)?;
+                    if matched.iter().all(|policy| policy.id() != id) {
+                        continue 'rules;
+                    }
+                }
+                rules.push((id, rule));
+            }
             if !rules.iter().any(|(_, rule)| rule.permits) {
                 return Err(denial(input, &[]));
             }
@@ -194,7 +235,8 @@ impl Policies {
             }
         }
         // Another spelling can forbid a call or add obligations to it, but permits nothing.
-        for respelling in self.spellings.iter().flat_map(|spellings| spellings.of(query)) {
+        let respellings = self.spellings.as_ref().map(|it| it.of(query, true)).transpose()?;
+        for respelling in respellings.into_iter().flatten() {
             let rules = unless_forbidden(&query.respelled(&respelling)?)?;
             for (id, rule) in
                 rules.into_iter().filter(|(_, rule)| rule.obligations != Obligations::default())

@@ -10,9 +10,12 @@ use serde_json::Value;
 use surety_protocol::canonical::parse_reply;
 use surety_protocol::resource::ResourceId;
 use surety_protocol::spelling::{fold, fold_letters};
+use surety_protocol::{Code, Layer, Refusal};
 
 use super::Query;
 use super::written::with_stack_to_parse;
+
+const MAX_VARIANTS: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Spellings {
@@ -60,21 +63,50 @@ impl Spellings {
         expression.as_array().into_iter().flatten().for_each(|item| self.collect(item));
     }
 
-    pub(super) fn of(&self, Query { input, capability, .. }: &Query) -> Vec<Respelling> {
+    /// With `beyond_literals`, also the spellings in the call's facts and other arguments, which a policy may compare it with.
+    pub(super) fn of(
+        &self,
+        Query { input, capability, .. }: &Query,
+        beyond_literals: bool,
+    ) -> Result<Vec<Respelling>, Refusal> {
         if capability.resources().is_empty() {
-            return Vec::new();
+            return Ok(Vec::new());
         }
         let arguments = input.action.arguments_in_minor_units(capability);
-        // A policy may compare the resource with a fact, or with another resource of the call.
         let facts: Vec<_> =
             input.facts.values().filter_map(|reply| parse_reply(reply).ok()).collect();
-        let naming = capability
-            .resources()
-            .iter()
-            .flat_map(|it| it.arguments())
-            .filter_map(|path| path.find(&arguments));
+        let mut naming: Vec<_> =
+            capability.resources().iter().flat_map(|it| it.arguments()).collect();
+        naming.sort_by_key(ToString::to_string);
+        naming.dedup_by_key(|path| path.to_string());
         let mut compared = Vec::new();
-        facts.iter().chain(naming).for_each(|value| collect_strings(value, &mut compared));
+        if beyond_literals {
+            let values = naming.iter().filter_map(|path| path.find(&arguments));
+            facts.iter().chain(values).for_each(|value| collect_strings(value, &mut compared));
+        }
+
+        // Every combination, since one rule can name several arguments.
+        let mut variants = vec![arguments.as_ref().clone()];
+        for path in naming {
+            let text = path.find(&arguments).and_then(Value::as_str);
+            let others = text.map(|it| self.others(it, &compared)).unwrap_or_default();
+            if variants.len() * (others.len() + 1) > MAX_VARIANTS {
+                let why = format!(
+                    "the policies name this call's resources in over {MAX_VARIANTS} other spellings"
+                );
+                return Err(Refusal::new(Code::PolicyError, why).by(Layer::Policy, "spellings"));
+            }
+            let respell = |variant: &Value, other: &String| {
+                let mut changed = variant.clone();
+                path.replace(&mut changed, other.as_str().into());
+                changed
+            };
+            let more: Vec<_> = variants
+                .iter()
+                .flat_map(|it| others.iter().map(|other| respell(it, other)))
+                .collect();
+            variants.extend(more);
+        }
 
         let mut found = Vec::new();
         for template in capability.resources() {
@@ -82,31 +114,24 @@ impl Spellings {
             else {
                 continue;
             };
-            let mut add = |id, arguments| {
-                found.push(Respelling { resource: resource.clone(), id, arguments })
-            };
-            self.others(resource.as_str(), &compared)
-                .into_iter()
-                .for_each(|id| add(id, arguments.as_ref().clone()));
-            for path in template.arguments() {
-                let Some(text) = path.find(&arguments).and_then(Value::as_str) else { continue };
-                for other in self.others(text, &compared) {
-                    let mut changed = arguments.as_ref().clone();
-                    path.replace(&mut changed, other.into());
-                    add(
-                        ResourceId::from_template(template, &changed)
-                            .unwrap_or(resource.clone())
-                            .to_string(),
-                        changed,
-                    );
+            let others = self.others(resource.as_str(), &compared);
+            for (index, variant) in variants.iter().enumerate() {
+                let own = ResourceId::from_template(template, variant).unwrap_or(resource.clone());
+                // The first variant is the call as it was made.
+                for id in others.iter().cloned().chain((index > 0).then(|| own.to_string())) {
+                    found.push(Respelling {
+                        resource: resource.clone(),
+                        id,
+                        arguments: variant.clone(),
+                    });
                 }
             }
         }
-        found
+        Ok(found)
     }
 
     fn others(&self, text: &str, compared: &[(String, &str)]) -> BTreeSet<String> {
-        let folded = fold(text);
+        let (folded, letters) = (fold(text), fold_letters(text));
         let mut others = self.literals.get(&folded).cloned().unwrap_or_default();
         others.extend(
             compared.iter().filter(|(it, _)| *it == folded).map(|(_, exact)| (*exact).to_owned()),
@@ -121,7 +146,9 @@ impl Spellings {
                     .flat_map(|(piece, gap)| [piece.as_str(), gap])
                     .collect::<String>()
             };
-            others.extend(gaps(folded_pieces, &folded).map(fill));
+            others.extend(
+                gaps(folded_pieces, &folded).or_else(|| gaps(folded_pieces, &letters)).map(fill),
+            );
         }
         others.remove(text);
         others

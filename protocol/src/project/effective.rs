@@ -1,10 +1,14 @@
 //! Refusing a project in which a setting, or a user's flag, would be accepted and do nothing.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::{Map, Value};
 
 use super::{Mistake, Project};
 use crate::capability::Capability;
+use crate::money::Currency;
 use crate::settings::{SettingsError, Source};
+use crate::{CapabilityName, Name};
 
 impl Project {
     pub(super) fn check_settings_take_effect(&self, source: &Source) -> Result<(), SettingsError> {
@@ -18,7 +22,42 @@ impl Project {
             check_capability(capability)
                 .map_err(|(key, why)| source.error(&["capabilities", name.as_str(), key], why))?;
         }
+        let mut seen = BTreeMap::new();
+        for (owner, capability) in &self.capabilities {
+            for (name, total) in &capability.totals {
+                let has_currency =
+                    capability.amounts.get(&total.amount).is_some_and(|it| it.currency.is_some());
+                let (first, known) = *seen.entry(name).or_insert((owner, has_currency));
+                if known != has_currency {
+                    let why = format!(
+                        "`{first}` has the total `{name}` too, and only one of their amounts has a `currency`: give both one, or a total each"
+                    );
+                    return Err(source.error(&["capabilities", owner.as_str(), "totals"], why));
+                }
+            }
+        }
         Ok(())
+    }
+
+    /// The amounts of each capability that none of the limits reaches, if the user `asked` for a limit on
+    /// any amount. They expect that no money moves under another name. `standing` limits hold anyway.
+    pub fn amounts_left_unlimited(
+        &self,
+        asked: &BTreeMap<Name, u64>,
+        standing: &BTreeMap<Name, u64>,
+        capabilities: &BTreeSet<CapabilityName>,
+    ) -> Vec<&Name> {
+        let known = || capabilities.iter().filter_map(|name| self.capabilities.get(name));
+        let is_limited = |capability: &Capability, limits: &BTreeMap<Name, u64>| {
+            let mut amounts =
+                limits.keys().map(|it| Currency::amount_of(it.as_str()).unwrap_or(it.as_str()));
+            amounts.any(|amount| capability.amounts.contains_key(amount))
+        };
+        if !known().any(|it| is_limited(it, asked)) {
+            return Vec::new();
+        }
+        let unlimited = known().filter(|it| !is_limited(it, asked) && !is_limited(it, standing));
+        unlimited.flat_map(|it| it.amounts.keys()).collect()
     }
 }
 
@@ -35,6 +74,12 @@ fn check_capability(capability: &Capability) -> Result<(), Mistake> {
             "this lists HTTP statuses, and goes with `http` or `mcp`: remove it".into(),
         ));
     }
+    if let Some(target) = unresolved_reference(&capability.arguments, &capability.arguments) {
+        let why = format!(
+            "members behind the `$ref` `{target}` could not be checked: write it as a plain pointer, such as `#/$defs/name`"
+        );
+        return Err(("arguments", why));
+    }
     let Some(name) = capability.unsent_argument(&every_argument(&capability.arguments)) else {
         return Ok(());
     };
@@ -48,6 +93,19 @@ fn check_capability(capability: &Capability) -> Result<(), Mistake> {
             "the argument `{name}` is never sent, though policies and approvers see it: put it in {places}, or remove it from `arguments`"
         ),
     ))
+}
+
+/// The first `$ref` in `part` that is no JSON pointer into `root`.
+fn unresolved_reference<'a>(root: &Value, part: &'a Value) -> Option<&'a str> {
+    let target = part.get("$ref").and_then(Value::as_str);
+    target.filter(|it| it.strip_prefix('#').and_then(|it| root.pointer(it)).is_none()).or_else(
+        || {
+            let members = part.as_object().into_iter().flat_map(Map::values);
+            members
+                .chain(part.as_array().into_iter().flatten())
+                .find_map(|it| unresolved_reference(root, it))
+        },
+    )
 }
 
 /// Arguments that have each member which `schema` lists.

@@ -47,12 +47,11 @@ enum State {
 struct Touches(BTreeMap<EntryId, Touch>);
 
 pub(super) async fn execute(client: &Client, mut query: LedgerQuery, output: Output) -> Result<()> {
-    if query.digest.or(query.workload).is_none()
-        && query.user.is_none()
-        && query.agent.is_none()
-        && query.resource.is_none()
-        && query.run.is_none()
-    {
+    let has_others = query.digest.or(query.workload).is_some()
+        || query.user.is_some()
+        || query.agent.is_some()
+        || query.run.is_some();
+    if !has_others && query.resource.is_none() {
         return Err(Failure::usage(
             "name what to look at: `--digest`, `--workload`, `--user`, `--agent`, `--resource` or `--run`",
         ));
@@ -60,7 +59,13 @@ pub(super) async fn execute(client: &Client, mut query: LedgerQuery, output: Out
     let pattern = query.resource.take_if(|it| it.contains('*')).map(ResourcePattern::try_from);
     let pattern = pattern.transpose().map_err(Failure::usage)?;
     check_names(client, &query).await?;
+    // A search by resource finds no call that started a sub-agent.
+    let exact = query.resource.take_if(|_| has_others).map(ResourcePattern::try_from);
+    let exact = exact.transpose().map_err(Failure::usage)?;
     let mut calls = find_calls(client, query).await?;
+    if let Some(exact) = exact {
+        calls.retain(|it| it.resources.iter().any(|id| exact.matches_folded(id)));
+    }
     if let Some(pattern) = pattern {
         calls.retain(|it| it.resources.iter().any(|id| pattern.matches_folded(id)));
         if calls.is_empty() {

@@ -19,7 +19,7 @@ use super::runs::Timeout;
 use super::verify::Trust;
 use crate::connection::broker_address;
 use crate::failure::{Exit, Result};
-use crate::files::{as_seen_from, check_replaceable, folder_of, read_source, write_public, wrong};
+use crate::files::{as_seen_from, folder_of, read_source, write_public, wrong};
 use crate::hardware::Hardware;
 use crate::output::Output;
 use crate::project::load_definition;
@@ -35,9 +35,6 @@ pub(crate) enum Command {
         /// Write it to this file instead
         #[arg(long, value_name = "FILE")]
         out: Option<PathBuf>,
-        /// Replace the file if it exists
-        #[arg(long, requires = "out")]
-        force: bool,
         #[command(flatten)]
         trust: Trust,
         #[command(flatten)]
@@ -103,13 +100,9 @@ pub(crate) struct ServeArgs {
 pub(crate) async fn execute(command: Command, output: Output) -> Result<Exit> {
     match command {
         Command::Init(args) => init(&args, output)?,
-        Command::Profile { out, force, trust, file } => {
+        Command::Profile { out, trust, file } => {
             let profile = file.machine().await?.profile(&trust).await?;
-            if let Some(path) = &out {
-                let is_same = std::fs::read(path).is_ok_and(|it| it == profile.as_bytes());
-                check_replaceable(path, force || is_same)?;
-                write_public(path, &profile)?;
-            }
+            out.iter().try_for_each(|path| write_public(path, &profile))?;
             output.result(&json!({"profile": profile}), || match &out {
                 Some(path) => format!(
                     "Wrote {0}. Install it with `surety broker apply DIR --profile {0}`.",
