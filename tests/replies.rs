@@ -42,6 +42,10 @@ fn text_is_read_in_its_charset_and_a_file_comes_whole() {
             .contains("charset")
     );
 
+    assert_eq!(
+        typed("text/plain; charset=utf8mb4", "Müller".as_bytes()).succeeds()["output"],
+        "Müller"
+    );
     for charset in ["text/plain; charset=utf-7", "text/plain; charset=UTF-16"] {
         assert!(typed(charset, b"\0+\0A").fails_its_call("reply_withheld").contains("charset"));
     }

@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::harness::{Dev, Folder, Guest, Tool, refund_of, text};
+use crate::harness::{Dev, Folder, Guest, Tool, postgres, refund_of, text};
 
 const REFUND: &str = "payments.refund";
 
@@ -89,14 +89,31 @@ fn a_gateway_sends_nothing_again_until_an_unknown_outcome_is_settled() {
 }
 
 #[test]
-fn a_repeat_of_a_failed_call_keeps_its_key_until_one_succeeds() {
-    let dev = Dev::start();
-    fail_first(&dev.tool, StatusCode::TEMPORARY_REDIRECT);
-    let mcp = dev.mcp("requester");
-    let outcomes = [refund_of("pay_1", 100), repeat("1"), repeat("2")]
-        .map(|it| mcp.outcome("payments_refund", &it));
-    assert_eq!(outcomes, ["redirected", "done", "done"]);
-    assert_eq!(keys(&dev.tool), [0, 0, 2]);
+fn repeats_share_a_key_until_one_succeeds_and_stop_at_an_unknown_outcome() {
+    for flags in [Some(String::new()), postgres().map(|url| format!("--database {url}"))]
+        .into_iter()
+        .flatten()
+    {
+        let dev = Dev::with(Folder::new(), &flags);
+        let (mcp, sends) = (dev.mcp("requester"), AtomicUsize::new(0));
+        dev.tool.answer_refunds(move |_| {
+            let status = [307, 200, 422, 429, 200, 500][sends.fetch_add(1, Ordering::SeqCst)];
+            (StatusCode::from_u16(status).unwrap(), "{}")
+        });
+        for (value, outcome) in [
+            ("", "redirected"),
+            ("1", "done"),
+            ("2", "service_error"),
+            ("2", "service_error"),
+            ("3", "done"),
+            ("4", "outcome_unknown"),
+            ("5", "outcome_unknown"),
+            ("", "outcome_unknown"),
+        ] {
+            assert_eq!(mcp.outcome("payments_refund", &repeat(value)), outcome, "{value}");
+        }
+        assert_eq!(keys(&dev.tool), [0, 0, 2, 2, 2, 5]);
+    }
 }
 
 #[test]

@@ -125,6 +125,9 @@ impl Broker {
                 }
                 (None, reason) => Err(reason.unwrap_or_else(in_progress)),
             };
+            // The note on a repeat would invite the caller to act again.
+            let repeated =
+                repeated && !result.as_ref().is_err_and(|why| why.code == Code::OutcomeUnknown);
             Ok(GatewayNext::Tell(Box::new(Told { run: run.id, result, repeated, wait })))
         })
         .await
@@ -181,8 +184,11 @@ impl Broker {
             }
             return Ok((run.id.clone(), has_ended));
         }
-        let repeated = self.run_repeated_by(tenant, &request, call).await?;
-        if let Some(run) = &repeated
+        let latest = match request.acts {
+            true => self.store.latest_attempt(tenant, request.plain_action).await?,
+            false => None,
+        };
+        if let Some(run) = &latest
             && self.unsettled_action(run).await?.is_some()
         {
             return Ok((run.id.clone(), false));
@@ -206,6 +212,7 @@ impl Broker {
         // Later than the run before it, whatever the clock says, since that is how the latest is found.
         let now = earlier
             .iter()
+            .chain(&latest)
             .fold(now, |now, run| now.max(run.charter.created + Duration::from_millis(1)));
         let as_user = user.as_of(now);
         let authority = match rules.delegate(
@@ -226,17 +233,13 @@ impl Broker {
             now,
         );
         founding.trace = call.visitor.trace;
-        // The retry of a call that failed reaches the service with the same idempotency key.
-        let is_repeat = earlier.is_none();
-        let failed = earlier
-            .or(repeated)
-            .filter(|run| run.state.status.has_ended() && run.state.status != RunStatus::Completed);
-        founding.seed = request.seed.or(failed.as_ref().and_then(|run| run.charter.seed));
-        // Once one repeat has succeeded, the next is a new action.
-        founding.counts_with =
-            failed.filter(|_| is_repeat).map(|run| run.charter.counted_with().clone());
+        founding.seed = request.seed.or(repeats::seed_of_retry(earlier.as_ref(), latest.as_ref()));
         founding.visit = Some((request.visit.clone(), self.window_at(&request.visit, now)));
-        self.commit(self.found(tenant, &governance, founding).await?).await?;
+        let mut change = self.found(tenant, &governance, founding).await?;
+        if request.plain_action != request.visit.action {
+            change.note_repeat(request.plain_action);
+        }
+        self.commit(change).await?;
         Ok((asked.id, false))
     }
 

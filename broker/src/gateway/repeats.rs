@@ -20,8 +20,8 @@ pub(super) struct Identified {
     pub(super) relayed: Relayed,
     pub(super) visit: Visit,
     pub(super) acts: bool,
-    /// For a repeat on purpose, the `action` of the same call without that.
-    repeated: Option<Digest>,
+    /// The visit's `action` as it would be without `surety_repeat`.
+    pub(super) plain_action: Digest,
     /// Set when the caller gave an idempotency key.
     pub(super) seed: Option<Digest>,
     /// Its resources, or its service if it names none.
@@ -56,7 +56,7 @@ impl Broker {
         let mut call_fields =
             vec![name, &arguments, call.idempotency_key.as_deref().unwrap_or_default()];
         let action_of = |fields: &[&str]| digest(&[&["action", &caller.to_hex()], fields].concat());
-        let repeated = call.repeat.as_ref().map(|_| action_of(&call_fields));
+        let plain_action = action_of(&call_fields);
         call_fields.extend(call.repeat.as_deref());
         let action = action_of(&call_fields);
         // From the subject, since a restore can lose a new user's pseudonym.
@@ -81,7 +81,7 @@ impl Broker {
             relayed,
             visit: Visit { caller, action, window, client },
             acts: capability.is_some(),
-            repeated,
+            plain_action,
             seed,
             scopes,
         }
@@ -112,25 +112,6 @@ impl Broker {
             Some(received) => !self.store.has_acted_since(run, &request.scopes, received).await?,
             None => true,
         })
-    }
-
-    /// The run that a repeat on purpose follows: the one that it names, as the gateway's note suggests, or else the latest without a repeat.
-    pub(super) async fn run_repeated_by(
-        &self,
-        tenant: &TenantId,
-        request: &Identified,
-        call: &GatewayCall,
-    ) -> Result<Option<StoredRun>> {
-        let Some(action) = request.repeated.filter(|_| request.acts) else { return Ok(None) };
-        let named = call.repeat.as_deref().and_then(|it| serde_json::from_str::<RunId>(it).ok());
-        if let Some(id) = named
-            && let Some(run) = self.store.run(tenant, &id).await?
-            && run.charter.visit.as_ref().is_some_and(|it| it.caller == request.visit.caller)
-        {
-            return Ok(Some(run));
-        }
-        let first = Visit { action, ..request.visit.clone() };
-        Ok(self.store.latest_visit(tenant, &first).await?.map(|(run, _)| run))
     }
 
     /// Why nobody knows what came of the run or its sub-agents, if so. Cancelling a run settles nothing.
@@ -208,6 +189,20 @@ impl Broker {
         };
         Ok(run.state.output.is_some() || calls.iter().filter(|call| call.fact.is_none()).any(acted))
     }
+}
+
+/// The retry of a call that failed reaches the service with the same idempotency key, unless a repeat has succeeded with that.
+pub(super) fn seed_of_retry(
+    identical: Option<&StoredRun>,
+    latest: Option<&StoredRun>,
+) -> Option<Digest> {
+    let completed = |run: &&StoredRun| run.state.status == RunStatus::Completed;
+    let spent = latest.filter(completed).and_then(|run| run.charter.seed);
+    let failed = identical
+        .into_iter()
+        .chain(latest)
+        .filter(|run| run.state.status.has_ended() && !completed(run));
+    failed.filter_map(|run| run.charter.seed).find(|seed| Some(*seed) != spent)
 }
 
 /// Each resource that the action is on, and last whoever performs it.

@@ -84,6 +84,16 @@ CREATE TABLE gateway_actions (
 ){clustered};
 CREATE INDEX gateway_actions_by_expiry ON gateway_actions (expires);
 
+-- The latest run in which a gateway's caller repeated an action on purpose.
+CREATE TABLE gateway_repeats (
+    tenant TEXT NOT NULL,
+    -- As in `runs`, of the same call without the repeat.
+    action TEXT NOT NULL,
+    run TEXT NOT NULL,
+    PRIMARY KEY (tenant, action)
+){clustered};
+CREATE INDEX gateway_repeats_by_run ON gateway_repeats (tenant, run);
+
 CREATE TABLE rejections (
     tenant TEXT NOT NULL,
     -- A keyed hash of an operation and a resource.

@@ -120,6 +120,7 @@ impl Store {
             sql!("DELETE FROM journal WHERE tenant = $1 AND run = $2", tenant, id),
             sql!("DELETE FROM items WHERE tenant = $1 AND person = $2 AND {position}(sources, $3) > 0", tenant, &run.charter.user.person, spaced([id])),
             sql!("DELETE FROM replaced_items WHERE tenant = $1 AND run = $2", tenant, id),
+            sql!("DELETE FROM gateway_repeats WHERE tenant = $1 AND run = $2", tenant, id),
             sql!("DELETE FROM waits WHERE tenant = $1 AND run = $2", tenant, id),
             sql!("DELETE FROM log_terms WHERE tenant = $1 AND erased_with <> '' AND erased_with = $2", tenant, &run.ledger_id()),
             sql!("UPDATE ledger SET sealed_private = $3 WHERE tenant = $1 AND run = $2", tenant, id, Vec::new()),

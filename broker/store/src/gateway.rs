@@ -41,6 +41,21 @@ impl Store {
         Ok(self.run(tenant, &id).await?.map(|run| (run, touched)))
     }
 
+    /// The latest run for the action, or for a repeat of it on purpose.
+    pub async fn latest_attempt(
+        &self,
+        tenant: &TenantId,
+        action: Digest,
+    ) -> Result<Option<StoredRun>, StoreError> {
+        let text = "SELECT run FROM gateway_repeats WHERE tenant = $1 AND action = $2 UNION ALL SELECT run FROM ( \
+                    SELECT run FROM runs WHERE tenant = $1 AND action <> '' AND action = $2 ORDER BY created DESC LIMIT 1) AS plain";
+        let mut runs = Vec::new();
+        for id in self.driver.column(sql!(text, tenant, action.to_hex())).await? {
+            runs.extend(self.run(tenant, &id).await?);
+        }
+        Ok(runs.into_iter().max_by_key(|run| run.charter.created))
+    }
+
     /// The highest class of data that the user's client has been given since they last reset that.
     ///
     /// No lock is needed: a label is on disk before its data leaves, and so before any call that could carry that data.
@@ -152,6 +167,13 @@ impl RunChange {
             record,
         ));
         Ok(())
+    }
+
+    /// Notes that the run repeats `action` on purpose.
+    pub fn note_repeat(&mut self, action: Digest) {
+        let text = "INSERT INTO gateway_repeats (tenant, action, run) VALUES ($1, $2, $3) \
+                    ON CONFLICT (tenant, action) DO UPDATE SET run = $3";
+        self.change.writes.push(sql!(text, &self.run.tenant, action.to_hex(), &self.run.id));
     }
 
     /// Notes that the run's caller acts on these resources and services now.

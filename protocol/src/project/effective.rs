@@ -56,8 +56,11 @@ impl Project {
         if !known().any(|it| is_limited(it, asked)) {
             return Vec::new();
         }
-        let unlimited = known().filter(|it| !is_limited(it, asked) && !is_limited(it, standing));
-        unlimited.flat_map(|it| it.amounts.keys()).collect()
+        let (limited, unlimited): (Vec<_>, Vec<_>) =
+            known().partition(|it| is_limited(it, asked) || is_limited(it, standing));
+        let amounts = unlimited.into_iter().flat_map(|it| it.amounts.keys());
+        // A limit goes by name, so one on a name that a limited capability has too would stop that as well.
+        amounts.filter(|name| limited.iter().all(|it| !it.amounts.contains_key(*name))).collect()
     }
 }
 

@@ -80,8 +80,14 @@ impl Representation {
             {
                 return Err(withheld("its charset is UTF-16, and nothing states the byte order"));
             }
-            Some(label) => Encoding::for_label(label.as_str().as_bytes())
-                .ok_or_else(|| withheld("its `Content-Type` states a charset that is not known"))?,
+            // Their bytes would pass for UTF-8.
+            Some(label)
+                if ["utf-7", "utf-32", "utf-32be", "utf-32le"].iter().any(|it| label == *it) =>
+            {
+                return Err(withheld("its charset is UTF-7 or UTF-32, which is not supported"));
+            }
+            // Servers also send labels of their own, such as `utf8mb4`.
+            Some(label) => Encoding::for_label(label.as_str().as_bytes()).unwrap_or(UTF_8),
         };
         match encoding.decode(bytes) {
             (text, _, false) => Ok(text.into_owned()),
