@@ -2,15 +2,12 @@
 
 use serde_json::json;
 
-use crate::harness::{Browser, Dev, postgres, text};
+use crate::harness::{Browser, Dev, each_database, text};
 use crate::memory::project;
 
 #[test]
 fn forgetting_erases_the_content_everywhere_and_the_record_still_verifies() {
-    for flags in [Some(String::new()), postgres().map(|url| format!("--database {url}"))]
-        .into_iter()
-        .flatten()
-    {
+    for flags in each_database() {
         let dev = Dev::with(project(), &flags);
         let note = json!({"key": "note", "value": "to-be-forgotten"});
         let runs =
@@ -41,10 +38,7 @@ fn forgetting_erases_the_content_everywhere_and_the_record_still_verifies() {
 
 #[test]
 fn forgetting_a_note_erases_its_earlier_versions_and_their_copies() {
-    for flags in [Some(String::new()), postgres().map(|url| format!("--database {url}"))]
-        .into_iter()
-        .flatten()
-    {
+    for flags in each_database() {
         let dev = Dev::with(project(), &flags);
         let write =
             |key, value| dev.start("remember", "", &json!({"key": key, "value": value})).succeeds();

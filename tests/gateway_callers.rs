@@ -21,6 +21,14 @@ fn cards() -> Dev {
     Dev::with(folder, "")
 }
 
+fn with_a_public_service() -> (Folder, Tool) {
+    let (folder, web) = (Folder::new(), Tool::start());
+    folder.purpose("input_class = 'public'");
+    folder.service("web", &web.url, "{ kind = 'token' }");
+    offer(&folder, "web.post", "http = { method = 'POST', path = '/' }\ndata_class = 'public'");
+    (folder, web)
+}
+
 fn is_repeat(result: &Value) -> bool {
     assert_ne!(result["isError"], true, "{result}");
     result["content"][1]["text"].as_str().is_some_and(|note| note.contains("Nothing was sent"))
@@ -78,10 +86,7 @@ fn a_result_that_the_caller_never_got_outlasts_their_next_action() {
 
 #[test]
 fn a_label_spans_gateways_and_idle_time_until_the_user_resets_it() {
-    let (folder, web) = (Folder::new(), Tool::start());
-    folder.purpose("input_class = 'public'");
-    folder.service("web", &web.url, "{ kind = 'token' }");
-    offer(&folder, "web.post", "http = { method = 'POST', path = '/' }\ndata_class = 'public'");
+    let (folder, web) = with_a_public_service();
     folder.append(GATEWAY, "window_seconds = 1");
     folder.write(
         "project/agents/second/agent.toml",
@@ -148,10 +153,7 @@ fn a_long_decimal_is_refused_and_not_rounded() {
 
 #[test]
 fn a_result_that_is_given_after_a_reset_raises_the_label_again() {
-    let (folder, web) = (Folder::new(), Tool::start());
-    folder.purpose("input_class = 'public'");
-    folder.service("web", &web.url, "{ kind = 'token' }");
-    offer(&folder, "web.post", "http = { method = 'POST', path = '/' }\ndata_class = 'public'");
+    let (folder, _web) = with_a_public_service();
     let dev = Dev::with(folder, "");
     let (mcp, refund) = (dev.mcp("requester"), refund_of("pay_1", 6800));
     assert_eq!(mcp.outcome("payments_get", &json!({"id": "pay_1"})), "done");

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Browser, Dev, Folder, GATEWAY, Guest, Mcp, Ran, SETTINGS, eventually, postgres, text,
+    Browser, Dev, Folder, GATEWAY, Guest, Mcp, Ran, SETTINGS, each_database, eventually, text,
 };
 
 const PAYMENT: &str = r#"{"id":"pay_1"}"#;
@@ -62,10 +62,7 @@ fn withheld(dev: &Dev) -> Value {
 
 #[test]
 fn a_memory_is_its_users_alone_on_either_database() {
-    for flags in [Some(String::new()), postgres().map(|url| format!("--database {url}"))]
-        .into_iter()
-        .flatten()
-    {
+    for flags in each_database() {
         let dev = Dev::with(project(), &flags);
         let kept = dev.start("learn", "", &json!({})).succeeds();
         assert_eq!(

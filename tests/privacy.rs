@@ -3,7 +3,7 @@
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
 
-use crate::harness::{Browser, Dev, Folder, Guest, POLICIES, SETTINGS, Site, postgres, text};
+use crate::harness::{Browser, Dev, Folder, Guest, POLICIES, SETTINGS, Site, each_database, text};
 
 #[test]
 fn a_users_receipt_verifies_and_holds_nothing_that_their_run_could_not_show() {
@@ -63,10 +63,7 @@ fn refused_output_does_not_come_back_in_the_arguments_of_a_read() {
 
 #[test]
 fn an_erasure_leaves_no_reason_chosen_id_or_way_back_to_the_pseudonym() {
-    for database in [Some(String::new()), postgres().map(|url| format!("--database {url}"))]
-        .into_iter()
-        .flatten()
-    {
+    for database in each_database() {
         let mut site = Site::installed(&database);
         site.restart_runtime();
         site.write("log.key", text(&site.surety("audit key").succeeds()["key"]));

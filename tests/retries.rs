@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde_json::Value;
 
-use crate::harness::{Dev, Folder, Guest, Tool, postgres, refund_of, text};
+use crate::harness::{Dev, Folder, Guest, Tool, each_database, refund_of, text};
 
 const REFUND: &str = "payments.refund";
 
@@ -90,10 +90,7 @@ fn a_gateway_sends_nothing_again_until_an_unknown_outcome_is_settled() {
 
 #[test]
 fn repeats_share_a_key_until_one_succeeds_and_stop_at_an_unknown_outcome() {
-    for flags in [Some(String::new()), postgres().map(|url| format!("--database {url}"))]
-        .into_iter()
-        .flatten()
-    {
+    for flags in each_database() {
         let dev = Dev::with(Folder::new(), &flags);
         let (mcp, sends) = (dev.mcp("requester"), AtomicUsize::new(0));
         dev.tool.answer_refunds(move |_| {

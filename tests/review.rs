@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Dev, Folder, Guest, POLICIES, Ran, SETTINGS, Tool, postgres, refund_of, text,
+    Dev, Folder, Guest, POLICIES, Ran, SETTINGS, Tool, each_database, refund_of, text,
 };
 
 fn reviewed(settings: &str) -> Folder {
@@ -27,10 +27,7 @@ fn approve(dev: &Dev, run: &Ran) -> Ran {
 
 #[test]
 fn low_risk_passes_the_middle_waits_and_the_top_is_refused_on_either_database() {
-    for flags in [Some(String::new()), postgres().map(|url| format!("--database {url}"))]
-        .into_iter()
-        .flatten()
-    {
+    for flags in each_database() {
         let dev = Dev::with(reviewed(""), &flags);
         let first = dev.refund("pay_1", 100, "");
         let factors = json!({"amount": 1.0, "depth": 0.0, "history": 0.0, "novelty": 1.0, "sensitivity": 0.666});

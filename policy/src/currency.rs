@@ -6,7 +6,6 @@
 
 use std::collections::BTreeSet;
 
-use surety_protocol::capability::Capability;
 use surety_protocol::delegation::{Delegation, Grantee};
 use surety_protocol::money::Currency;
 use surety_protocol::{Code, Layer, Name, Refusal};
@@ -42,12 +41,12 @@ impl DecisionInput {
 }
 
 impl Rules {
-    /// An amount with no currency shares its limits with any of the same name. If one of those has a currency, it counts as another.
+    /// Limits go by the amount's name. Where another capability gives that name a currency, an amount
+    /// without one counts as a currency of its own, so that the two are never added.
     pub(crate) fn currency_for_limits(&self, action: &Action, amount: &str) -> Option<Currency> {
-        let has_one =
-            |it: &Capability| it.amounts.get(amount).is_some_and(|it| it.currency.is_some());
         let is_mixed = || {
-            action.amounts.contains_key(amount) && self.project.capabilities.values().any(has_one)
+            action.amounts.contains_key(amount)
+                && self.project.capabilities.values().any(|it| it.has_currency(amount))
         };
         action.currencies.get(amount).cloned().or_else(|| is_mixed().then(Currency::unstated))
     }

@@ -26,6 +26,7 @@ impl Rejection {
 
     /// The keys under which other runs find it. With no resource to go by, it concerns its own user alone.
     pub fn keys(&self, person: &PersonId) -> Vec<String> {
+        // `for` covers any resource of that user's calls. `partly for` is found only by their calls that name none.
         let whose = if self.resources.is_empty() { "for" } else { "partly for" };
         keys(
             &self.operations,

@@ -49,12 +49,11 @@ fn total_change(
     };
     let outlines =
         |it: &Capability| it.resources().iter().map(|it| it.outline()).collect::<Vec<_>>();
-    let has_currency = before.amounts.get(&old.amount).is_some_and(|it| it.currency.is_some());
     let setting = if old.per != new.per {
         "`per`"
     } else if old.zone != new.zone {
         "`zone`"
-    } else if has_currency && old.currency != new.currency {
+    } else if before.has_currency(old.amount.as_str()) && old.currency != new.currency {
         "`currency`"
     } else if !has_same_unit(before.amounts.get(&old.amount), after.amounts.get(&new.amount)) {
         "`amount`, or its amount has other `decimals` or no `currency`"
@@ -68,7 +67,7 @@ fn total_change(
     Some(format!("has another {setting}"))
 }
 
-/// With new `decimals` the same argument counts for more, and without its `currency` for any.
+/// Other `decimals` change what the same argument counts for, and dropping `currency` would mix currencies in the sum.
 fn has_same_unit(before: Option<&Amount>, after: Option<&Amount>) -> bool {
     let Some((before, after)) = before.zip(after) else {
         return before.is_none() && after.is_none();

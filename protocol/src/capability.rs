@@ -203,6 +203,11 @@ pub enum TotalScope {
 }
 
 impl Capability {
+    /// Whether it has this amount, with an argument that names the currency.
+    pub fn has_currency(&self, amount: &str) -> bool {
+        self.amounts.get(amount).is_some_and(|it| it.currency.is_some())
+    }
+
     /// `None` unless the settings name exactly one.
     pub fn performer(&self) -> Option<Performer<'_>> {
         let operations = u8::from(self.http.is_some())

@@ -10,7 +10,7 @@ use crate::{Carried, Digest, Secret};
 const MAX_SECRET_BYTES: usize = 16 << 10;
 /// OWASP asks for 64 bits in a session id, which is 16 hex digits.
 const MIN_SESSION_ID_BYTES: usize = 16;
-/// A cookie with one of these in its name is a secret, however short it is.
+/// A cookie with one of these in its name is taken for a secret at a shorter length.
 const SECRET_COOKIE_WORDS: [&str; 6] = ["auth", "key", "secret", "sess", "sid", "token"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -83,7 +83,7 @@ impl Credential {
     }
 }
 
-/// Other cookies, such as a user's number or a language, are also part of the site's own data.
+/// Whether the bare value is cut out of replies. Other cookies, such as a user's number or a language, are also part of the site's own data.
 fn is_session_id(name: &str, value: &Secret) -> bool {
     let (name, value) = (name.to_ascii_lowercase(), value.expose());
     value.len() >= MIN_SESSION_ID_BYTES

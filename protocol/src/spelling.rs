@@ -6,7 +6,7 @@ use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
 const SEPARATORS: [char; 6] = ['-', '_', ':', '#', '@', ','];
-/// In one part. Long text in a fact is folded too, and must cost little.
+/// How many are looked at between two `/`. Long text in a fact is folded too, and must cost little.
 const MAX_SEPARATORS: usize = 8;
 
 /// Removes the differences of case, Unicode form, accents, invisible characters, outer spaces, and

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::{Code, InvalidValueError, Refusal};
 
 /// Where a value is in the arguments: `amount`, or `order.id` for a nested one.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct ArgumentPath(String);
 

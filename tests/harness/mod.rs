@@ -93,6 +93,11 @@ pub(crate) fn postgres() -> Option<String> {
     Some(format!("{server}{}dbname={name}", if server.contains('?') { '&' } else { '?' }))
 }
 
+/// The flags for SQLite, which needs none, and for a new PostgreSQL database.
+pub(crate) fn each_database() -> impl Iterator<Item = String> {
+    [String::new()].into_iter().chain(postgres().map(|url| format!("--database {url}")))
+}
+
 /// A port for a server that must be told its address before it starts. It is
 /// below the range that the system hands out, so no other socket takes it meanwhile.
 pub(crate) fn free_port() -> u16 {

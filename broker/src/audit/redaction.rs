@@ -14,7 +14,10 @@ impl Broker {
     /// Drops each private part that only auditors and admins get. A decision stays, but without
     /// looked-up records, outside policies' answers and other users' spending.
     pub(super) async fn redact(&self, entries: &mut [Opened], run: &StoredRun) -> Result<()> {
-        let calls = self.store.calls(run, 0, u32::MAX).await?;
+        let calls = match was_ended_by_a_guardrail(run) {
+            true => self.store.calls(run, 0, u32::MAX).await?,
+            false => Vec::new(),
+        };
         let hidden: BTreeSet<_> = calls
             .iter()
             .filter(|it| it.fact.is_none() && are_arguments_withheld(run, it))
@@ -57,6 +60,9 @@ pub(super) fn is_output_withheld(run: &StoredRun) -> bool {
 
 /// Text that a guardrail refused may also be in what the run sent a model, or in a call that was refused. Actions stay visible.
 pub(crate) fn are_arguments_withheld(run: &StoredRun, call: &StoredCall) -> bool {
+    was_ended_by_a_guardrail(run) && !call.is_granted_action()
+}
+
+fn was_ended_by_a_guardrail(run: &StoredRun) -> bool {
     run.state.reason.as_ref().is_some_and(|it| it.code == Code::Guardrail)
-        && !call.is_granted_action()
 }

@@ -79,7 +79,7 @@ impl WitnessSettings {
                 .zip(real_folder(path))
                 .is_some_and(|(own, folder)| own.starts_with(folder))
         };
-        // Such as `/dev/null`.
+        // A device such as `/dev/null` is as good as no witness.
         let keeps_nothing = |file: &PathBuf| file.exists() && !file.is_file();
         self.url.is_none() && self.file.as_ref().is_none_or(|it| is_inside(it) || keeps_nothing(it))
     }

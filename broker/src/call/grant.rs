@@ -24,8 +24,6 @@ impl Step<'_> {
         let (request, service) = self.service_request(allowed, inquiry.fact.as_ref()).await?;
         let grant = CallGrant::new(allowed, &inquiry.input, request, service.clone());
         let mut call = self.new_call(&inquiry, CallState::Granted);
-        call.hold.action =
-            (grant.request.effect != Effect::Read).then_some(allowed.action().digest);
         call.targets.push(Target::new(Scope::Grant, &grant.entry));
         let votes = inquiry.input.approval.iter().flat_map(|approval| &approval.votes);
         call.targets.extend(votes.map(|vote| Target::new(Scope::Subject, &vote.person)));

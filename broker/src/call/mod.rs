@@ -289,8 +289,10 @@ fn advance(change: &mut RunChange, mut call: StoredCall) -> Result<Next> {
             Some(reason) => CallResult::Failure(reason.clone()),
             None => CallResult::Reply(call.reply.take().unwrap_or_default()),
         };
-        if let Some(action) = call.hold.action.filter(|_| call.reason.is_none()) {
-            change.count_success(action);
+        if let Some(grant) =
+            call.grant.as_ref().filter(|_| call.is_granted_action() && call.reason.is_none())
+        {
+            change.count_success(grant.action().digest);
         }
         if let Some((child, _)) = call.hold.child.as_ref().filter(|_| call.reason.is_some()) {
             change.run.state.failed_subagents.push(child.clone());

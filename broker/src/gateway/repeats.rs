@@ -191,7 +191,7 @@ impl Broker {
     }
 }
 
-/// The retry of a call that failed reaches the service with the same idempotency key, unless a repeat has succeeded with that.
+/// The retry of a call that failed reaches the service with the same idempotency key, unless a repeat has since succeeded with that key.
 pub(super) fn seed_of_retry(
     identical: Option<&StoredRun>,
     latest: Option<&StoredRun>,

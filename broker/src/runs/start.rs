@@ -60,7 +60,7 @@ impl Broker {
             }
             return self.describe(&run).await;
         }
-        // A stored denial would use up the id, and with it the keys that the run sent before a restore.
+        // While a restore holds the tenant, no denial is stored. It would use up the id, and a new id sends new idempotency keys.
         if request.id.is_chosen()
             && let Some(hold) =
                 self.revocation_of(tenant, &[Target::new(Scope::Tenant, "")]).await?

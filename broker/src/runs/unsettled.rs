@@ -1,7 +1,6 @@
 //! A sub-agent can end with a call whose outcome is unknown. The run above it then waits until that
 //! is settled, because a parent that was told of a plain failure would try the action again.
 
-use surety_protocol::capability::Effect;
 use surety_protocol::{CallState, Code, Refusal, RunStatus};
 use surety_store::{Blocker, RunChange, StoredCall, StoredRun};
 
@@ -18,7 +17,7 @@ impl Broker {
         }
         let may_have_acted = |call: &StoredCall| {
             matches!(call.state, CallState::Granted | CallState::Unknown)
-                && call.grant.as_ref().is_some_and(|grant| grant.request.effect != Effect::Read)
+                && call.is_granted_action()
         };
         Ok(self.current_calls(&deepest).await?.into_iter().find(may_have_acted).map(|call| {
             let (capability, run) = (call.capability, deepest.id);

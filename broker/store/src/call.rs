@@ -49,9 +49,6 @@ pub struct Hold {
     pub amenders: BTreeSet<PersonId>,
     /// How often it has waited for a credential.
     pub outages: u32,
-    /// The digest of the action, once it has been granted. Unset for a read.
-    #[serde(default)]
-    pub action: Option<Digest>,
 }
 
 /// A fact belongs to the claim that read it, so a resumed run reads it afresh.

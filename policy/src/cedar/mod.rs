@@ -17,6 +17,7 @@ use cedar_policy::{
 use miette::Diagnostic;
 use surety_protocol::bundle::{Bundle, BundleFormat};
 use surety_protocol::project::{Project, find};
+use surety_protocol::resource::ResourceId;
 use surety_protocol::settings::{SettingsError, Source, suggestion};
 use surety_protocol::{CapabilityName, Code, Layer, Name, Refusal};
 
@@ -170,7 +171,8 @@ impl Policies {
             };
             place(error.policy_id()).saying(format!("{error}{help}{hint}"))
         });
-        // With a fact that has no such typed member, the rule would hold or not by the type that the service happens to send.
+        // Nothing checks the type of a fact's member that its schema omits, so a wrong type would skip the `forbid`.
+        // Bundles of format 1, which have no `spellings`, keep this as a warning.
         let is_blind = |id: &PolicyId| {
             let text = self
                 .rules
@@ -211,19 +213,10 @@ impl Policies {
         let mut resources = input.action.resources.iter();
         for request in query.requests()? {
             let (resource, mut rules) = (resources.next(), Vec::new());
-            'rules: for (id, rule) in unless_forbidden(&request)? {
-                // An exception restricts, so it holds for every spelling.
-                let respellings =
-                    rule.exceptions.as_ref().map(|it| it.of(query, false)).transpose()?;
-                for other in
-                    respellings.iter().flatten().filter(|it| Some(&it.resource) == resource)
-                {
-                    let matched = self.matching(input, &query.respelled(other)?, &entities)?;
-                    if matched.iter().all(|policy| policy.id() != id) {
-                        continue 'rules;
-                    }
+            for (id, rule) in unless_forbidden(&request)? {
+                if !self.is_excepted(id, query, resource, &entities)? {
+                    rules.push((id, rule));
                 }
-                rules.push((id, rule));
             }
             if !rules.iter().any(|(_, rule)| rule.permits) {
                 return Err(denial(input, &[]));
@@ -246,6 +239,27 @@ impl Policies {
             }
         }
         Ok(permit)
+    }
+
+    /// Whether the rule's `unless` or `!` leaves out another spelling of the resource, and so this one too.
+    fn is_excepted(
+        &self,
+        id: &PolicyId,
+        query: &Query,
+        resource: Option<&ResourceId>,
+        entities: &Entities,
+    ) -> Result<bool, Refusal> {
+        let Some(spellings) = self.rules.get(id).and_then(|rule| rule.exceptions.as_ref()) else {
+            return Ok(false);
+        };
+        for other in spellings.of(query, false)?.iter().filter(|it| Some(&it.resource) == resource)
+        {
+            let matched = self.matching(query.input, &query.respelled(other)?, entities)?;
+            if matched.iter().all(|policy| policy.id() != id) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// By their ids. Where a `forbid` matches, some `permit`s may be left out.

@@ -15,6 +15,7 @@ use surety_protocol::{Code, Layer, Refusal};
 use super::Query;
 use super::written::with_stack_to_parse;
 
+/// The most combinations of spellings of one call's arguments that are put to the policies.
 const MAX_VARIANTS: usize = 256;
 
 #[derive(Default)]
@@ -73,14 +74,12 @@ impl Spellings {
             return Ok(Vec::new());
         }
         let arguments = input.action.arguments_in_minor_units(capability);
-        let facts: Vec<_> =
-            input.facts.values().filter_map(|reply| parse_reply(reply).ok()).collect();
-        let mut naming: Vec<_> =
+        let naming: BTreeSet<_> =
             capability.resources().iter().flat_map(|it| it.arguments()).collect();
-        naming.sort_by_key(ToString::to_string);
-        naming.dedup_by_key(|path| path.to_string());
+        let facts: Vec<_>;
         let mut compared = Vec::new();
         if beyond_literals {
+            facts = input.facts.values().filter_map(|reply| parse_reply(reply).ok()).collect();
             let values = naming.iter().filter_map(|path| path.find(&arguments));
             facts.iter().chain(values).for_each(|value| collect_strings(value, &mut compared));
         }

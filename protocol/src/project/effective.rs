@@ -25,8 +25,7 @@ impl Project {
         let mut seen = BTreeMap::new();
         for (owner, capability) in &self.capabilities {
             for (name, total) in &capability.totals {
-                let has_currency =
-                    capability.amounts.get(&total.amount).is_some_and(|it| it.currency.is_some());
+                let has_currency = capability.has_currency(total.amount.as_str());
                 let (first, known) = *seen.entry(name).or_insert((owner, has_currency));
                 if known != has_currency {
                     let why = format!(
@@ -39,12 +38,12 @@ impl Project {
         Ok(())
     }
 
-    /// The amounts of each capability that none of the limits reaches, if the user `asked` for a limit on
-    /// any amount. They expect that no money moves under another name. `standing` limits hold anyway.
+    /// A user who limits one amount expects that no money moves under another name. These are the amounts
+    /// of the capabilities that neither the `asked` limits nor the `existing` ones reach.
     pub fn amounts_left_unlimited(
         &self,
         asked: &BTreeMap<Name, u64>,
-        standing: &BTreeMap<Name, u64>,
+        existing: &BTreeMap<Name, u64>,
         capabilities: &BTreeSet<CapabilityName>,
     ) -> Vec<&Name> {
         let known = || capabilities.iter().filter_map(|name| self.capabilities.get(name));
@@ -57,7 +56,7 @@ impl Project {
             return Vec::new();
         }
         let (limited, unlimited): (Vec<_>, Vec<_>) =
-            known().partition(|it| is_limited(it, asked) || is_limited(it, standing));
+            known().partition(|it| is_limited(it, asked) || is_limited(it, existing));
         let amounts = unlimited.into_iter().flat_map(|it| it.amounts.keys());
         // A limit goes by name, so one on a name that a limited capability has too would stop that as well.
         amounts.filter(|name| limited.iter().all(|it| !it.amounts.contains_key(*name))).collect()

@@ -208,9 +208,7 @@ impl Project {
         let known = || capabilities.iter().filter_map(|name| self.capabilities.get(name));
         let names: BTreeSet<_> =
             known().flat_map(Capability::amount_names).chain([CALLS_LIMIT, RATE_LIMIT]).collect();
-        let has_a_currency = |amount| {
-            known().any(|it| it.amounts.get(amount).is_some_and(|it| it.currency.is_some()))
-        };
+        let has_a_currency = |amount| known().any(|it| it.has_currency(amount));
         if names.contains(limit) || Currency::amount_of(limit).is_some_and(has_a_currency) {
             return Ok(());
         }
@@ -362,9 +360,7 @@ fn check_total(capability: &Capability, total: &Total) -> Result<(), String> {
             suggestion(total.amount.as_str(), known())
         ));
     }
-    if total.currency.is_some()
-        && capability.amounts.get(&total.amount).is_none_or(|it| it.currency.is_none())
-    {
+    if total.currency.is_some() && !capability.has_currency(total.amount.as_str()) {
         return Err(format!(
             "a total in one currency needs `currency` in `amounts.{}`: add it",
             total.amount
