@@ -238,7 +238,7 @@ fn a_note_from_a_narrow_gateway_counts_as_holding_what_a_wider_one_gave() {
         .replace("payment/*", "payment/pay_2");
     folder.write(
         "project/agents/narrow/agent.toml",
-        narrow.replace("capabilities = [", "capabilities = ['remember', 'recall', "),
+        narrow.replace("capabilities = [", "capabilities = ['remember', 'ask-writer', 'recall', "),
     );
     folder.replace(SETTINGS, "\nagents = [", "\nagents = ['narrow', ");
     let dev = Dev::with(folder, "");
@@ -253,6 +253,9 @@ fn a_note_from_a_narrow_gateway_counts_as_holding_what_a_wider_one_gave() {
     };
     assert_eq!(wide.outcome("payments_get", &json!({"id": "pay_1"})), "done");
     assert!(!reaches_a_narrow_run("before"));
+    assert_eq!(narrow.outcome("ask-writer", &json!({"key": "below", "value": 1})), "done");
+    assert_eq!(read(&dev, "recall", "below", "--resource payment/pay_2")["found"], false);
+    assert_eq!(read(&dev, "recall", "below", "")["found"], true);
     dev.surety("label reset").succeeds();
     assert!(reaches_a_narrow_run("after"));
 }

@@ -65,6 +65,8 @@ impl Step<'_> {
         let id: RunId = request.id.clone();
         let mut change = self.spend(allowed, &inquiry)?;
         child.run.state.lineage = change.run.state.lineage.clone();
+        // A gateway's caller may pass on what it read at another gateway.
+        child.run.state.lineage.absorb(&self.broker.store.caller_lineage(parent).await?);
         let mut call = self.new_call(&inquiry, CallState::Waiting);
         call.hold.child = Some((id.clone(), allowed.terms().reply.clone()));
         let event = Event::Handoff {
