@@ -167,7 +167,10 @@ impl Fleet {
         let grants = self.exchange(calls, open, |number, claim, step| {
             let (capability, arguments) =
                 ("payments.refund".to_owned(), refund_of(&payment(number), 1).to_string());
-            post(routes::CALLS, &CallRequest { claim: claim.clone(), step, capability, arguments })
+            post(
+                routes::CALLS,
+                &CallRequest { claim: claim.clone(), step, capability, arguments, twins: 0 },
+            )
         });
         for (number, grant) in grants.into_iter().flatten().enumerate() {
             self.check(grant, &payment(number));
@@ -180,7 +183,14 @@ impl Fleet {
             };
             post(
                 routes::OUTCOMES,
-                &OutcomeReport { session: None, claim: claim.clone(), step, fact: None, outcome },
+                &OutcomeReport {
+                    session: None,
+                    claim: claim.clone(),
+                    step,
+                    fact: None,
+                    outcome,
+                    twins: 0,
+                },
             )
         });
         assert!(

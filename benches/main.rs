@@ -16,6 +16,7 @@ mod harness;
 mod ledger;
 mod load;
 mod peers;
+mod processes;
 mod revocation;
 mod runs;
 mod verifying;
@@ -28,7 +29,7 @@ use figures::Figures;
 type Section = (&'static str, fn(&mut Figures));
 
 /// The first three give the ratios.
-const SECTIONS: [Section; 11] = [
+const SECTIONS: [Section; 12] = [
     ("calls", calls::beside_peers),
     ("scale", calls::at_ten_times_the_size),
     ("verify", verifying::beside_peers),
@@ -36,6 +37,7 @@ const SECTIONS: [Section; 11] = [
     ("attest", verifying::attestations),
     ("runs", runs::whole_runs),
     ("guests", runs::each_language),
+    ("processes", processes::beside_a_bare_program),
     ("revocation", revocation::to_refusal),
     ("soak", calls::soak),
     ("ledger", ledger::of_a_million_entries),

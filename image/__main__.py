@@ -28,6 +28,7 @@ def build(args: argparse.Namespace) -> None:
         (folder / stale).unlink(missing_ok=True)
     shutil.copyfile(kernel, folder / "vmlinuz")
     settings = {"host": args.host, "platform": args.platform, "workers": args.workers}
+    settings |= {"processes": True} if args.processes else {}
     with tempfile.TemporaryDirectory() as root:
         (folder / "initrd").write_bytes(initrd.pack(Path(root), binary, kernel, args.ca, settings))
         shutil.copy(Path(root, "usr/bin/surety-runtime"), folder / "surety-runtime")
@@ -36,6 +37,7 @@ def build(args: argparse.Namespace) -> None:
         "format": 1,
         "kernel": kernel.name,
         "configuration": configuration,
+        "processes": args.processes,
         "pcrs": uki.predict(folder),
     }
     (folder / "image.json").write_text(json.dumps(predicted, indent=2) + "\n")
@@ -56,7 +58,8 @@ def compile_release(package: str, *features: str) -> Path:
 def profile(args: argparse.Namespace) -> None:
     folder: Path = args.folder
     image = json.loads((folder / "image.json").read_text())
-    audience = profiles.Audience(args.tenant or ["default"], image["configuration"], args.secret)
+    tenants, processes = args.tenant or ["default"], image.get("processes", False)
+    audience = profiles.Audience(tenants, image["configuration"], args.secret, processes)
     if args.trusted_boot is None and args.amdsev is None:
         raise ImageError("give `--trusted-boot` for a TPM's profile, or `--amdsev` for SEV-SNP's")
     if args.trusted_boot is not None:
@@ -112,6 +115,7 @@ def parser() -> argparse.ArgumentParser:
     one.add_argument(
         "--platform", type=str.lower, choices=platforms, default="auto", help="what it attests with"
     )
+    one.add_argument("--processes", action="store_true", help="let it run process agents, as `contained`")
     one.add_argument("--workers", type=int, default=32, help="how many runs it holds at once")
 
     two.add_argument(

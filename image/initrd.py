@@ -12,6 +12,7 @@ from .programs import ImageError, installed, run
 # Network cards of QEMU, Azure, GCP and AWS; QEMU's settings; and SEV-SNP's guest driver after its ciphers.
 DRIVERS = "virtio_pci virtio_net hv_netvsc gve ena qemu_fw_cfg configfs ctr ghash-generic gcm sev-guest"
 DHCP_CLIENT = Path("/usr/lib/klibc/bin/ipconfig")
+BUBBLEWRAP = Path("/usr/bin/bwrap")
 SYSTEM_ROOTS = Path("/etc/ssl/certs/ca-certificates.crt")
 
 
@@ -46,7 +47,7 @@ def pack(root: Path, binary: Path, kernel: Path, ca: Path, settings: dict[str, s
         target.parent.mkdir(parents=True, exist_ok=True)
         return shutil.copyfile(source, target)
 
-    for folder in ["proc", "sys", "dev", "run", "etc/surety"]:
+    for folder in ["proc", "sys", "dev", "run", "tmp", "etc/surety"]:
         (root / folder).mkdir(parents=True)
     run("strip", add(binary, "/usr/bin/surety-runtime"))
     for library in _libraries(binary):
@@ -54,6 +55,9 @@ def pack(root: Path, binary: Path, kernel: Path, ca: Path, settings: dict[str, s
     add(installed(DHCP_CLIENT, "klibc-utils"), DHCP_CLIENT)
     for library in re.findall(rb"/(?:usr/)?lib/klibc-[\w-]+\.so", DHCP_CLIENT.read_bytes()):
         add(Path(library.decode()), library.decode())
+    if settings.get("processes"):
+        for file in [installed(BUBBLEWRAP, "bubblewrap"), *_linked(BUBBLEWRAP)]:
+            add(file, file)
     add(installed(SYSTEM_ROOTS, "ca-certificates"), SYSTEM_ROOTS)
 
     modules = [f"/modules/{add(module, f'/modules/{module.name}').name}" for module in _modules(kernel)]
@@ -73,17 +77,18 @@ def pack(root: Path, binary: Path, kernel: Path, ca: Path, settings: dict[str, s
     return run("zstd", "--stdout", stdin=archive)
 
 
-def _libraries(binary: Path) -> set[Path]:
-    def linked(file: Path) -> set[Path]:
-        return {Path(path) for path in re.findall(r"(/\S+) \(0x", run("ldd", file).decode())}
+def _linked(file: Path) -> set[Path]:
+    return {Path(path) for path in re.findall(r"(/\S+) \(0x", run("ldd", file).decode())}
 
-    libraries = linked(binary)
+
+def _libraries(binary: Path) -> set[Path]:
+    libraries = _linked(binary)
     loader = next((it for it in libraries if it.name.startswith("libtss2-tctildr")), None)
     if loader is None:
         raise ImageError(f"{binary} cannot reach a TPM: build it with `--features tpm`")
     # The TSS loads this one by name.
     device = installed(loader.with_name("libtss2-tcti-device.so.0"), "libtss2-dev")
-    return libraries | {device} | linked(device)
+    return libraries | {device} | _linked(device)
 
 
 def _modules(kernel: Path) -> list[Path]:

@@ -19,9 +19,11 @@ class Audience:
     tenants: list[str]
     configuration: str
     secret: Path | None
+    processes: bool
 
     def header(self) -> str:
-        return f"tenants = {json.dumps(self.tenants)}\nconfigurations = {json.dumps([self.configuration])}\n"
+        lists = f"tenants = {json.dumps(self.tenants)}\nconfigurations = {json.dumps([self.configuration])}\n"
+        return lists + ("processes = true\n" if self.processes else "")
 
     def enrolment(self) -> str | None:
         if self.secret is None:

@@ -114,3 +114,11 @@ install_postgres() {
     SURETY_TEST_POSTGRES_PROGRAMS=$(postgres_folder)
     export SURETY_TEST_POSTGRES_PROGRAMS
 }
+
+# Process agents need Linux. The tests make their images with umoci and skopeo.
+install_sandbox_tools() {
+    [[ $(uname) == Linux ]] || return 0
+    hash bwrap umoci skopeo busybox zstd 2>/dev/null ||
+        install_package "bubblewrap and tools for images" "--no-install-recommends bubblewrap umoci skopeo busybox-static zstd"
+    export SURETY_TEST_SANDBOX=1
+}

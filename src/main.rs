@@ -21,7 +21,7 @@ use surety_cli::program::{Invocation, Program, parse};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Runs AI agents as attested WebAssembly, and releases credentials only on proof.
+/// Runs AI agents in an attested sandbox, and releases credentials only on proof.
 ///
 /// Exit codes: 0 done, 1 refused, failed or unsupported, 2 wrong usage or
 /// unreadable input, 3 waiting for a person, 4 something needed is unavailable.
@@ -90,6 +90,8 @@ enum Command {
     Audit(Box<audit::Args>),
     #[command(flatten)]
     Evidence(surety_verify::Command),
+    #[command(flatten)]
+    Internal(surety_runtime::command::Internal),
     /// Print a script that completes these commands in your shell
     Completions {
         #[arg(ignore_case = true)]
@@ -124,6 +126,7 @@ impl Program for Command {
             Self::Runtime(command) => runtime::execute(command, output).await,
             Self::Audit(args) => audit::execute(*args, output).await,
             Self::Evidence(command) => command.execute(output).await,
+            Self::Internal(command) => command.execute(),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "surety", &mut script);
@@ -142,7 +145,10 @@ impl Program for Command {
     }
 
     fn needs_threads(&self) -> bool {
-        !matches!(self, Self::Evidence(command) if !command.needs_threads())
+        match self {
+            Self::Evidence(command) => command.needs_threads(),
+            other => !matches!(other, Self::Internal(_)),
+        }
     }
 }
 

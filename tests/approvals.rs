@@ -67,6 +67,7 @@ fn invariant_5_a_runtime_cannot_change_the_arguments_after_approval() {
             step,
             capability: "payments.refund".into(),
             arguments,
+            twins: 0,
         }))
     };
     assert_eq!(refusal(call(0, refund_of("pay_1", 9000).to_string())), "replay_diverged");

@@ -1,10 +1,13 @@
 //! Users come from an OIDC issuer.
 
+use std::process::Stdio;
+
 use serde_json::{Value, json};
 use surety_base::Timestamp;
 
 use crate::harness::{
-    Folder, OidcProvider, Process, Site, Tool, browse, eventually, free_port, postgres, provided,
+    Folder, Mcp, OidcProvider, Process, Site, Tool, block_on, browse, eventually, free_port,
+    postgres, provided, refund_of, text,
 };
 
 fn provider(folder: &Folder, port: u16) -> OidcProvider {
@@ -30,6 +33,18 @@ fn broker(folder: &Folder, port: u16, flags: &str) -> (Process, String) {
     )
 }
 
+/// Makes a runtime's settings, and applies the project with its profile.
+fn install(folder: &Folder, reach: &str, tool: &Tool) {
+    folder
+        .surety(&format!("runtime init --config vm/runtime.toml --platform sim-snp {reach}"))
+        .succeeds();
+    folder.surety("runtime profile --config vm/runtime.toml --out vm.toml").succeeds();
+    let apply =
+        format!("broker apply project --profile vm.toml --set services.payments.url={}", tool.url);
+    assert_eq!(folder.surety(&format!("{apply} --dry-run")).succeeds()["applied"], false);
+    assert_eq!(folder.surety(&apply).succeeds()["applied"], true);
+}
+
 #[test]
 fn from_an_empty_folder_to_a_refund_with_oidc_provider_and_postgres() {
     let Some((_, database)) = provided("SURETY_TEST_NODE").zip(postgres()) else { return };
@@ -42,18 +57,11 @@ fn from_an_empty_folder_to_a_refund_with_oidc_provider_and_postgres() {
         account,
         json!({"subject": "first-admin", "issuer": "main", "tenant": "default", "roles": ["admin", "support"]})
     );
-    folder
-        .surety(&format!("runtime init --config vm/runtime.toml --platform sim-snp {reach}"))
-        .succeeds();
-    folder.surety("runtime profile --config vm/runtime.toml --out vm.toml").succeeds();
-    let apply =
-        format!("broker apply project --profile vm.toml --set services.payments.url={}", tool.url);
-    assert_eq!(folder.surety(&format!("{apply} --dry-run")).succeeds()["applied"], false);
-    assert_eq!(folder.surety(&apply).succeeds()["applied"], true);
+    install(&folder, &reach, &tool);
     let _runtime = folder.serve("runtime serve --config vm/runtime.toml");
 
     assert_eq!(login(&folder, "", "requester", true).first_line()["roles"], json!(["support"]));
-    folder.surety(&apply).is_refused(1, "missing_role");
+    folder.surety("broker apply project").is_refused(1, "missing_role");
     folder.refund("pay_1", 500, "").succeeds();
     let [refund] = tool.refunds("pay_1").try_into().unwrap();
     let claims: Value = jsonwebtoken::dangerous::insecure_decode_claims(refund.token()).unwrap();
@@ -167,4 +175,71 @@ fn a_wrong_token_is_refused_with_its_reason() {
     site.issuer.rotate();
     let rotated = site.issuer.token(json!({}));
     eventually("the new key", || (list(&rotated).exit == 0).then_some(()));
+}
+
+#[test]
+fn a_login_goes_through_the_browser_when_asked_although_the_issuer_has_a_device_flow() {
+    let Some(_) = provided("SURETY_TEST_NODE") else { return };
+    let (folder, port) = (Folder::new(), free_port());
+    let _provider = provider(&folder, port);
+    let (_broker, reach) = broker(&folder, port, "");
+    let mut login = login(&folder, &format!("{reach} --browser"), "requester", true);
+    assert_eq!(login.first_line()["subject"], "requester");
+    assert!(login.log().contains("code_challenge="), "{}", login.log());
+    folder.surety("runs list").succeeds();
+}
+
+#[test]
+fn commands_that_outlast_a_token_go_on_with_the_next() {
+    let Some(_) = provided("SURETY_TEST_NODE") else { return };
+    let (folder, tool, port) = (Folder::new(), Tool::start(), free_port());
+    let _provider = OidcProvider::start(&folder, port, 12);
+    let (broker, reach) = broker(&folder, port, "");
+    drop(broker);
+    let gateway = format!("127.0.0.1:{}", free_port());
+    folder.append("broker/broker.toml", &format!(
+        "[issuers.gateway]\nurl = 'http://127.0.0.1:{port}'\ntenant = 'default'\nroles_claim = 'roles'\nclient_id = 'mcp-client'\naudience = 'mcp-client'\nfor_gateways = ['refund-gateway']"
+    ));
+    let _broker = folder.serve("broker serve --config broker/broker.toml");
+    login(&folder, &reach, "first-admin", true).first_line();
+    install(&folder, &reach, &tool);
+    folder.append(
+        "vm/runtime.toml",
+        &format!("[gateways.refund-gateway]\nurl = 'http://{gateway}'\nlisten = '{gateway}'"),
+    );
+    let _runtime = folder.serve("runtime serve --config vm/runtime.toml");
+
+    let run = folder.refund("pay_1", 5000, "");
+    run.ends("waiting", "approval_required");
+    let mut waiter = folder.spawn(folder.command("runs wait --json --timeout 10m", &[run.id()]));
+    login(&folder, "--gateway refund-gateway", "requester", true).first_line();
+    let mut bridge = folder.command(&format!("mcp --gateway http://{gateway}/mcp"), &[]);
+    bridge.stdin(Stdio::piped());
+    let mut bridge = folder.spawn(bridge);
+    let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}});
+    bridge.send_line(&json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello}));
+    bridge.send_line(&json!({"jsonrpc": "2.0", "method": "notifications/initialized"}));
+    bridge.first_line();
+
+    // The gateway's token is the younger one, so both have expired when the gateway refuses it.
+    let saved: Value =
+        serde_json::from_str(&folder.read(".config/surety/gateway-login.json")).unwrap();
+    let first = Mcp {
+        url: format!("http://{gateway}/mcp"),
+        token: text(&saved["token"]).to_owned(),
+        ca: None,
+    };
+    let is_refused =
+        || block_on(first.request("tools/list", json!({})).send()).unwrap().status() == 401;
+    assert!(!is_refused());
+    // A token is taken for a minute past its expiry, in case clocks differ.
+    let pause = || std::thread::sleep(std::time::Duration::from_secs(1));
+    assert!(std::iter::repeat_with(pause).take(150).any(|()| is_refused()));
+
+    let call = json!({"name": "payments_refund", "arguments": refund_of("pay_2", 5)});
+    bridge.send_line(&json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}));
+    eventually("the refund", || tool.refunds("pay_2").pop());
+    assert!(!waiter.has_ended(), "{}", waiter.printed());
+    folder.surety(&format!("revoke run {}", run.id())).succeeds();
+    assert_eq!(waiter.first_line()["reason"]["code"], "revoked");
 }

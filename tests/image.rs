@@ -5,9 +5,10 @@ use std::process::Command;
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::{get, put};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::harness::{Process, Site, provided, serve, sibling, text};
+use crate::harness::programs::busybox_images;
+use crate::harness::{Process, Site, provided, refund_of, serve, sibling, text};
 
 /// Where QEMU's guest reaches this machine's loopback.
 const HOST: &str = "10.0.2.2";
@@ -40,6 +41,32 @@ fn boot(site: &Site, folder: &str, settings: &str, words: &str) -> Process {
     panic!("never printed {words:?}: {}", machine.printed())
 }
 
+/// Installs the project with the image's profile, from a trusted boot. Returns what `scripts/image profile` said.
+fn enrol(site: &Site, folder: &str) -> String {
+    let mut trusted = boot(site, folder, "print_evidence = true", "evidence: ");
+    trusted.exit_code();
+    site.write("console.txt", trusted.printed());
+    site.write("secret.txt", "\u{feff}an enrolment secret\r\n");
+    let inputs = "--trusted-boot console.txt --root machine/vendor.pem --secret secret.txt";
+    let said = run(
+        site,
+        &format!("profile {folder} {inputs} --verifier {}", sibling("surety-verify").display()),
+    );
+    let service = format!(
+        "--set services.payments.url={} --set services.payments.allow_plaintext=true",
+        site.tool.url.replace("127.0.0.1", HOST)
+    );
+    site.apply(&format!("--profile {folder}/tpm.toml {service}")).succeeds();
+    said
+}
+
+fn settings(site: &Site) -> String {
+    let broker = site.url.replace("127.0.0.1", HOST);
+    format!(
+        "broker = \"{broker}\"\ntenant = \"default\"\nenrolment_secret = \"an enrolment secret\""
+    )
+}
+
 #[test]
 fn invariant_1_the_image_attests_and_refunds_and_one_changed_byte_is_refused() {
     let Some(_) = provided("SURETY_TEST_QEMU") else { return };
@@ -54,33 +81,15 @@ fn invariant_1_the_image_attests_and_refunds_and_one_changed_byte_is_refused() {
         "usr/bin/surety-runtime\nusr/lib/klibc/bin/ipconfig\n"
     );
 
-    let mut trusted = boot(&site, "good", "print_evidence = true", "evidence: ");
-    trusted.exit_code();
-    site.write("console.txt", trusted.printed());
-    site.write("secret.txt", "\u{feff}an enrolment secret\r\n");
-    let said = run(
-        &site,
-        &format!(
-            "profile good --trusted-boot console.txt --root machine/vendor.pem --secret secret.txt --verifier {}",
-            sibling("surety-verify").display()
-        ),
-    );
+    let said = enrol(&site, "good");
     assert!(said.contains("AmdSev") && !site.path("good/snp.toml").exists());
     let profile = site.read("good/tpm.toml");
     assert!(
         profile.lines().any(|line| line.starts_with("sha256.4 ") && line.ends_with("# predicted")),
         "{profile}"
     );
-    let service = format!(
-        "--set services.payments.url={} --set services.payments.allow_plaintext=true",
-        site.tool.url.replace("127.0.0.1", HOST)
-    );
-    site.apply(&format!("--profile good/tpm.toml {service}")).succeeds();
 
-    let broker = site.url.replace("127.0.0.1", HOST);
-    let settings = format!(
-        "broker = \"{broker}\"\ntenant = \"default\"\nenrolment_secret = \"an enrolment secret\""
-    );
+    let settings = settings(&site);
     let machine = boot(&site, "good", &settings, "Attested on simulated tpm");
     let refund = site.refund("pay_1", 500, "--timeout 15m").succeeds();
     assert_eq!(site.tool.refunds("pay_1").len(), 1);
@@ -105,6 +114,31 @@ fn invariant_1_the_image_attests_and_refunds_and_one_changed_byte_is_refused() {
     assert_eq!(refused.exit_code(), Some(0));
     assert!(refused.printed().contains(text(&predicted("changed")["pcrs"]["4"])));
     assert_eq!(site.ledger("").last().unwrap()["kind"], "attestation_refused");
+}
+
+#[test]
+fn an_image_for_processes_runs_one_as_contained() {
+    let Some(_) = provided("SURETY_TEST_QEMU") else { return };
+    let site = Site::empty(&format!("--set other_names=[\"{HOST}\"]"));
+    let Some(archives) = busybox_images(&site) else { return };
+    site.process_agent("shell", &format!("image = '{}'", archives[0]));
+    std::fs::rename(
+        site.path(archives[0]),
+        site.path(&format!("project/agents/shell/{}", archives[0])),
+    )
+    .unwrap();
+    site.surety("agent build project/agents/shell").succeeds();
+    run(
+        &site,
+        &format!(
+            "build image --processes --ca ca.pem --binary {}",
+            sibling("surety-runtime").display()
+        ),
+    );
+    enrol(&site, "image");
+    let _machine = boot(&site, "image", &settings(&site), "Attested on simulated tpm");
+    let ran = site.start("shell", "--timeout 15m", &refund_of("pay_1", 500)).succeeds();
+    assert_eq!((&ran["assurance"], site.tool.refunds("pay_1").len()), (&json!("contained"), 1));
 }
 
 #[test]

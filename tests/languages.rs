@@ -123,3 +123,16 @@ fn the_stock_openai_sdk_works_and_fetches_replay_in_order() {
     assert_eq!(dev.alerts(), ["not_declared", "not_declared"]);
     assert!(dev.tool.requests().iter().all(|seen| !seen.headers.contains_key("x-smuggled")));
 }
+
+#[test]
+fn a_python_guest_that_uses_the_network_gets_an_exception_with_advice() {
+    let Some((folder, tools)) = template("python") else { return };
+    folder.write(&format!("{AGENT}/agent.py"), include_str!("programs/networking_guest.py"));
+    build(&folder, &tools);
+    let output = Dev::with(folder, "").start("project", "", &json!({})).succeeds()["output"].take();
+    let raised = output.as_array().unwrap();
+    assert!(
+        raised.len() == 4 && raised.iter().all(|it| text(it).contains("use `surety.call`")),
+        "{output}"
+    );
+}

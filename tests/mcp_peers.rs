@@ -90,14 +90,7 @@ fn server_everything_is_imported_and_called() {
 fn a_python_servers_session_lasts_for_a_run_behind_its_redirect() {
     let Some(python) = provided("SURETY_TEST_PYTHON") else { return };
     let (folder, port) = (Folder::new(), free_port());
-    let mut command = Command::new(format!("{python}/python"));
-    command.args([
-        "-B",
-        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mcp_service.py"),
-        &port.to_string(),
-    ]);
-    let _server = folder.spawn(command);
-    eventually("the server", || std::net::TcpStream::connect(("127.0.0.1", port)).ok());
+    let _server = folder.serve_python(&python, "mcp_service.py", port);
     folder
         .surety(&format!("tools import http://127.0.0.1:{port}/mcp --service shop --dir project"))
         .succeeds();

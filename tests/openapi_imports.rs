@@ -1,12 +1,8 @@
 //! `surety tools import` from OpenAPI documents.
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 
-use crate::harness::{
-    Dev, Folder, Ran, SETTINGS, Tool, eventually, free_port, probe, provided, text,
-};
+use crate::harness::{Dev, Folder, Ran, SETTINGS, Tool, free_port, provided, text};
 
 const PETS: &str = r##"
 openapi: 3.0.3
@@ -114,14 +110,8 @@ fn an_openapi_file_becomes_capabilities_that_send_what_it_describes() {
 fn fastapis_own_document_is_imported_from_its_address_and_called() {
     let Some(python) = provided("SURETY_TEST_PYTHON") else { return };
     let (folder, port) = (Folder::new(), free_port());
-    let mut command = Command::new(format!("{python}/python"));
-    command.args([
-        "-B",
-        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fastapi_service.py"),
-        &port.to_string(),
-    ]);
-    let (_service, url) = (folder.spawn(command), format!("http://127.0.0.1:{port}/openapi.json"));
-    eventually("FastAPI", || (probe(&url, None).0 == 200).then_some(()));
+    let _service = folder.serve_python(&python, "fastapi_service.py", port);
+    let url = format!("http://127.0.0.1:{port}/openapi.json");
     let report =
         folder.surety(&format!("tools import {url} --service api --dir project")).succeeds();
     assert_eq!(

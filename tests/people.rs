@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Mcp, Site, each_database, free_port, refund_of, text};
+use crate::harness::{Issuer, Mcp, Site, each_database, eventually, free_port, refund_of, text};
 
 const ROLES: [&str; 2] = ["support", "finance_operator"];
 
@@ -155,4 +155,55 @@ fn a_gateways_token_from_the_apis_own_client_works_only_at_the_gateway() {
     assert!(refused.is_refused(1, "invalid_token").contains("gateway alone"));
     let wrong = with(&site, "runs list", json!({"aud": "other"}));
     assert!(wrong.is_refused(1, "invalid_token").contains("is not `surety`"));
+}
+
+#[test]
+fn revoking_a_person_by_either_name_ends_their_work_under_both_pseudonyms() {
+    for named in ["00u1", "clerk@bank.example"] {
+        let (site, gateway) = with_gateway("");
+        let (id_token, login) = (json!({"sub": "00u1", "roles": ROLES}), "clerk@bank.example");
+        let run = site.refund("pay_2", 5000, &site.as_user("00u1", json!({})));
+        run.ends("waiting", "approval_required");
+        approval_at(&gateway(&site, json!({"sub": login})));
+        gateway(&site, json!({"sub": login, "uid": "00u1", "cid": "app"})).tools();
+
+        let bar = site.surety(&format!("revoke subject {named}")).succeeds();
+        let runs = site.surety("runs list").succeeds();
+        let reasons: Vec<_> =
+            runs["runs"].as_array().unwrap().iter().map(|it| &it["reason"]["code"]).collect();
+        assert_eq!(reasons, ["revoked", "revoked"]);
+        with(&site, "runs list", id_token.clone()).is_refused(1, "revoked");
+        site.surety(&format!("revocations lift {}", text(&bar["id"]))).succeeds();
+        eventually("a sign-in", || {
+            (with(&site, "runs list", id_token.clone()).exit == 0).then_some(())
+        });
+    }
+}
+
+#[test]
+fn a_gateways_own_issuer_has_the_apis_people_or_others_as_its_table_says() {
+    for (setting, is_one_person) in
+        [("same_people_as = 'main'", true), ("separate_people = true", false)]
+    {
+        let (mut site, gateway) = with_gateway("");
+        let (other, url) = (Issuer::start(), gateway(&site, json!({})).url);
+        site.write("other.pem", &other.ca);
+        let table = gateway_table(&other.url).replace("issuer.pem", "other.pem");
+        site.replace(
+            "broker.toml",
+            &gateway_table(&site.issuer.url),
+            &format!("{table}\n{setting}"),
+        );
+        site.restart_broker();
+        site.restart_runtime();
+
+        let token = other.token(json!({"sub": "clerk", "aud": "mcp", "roles": ROLES}));
+        let approve = format!("approvals approve {}", approval_at(&Mcp { url, token, ca: None }));
+        let approved = with(&site, &approve, json!({"sub": "clerk", "roles": ROLES}));
+        if is_one_person {
+            approved.is_refused(1, "separation_of_duties");
+        } else {
+            approved.succeeds();
+        }
+    }
 }

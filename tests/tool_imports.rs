@@ -116,3 +116,12 @@ fn a_servers_refusal_is_no_unknown_outcome_and_a_401_refreshes_the_connection() 
     let asked: Vec<_> = provider.requests().iter().map(|it| it.body.contains(&resource)).collect();
     assert_eq!(asked, [true; 3]);
 }
+
+#[test]
+fn a_bearer_token_is_not_sent_unencrypted_to_another_host() {
+    let folder = Folder::new();
+    let import = "tools import http://api.invalid/openapi.json --service api --dir project";
+    // The variable is not set, so no request could follow even without this refusal.
+    let refused = folder.surety(&format!("{import} --bearer env:UNSET"));
+    assert!(refused.is_refused(2, "invalid_request").contains("unencrypted"));
+}

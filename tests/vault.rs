@@ -212,26 +212,30 @@ fn openbaos_reply_for_a_dead_token_ends_the_lease_and_a_policys_denial_does_not(
                 )
                 .into_response(),
                 Some("crm") => axum::Json(json!({"data": {"key": SECRET}})).into_response(),
+                Some("dynamic") => axum::Json(json!({"lease_id": "kv/dynamic/1", "lease_duration": 15, "data": {"key": SECRET}})).into_response(),
                 _ => (axum::http::StatusCode::FORBIDDEN, axum::Json(json!({"errors": [error]})))
                     .into_response(),
             })
         });
     };
     answer_revocations("1 error occurred:\n\t* permission denied\n\n");
-    folder.service(
-        "crm",
-        &crm.url,
-        &format!(
-            "{{ kind = 'vault', url = '{}', role = 'r', path = 'kv/crm', field = 'key' }}",
-            bao.url
-        ),
-    );
-    folder.action("crm.note", "http = { method = 'POST', path = '/' }");
+    for name in ["crm", "dynamic"] {
+        let place = format!("url = '{}', role = 'r', path = 'kv/{name}'", bao.url);
+        folder.service(name, &crm.url, &format!("{{ kind = 'vault', {place}, field = 'key' }}"));
+        folder.action(&format!("{name}.note"), "http = { method = 'POST', path = '/' }");
+    }
     let dev = Dev::with(folder, "");
     dev.start("crm.note", "", &json!({})).succeeds();
     eventually("a failed revocation", || {
         dev.leases("").pop().filter(|it| it["error"].to_string().contains("permission denied"))
     });
     answer_revocations("permission denied");
+    dev.await_no_leases();
+
+    // The same reply is given for a live token, whose dynamic secret would still work.
+    dev.start("dynamic.note", "", &json!({})).succeeds();
+    let lease =
+        eventually("a second try", || dev.leases("").pop().filter(|it| it["attempts"] == 2));
+    assert!(lease["state"] == "ending" && text(&lease["error"]).contains("suspended"), "{lease}");
     dev.await_no_leases();
 }

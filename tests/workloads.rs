@@ -25,6 +25,7 @@ fn site(flags: &str) -> Site {
 fn reply(claim: &ClaimId) -> OutcomeReport {
     OutcomeReport {
         session: None,
+        twins: 0,
         claim: claim.clone(),
         step: 0,
         fact: None,
@@ -170,8 +171,12 @@ fn a_repeated_step_must_match_and_charges_nothing() {
 
     let start = JournalHead::start(&claim.start.seed, &claim.start.input);
     let hand_back = |journal, key: &SigningKey| {
-        let handback =
-            Handback { claim: claim.id.clone(), ending: Ending::Completed("done".into()), journal };
+        let handback = Handback {
+            inexact_steps: Vec::new(),
+            claim: claim.id.clone(),
+            ending: Ending::Completed("done".into()),
+            journal,
+        };
         block_on(client.hand_back(&SignedHandback {
             signature: key.sign(&handback.encode()).unwrap(),
             handback,

@@ -22,6 +22,9 @@ pub struct Binding {
     pub exporter: Bytes,
     pub configuration: Digest,
     pub subjects: Vec<Subject>,
+    /// Whether the runtime starts process agents.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub processes: bool,
 }
 
 impl Binding {
@@ -33,6 +36,8 @@ impl Binding {
             fields.push(subject.digest.as_ref().map_or(&[], |digest| digest.as_bytes()));
             fields.push(subject.key.as_bytes());
         }
+        // Subjects come in pairs of fields, so a single one cannot be taken for a subject.
+        fields.extend(self.processes.then_some(b"processes".as_slice()));
         join_fields(&fields)
     }
 }

@@ -259,14 +259,20 @@ codes! {
         ModelFailed = "model_failed",
         /// The call has not ended yet. Making it again gives its result.
         InProgress = "in_progress",
+        /// A call that is nearly the same waits for approval, or its caller has not had its result.
+        NearDuplicate = "near_duplicate",
         /// The agent returned an error.
         AgentFailed = "agent_failed",
         /// The agent is not a component that this runtime can run.
         InvalidComponent = "invalid_component",
+        /// This machine cannot make the sandbox that a process agent needs.
+        NoSandbox = "no_sandbox",
         /// The agent crashed.
         Trapped = "trapped",
         /// The agent asked for more memory than its limit.
         MemoryLimit = "memory_limit",
+        /// The agent had more processes and threads than its limit.
+        ProcessLimit = "process_limit",
         /// The agent used up its fuel.
         CpuLimit = "cpu_limit",
         /// The agent ran for longer than its limit.

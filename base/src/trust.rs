@@ -59,8 +59,10 @@ impl Trust {
 words! {
     /// How much of what decided a call was attested.
     Assurance {
-        /// The agent itself, which ran in the sandbox.
+        /// The agent itself, which ran in the WebAssembly sandbox.
         Sandboxed = "sandboxed",
+        /// The agent itself, on a machine that runs processes. There only the kernel confines an agent.
+        Contained = "contained",
         /// Only the gateway that an outside agent called.
         Gateway = "gateway",
     }

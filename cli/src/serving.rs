@@ -37,7 +37,7 @@ pub async fn until_stopped<T>(serving: impl Future<Output = T>) -> Result<Exit> 
 }
 
 /// The first signal lets the server finish what is under way, and a second stops it at once.
-pub async fn serve_gracefully<F: Future<Output = ()>>(
+pub async fn serve_gracefully<F: Future<Output = Result<()>>>(
     serve: impl FnOnce(Pin<Box<dyn Future<Output = ()>>>) -> F,
     ready: impl FnOnce(),
 ) -> Result<Exit> {
@@ -50,7 +50,7 @@ pub async fn serve_gracefully<F: Future<Output = ()>>(
         Ok(Exit::Done)
     };
     tokio::select! {
-        () = serve(Box::pin(first)) => Ok(Exit::Done),
+        served = serve(Box::pin(first)) => served.map(|()| Exit::Done),
         stopped = second => stopped,
     }
 }

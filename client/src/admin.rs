@@ -1,5 +1,6 @@
 //! The requests behind `surety login`, `broker apply` and `entitlements`.
 
+use reqwest::Method;
 use surety_base::{AgentName, Digest};
 use surety_protocol::api::admin::{Account, Installation, Installed, LoginOption, Renewal};
 use surety_protocol::api::bundle::Bundle;
@@ -20,6 +21,21 @@ impl Client {
 
     pub async fn install(&self, installation: &Installation) -> Result<Installed, ClientError> {
         self.transport.post(routes::INSTALLATIONS, installation).await
+    }
+
+    pub async fn missing_pieces(&self, digests: &[Digest]) -> Result<Vec<Digest>, ClientError> {
+        self.transport.post(routes::MISSING_PIECES, &digests).await
+    }
+
+    pub async fn put_piece(&self, digest: Digest, compressed: Vec<u8>) -> Result<(), ClientError> {
+        let request = self.transport.request(Method::PUT, &routes::with(routes::PIECE, &digest));
+        self.transport.json(request.body(compressed)).await
+    }
+
+    pub async fn piece(&self, digest: Digest) -> Result<Vec<u8>, ClientError> {
+        self.transport
+            .bytes(self.transport.request(Method::GET, &routes::with(routes::PIECE, &digest)))
+            .await
     }
 
     pub async fn released(&self, agent: &AgentName) -> Result<DefinitionFiles, ClientError> {

@@ -1,5 +1,6 @@
 //! One harness for each parser of what users and agents write. Each asserts what must hold of an input that is accepted.
 
+use std::path::{Component, Path};
 use std::sync::LazyLock;
 
 use serde_json::{Value, json};
@@ -7,6 +8,7 @@ use surety_base::Digest;
 use surety_base::settings::Source;
 use surety_policy::{Agent, Rules, check_schema};
 use surety_project::Project;
+use surety_project::archive::{Entry, Listing, piece};
 use surety_project::import::{Import, pattern};
 use surety_project::manifest::Manifest;
 use surety_protocol::api::bundle::{Bundle, PROJECT_FILE};
@@ -61,14 +63,16 @@ pub enum TextTarget {
     Pattern,
     Fetch,
     ModelRequest,
+    Listing,
 }
 
 impl TextTarget {
-    pub const ALL: [(Self, &str); 4] = [
+    pub const ALL: [(Self, &str); 5] = [
         (Self::OpenApi, "openapi"),
         (Self::Pattern, "pattern"),
         (Self::Fetch, "fetch"),
         (Self::ModelRequest, "model_request"),
+        (Self::Listing, "listing"),
     ];
 
     pub fn check(self, bytes: &[u8]) {
@@ -82,6 +86,7 @@ impl TextTarget {
             Self::Pattern => respells(text),
             Self::Fetch => fetches(text).is_some(),
             Self::ModelRequest => confines(text).is_some(),
+            Self::Listing => stays_in_its_tree(bytes).is_some(),
         }
     }
 
@@ -104,6 +109,9 @@ impl TextTarget {
             Self::ModelRequest => vec![
                 r#"{"messages":[{"content":"a"}],"max_tokens":9000,"stream":true,"thinking":{"budget_tokens":2000},"seed":9223372036854775807}"#.to_owned(),
                 r#"{"surety":{"endpoint":"responses"},"input":[{"type":"reasoning","id":"r"},{"role":"user","id":"m","content":"a"},{"type":"reasoning","content":[{}]}],"store":true}"#.to_owned(),
+            ],
+            Self::Listing => vec![
+                r#"{"entries":{"a":"folder","a/b":{"link":"/"},"a/c":"folder","a/c/.d":"folder","a/c/..e":{"link":".."},"ab":"folder","ab/b":"folder"},"pieces":[]}"#.to_owned(),
             ],
         };
         texts.into_iter().map(String::into_bytes).collect()
@@ -170,5 +178,19 @@ fn confines(request: &str) -> Option<()> {
     let action = rules.action("chat", request).ok()?;
     assert_eq!(rules.action("chat", action.arguments.text()).unwrap().digest, action.digest);
     assert_eq!(action.arguments.value().get("model"), Some(&Value::from("m")));
+    Some(())
+}
+
+/// Unpacked in order, each entry goes into a folder that the listing has made, and never through a link.
+fn stays_in_its_tree(plain: &[u8]) -> Option<()> {
+    let listing = Listing::open(Digest::of(plain), &piece::compress(plain).unwrap()).ok()?;
+    let mut folders = vec![Path::new("")];
+    for (text, entry) in &listing.entries {
+        let path = Path::new(text);
+        let names = path.components().filter(|it| matches!(it, Component::Normal(_))).count();
+        assert_eq!(names, text.split('/').count(), "{text}");
+        assert!(folders.contains(&path.parent().unwrap()), "{text}");
+        folders.extend((*entry == Entry::Folder).then_some(path));
+    }
     Some(())
 }

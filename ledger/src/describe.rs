@@ -50,12 +50,17 @@ impl Opened {
                 };
                 match (refused, &self.private) {
                     (Some(code), _) => format!("{} could not delegate to {to}: {code}.", who(by)),
-                    (_, Some(Private::Delegation { delegation: Some(it), .. })) => {
+                    (_, Some(Private::Delegation { delegation: Some(it), request, .. })) => {
+                        let within = request
+                            .conversation
+                            .as_ref()
+                            .map(|id| format!(" in the conversation `{id}`"))
+                            .unwrap_or_default();
                         let giver = it
                             .parent()
                             .map_or(who(by), |parent| format!("For {}, the run {parent}", who(by)));
                         format!(
-                            "{giver} delegated to {to}, for the purpose `{}`: {}.",
+                            "{giver} delegated to {to}{within}, for the purpose `{}`: {}.",
                             it.purpose,
                             describe(&it.own.authority)
                         )
@@ -143,14 +148,23 @@ impl Opened {
             Event::Resolution { call, by, state, .. } => {
                 format!("{}: {} settled its outcome as `{state}`.", step(call), who(by))
             }
-            Event::Handback { status, .. } => match &self.private {
-                Some(Private::Handback(signed)) if signed.handback.ending == Ending::Suspended => {
-                    "The runtime set the run aside, and signed its journal.".to_owned()
-                }
-                _ => {
-                    format!("The runtime gave the run back as `{status}`, and signed its journal.")
-                }
-            },
+            Event::Handback { status, .. } => {
+                let handback = match &self.private {
+                    Some(Private::Handback(signed)) => Some(&signed.handback),
+                    _ => None,
+                };
+                let inexact = handback.iter().flat_map(|it| &it.inexact_steps).map(|step| {
+                    format!(" At step {step} the resumed program asked its model something else, and got the recorded reply.")
+                });
+                let given = match handback.is_some_and(|it| it.ending == Ending::Suspended) {
+                    true => "set the run aside".to_owned(),
+                    false => format!("gave the run back as `{status}`"),
+                };
+                format!(
+                    "The runtime {given}, and signed its journal.{}",
+                    inexact.collect::<String>()
+                )
+            }
             Event::Stop { by: person, reason } => {
                 format!("{} stopped the run: {reason}.", by(person))
             }

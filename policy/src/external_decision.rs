@@ -225,7 +225,7 @@ impl Rules {
         let delegation = &input.delegation;
         json!({
             "time": input.now, "environment": input.environment, "purpose": delegation.purpose, "agent": self.agent_facts(input),
-            "assurance": delegation.assurance(), "attestation": input.workload.trust, "risk": risk, "label": input.label,
+            "assurance": input.assurance(), "attestation": input.workload.trust, "risk": risk, "label": input.label,
             "depth": delegation.depth(), "unattended": delegation.standing().is_some(), "lookup_for": input.action.lookup_for,
         })
     }
@@ -233,14 +233,14 @@ impl Rules {
     /// As policies see them, here and outside.
     pub(crate) fn agent_facts(
         &self,
-        DecisionInput { agent, delegation, now, .. }: &DecisionInput,
+        input @ DecisionInput { agent, now, .. }: &DecisionInput,
     ) -> Value {
         let record = self.project.agents.get(&agent.name);
         let audit = record.and_then(|it| it.audit(agent.digest, *now));
         json!({
             "name": agent.name, "digest": agent.digest,
             "owner": record.map(|it| &it.owner), "region": record.map(|it| &it.region),
-            "trust_level": trust_level(delegation.assurance(), audit),
+            "trust_level": trust_level(input.assurance(), audit),
             "audit": audit.map(|it| json!({"report": it.report, "age_days": now.since(it.date).as_secs() / 86_400})),
         })
     }

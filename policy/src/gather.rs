@@ -21,6 +21,7 @@ pub struct CallingRun {
     pub workload: Workload,
     pub delegation: Delegation,
     pub window: Option<Window>,
+    pub contained: bool,
     pub label: DataClass,
     pub rejections: Vec<Rejection>,
 }
@@ -74,6 +75,7 @@ impl DecisionInput {
             workload,
             delegation,
             window,
+            contained,
             label,
             rejections,
         } = caller;
@@ -106,6 +108,7 @@ impl DecisionInput {
             external,
             escalation,
             window,
+            contained,
         }
     }
 }

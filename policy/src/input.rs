@@ -3,7 +3,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use surety_base::{
-    AgentName, CapabilityName, DataClass, Digest, Environment, Name, PersonId, Timestamp, Trust,
+    AgentName, Assurance, CapabilityName, DataClass, Digest, Environment, Name, PersonId,
+    Timestamp, Trust,
 };
 use surety_project::manifest::Manifest;
 use surety_protocol::Revocation;
@@ -48,6 +49,9 @@ pub struct DecisionInput {
     /// For a gateway's call, the window that it is charged in. An approval may come long after the window that it began in.
     #[serde(default)]
     pub window: Option<Window>,
+    /// See [`Delegation::assurance`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub contained: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -68,6 +72,8 @@ pub struct Agent {
     /// What its manifest declares.
     pub capabilities: BTreeSet<CapabilityName>,
     pub clearance: DataClass,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_process: bool,
 }
 
 impl Agent {
@@ -77,6 +83,7 @@ impl Agent {
             digest,
             capabilities: manifest.declared(),
             clearance: manifest.clearance,
+            is_process: manifest.process.is_some(),
         }
     }
 }
@@ -100,6 +107,10 @@ pub struct Spent {
 }
 
 impl DecisionInput {
+    pub fn assurance(&self) -> Assurance {
+        self.delegation.assurance(self.contained)
+    }
+
     /// The delegation whose edges the call is charged to.
     pub(crate) fn charged_delegation(&self) -> Cow<'_, Delegation> {
         self.delegation.in_window(self.window.as_ref())

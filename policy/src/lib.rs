@@ -19,6 +19,7 @@ mod guardrails;
 mod input;
 mod layers;
 mod obligations;
+mod process;
 #[cfg(test)]
 mod properties;
 mod rejection;

@@ -9,7 +9,9 @@ use surety_base::settings::{RelativePath, SettingsError, Source, normalise};
 use surety_base::{Bytes, Digest};
 use surety_protocol::api::definition::DefinitionFiles;
 use surety_protocol::canonical;
+use surety_protocol::runtime::limits::Limits;
 
+use crate::archive::{ARCHIVE_FILE, Archive};
 use crate::manifest::{MANIFEST_FILE, Manifest};
 
 const DIGEST_FORMAT: u32 = 1;
@@ -22,6 +24,7 @@ pub struct Definition {
     contents: DefinitionFiles,
     manifest: Manifest,
     manifest_values: Value,
+    archive: Option<Archive>,
     digest: Digest,
 }
 
@@ -31,18 +34,28 @@ impl Definition {
         source: &Source,
         mut read: impl FnMut(&RelativePath) -> Result<Vec<u8>, E>,
     ) -> Result<Self, SettingsError> {
-        let manifest: Manifest = source.parse()?;
+        let mut manifest: Manifest = source.parse()?;
         if manifest.files.len() > MAX_FILES {
             let message = format!("more than {MAX_FILES} files: bundle fewer");
             return Err(source.error(&["files"], message));
         }
-        manifest.mistake().map_or(Ok(()), |(key, why)| Err(source.error(&[key], why)))?;
+        manifest.check(source)?;
+        let archive_file = RelativePath::try_from(ARCHIVE_FILE.to_owned())
+            .map_err(|why| source.error(&[], why))?;
         let named = manifest
             .component
             .iter()
             .map(|path| ("component", path))
             .chain(manifest.prompt.iter().map(|path| ("prompt", path)))
-            .chain(manifest.files.iter().map(|path| ("files", path)));
+            .chain(manifest.process.iter().map(|_| ("process", &archive_file)))
+            // A process agent's are in its archive.
+            .chain(
+                manifest
+                    .files
+                    .iter()
+                    .filter(|_| manifest.process.is_none())
+                    .map(|path| ("files", path)),
+            );
         let mut files = BTreeMap::new();
         let mut size = source.text().len();
         for (key, path) in named {
@@ -63,6 +76,14 @@ impl Definition {
             files.insert(path.clone(), Bytes(bytes));
         }
         let manifest_values: Value = source.parse()?;
+        let archive = files.get(&archive_file).filter(|_| manifest.process.is_some());
+        let archive = archive.map(|it| serde_json::from_slice(&it.0)).transpose();
+        let archive = archive.map_err(|why| {
+            source.error(&["process"], format!("its archive cannot be read: {why}"))
+        })?;
+        if archive.is_some() && manifest_values.pointer("/limits/memory_mib").is_none() {
+            manifest.limits.memory_mib = Limits::PROCESS_MEMORY_MIB;
+        }
         let hashes: BTreeMap<_, _> =
             files.iter().map(|(path, bytes)| (path, Digest::of(&bytes.0))).collect();
         let hashed = json!({"format": DIGEST_FORMAT, "manifest": manifest_values, "files": hashes});
@@ -71,6 +92,7 @@ impl Definition {
             contents: DefinitionFiles { manifest: source.text().to_owned(), files },
             manifest,
             manifest_values,
+            archive,
             digest: Digest::of(hashed),
         })
     }
@@ -97,6 +119,11 @@ impl Definition {
 
     pub fn contents(&self) -> &DefinitionFiles {
         &self.contents
+    }
+
+    /// Set for a process agent.
+    pub fn archive(&self) -> Option<&Archive> {
+        self.archive.as_ref()
     }
 
     pub fn component(&self) -> Option<&[u8]> {

@@ -2,6 +2,8 @@ use surety_base::settings::SettingsError;
 use surety_base::settings::file::FileError;
 use surety_base::{Code, Refusal};
 
+use crate::archive::ArchiveError;
+
 /// Why a project or an agent could not be loaded or edited.
 #[derive(Debug, thiserror::Error)]
 pub enum ProjectError {
@@ -27,5 +29,11 @@ impl From<ProjectError> for Refusal {
             ProjectError::Edit(why) => Self::new(Code::InvalidRequest, why),
             ProjectError::NoSuchTool(why) => Self::new(Code::NotFound, why),
         }
+    }
+}
+
+impl From<ArchiveError> for Refusal {
+    fn from(error: ArchiveError) -> Self {
+        Self::new(Code::InvalidProject, error)
     }
 }

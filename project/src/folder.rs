@@ -13,6 +13,7 @@ use surety_protocol::api::bundle::{
 };
 use surety_protocol::api::definition::Signature;
 
+use crate::archive::local::{AgentFolder, BUILD_FILE, BUILD_FOLDER, LocalPieces};
 use crate::definition::Definition;
 use crate::error::Result;
 use crate::manifest::{MANIFEST_FILE, Manifest};
@@ -31,6 +32,7 @@ pub struct ProjectFolder {
     pub bundle: Bundle,
     pub definitions: Vec<Definition>,
     pub signatures: Vec<Signature>,
+    pub pieces: LocalPieces,
 }
 
 impl ProjectFolder {
@@ -64,13 +66,13 @@ impl ProjectFolder {
                 insert(&mut bundle, kind, &path)?;
             }
         }
-        let (mut definitions, mut signatures) = (Vec::new(), Vec::new());
-        for agent in entries(&folder.join(AGENTS_FOLDER))?.into_iter().filter(|path| path.is_dir())
-        {
-            definitions.push(load_definition(&agent)?);
+        let (mut definitions, mut signatures, mut pieces) =
+            (Vec::new(), Vec::new(), LocalPieces::default());
+        for agent in agent_folders(folder)? {
+            definitions.push(load_with_pieces(&agent, &mut pieces)?);
             signatures.extend(load_signature(&agent)?);
         }
-        Ok(Self { settings, source, bundle, definitions, signatures })
+        Ok(Self { settings, source, bundle, definitions, signatures, pieces })
     }
 
     /// Every file and folder whose change could change the project. It need not be valid.
@@ -92,6 +94,11 @@ impl ProjectFolder {
             let manifest = read_source(&agent.join(MANIFEST_FILE))
                 .ok()
                 .and_then(|source| source.parse::<Manifest>().ok());
+            if let Some(own) = manifest.as_ref().and_then(|it| AgentFolder::of(&agent, it)) {
+                let files = own.own_files().flatten().filter(|it| it.file_type().is_file());
+                inputs.extend(files.map(|it| it.into_path()).chain(own.input_files()));
+                inputs.push(agent.join(BUILD_FOLDER).join(BUILD_FILE));
+            }
             let named = manifest
                 .iter()
                 .flat_map(|it| it.component.iter().chain(&it.prompt).chain(&it.files));
@@ -107,13 +114,13 @@ impl ProjectFolder {
         insert(&mut self.bundle, PROFILE_FOLDER, path)
     }
 
-    pub fn installation(self, dry_run: bool) -> Installation {
+    pub fn installation(&self, dry_run: bool) -> Installation {
         let definitions =
             self.definitions.iter().map(|definition| definition.contents().clone()).collect();
         Installation {
-            bundle: Some(self.bundle),
+            bundle: Some(self.bundle.clone()),
             definitions,
-            signatures: self.signatures,
+            signatures: self.signatures.clone(),
             dry_run,
             ..Installation::default()
         }
@@ -130,9 +137,26 @@ pub fn manifest_path(path: &Path) -> Result<PathBuf> {
     }
 }
 
+pub fn agent_folders(project: &Path) -> Result<Vec<PathBuf>> {
+    Ok(entries(&project.join(AGENTS_FOLDER))?.into_iter().filter(|path| path.is_dir()).collect())
+}
+
 pub fn load_definition(path: &Path) -> Result<Definition> {
+    load_with_pieces(path, &mut LocalPieces::default())
+}
+
+/// Adds the pieces of a process agent's archive to `pieces`.
+pub fn load_with_pieces(path: &Path, pieces: &mut LocalPieces) -> Result<Definition> {
     let manifest = manifest_path(path)?;
-    Ok(Definition::assemble(&read_source(&manifest)?, |file| {
+    let source = read_source(&manifest)?;
+    let settings: Manifest = source.parse()?;
+    settings.check(&source)?;
+    let archive = AgentFolder::of(folder_of(&manifest), &settings).map(|it| it.archive(pieces));
+    let archive = archive.transpose().map_err(|why| source.error(&["process"], why))?;
+    Ok(Definition::assemble(&source, |file| {
+        if let Some(archive) = &archive {
+            return serde_json::to_vec(archive).map_err(|why| why.to_string());
+        }
         read_bytes(&folder_of(&manifest).join(file.as_str())).map_err(|error| match error.kind() {
             ErrorKind::NotFound if file.as_str().ends_with(".wasm") => {
                 format!("{error}: run `surety agent build`")

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to Surety. Its API may change in any release.
 
+pub mod archive;
 pub mod capability;
 pub mod definition;
 #[cfg(feature = "import")]

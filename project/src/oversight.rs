@@ -102,8 +102,8 @@ impl AgentRecord {
 /// An audit of a gateway says nothing of the agent behind it.
 pub fn trust_level(assurance: Assurance, audit: Option<&Audit>) -> u8 {
     match (assurance, audit) {
-        (Assurance::Sandboxed, Some(_)) => 3,
-        (Assurance::Sandboxed, None) => 2,
+        (Assurance::Sandboxed | Assurance::Contained, Some(_)) => 3,
+        (Assurance::Sandboxed | Assurance::Contained, None) => 2,
         _ => 1,
     }
 }

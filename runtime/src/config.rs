@@ -8,6 +8,8 @@ pub struct Config {
     pub enrolment_secret: Option<Secret>,
     /// How many runs it holds at once.
     pub workers: usize,
+    /// Whether it starts process agents. The program must then have the command `launcher`.
+    pub processes: bool,
 }
 
 /// What a profile pins of a runtime's configuration: the certificates that can

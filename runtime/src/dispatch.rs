@@ -1,27 +1,31 @@
 //! Finding work, preparing its agents, and giving each claimed run a worker.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use surety_base::{Digest, RunId};
+use surety_base::{AgentName, Digest, RunId};
 use surety_protocol::runtime::claim::{ClaimRequest, REPLAY_VERSION, WorkQuery};
 use tokio::task::{Id, JoinError, JoinSet};
 use tokio::time::{Instant, sleep};
 
-use crate::agent::Agent;
+use crate::agent::{Agent, AgentCode};
 use crate::backoff::Backoff;
 use crate::{RuntimeError, Services, worker};
 
 /// Beyond this many, the agents that have been idle longest are dropped.
 const KEPT_AGENTS: usize = 128;
+/// The same for process agents, whose files take much memory.
+const KEPT_PROCESS_AGENTS: usize = 8;
 const CONCURRENT_PREPARATIONS: usize = 8;
 const RETRY_PREPARATION: Duration = Duration::from_secs(3);
 
 pub(crate) struct Dispatcher {
     services: Arc<Services>,
     workers: usize,
+    gateways: Vec<AgentName>,
     agents: HashMap<Digest, (Arc<Agent>, Instant)>,
     tasks: JoinSet<Option<Agent>>,
     running: HashMap<Id, RunId>,
@@ -29,11 +33,16 @@ pub(crate) struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub(crate) fn new(services: Arc<Services>, preloaded: &[Arc<Agent>], workers: usize) -> Self {
+    pub(crate) fn new(
+        services: Arc<Services>,
+        preloaded: &[Arc<Agent>],
+        workers: usize,
+        gateways: Vec<AgentName>,
+    ) -> Self {
         let agents =
             preloaded.iter().map(|agent| (agent.digest, (agent.clone(), Instant::now()))).collect();
         let (tasks, running, preparing) = Default::default();
-        Self { services, workers, agents, tasks, running, preparing }
+        Self { services, workers, gateways, agents, tasks, running, preparing }
     }
 
     pub(crate) async fn run(&mut self) -> Infallible {
@@ -57,8 +66,12 @@ impl Dispatcher {
             self.note(ended);
         }
         let ignoring = self.preparing.values().copied().collect();
-        let query =
-            &WorkQuery { replay_version: REPLAY_VERSION, holding: self.holding(), ignoring };
+        let query = &WorkQuery {
+            replay_version: REPLAY_VERSION,
+            holding: self.holding(),
+            ignoring,
+            gateways: self.gateways.clone(),
+        };
         let services = self.services.clone();
         let work = services
             .identities
@@ -96,7 +109,11 @@ impl Dispatcher {
         }
         *used = Instant::now();
         let agent = agent.clone();
-        let request = &ClaimRequest { replay_version: REPLAY_VERSION, holding: self.holding() };
+        let request = &ClaimRequest {
+            replay_version: REPLAY_VERSION,
+            holding: self.holding(),
+            gateways: self.gateways.clone(),
+        };
         let claim = self
             .services
             .identities
@@ -117,7 +134,7 @@ impl Dispatcher {
         }
         let services = self.services.clone();
         let task = self.tasks.spawn(async move {
-            match async { services.admit(services.fetch(digest).await?).await }.await {
+            match async { services.admit(services.fetch(digest).await?, None).await }.await {
                 Ok((agent, _)) => Some(agent),
                 Err(error) => {
                     tracing::warn!(%digest, "the agent cannot be prepared: {error}");
@@ -133,17 +150,25 @@ impl Dispatcher {
     fn note(&mut self, ended: Result<(Id, Option<Agent>), JoinError>) {
         let (id, prepared) = ended.unwrap_or_else(|crash| (crash.id(), None));
         self.running.remove(&id);
-        self.preparing.remove(&id);
-        let Some(agent) = prepared else { return };
-        if self.agents.len() >= KEPT_AGENTS {
-            // One that a worker or the preloaded list still holds is not idle.
-            let idle = self.agents.values().filter(|(agent, _)| Arc::strong_count(agent) == 1);
-            if let Some(oldest) = idle.min_by_key(|(_, used)| *used).map(|(agent, _)| agent.digest)
-            {
-                self.agents.remove(&oldest);
-            }
+        if self.preparing.remove(&id).is_none() {
+            return;
         }
-        self.agents.insert(agent.digest, (Arc::new(agent), Instant::now()));
+        // A preparation may have failed for lack of memory.
+        let kept_processes = if prepared.is_some() { KEPT_PROCESS_AGENTS } else { 0 };
+        self.drop_idle(kept_processes, |agent| matches!(agent.code, AgentCode::Process(_)));
+        self.drop_idle(KEPT_AGENTS, |_| true);
+        self.agents.extend(prepared.map(|agent| (agent.digest, (Arc::new(agent), Instant::now()))));
+    }
+
+    /// One that a worker or the preloaded list still holds is not idle.
+    fn drop_idle(&mut self, kept: usize, counts: impl Fn(&Agent) -> bool) {
+        let idle = self
+            .agents
+            .values()
+            .filter(|(agent, _)| Arc::strong_count(agent) == 1 && counts(agent));
+        let mut idle: Vec<_> = idle.map(|(agent, used)| (Reverse(*used), agent.digest)).collect();
+        idle.sort();
+        idle.iter().skip(kept).for_each(|(_, digest)| drop(self.agents.remove(digest)));
     }
 
     fn holding(&self) -> Vec<RunId> {

@@ -156,6 +156,7 @@ impl Identities {
             exporter: channel.exporter(),
             configuration: configuration_digest(&self.config.broker),
             subjects: subjects.collect(),
+            processes: self.config.processes,
         };
         let encoded = binding.encode();
         let signatures =

@@ -1,6 +1,6 @@
 //! The runtime: it attests, runs agents in a sandbox, and sends their granted calls.
 //!
-//! A run reads from the top of `worker.rs`.
+//! A run reads from the top of `worker/mod.rs`.
 //!
 //! This crate is internal to Surety. Its API may change in any release.
 
@@ -14,8 +14,13 @@ mod error;
 mod executor;
 mod gateway;
 mod health;
+mod http_call;
 mod identity;
+mod launcher;
 mod listener;
+mod log;
+mod mcp_server;
+mod process;
 mod program;
 mod prompt;
 mod replay;
@@ -26,11 +31,15 @@ mod worker;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agent::Agent;
+use agent::{Agent, AgentCode};
 use executor::Executor;
+use futures_util::future::OptionFuture;
 use identity::{Identities, Workload};
+use process::Images;
 use sandbox::Sandbox;
 use surety_attestation::Attester;
+use surety_base::AgentName;
+use surety_project::archive::local::LocalPieces;
 use surety_project::definition::Definition;
 use surety_protocol::runtime::handshake::IssuedIdentity;
 use tokio::sync::RwLock;
@@ -39,7 +48,7 @@ use tokio::time::timeout;
 pub use config::{Config, configuration_digest};
 pub use error::RuntimeError;
 pub use gateway::{Gateway, GatewayConfig};
-pub use replay::{Replayed, replay};
+pub use replay::{ProcessReplay, Replayed, replay};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -49,6 +58,7 @@ pub struct Runtime {
     preloaded: Vec<Arc<Agent>>,
     identity: IssuedIdentity,
     workers: usize,
+    gateways: Vec<AgentName>,
 }
 
 /// What all runs share.
@@ -57,6 +67,10 @@ struct Services {
     /// The identity with no digest, which can only find work and fetch definitions.
     own: Arc<Workload>,
     sandbox: Sandbox,
+    /// Set on a machine that runs process agents.
+    images: Option<Images>,
+    /// On real hardware the host reads the log, and an agent may print any of its data.
+    shows_logs: bool,
     executor: Executor,
     /// Each step under way holds this for reading.
     steps: RwLock<()>,
@@ -68,12 +82,14 @@ impl Runtime {
         config: &Config,
         attester: Arc<dyn Attester>,
     ) -> Result<Self, RuntimeError> {
+        let images = if config.processes { Some(Images::start().await?) } else { None };
         let identities = Identities::new(config.clone(), attester);
         let (own, identity) = identities.add(None).await?;
         let services = Services {
             identities,
             own,
-            // On real hardware the host reads the log, and a guest may print any of its data.
+            images,
+            shows_logs: identity.trust.simulated,
             sandbox: Sandbox::new(identity.trust.simulated)?,
             executor: Executor::default(),
             steps: RwLock::default(),
@@ -83,6 +99,7 @@ impl Runtime {
             preloaded: Vec::new(),
             identity,
             workers: config.workers,
+            gateways: Vec::new(),
         })
     }
 
@@ -91,7 +108,8 @@ impl Runtime {
     }
 
     /// It attests its definition when its first request comes.
-    pub fn gateway(&self, config: GatewayConfig) -> Gateway {
+    pub fn gateway(&mut self, config: GatewayConfig) -> Gateway {
+        self.gateways.push(config.name.clone());
         Gateway::new(self.services.clone(), config)
     }
 
@@ -99,29 +117,38 @@ impl Runtime {
     pub async fn preload(
         &mut self,
         definition: Definition,
+        pieces: &LocalPieces,
     ) -> Result<IssuedIdentity, RuntimeError> {
-        let (agent, identity) = self.services.admit(definition).await?;
-        agent.program.as_ref().map_err(|reason| RuntimeError::Refused(reason.clone()))?;
+        let (agent, identity) = self.services.admit(definition, Some(pieces)).await?;
+        if let AgentCode::Sequential(Err(reason)) = agent.code {
+            return Err(RuntimeError::Refused(reason));
+        }
         self.preloaded.push(Arc::new(agent));
         Ok(identity)
     }
 
     /// Claims and executes runs, through any outage of the broker. After `stop` it sees the
     /// calls under way through, so that none is left unknown. Other runtimes resume their runs.
-    pub async fn serve(self, stop: impl Future<Output = ()>) {
-        let mut dispatcher =
-            dispatch::Dispatcher::new(self.services.clone(), &self.preloaded, self.workers);
+    pub async fn serve(self, stop: impl Future<Output = ()>) -> Result<(), RuntimeError> {
+        let mut dispatcher = dispatch::Dispatcher::new(
+            self.services.clone(),
+            &self.preloaded,
+            self.workers,
+            self.gateways,
+        );
         let serving = async {
-            tokio::select! {
+            let result = tokio::select! {
                 never = dispatcher.run() => match never {},
-                () = stop => {}
-            }
+                Some(failure) = OptionFuture::from(self.services.images.as_ref().map(Images::failure)) => Err(failure),
+                () = stop => Ok(()),
+            };
             // Never given back, so that no further step starts.
             std::mem::forget(timeout(STOP_TIMEOUT, self.services.steps.write()).await);
+            result
         };
         tokio::select! {
             never = self.services.identities.keep_fresh() => match never {},
-            () = serving => {}
+            result = serving => result,
         }
     }
 }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use surety_base::{Code, Refusal, Timestamp};
+use surety_base::{Code, Digest, Refusal, Timestamp};
 use surety_project::definition::Definition;
 use surety_protocol::runtime::claim::Claim;
 use surety_protocol::runtime::gateway::Relayed;
 use surety_protocol::runtime::head::ReplyHead;
-use surety_protocol::runtime::journal::{CallResult, JournalEntry};
+use surety_protocol::runtime::journal::{CallResult, JournalEntry, request_digest};
 use surety_protocol::runtime::limits::Limits;
+use surety_protocol::runtime::process::SpelledCall;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
@@ -38,8 +39,7 @@ pub(crate) enum Event {
 
 /// A call that the program waits in.
 pub(crate) struct Call {
-    pub(crate) capability: String,
-    pub(crate) arguments: String,
+    pub(crate) spelled: SpelledCall,
     reply: oneshot::Sender<JournalEntry>,
 }
 
@@ -125,6 +125,10 @@ impl Execution {
 }
 
 impl Call {
+    pub(crate) fn digest(&self) -> Digest {
+        request_digest(&self.spelled.capability, &self.spelled.arguments)
+    }
+
     /// The program sees nothing that is not in the journal.
     pub(crate) fn answer(self, entry: JournalEntry) {
         // If it has gone, its next event says why.
@@ -150,7 +154,10 @@ impl Door {
         }
         let ((reply, answer), stopped) =
             (oneshot::channel(), || Refusal::new(Code::Trapped, "the run has stopped"));
-        self.calls.send(Call { capability, arguments, reply }).await.map_err(|_| stopped())?;
+        self.calls
+            .send(Call { spelled: SpelledCall { capability, arguments }, reply })
+            .await
+            .map_err(|_| stopped())?;
         let JournalEntry { result, head, at, .. } = answer.await.map_err(|_| stopped())?;
         let result = match result {
             CallResult::Reply(text) => Ok(text),

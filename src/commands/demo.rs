@@ -205,7 +205,7 @@ impl Demo {
             .machine
             .attest()
             .await?
-            .preload(copy)
+            .preload(copy, &Default::default())
             .await
             .err()
             .map(|error| Failure::from(error).reason);

@@ -92,7 +92,7 @@ async fn sign_in(client: OAuthClient, in_a_browser: bool) -> Result<Session> {
     let redirect = LoopbackRedirect::listen(client.option.redirect_port).await?;
     // Cognito and Entra take plain HTTP for this name alone.
     let address = format!("http://localhost:{}{}", redirect.port, Ticket::REDIRECT_PATH);
-    let (flow, page) = CodeFlow::start(&client, address, false).await?;
+    let (flow, page) = CodeFlow::start(&client, found, address, false)?;
     notice(&format!("Open {page} in a browser on this machine."));
     let state = flow.state().to_owned();
     let code = (redirect.code(state.clone()).await)

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use serde_json::{Map, Value};
+use surety_base::Name;
 use surety_base::settings::file::read_text;
 use surety_base::{AgentName, PurposeName, RunId};
 use surety_cli::duration::Timeout;
@@ -33,6 +34,9 @@ pub(crate) struct Args {
     /// An id of your own: repeating the command with it starts nothing new
     #[arg(long)]
     id: Option<RunId>,
+    /// An id of your own that groups runs, for `audit search` and `audit receipt`
+    #[arg(long, value_name = "ID")]
+    conversation: Option<Name>,
     /// Return as soon as the broker has accepted the run
     #[arg(long)]
     detach: bool,
@@ -48,6 +52,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
     let mut request =
         RunRequest::new(args.agent, args.purpose, parse_json("--input", &args.input)?);
     request.id = args.id.unwrap_or(request.id);
+    request.conversation = args.conversation;
     request.delegation = args.delegation.into();
     let client = args.connection.client().await?;
     let run = start(&client, &request, args.timeout.timeout.min(START_TIMEOUT)).await?;

@@ -1,7 +1,9 @@
 """Surety's SDK for Python. Import every module at the top of a file: none can be loaded later."""
 
+import encodings.idna  # noqa: F401 - a guest has only the modules that were imported when it was built
 import json
 import random
+import sys
 import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -19,6 +21,26 @@ class CallError(Exception):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(f"{code}: {message}")
         self.code = code
+
+
+class NoNetworkError(RuntimeError):
+    """A WebAssembly agent tried to use a socket."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "a WebAssembly agent has no network: use `surety.call`, or run this program "
+            "as a process agent, for which `surety agent init` writes the manifest"
+        )
+
+
+def _refuse_network(event: str, _: object) -> None:
+    # Looking up a name would crash the guest, with no exception to catch.
+    if event.startswith(("socket.", "http.client.", "urllib.")) and event != "socket.gethostname":
+        raise NoNetworkError
+
+
+def _refuse_request(*_: object, **__: object) -> None:
+    raise NoNetworkError
 
 
 def call_text(capability: str, arguments: Mapping[str, Any]) -> str:
@@ -46,6 +68,10 @@ def agent(handler: Callable[[Any], object]) -> type:
         def run(self, text: str) -> str:
             # Otherwise every run would draw the numbers that were fixed when it was built.
             random.seed()
+            sys.addaudithook(_refuse_network)
+            # For HTTPS it would fail on its missing certificates first.
+            if adapters := sys.modules.get("requests.adapters"):
+                adapters.HTTPAdapter.send = _refuse_request
             try:
                 return json.dumps(handler(json.loads(text)))
             except Exception as error:  # noqa: BLE001 - anything else would be a crash with no reason

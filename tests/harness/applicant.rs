@@ -55,6 +55,7 @@ impl Applicant {
     pub(crate) fn connect(&self) -> (AttestationChannel, Binding) {
         let mut channel = block_on(AttestationChannel::open(&self.broker)).unwrap();
         let binding = Binding {
+            processes: false,
             nonce: block_on(channel.challenge()).unwrap().nonce,
             exporter: channel.exporter(),
             configuration: surety_runtime::configuration_digest(&self.broker),
@@ -88,14 +89,22 @@ impl Applicant {
     }
 
     pub(crate) fn claim(client: &WorkloadClient) -> Result<Option<Claim>, ClientError> {
-        block_on(
-            client.claim(&ClaimRequest { replay_version: REPLAY_VERSION, holding: Vec::new() }),
-        )
+        block_on(client.claim(&ClaimRequest {
+            gateways: Vec::new(),
+            replay_version: REPLAY_VERSION,
+            holding: Vec::new(),
+        }))
     }
 
     /// A first step that reads a payment.
     pub(crate) fn read(claim: &ClaimId, payment: &str) -> CallRequest {
         let arguments = format!(r#"{{"id":"{payment}"}}"#);
-        CallRequest { claim: claim.clone(), step: 0, capability: "payments.get".into(), arguments }
+        CallRequest {
+            claim: claim.clone(),
+            step: 0,
+            capability: "payments.get".into(),
+            arguments,
+            twins: 0,
+        }
     }
 }

@@ -33,6 +33,32 @@ impl Dev {
         Self { ready: process.first_line(), process, tool, folder }
     }
 
+    /// Kills it, and starts it again.
+    pub(crate) fn restart(self) -> Self {
+        let Self { process, tool, folder, .. } = self;
+        drop(process);
+        Self::with_tool(folder, tool, "")
+    }
+
+    /// The process that starts its sandboxes, which bubblewrap has started.
+    pub(crate) fn launcher(&self) -> u32 {
+        children(self.process.id()).into_iter().flat_map(children).next().unwrap()
+    }
+
+    /// The processes in its sandboxes, and those of bubblewrap around them.
+    pub(crate) fn sandboxes(&self) -> Vec<u32> {
+        let mut found = children(self.launcher());
+        for index in 0.. {
+            let Some(process) = found.get(index) else { break };
+            found.extend(children(*process));
+        }
+        found
+    }
+
+    pub(crate) fn await_log(&self, words: &str) {
+        eventually(words, || self.process.log().contains(words).then_some(()));
+    }
+
     /// Installs the project as it is now, as an admin would.
     pub(crate) fn apply(&self, flags: &str) -> Value {
         let own = format!(
@@ -111,4 +137,16 @@ impl Deref for Dev {
     fn deref(&self) -> &Folder {
         &self.folder
     }
+}
+
+fn children(parent: u32) -> Vec<u32> {
+    let is_child = |process: &u32| {
+        std::fs::read_to_string(format!("/proc/{process}/status"))
+            .is_ok_and(|it| it.contains(&format!("\nPPid:\t{parent}\n")))
+    };
+    let all = std::fs::read_dir("/proc")
+        .unwrap()
+        .flatten()
+        .filter_map(|it| it.file_name().to_str()?.parse().ok());
+    all.filter(is_child).collect()
 }

@@ -13,6 +13,7 @@ mod imitation;
 mod issuer;
 mod oidc;
 mod process;
+pub(crate) mod programs;
 mod project;
 mod provided;
 mod relay;
@@ -126,7 +127,7 @@ pub(crate) fn copy_folder(from: &Path, to: &Path) {
     for entry in from.read_dir().unwrap().map(Result::unwrap) {
         if entry.path().is_file() {
             std::fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
-        } else if entry.file_name() != "target" && entry.file_name() != ".surety" {
+        } else if !["target", ".surety", ".archive"].iter().any(|it| entry.file_name() == *it) {
             copy_folder(&entry.path(), &to.join(entry.file_name()));
         }
     }

@@ -93,11 +93,7 @@ impl Folder {
     pub(crate) fn surety_reading(&self, line: &str, more: &[&str], stdin: &str) -> Ran {
         let mut input = tempfile::tempfile().unwrap();
         input.write_all(stdin.as_bytes()).and_then(|()| input.rewind()).unwrap();
-        let output = self.command(line, more).arg("--json").stdin(input).output().unwrap();
-        let stderr = String::from_utf8(output.stderr).unwrap();
-        let json = serde_json::from_slice(&output.stdout)
-            .unwrap_or_else(|_| panic!("`{line}` printed no JSON: {stderr}"));
-        Ran { exit: output.status.code().unwrap(), json, stderr }
+        Ran::of(self.command(line, more).arg("--json").stdin(input))
     }
 
     /// Runs the refund agent for one payment, which is all that it is delegated.
@@ -125,6 +121,16 @@ impl Folder {
         let [stdout, stderr] = ["out", "err"].map(|stream| self.path(&format!("{name}.{stream}")));
         command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
         Process { child: command.spawn().unwrap(), stdout, stderr }
+    }
+
+    /// Starts one of the Python servers in `tests/`, and returns once it listens.
+    pub(crate) fn serve_python(&self, programs: &str, script: &str, port: u16) -> Process {
+        let mut command = Command::new(format!("{programs}/python"));
+        let script = format!("{}/tests/{script}", env!("CARGO_MANIFEST_DIR"));
+        command.args(["-B", &script, &port.to_string()]);
+        let server = self.spawn(command);
+        eventually(&script, || std::net::TcpStream::connect(("127.0.0.1", port)).ok());
+        server
     }
 
     /// Each ledger entry's public part, with its private part as `private_part`.
@@ -156,6 +162,14 @@ impl Folder {
 }
 
 impl Ran {
+    pub(crate) fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let stderr = String::from_utf8(output.stderr).unwrap();
+        let json = serde_json::from_slice(&output.stdout)
+            .unwrap_or_else(|_| panic!("{:?} printed no JSON: {stderr}", command.get_args()));
+        Self { exit: output.status.code().unwrap(), json, stderr }
+    }
+
     #[track_caller]
     pub(crate) fn succeeds(self) -> Value {
         assert_eq!(self.exit, 0, "{self:#?}");
@@ -246,6 +260,11 @@ impl Process {
 
     pub(crate) fn log(&self) -> String {
         std::fs::read_to_string(&self.stderr).unwrap()
+    }
+
+    /// Its standard input must be a pipe.
+    pub(crate) fn send_line(&mut self, line: &Value) {
+        writeln!(self.child.stdin.as_mut().unwrap(), "{line}").unwrap();
     }
 
     pub(crate) fn id(&self) -> u32 {

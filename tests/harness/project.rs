@@ -57,12 +57,19 @@ impl Folder {
 
     /// An agent that the purpose lists, and that declares all of its capabilities. Calling this again replaces it.
     pub(crate) fn agent(&self, name: &str, guest: Guest) {
+        self.write(&format!("project/agents/{name}/agent.wasm"), guest.build());
+        self.list_agent(name, "component = \"agent.wasm\"");
+    }
+
+    /// Writes such an agent's manifest, which ends with `kind`.
+    pub(super) fn list_agent(&self, name: &str, kind: &str) {
         let settings = self.read(SETTINGS);
         let capabilities =
             settings.lines().find(|line| line.starts_with("capabilities = [")).unwrap();
-        let manifest = format!("name = \"{name}\"\ncomponent = \"agent.wasm\"\n{capabilities}\n");
-        self.write(&format!("project/agents/{name}/agent.toml"), manifest);
-        self.write(&format!("project/agents/{name}/agent.wasm"), guest.build());
+        self.write(
+            &format!("project/agents/{name}/agent.toml"),
+            format!("name = \"{name}\"\n{capabilities}\n{kind}\n"),
+        );
         self.replace(SETTINGS, "\nagents = [", &format!("\nagents = [\"{name}\", "));
     }
 

@@ -22,6 +22,13 @@ const provider = new Provider(issuer, {
     {
       client_id: "surety-cli",
       token_endpoint_auth_method: "none",
+      application_type: "native",
+      grant_types: ["urn:ietf:params:oauth:grant-type:device_code", "authorization_code", "refresh_token"],
+      redirect_uris: ["http://localhost/callback"],
+    },
+    {
+      client_id: "mcp-client",
+      token_endpoint_auth_method: "none",
       grant_types: ["urn:ietf:params:oauth:grant-type:device_code", "refresh_token"],
       response_types: [],
       redirect_uris: [],

@@ -1,6 +1,7 @@
 //! Platform profiles.
 
 mod draft;
+mod overlap;
 mod values;
 
 use std::collections::BTreeSet;
@@ -38,6 +39,8 @@ pub(crate) struct Settings {
     pub(crate) tenants: Vec<TenantId>,
     #[serde(default)]
     pub(crate) configurations: Vec<Digest>,
+    #[serde(default)]
+    processes: bool,
     capabilities: Option<BTreeSet<CapabilityName>>,
     #[serde(default = "DataClass::usual_clearance")]
     clearance: DataClass,
@@ -196,6 +199,12 @@ impl Profile {
     #[doc(hidden)]
     pub fn clearance(&self) -> DataClass {
         self.0.clearance
+    }
+
+    /// Whether it is for runtimes that start process agents.
+    #[doc(hidden)]
+    pub fn runs_processes(&self) -> bool {
+        self.0.processes
     }
 
     /// The only capabilities that its runtimes may call, if it lists any.

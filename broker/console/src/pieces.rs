@@ -54,6 +54,7 @@ pub(crate) fn trust(trust: &Trust, assurance: Assurance) -> Markup {
         small {
             (if trust.memory_encrypted { "Memory is encrypted. " } else { "Memory is not encrypted. " })
             (if trust.host_trusted { "The host is not ruled out." } else { "The host is ruled out." })
+            @if assurance == Assurance::Contained { b { " Contained: this machine runs processes, which only its kernel confines." } }
             @if assurance == Assurance::Gateway { b { " Only the gateway is attested, and not the agent behind it." } }
         }
     }

@@ -13,6 +13,8 @@ pub struct Workload {
     pub digest: Option<Digest>,
     pub profile: Name,
     pub trust: Trust,
+    /// The most that an agent can have there.
+    pub assurance: Assurance,
     pub attested: Timestamp,
     pub evidence: Option<Digest>,
     pub revoked: bool,
@@ -27,7 +29,7 @@ pub fn workloads(viewer: &Viewer, workloads: &[Workload], revocations: &[Revocat
                 a href=(paths::query(paths::LEDGER, &[("workload", &it.id.to_string())])) title=(it.spiffe_id) { (name) }
                 small { "key " (digest(it.id)) @if let Some(definition) = it.digest { ", definition " (digest(definition)) } }
             },
-            trust(&it.trust, Assurance::Sandboxed),
+            trust(&it.trust, it.assurance),
             html! { (time(it.attested)) small { "profile " (it.profile) @if let Some(evidence) = it.evidence { " · " a href=(paths::with(paths::EVIDENCE, &evidence)) { "evidence" } } } },
             html! { @if it.revoked { (badge("revoked")) } @else if viewer.is_admin { (viewer.revoke("Revoke", effect,Scope::Workload, it.id, paths::WORKLOADS)) } },
         ]

@@ -1,5 +1,5 @@
 use surety_base::key::KeyError;
-use surety_base::{Code, Refusal};
+use surety_base::{Code, Refusal, Timestamp};
 use surety_store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
@@ -18,6 +18,10 @@ pub enum CredentialError {
     NotRecorded,
     #[error("the workload is not attested for this run's agent digest")]
     WrongWorkload,
+    #[error(
+        "the provider's \"permission denied\" may mean that the token is revoked or only suspended: its secret expires at {until}"
+    )]
+    Unconfirmed { until: Timestamp },
     /// No fault of the broker's. The agent is told.
     #[error(transparent)]
     Provider(#[from] Refusal),

@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use surety_base::{Code, LeaseId, Name, Refusal, TenantId};
-use surety_credentials::Providers;
+use surety_credentials::{CredentialError, Providers};
 use surety_ledger::{Draft, Event};
 use surety_protocol::{Lease, LeasePage, LeaseParts, LeaseState};
 use surety_store::{Change, Store, StoredLease};
@@ -89,17 +89,16 @@ impl Leases {
         let mut looking = Box::pin(look(Duration::ZERO));
         loop {
             tokio::select! {
-                            Some(service) = draining.next() => drop(busy.remove(&service)),
-                            due = &mut looking => {
-                                for service in due {
-                                    if busy.len() < MAX_SERVICES && busy.insert(service.clone()) {
-                                        let (tenant, name) = service;
-            draining.push(self.drain(tenant, name));
-                                    }
-                                }
-                                looking.set(look(POLL_INTERVAL));
-                            }
+                Some(service) = draining.next() => drop(busy.remove(&service)),
+                due = &mut looking => {
+                    for (tenant, name) in due {
+                        if busy.len() < MAX_SERVICES && busy.insert((tenant.clone(), name.clone())) {
+                            draining.push(self.drain(tenant, name));
                         }
+                    }
+                    looking.set(look(POLL_INTERVAL));
+                }
+            }
         }
     }
 
@@ -126,11 +125,17 @@ impl Leases {
         let Err(why) = self.providers.undo(&lease).await else {
             return self.end_lease(&lease, None).await;
         };
-        let why = Refusal::from(Failure::from(why)).message;
+        let backoff = Duration::from_secs(2u64.saturating_pow(lease.attempts.saturating_sub(1)));
+        let (why, pause) = match why {
+            // It is most likely gone, so it waits for its expiry and does not become stuck.
+            CredentialError::Unconfirmed { until } if lease.attempts > 1 => {
+                (why.to_string(), until.since(self.store.now().await?))
+            }
+            CredentialError::Unconfirmed { .. } => (why.to_string(), backoff),
+            _ => (Refusal::from(Failure::from(why)).message, backoff.min(LONGEST_PAUSE)),
+        };
         tracing::warn!(lease = %lease.id, service = %lease.service, why, "try {} at revoking a lease failed", lease.attempts);
         lease.record.error = Some(why);
-        let pause = Duration::from_secs(2u64.saturating_pow(lease.attempts.saturating_sub(1)))
-            .min(LONGEST_PAUSE);
         Ok(self.store.update_lease(&lease, Some(pause)).await?)
     }
 

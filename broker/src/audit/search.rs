@@ -50,7 +50,11 @@ impl Search {
         kind.iter()
             .try_for_each(|kind| Event::check_kind(kind))
             .or_else(|why| refuse(Code::InvalidRequest, why))?;
-        let rarest = [run, query.resource.as_ref().map(|id| self.store.resource_term(tenant, id))];
+        let rarest = [
+            run,
+            query.conversation.as_ref().map(|id| self.store.conversation_term(tenant, id)),
+            query.resource.as_ref().map(|id| self.store.resource_term(tenant, id)),
+        ];
         let commoner = [
             query.workload.map(IndexKey::workload),
             person.as_ref().map(IndexKey::person),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use surety_base::Assurance;
 use surety_console::Workload;
 use surety_ledger::Event;
 use surety_protocol::{Scope, Target};
@@ -20,12 +21,13 @@ impl Search {
         }
         let mut shown = Vec::new();
         for ((spiffe_id, id), identity) in workloads {
-            let evidence = self.store.entry(tenant, &identity.attestation).await?.and_then(
-                |entry| match entry.event {
-                    Event::Attestation { evidence, .. } => Some(evidence),
-                    _ => None,
-                },
-            );
+            let entry = self.store.entry(tenant, &identity.attestation).await?;
+            let (evidence, runs_processes) = match entry.map(|it| it.event) {
+                Some(Event::Attestation { evidence, binding, .. }) => {
+                    (Some(evidence), binding.processes)
+                }
+                _ => (None, false),
+            };
             let revoked = self
                 .revocations
                 .covering(tenant, &[Target::new(Scope::Workload, id)])
@@ -38,6 +40,7 @@ impl Search {
                 digest,
                 profile,
                 trust,
+                assurance: if runs_processes { Assurance::Contained } else { Assurance::Sandboxed },
                 attested,
                 evidence,
                 revoked,

@@ -36,7 +36,11 @@ pub(super) async fn track(route: MatchedPath, mut request: Request, next: Next) 
     let asks_to_wait = |pair: &str| pair.strip_prefix("wait_ms=").is_some_and(|time| time != "0");
     let waits = CAN_WAIT.contains(&route)
         && request.uri().query().unwrap_or_default().split('&').any(asks_to_wait);
-    let demand = if waits || route == routes::WORK { Demand::Waiting } else { Demand::Work };
+    let demand = if waits || [routes::WORK, routes::WATCHES].contains(&route) {
+        Demand::Waiting
+    } else {
+        Demand::Work
+    };
     let ticket = Ticket(demand, Arc::default());
     request.extensions_mut().insert(ticket.clone());
     next.run(request).await

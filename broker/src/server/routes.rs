@@ -7,10 +7,13 @@ use axum::extract::{Request, State};
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use surety_base::Digest;
 use surety_base::{AgentName, Code, RunId};
+use surety_project::archive::piece;
 use surety_protocol::api::admin::Installed;
 use surety_protocol::routes;
 
+use super::extract::Body;
 use super::extract::{INPUT_MIB, Id, malformed, read_body};
 use super::openapi::Api;
 use super::{
@@ -67,6 +70,8 @@ fn internal_router() -> Router<Arc<Broker>> {
         )
         // Users.
         .route(routes::INSTALLATIONS, post(install))
+        .route(routes::MISSING_PIECES, post(missing_pieces))
+        .route(routes::PIECE, get(piece).put(put_piece))
         .route(routes::AGENT, get(released_definition))
         .route(
             routes::RUN_RECORDING,
@@ -94,4 +99,28 @@ async fn released_definition(
     user.require_role(&[AUDITOR_ROLE, ADMIN_ROLE], "reading a release")?;
     let (_, release) = broker.state.releases.released(&user.account.tenant, &name).await?;
     broker.state.releases.artifact(&user.account.tenant, release.agent.digest).await
+}
+
+async fn missing_pieces(
+    broker: Shared,
+    user: SignedIn,
+    Body(digests): Body<Vec<Digest>, INPUT_MIB>,
+) -> Result<Json<Vec<Digest>>> {
+    broker.admin.installer.missing_pieces(&user, &digests).await.map(Json)
+}
+
+async fn put_piece(
+    broker: Shared,
+    user: SignedIn,
+    Id(digest): Id<Digest>,
+    request: Request,
+) -> Result<Json<()>> {
+    // Compression can make a piece a little larger.
+    let body = async { Ok(read_body(request, piece::MAX_MIB + 1).await?.into()) };
+    broker.admin.installer.put_piece(&user, digest, body).await.map(Json)
+}
+
+async fn piece(broker: Shared, user: SignedIn, Id(digest): Id<Digest>) -> Result<Vec<u8>> {
+    user.require_role(&[AUDITOR_ROLE, ADMIN_ROLE], "reading a release")?;
+    broker.state.releases.piece(&user.account.tenant, digest).await
 }

@@ -13,6 +13,7 @@ use surety_protocol::runtime::claim::{
     Claim, ClaimId, ClaimRequest, SignedHandback, Work, WorkQuery,
 };
 use surety_protocol::runtime::handshake::{Challenge, Submission, Verdicts};
+use surety_protocol::runtime::process::{CallKey, SpelledCall, Watch, Watched};
 
 use super::Connection;
 use super::extract::{Attested, Body, Confidential, Id, read_body};
@@ -36,6 +37,9 @@ pub(super) fn router() -> Router<Arc<Broker>> {
         .route(routes::LATEST_RELEASE, get(latest_release))
         .route(routes::CLAIMS, post(claim))
         .route(routes::RENEWALS, post(renew))
+        .route(routes::RUNTIME_PIECE, get(piece))
+        .route(routes::WATCHES, post(watch))
+        .route(routes::CALL_KEYS, post(call_key))
         .route(routes::CALLS, post(call))
         .route(routes::OUTCOMES, post(report))
         .route(routes::HANDBACKS, post(take_back))
@@ -49,6 +53,12 @@ pub(super) fn router() -> Router<Arc<Broker>> {
             routes::GATEWAY_CALLS,
             post(async |broker: Shared, Attested(workload), Body::<_, MESSAGE_MIB>(call)| {
                 broker.execution.gateway.relay(&workload, &call).await.map(Json)
+            }),
+        )
+        .route(
+            routes::GATEWAY_COMMANDS,
+            post(async |broker: Shared, Attested(workload), Confidential::<_>(request)| {
+                broker.execution.gateway.command(&workload, &request).await.map(Json)
             }),
         )
         .route(
@@ -163,4 +173,28 @@ async fn take_back(
     Body(signed): Body<SignedHandback, MESSAGE_MIB>,
 ) -> Result<Json<()>> {
     broker.execution.claims.take_back(&workload, &signed).await.map(Json)
+}
+
+async fn piece(
+    broker: Shared,
+    Attested(workload): Attested,
+    Id(digest): Id<Digest>,
+) -> Result<Vec<u8>> {
+    broker.state.releases.piece(workload.tenant(), digest).await
+}
+
+async fn watch(
+    broker: Shared,
+    Attested(workload): Attested,
+    Body(watch): Body<Watch>,
+) -> Result<Json<Watched>> {
+    broker.execution.claims.watch(&workload, &watch).await.map(Json)
+}
+
+async fn call_key(
+    broker: Shared,
+    Attested(workload): Attested,
+    Body(call): Body<SpelledCall, MESSAGE_MIB>,
+) -> Result<Json<CallKey>> {
+    broker.execution.claims.call_key(&workload, &call).await.map(Json)
 }

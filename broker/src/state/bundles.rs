@@ -9,7 +9,7 @@ use surety_base::{Code, DataClass, Digest, Layer, Name, Refusal, TenantId};
 use surety_credentials::VerifiedWorkload;
 use surety_policy::{Rules, Workload};
 use surety_protocol::api::bundle::{Bundle, PROFILE_FOLDER};
-use surety_store::{IdentityRecord, Store};
+use surety_store::{AgentKinds, IdentityRecord, Store};
 use tokio::sync::OnceCell;
 
 use crate::failure::{Result, internal, refuse};
@@ -58,6 +58,24 @@ impl CompiledBundle {
             capabilities: profile
                 .map_or(Some([].into()), |profile| profile.capabilities().cloned()),
             clearance: profile.map_or(DataClass::Public, Profile::clearance),
+        }
+    }
+
+    pub(crate) fn runs_processes(&self, identity: &IdentityRecord) -> bool {
+        self.profiles.get(&identity.profile).is_some_and(|it| it.profile.runs_processes())
+    }
+
+    pub(crate) fn has_only_process_machines(&self, tenant: &TenantId) -> bool {
+        let mut own = self.profiles.values().filter(|it| it.profile.serves(tenant)).peekable();
+        own.peek().is_some() && own.all(|it| it.profile.runs_processes())
+    }
+
+    /// A machine that runs processes gets other agents only if the tenant has no other kind, since they would lose assurance there.
+    pub(crate) fn agents_for(&self, workload: &VerifiedWorkload) -> AgentKinds {
+        match self.runs_processes(workload.identity()) {
+            false => AgentKinds::AllButProcesses,
+            true if !self.has_only_process_machines(workload.tenant()) => AgentKinds::Processes,
+            true => AgentKinds::All,
         }
     }
 

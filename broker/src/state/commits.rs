@@ -28,7 +28,11 @@ impl Commits {
         }
         for (id, status) in runs {
             match status {
-                RunStatus::Queued => self.wakeups.work_arrived.wake(&tenant),
+                RunStatus::Queued => {
+                    // First for a runtime that has kept the run's process.
+                    self.wakeups.run_changed.wake(&id);
+                    self.wakeups.work_arrived.wake(&tenant);
+                }
                 RunStatus::Running => {}
                 _ => self.wakeups.run_changed.wake(&id),
             }

@@ -47,6 +47,13 @@ impl Releases {
         self.artifact(tenant, digest).await
     }
 
+    pub(crate) async fn piece(&self, tenant: &TenantId, digest: Digest) -> Result<Vec<u8>> {
+        match self.store.piece(tenant, digest).await? {
+            Some(bytes) => Ok(bytes),
+            None => refuse(Code::NotFound, format!("no archive has the piece {digest}")),
+        }
+    }
+
     pub(crate) async fn artifact(&self, tenant: &TenantId, digest: Digest) -> Result<Vec<u8>> {
         match self.store.artifact(tenant, digest).await? {
             Some(bytes) => Ok(bytes),

@@ -84,10 +84,10 @@ CREATE TABLE gateway_actions (
 ){clustered};
 CREATE INDEX gateway_actions_by_expiry ON gateway_actions (expires);
 
--- The latest run in which a gateway's caller repeated an action on purpose.
+-- The latest run in which a gateway's caller repeated an action on purpose, or had one of some likeness wait.
 CREATE TABLE gateway_repeats (
     tenant TEXT NOT NULL,
-    -- As in `runs`, of the same call without the repeat.
+    -- As in `runs`, of the same call without the repeat. Or else the likeness.
     action TEXT NOT NULL,
     run TEXT NOT NULL,
     PRIMARY KEY (tenant, action)
@@ -151,3 +151,16 @@ CREATE TABLE aliases (
     PRIMARY KEY (tenant, person, lookup)
 ){clustered};
 CREATE INDEX aliases_by_lookup ON aliases (tenant, lookup);
+
+-- The content of process agents' archives, compressed. The digest is of a piece before compression.
+CREATE TABLE pieces (
+    tenant TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    content {bytes} NOT NULL,
+    PRIMARY KEY (tenant, digest)
+);
+ALTER TABLE runs ADD COLUMN is_process BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE summons ADD COLUMN is_process BIGINT NOT NULL DEFAULT 0;
+
+-- The gateway's name, for a call through one.
+ALTER TABLE runs ADD COLUMN gateway TEXT NOT NULL DEFAULT '';

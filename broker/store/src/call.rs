@@ -164,6 +164,11 @@ impl StoredCall {
         self.state == CallState::Unknown && self.is_granted_action()
     }
 
+    /// Whether it has ended, and surely had no effect.
+    pub fn was_refused(&self) -> bool {
+        matches!(self.state, CallState::Denied | CallState::Unsent) && self.waited.child.is_none()
+    }
+
     /// How the ledger names it.
     pub fn reference(&self) -> CallRef {
         CallRef { step: self.step, fact: self.fact.as_ref().map(|fact| fact.name.clone()) }

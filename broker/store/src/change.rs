@@ -151,12 +151,15 @@ impl Change {
 }
 
 fn terms_of(run: &StoredRun, draft: &Draft) -> Vec<IndexKey> {
-    let RunSpec { user, agent, .. } = &run.spec;
+    let RunSpec { user, agent, conversation, .. } = &run.spec;
     let mut terms = vec![
         IndexKey::person(&user.person),
         IndexKey::agent(&agent.name),
         IndexKey::digest(agent.digest),
     ];
+    terms.extend(
+        conversation.iter().map(|id| IndexKey::conversation(&run.keyring, &run.tenant, id)),
+    );
     if let Some(Private::Decision { input, .. }) = &draft.private {
         terms.extend(
             input

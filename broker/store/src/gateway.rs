@@ -24,6 +24,10 @@ pub struct GatewayCall {
     /// A keyed hash of the OAuth client, which is the same at every gateway. Empty in runs of format 1.
     #[serde(default)]
     pub client: String,
+    /// The same for that caller's actions that are nearly identical. If the caller has marked it as a new one, a likeness
+    /// with that mark comes first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub likenesses: Vec<Digest>,
 }
 
 impl Store {
@@ -69,6 +73,16 @@ impl Store {
             runs.extend(self.run(tenant, &id).await?);
         }
         Ok(runs.into_iter().max_by_key(|run| run.spec.created))
+    }
+
+    /// The latest call with this likeness that was allowed, or has waited for approval.
+    pub async fn latest_alike(
+        &self,
+        tenant: &TenantId,
+        likeness: Digest,
+    ) -> Result<Option<RunId>, StoreError> {
+        let text = "SELECT run FROM gateway_repeats WHERE tenant = $1 AND action = $2";
+        Ok(self.driver.column(sql!(text, tenant, likeness.to_hex())).await?.pop())
     }
 
     /// The highest class of data that the user's client has been given since they last reset that.
@@ -198,6 +212,16 @@ impl RunChange {
         self.change.writes.push(sql!(text, &self.run.tenant, action.to_hex(), &self.run.id));
     }
 
+    /// Makes the run the latest with its likeness. Conflicts unless that is still `before`.
+    pub fn note_likeness(&mut self, likeness: Digest, before: Option<&RunId>) {
+        let text = "INSERT INTO gateway_repeats (tenant, action, run) VALUES ($1, $2, $3) \
+                    ON CONFLICT (tenant, action) DO UPDATE SET run = $3 WHERE gateway_repeats.run = $4";
+        let before = before.map_or("", RunId::as_str);
+        self.change
+            .writes
+            .push(sql!(text, &self.run.tenant, likeness.to_hex(), &self.run.id, before).required());
+    }
+
     /// Notes that the run's caller acts on these resources and services now.
     pub fn note_action(&mut self, scopes: &[String]) {
         let text = "INSERT INTO gateway_actions (tenant, scope, at, expires) VALUES ($1, $2, {now}, {now} + $3) \
@@ -211,6 +235,16 @@ impl RunChange {
 }
 
 impl StoredRun {
+    /// Whether this call at a gateway ended after a wait, and its caller has not been told since.
+    pub fn has_an_uncollected_result(&self) -> bool {
+        // Format 1 did not record who was told.
+        let is_tracked = self.spec.gateway_call.as_ref().is_some_and(|it| !it.client.is_empty());
+        is_tracked
+            && self.state.status().has_ended()
+            && self.state.claim > 1
+            && self.state.received.is_none()
+    }
+
     fn action_scopes(&self, scopes: &[String]) -> Vec<String> {
         let Some(gateway_call) = self.spec.caller() else { return Vec::new() };
         let person = self.spec.user.person.as_str();

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use surety_base::key::PublicKey;
 use surety_base::{Digest, EntryId, Name, TenantId, Timestamp, Trust};
+use surety_policy::Agent;
 
 use crate::driver::sql;
 use crate::{Change, Store, StoreError, record};
@@ -51,13 +52,18 @@ impl Store {
     pub async fn request_attestation(
         &self,
         tenant: &TenantId,
-        digest: Digest,
+        agent: &Agent,
         lasts: Duration,
     ) -> Result<(), StoreError> {
-        let text = "INSERT INTO summons (tenant, digest, expires) \
-             VALUES ($1, $2, {now} + $3) ON CONFLICT (tenant, digest) DO UPDATE SET expires = {now} + $3";
+        let text = "INSERT INTO summons (tenant, digest, expires, is_process) \
+             VALUES ($1, $2, {now} + $3, $4) ON CONFLICT (tenant, digest) DO UPDATE SET expires = {now} + $3";
         let tidy = sql!("DELETE FROM summons WHERE tenant = $1 AND expires <= {now}", tenant);
-        self.driver.commit(vec![sql!(text, tenant, digest, lasts), tidy]).await
+        self.driver
+            .commit(vec![
+                sql!(text, tenant, agent.digest, lasts, u32::from(agent.is_process)),
+                tidy,
+            ])
+            .await
     }
 
     /// The identity of the certificate with this hash, if it has not expired.

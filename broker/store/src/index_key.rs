@@ -1,7 +1,7 @@
 //! What the ledger is searched by. Each key is a 64-bit hash.
 
 use serde::{Deserialize, Serialize};
-use surety_base::{AgentName, Digest, PersonId, RunId, TenantId};
+use surety_base::{AgentName, Digest, Name, PersonId, RunId, TenantId};
 use surety_ledger::{Entry, Event};
 use surety_protocol::Scope;
 use surety_protocol::authority::spelling::fold;
@@ -47,9 +47,17 @@ impl IndexKey {
         Self::of("kind", kind)
     }
 
-    /// Keyed, since it is a run's data, and negative, so that an erasure can tell it from the rest.
     pub(crate) fn resource(keyring: &Keyring, tenant: &TenantId, id: &str) -> Self {
-        Self(!Self::of("resource", keyring.keyed_hash(&["resource", tenant.as_str(), id])).0)
+        Self::private("resource", keyring, tenant, id)
+    }
+
+    pub(crate) fn conversation(keyring: &Keyring, tenant: &TenantId, id: &Name) -> Self {
+        Self::private("conversation", keyring, tenant, id.as_str())
+    }
+
+    /// Keyed, since it is a run's data, and negative, so that an erasure can tell it from the rest.
+    fn private(kind: &str, keyring: &Keyring, tenant: &TenantId, id: &str) -> Self {
+        Self(!Self::of(kind, keyring.keyed_hash(&[kind, tenant.as_str(), id])).0)
     }
 
     /// Those that the public part gives by itself.
@@ -87,6 +95,10 @@ impl Store {
         SearchTerm(
             [&fold(id), id].map(|spelling| IndexKey::resource(&self.keyring, tenant, spelling)),
         )
+    }
+
+    pub fn conversation_term(&self, tenant: &TenantId, id: &Name) -> SearchTerm {
+        IndexKey::conversation(&self.keyring, tenant, id).into()
     }
 
     pub async fn run_term(&self, tenant: &TenantId, id: &RunId) -> Result<SearchTerm, StoreError> {

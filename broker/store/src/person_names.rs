@@ -43,7 +43,7 @@ impl Store {
         let mut current = self.find_person(tenant, names.issuer, names.subject).await?;
         if current.is_none() && names.sub.is_none() {
             // This token lacks the claim that others of theirs have.
-            let by_sub = self.people_named(tenant, names.issuer, names.subject).await?;
+            let by_sub = self.people_with_alias(tenant, names.issuer, names.subject).await?;
             current = by_sub.first().filter(|_| by_sub.len() == 1).cloned();
         }
         let known = match &current {
@@ -112,6 +112,24 @@ impl Store {
         ))
     }
 
+    /// The pseudonyms that `person` had before, and those of which it is a former one.
+    pub async fn other_pseudonyms(
+        &self,
+        tenant: &TenantId,
+        person: &PersonId,
+    ) -> Result<BTreeSet<PersonId>, StoreError> {
+        let text = "SELECT person FROM aliases WHERE tenant = $1 AND former = $2";
+        let mut others = self.formers(tenant, person).await?;
+        for later in self.driver.column::<PersonId>(sql!(text, tenant, person)).await? {
+            let formers = self.formers(tenant, &later).await?;
+            if formers.contains(person) {
+                others.extend(formers.into_iter().chain([later]));
+            }
+        }
+        others.remove(person);
+        Ok(others)
+    }
+
     /// Whether a user with two pseudonyms keeps `earlier`, the one under their `sub`. `known` are the aliases of the other, if any.
     /// The first `sub` seen at the API wins, because runs, connections and standing delegations are made there.
     /// A pseudonym that never signed in does not: it has only bars, which may be meant for somebody else.
@@ -127,22 +145,26 @@ impl Store {
         Ok(is_first && self.entitlements(tenant, earlier).await?.confirmed.is_some())
     }
 
-    /// The person with this subject first, then each who has had it as a `sub`. A provider may give a leaver's login to another.
+    /// The person with this subject, and each who has had it as a `sub`.
     pub async fn people_named(
         &self,
         tenant: &TenantId,
         issuer: &str,
         name: &str,
+    ) -> Result<BTreeSet<PersonId>, StoreError> {
+        let by_alias = self.people_with_alias(tenant, issuer, name).await?;
+        Ok(self.find_person(tenant, issuer, name).await?.into_iter().chain(by_alias).collect())
+    }
+
+    /// There can be several, since a provider may give a leaver's login to another.
+    pub async fn people_with_alias(
+        &self,
+        tenant: &TenantId,
+        issuer: &str,
+        name: &str,
     ) -> Result<Vec<PersonId>, StoreError> {
-        let by_subject = self.find_person(tenant, issuer, name).await?;
-        let text = "SELECT person FROM aliases WHERE tenant = $1 AND lookup = $2 ORDER BY person";
-        let by_alias: Vec<PersonId> =
-            self.driver.column(sql!(text, tenant, &self.lookup(tenant, issuer, name))).await?;
-        Ok(by_subject
-            .iter()
-            .chain(by_alias.iter().filter(|it| Some(*it) != by_subject.as_ref()))
-            .cloned()
-            .collect())
+        let text = "SELECT person FROM aliases WHERE tenant = $1 AND lookup = $2";
+        self.driver.column(sql!(text, tenant, &self.lookup(tenant, issuer, name))).await
     }
 
     /// Each whose tokens have had this address, as an address or as their name.

@@ -23,7 +23,7 @@ use surety_protocol::{RunStatus, Scope, Target, WaitKind};
 use crate::dependency::Dependency;
 use crate::driver::{Row, sql};
 use crate::sealing::{Keyring, SealingKey};
-use crate::{GatewayCall, Store, StoreError};
+use crate::{GatewayCall, OpenSteps, Store, StoreError};
 
 /// What is fixed when a run is asked for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -58,6 +58,8 @@ pub struct RunSpec {
     /// Whether the ledger knows the run by an alias, because its user chose its id.
     #[serde(default)]
     pub has_alias: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<Name>,
     pub created: Timestamp,
 }
 
@@ -80,6 +82,12 @@ pub struct RunState {
     pub crashes: u32,
     /// Whether a simulated workload has ever held it.
     pub simulated: bool,
+    /// See [`Delegation::assurance`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub contained: bool,
+    /// Set for a process agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parallel: Option<OpenSteps>,
     /// Whether a person has settled any of its calls.
     pub resolved: bool,
     pub journal: JournalHead,
@@ -99,7 +107,7 @@ pub struct RunState {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub mcp_sessions: BTreeMap<String, McpSession>,
     pub blocker: Option<Blocker>,
-    /// What the current step rests on. A change to any of it flags the run.
+    /// What the open steps rest on. A change to any of it flags the run.
     #[serde(rename = "step_targets")]
     pub dependencies: BTreeSet<Dependency>,
     /// When the current step's wait runs out.
@@ -127,16 +135,31 @@ pub enum Blocker {
     },
 }
 
+impl Blocker {
+    /// What the run's user is told. A sub-agent at work is no reason to give.
+    pub fn reason(self) -> Option<Refusal> {
+        match self {
+            Self::Person { reason, .. }
+            | Self::Unsettled { reason, .. }
+            | Self::Provider { reason, .. } => Some(reason),
+            Self::Child(_) => None,
+        }
+    }
+}
+
 impl RunSpec {
     /// The call through a gateway that it serves.
     pub fn caller(&self) -> Option<&GatewayCall> {
         self.gateway_call.as_ref().or(self.gateway_call_above.as_ref())
     }
 
-    pub fn assurance(&self) -> Assurance {
-        let denied =
-            if self.gateway_call.is_some() { Assurance::Gateway } else { Assurance::Sandboxed };
-        self.delegation.as_ref().map_or(denied, Delegation::assurance)
+    pub fn assurance(&self, contained: bool) -> Assurance {
+        match &self.delegation {
+            Some(delegation) => delegation.assurance(contained),
+            None if self.gateway_call.is_some() => Assurance::Gateway,
+            None if contained => Assurance::Contained,
+            None => Assurance::Sandboxed,
+        }
     }
 
     /// All whose revocation ends the run.
@@ -156,6 +179,10 @@ impl RunSpec {
 }
 
 impl StoredRun {
+    pub fn assurance(&self) -> Assurance {
+        self.spec.assurance(self.state.contained)
+    }
+
     /// When it fails if no runtime has ever claimed it, or if its caller never comes back to a gateway.
     /// Until then, the agent itself is told that its time is over.
     pub fn abandoned_at(&self) -> Option<Timestamp> {
@@ -188,11 +215,13 @@ impl RunState {
         format!("{service} {url}")
     }
 
-    pub fn queued(start: &RunStart) -> Self {
+    pub fn queued(start: &RunStart, agent: &Agent) -> Self {
         let (claim, holder, crashes, simulated, journal_bytes, output, reason) = Default::default();
         let journal = JournalHead::start(&start.seed, &start.input);
         Self {
             status: RunStatus::Queued,
+            contained: agent.is_process,
+            parallel: agent.is_process.then(OpenSteps::default),
             resolved: false,
             runtime: None,
             received: None,

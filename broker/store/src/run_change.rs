@@ -13,8 +13,8 @@ use crate::dependency::Dependency;
 use crate::driver::{Statement, spaced, sql};
 use crate::sealing::SealingKey;
 use crate::{
-    CallGrant, Change, Committed, RunSpec, RunState, Store, StoreError, StoredCall, StoredRun,
-    Total,
+    CallGrant, Change, Committed, OpenSteps, RunSpec, RunState, Store, StoreError, StoredCall,
+    StoredRun, Total,
 };
 
 macro_rules! update_run {
@@ -57,7 +57,7 @@ impl RunChange {
     }
 
     pub fn put_call(&mut self, call: &StoredCall) -> Result<(), StoreError> {
-        if call.step == self.run.state.journal.steps {
+        if !self.run.state.has_ended_step(call.step) {
             self.run
                 .state
                 .dependencies
@@ -95,20 +95,28 @@ impl RunChange {
         Ok(())
     }
 
-    /// Ends the current step with `entry`.
-    pub fn append_journal(&mut self, entry: &JournalEntry) -> Result<(), StoreError> {
+    /// Ends `step` with `entry`, and returns that as it is stored. A step that `was_refused` surely had no effect.
+    pub fn append_journal(
+        &mut self,
+        step: u32,
+        mut entry: JournalEntry,
+        was_refused: bool,
+    ) -> Result<JournalEntry, StoreError> {
         let run = &mut self.run;
-        let step = run.state.journal.steps;
-        let sealed = run.key.seal_record(&["journal", &step.to_string()], entry)?;
+        let position = run.state.journal.steps;
+        entry.parallel = run.state.parallel.as_mut().map(|it| it.end(step, position, was_refused));
+        let sealed = run.key.seal_record(&["journal", &position.to_string()], &entry)?;
         let text = "INSERT INTO journal (tenant, run, step, sealed_entry) \
              VALUES ($1, $2, $3, $4)";
-        self.change.writes.push(sql!(text, &run.tenant, &run.id, step, sealed));
-        run.state.journal = run.state.journal.after(entry);
+        self.change.writes.push(sql!(text, &run.tenant, &run.id, position, sealed));
+        run.state.journal = run.state.journal.after(&entry);
         run.state.journal_bytes += entry.size();
         run.state.crashes = 0;
-        run.state.dependencies.clear();
-        run.state.due = None;
-        Ok(())
+        if run.state.parallel.as_ref().is_none_or(OpenSteps::is_empty) {
+            run.state.dependencies.clear();
+            run.state.due = None;
+        }
+        Ok(entry)
     }
 
     /// Sets each total to `after(spent, charge)`, if it is still as it was read.
@@ -196,8 +204,8 @@ impl Store {
             "INSERT INTO runs (tenant, run, person, purpose, digest, replay_version, \
              created, version, status, claim, holder, claim_expires, \
              sealed_key, sealed_charter, sealed_state, label, targets, \
-             flagged, due, caller, action, touched, rejections) \
-             VALUES ($1, $2, $3, $4, $5, $6, $7, 0, '', 0, '', 0, $8, $9, $10, 0, '', 0, 0, $11, $12, $7, 0) \
+             flagged, due, caller, action, touched, rejections, is_process, gateway) \
+             VALUES ($1, $2, $3, $4, $5, $6, $7, 0, '', 0, '', 0, $8, $9, $10, 0, '', 0, 0, $11, $12, $7, 0, $13, $14) \
              ON CONFLICT DO NOTHING",
             tenant,
             id,
@@ -214,6 +222,8 @@ impl Store {
                 .as_ref()
                 .map(|gateway_call| gateway_call.action.to_hex())
                 .unwrap_or_default(),
+            u32::from(spec.agent.is_process),
+            spec.gateway_call.as_ref().map_or("", |_| spec.agent.name.as_str()),
         );
         change.run_locks.push(insert.required());
         let sealed = key.seal_record(&["start"], start)?;
@@ -228,8 +238,8 @@ impl Store {
             tenant: tenant.clone(),
             id: id.clone(),
             now: spec.created,
+            state: RunState::queued(start, &spec.agent),
             spec,
-            state: RunState::queued(start),
             subject: subject.to_owned(),
             claim_expires: Timestamp::from_unix_millis(0),
             version: 0,

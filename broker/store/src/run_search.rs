@@ -1,8 +1,11 @@
 //! Finding runs: for runtimes to claim, and for users to list.
 
-use surety_base::{DataClass, Digest, PersonId, PurposeName, RunId, TenantId, Timestamp};
+use surety_base::{
+    AgentName, DataClass, Digest, PersonId, PurposeName, RunId, TenantId, Timestamp,
+};
+use surety_policy::Agent;
 
-use crate::driver::{list, sql};
+use crate::driver::{Statement, list, sql};
 use crate::run::select_runs;
 use crate::{Store, StoreError, StoredRun};
 
@@ -24,6 +27,55 @@ pub struct Claimable<'a> {
     pub takeovers: bool,
     /// Its profile's. A run's journal holds data up to the run's label.
     pub clearance: DataClass,
+    pub agents: AgentKinds,
+    /// Those that it serves.
+    pub gateways: &'a [AgentName],
+}
+
+/// Which agents a machine may run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum AgentKinds {
+    Processes,
+    AllButProcesses,
+    All,
+}
+
+impl AgentKinds {
+    pub fn includes(self, agent: &Agent) -> bool {
+        u32::from(agent.is_process) != self.excluded()
+    }
+
+    /// The value of the column `is_process` that it must not get.
+    fn excluded(self) -> u32 {
+        match self {
+            Self::Processes => 0,
+            Self::AllButProcesses => 1,
+            Self::All => 2,
+        }
+    }
+}
+
+/// The conditions of [`Claimable`]. A gateway's call is its caller's to start, and is offered once it has waited.
+const CLAIMABLE: &str = "status IN ('queued', 'running') AND claim_expires <= {now} AND (status = 'queued' OR $2 = 1) \
+    AND run NOT IN (SELECT value FROM {each}($4{json})) AND label <= $5 \
+    AND (replay_version BETWEEN 1 AND $3 AND is_process <> $6 \
+         OR gateway IN (SELECT value FROM {each}($7{json})) AND claim > CASE status WHEN 'queued' THEN 0 ELSE 1 END)";
+
+impl Claimable<'_> {
+    /// `text` holds [`CLAIMABLE`].
+    fn select(self, tenant: &TenantId, text: String) -> Result<Statement, StoreError> {
+        let Self { takeovers, replay_version, held, clearance, agents, gateways } = self;
+        Ok(sql!(
+            text,
+            tenant,
+            u32::from(takeovers),
+            replay_version,
+            list(held)?,
+            clearance as u32,
+            agents.excluded(),
+            list(gateways)?
+        ))
+    }
 }
 
 impl Store {
@@ -33,18 +85,12 @@ impl Store {
         tenant: &TenantId,
         wanted: Claimable<'_>,
     ) -> Result<Vec<Digest>, StoreError> {
-        let select = sql!(
-            "SELECT digest FROM (SELECT digest, created FROM runs WHERE tenant = $1 AND status IN ('queued', 'running') \
-             AND claim_expires <= {now} AND (status = 'queued' OR $2 = 1) AND replay_version BETWEEN 1 AND $3 \
-             AND run NOT IN (SELECT value FROM {each}($4{json})) AND label <= $5 \
-             UNION ALL SELECT digest, expires FROM summons WHERE tenant = $1 AND expires > {now}) AS wanted GROUP BY digest ORDER BY MIN(created)",
-            tenant,
-            u32::from(wanted.takeovers),
-            wanted.replay_version,
-            list(wanted.held)?,
-            wanted.clearance as u32,
+        let text = format!(
+            "SELECT digest FROM (SELECT digest, created FROM runs WHERE tenant = $1 AND {CLAIMABLE} \
+             UNION ALL SELECT digest, expires FROM summons WHERE tenant = $1 AND expires > {{now}} AND is_process <> $6) AS wanted \
+             GROUP BY digest ORDER BY MIN(created)"
         );
-        self.driver.column(select).await
+        self.driver.column(wanted.select(tenant, text)?).await
     }
 
     /// The oldest run of `digest` to claim.
@@ -54,21 +100,11 @@ impl Store {
         digest: Digest,
         wanted: Claimable<'_>,
     ) -> Result<Option<StoredRun>, StoreError> {
-        let text = select_runs!(
-            "status IN ('queued', 'running') AND claim_expires <= {now} \
-             AND (status = 'queued' OR $2 = 1) AND replay_version BETWEEN 1 AND $3 \
-             AND run NOT IN (SELECT value FROM {each}($4{json})) AND digest = $5 AND label <= $6 ORDER BY created LIMIT 1"
-        );
-        let Claimable { takeovers, replay_version, held, clearance } = wanted;
-        let select = sql!(
-            text,
+        let mut select = wanted.select(
             tenant,
-            u32::from(takeovers),
-            replay_version,
-            list(held)?,
-            digest,
-            clearance as u32
-        );
+            format!("{} AND {CLAIMABLE} ORDER BY created LIMIT 1", select_runs!("digest = $8")),
+        )?;
+        select.values.push(digest.into());
         self.driver.row(select).await?.map(|row| self.read_run(tenant, row)).transpose()
     }
 

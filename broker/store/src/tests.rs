@@ -120,7 +120,9 @@ impl Fixture {
                 digest: digest(),
                 capabilities: [].into(),
                 clearance: DataClass::Public,
+                is_process: false,
             },
+            conversation: None,
             instigators: [].into(),
             purpose: purpose.parse().unwrap(),
             delegation: None,
@@ -202,8 +204,9 @@ async fn a_conflict_writes_nothing(it: Fixture) {
             result: CallResult::Reply(reply.into()),
             head: Default::default(),
             at: run.now,
+            parallel: None,
         };
-        change.append_journal(&entry).unwrap();
+        change.append_journal(0, entry, false).unwrap();
         change.record(EntryId::generate(), stop(), None).unwrap();
         change
     };
@@ -290,6 +293,8 @@ async fn claims_lapse_and_are_fenced(it: Fixture) {
     let (first, second) = (Digest::of("first"), Digest::of("second"));
     let claimable = async |version, held: &[RunId]| {
         let wanted = Claimable {
+            agents: crate::AgentKinds::All,
+            gateways: &[],
             replay_version: version,
             held,
             takeovers: true,
@@ -312,8 +317,14 @@ async fn claims_lapse_and_are_fenced(it: Fixture) {
     assert!(conflicts(store.commit_run(too_late).await));
     assert!(claimable(1, std::slice::from_ref(&id)).await.is_none());
 
-    let queued_only =
-        Claimable { replay_version: 1, held: &[], takeovers: false, clearance: DataClass::Public };
+    let queued_only = Claimable {
+        agents: crate::AgentKinds::All,
+        gateways: &[],
+        replay_version: 1,
+        held: &[],
+        takeovers: false,
+        clearance: DataClass::Public,
+    };
     assert!(store.claimable_run(tenant, digest(), queued_only).await.unwrap().is_none());
     assert!(store.digests_with_work(tenant, queued_only).await.unwrap().is_empty());
 
@@ -348,8 +359,14 @@ async fn tenants_share_nothing(it: Fixture) {
     assert!(store.tenant(other).await.unwrap().is_none());
     assert!(store.artifact(other, bundle).await.unwrap().is_none());
     assert!(store.run(other, &run.id).await.unwrap().is_none());
-    let wanted =
-        Claimable { replay_version: 1, held: &[], takeovers: true, clearance: DataClass::Public };
+    let wanted = Claimable {
+        agents: crate::AgentKinds::All,
+        gateways: &[],
+        replay_version: 1,
+        held: &[],
+        takeovers: true,
+        clearance: DataClass::Public,
+    };
     assert!(store.claimable_run(other, digest(), wanted).await.unwrap().is_none());
     assert!(store.runs(other, Viewer::Everyone, None, 10).await.unwrap().is_empty());
     assert!(ledger(store, other).await.is_empty());

@@ -3,7 +3,7 @@
 use surety_base::Refusal;
 use surety_protocol::RunStatus;
 
-use crate::RunState;
+use crate::{Blocker, RunState};
 
 impl RunState {
     pub fn status(&self) -> RunStatus {
@@ -30,6 +30,15 @@ impl RunState {
         self.blocker = None;
         if self.status == RunStatus::Waiting {
             self.requeue();
+        }
+    }
+
+    /// An unknown outcome is now known. A process agent may still wait for something else.
+    pub fn resume_after_outcome(&mut self) {
+        match self.blocker.clone() {
+            None | Some(Blocker::Provider { .. }) => self.resume(),
+            Some(blocker) if self.status == RunStatus::Waiting => self.suspend(blocker.reason()),
+            Some(_) => {}
         }
     }
 

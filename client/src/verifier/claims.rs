@@ -75,7 +75,7 @@ impl Authorized {
         &self.typed().purpose
     }
 
-    /// Whether the agent itself was attested, or only a gateway that it called.
+    /// Whether the agent itself was attested, as WebAssembly or as a process, or only a gateway that it called.
     pub fn assurance(&self) -> Assurance {
         self.typed().assurance
     }

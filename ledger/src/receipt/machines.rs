@@ -154,6 +154,15 @@ impl Audit<'_> {
                 == (actor.workload, trust, profile)
         });
         require(as_attested, opened, "was decided for another machine than the one that attested")?;
+        let claims_a_sandbox =
+            matches!(opened.entry.event, Event::Grant { assurance: Assurance::Sandboxed, .. })
+                || opened.decision().is_some_and(|it| it.assurance() == Assurance::Sandboxed);
+        require(
+            !(binding.processes && claims_a_sandbox),
+            opened,
+            "is `sandboxed` on a machine that runs processes",
+        )?;
+        self.asserts(binding.processes, "That no process escaped its sandbox: the run is `contained`, so that rests on the machine's kernel.");
         let Some(Private::Handback(signed)) = &opened.private else { return Ok(()) };
         let holds = signed.handback.claim.run == self.receipt.run
             && subject.key.verifies(&signed.handback.encode(), &signed.signature);

@@ -88,6 +88,9 @@ pub struct CheckedReceipt {
     /// The last that an attested key signed.
     #[serde(skip)]
     pub handback: Option<Handback>,
+    /// The versions of the project that the run's entries name.
+    #[serde(skip)]
+    pub bundles: BTreeSet<Digest>,
 }
 
 #[derive(Debug, Serialize)]
@@ -252,6 +255,7 @@ impl<'a> Audit<'a> {
             asserted,
             withheld: receipt.redaction.as_ref().map(Redaction::withheld).unwrap_or_default(),
             handback: None,
+            bundles: own.iter().filter_map(|it| it.entry.event.bundle()).collect(),
         };
         Ok(Self {
             receipt,

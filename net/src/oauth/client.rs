@@ -28,7 +28,7 @@ pub struct Session {
 }
 
 /// What gets a session its next token.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Refresh {
     token: Carried,
     token_endpoint: Url,

@@ -7,6 +7,7 @@ use surety_base::{Carried, Digest, Secret, random};
 use url::Url;
 
 use super::client::{OAuthClient, Session, not_signed_in};
+use super::discovery::Discovery;
 use super::pkce;
 use crate::ClientError;
 
@@ -22,12 +23,12 @@ pub struct CodeFlow {
 
 impl CodeFlow {
     /// Returns where to send the browser. With `afresh`, the issuer must not rely on a session that it has.
-    pub async fn start(
+    pub fn start(
         client: &OAuthClient,
+        found: Discovery,
         redirect_uri: String,
         afresh: bool,
     ) -> Result<(Self, Url), ClientError> {
-        let found = client.discover().await?;
         let endpoints = found.authorization_endpoint.zip(found.token_endpoint);
         let (mut page, token_endpoint) = endpoints
             .ok_or_else(|| not_signed_in("the issuer has no authorization endpoint".to_owned()))?;

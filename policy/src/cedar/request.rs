@@ -108,7 +108,7 @@ fn context(
         "environment": input.environment,
         "attestation": input.workload.trust,
         "profile": input.workload.profile,
-        "assurance": input.delegation.assurance(),
+        "assurance": input.assurance(),
         "risk": risk,
         "label": input.label,
         "delegation": {

@@ -119,7 +119,9 @@ impl Reader<'_> {
         let content_type = fetch.headers.get("content-type");
         let value = match format {
             BodyFormat::Json => StrictJson::canonical(str::from_utf8(&bytes).map_err(invalid)?)
-                .map_err(invalid)?
+                .map_err(|why| {
+                    invalid(format!("`{}` takes a body of JSON, unless its `http.content_type` names another type: {why}", self.name))
+                })?
                 .value()
                 .clone(),
             BodyFormat::Form => self

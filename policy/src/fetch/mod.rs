@@ -1,5 +1,6 @@
 //! From a guest's HTTP request to the one declared capability that would send it.
 
+mod advice;
 mod arguments;
 mod multipart;
 mod parameters;

@@ -181,6 +181,12 @@ impl Capability {
         self.service_op()?.http()
     }
 
+    /// Whether it is safe to repeat. Starting a sub-agent or asking a person is not, even with `effect = "read"`.
+    pub fn is_a_plain_read(&self) -> bool {
+        self.effect == Effect::Read
+            && matches!(self.performer, Performer::Service(_) | Performer::Storage(_))
+    }
+
     pub fn model(&self) -> Option<&Model> {
         match &self.service_op()?.request {
             Request::Model(model) => Some(model),

@@ -68,17 +68,7 @@ impl Import<'_> {
                 }
                 Ok(offered) => {
                     of_known.push(&tool.arguments);
-                    let service_of =
-                        |name: &&CapabilityName| self.project.capabilities.get(*name)?.service();
-                    if known.iter().filter_map(service_of).any(|it| *it != tool.service) {
-                        let address =
-                            catalogue.addresses.get(&tool.service).map(ToString::to_string);
-                        report.losses.push(format!(
-                            "{}: the document has it at another server: {}",
-                            tool.name,
-                            address.unwrap_or_default()
-                        ));
-                    }
+                    report.losses.extend(self.moved(&known, tool, &catalogue));
                     report.changed.extend(self.update(&known, tool, &offered, document)?);
                     Ok(())
                 }
@@ -96,22 +86,31 @@ impl Import<'_> {
         }
         // With `--tool`, the service may have tools from other sources too.
         if self.tools.is_empty() {
-            report.gone.extend(
-                earlier
-                    .by_tool
-                    .into_values()
-                    .chain(earlier.by_route.into_values())
-                    .flatten()
-                    .cloned(),
-            );
+            report.gone.extend(earlier.into_remaining().cloned());
             report.gone.sort();
             report.gone.dedup();
         }
         if report.added.is_empty() && of_known.is_empty() && report.gone.is_empty() {
             return Err(nothing_imported(&report.skipped));
         }
-        let in_use = reached(&of_known, &shared);
-        for (name, schema) in reached(&[of_known, of_added].concat(), &shared) {
+        self.merge_schemas(&catalogue, &shared, (&of_known, &of_added), document, &mut report)?;
+        if !self.project.services.contains_key(self.service) {
+            report.notes = catalogue.notes;
+        }
+        Ok(report)
+    }
+
+    /// Writes the shared schemas that the known and the added tools' arguments lead to.
+    fn merge_schemas(
+        &self,
+        catalogue: &Catalogue,
+        shared: &SharedSchemas,
+        (of_known, of_added): (&[&Value], &[&Value]),
+        document: &mut DocumentMut,
+        report: &mut Report,
+    ) -> Result<()> {
+        let in_use = reached(of_known, shared);
+        for (name, schema) in reached(&[of_known, of_added].concat(), shared) {
             let losses = catalogue.schema_losses.get(name).into_iter().flatten();
             report.losses.extend(losses.map(|it| format!("schemas.{name}: {it}")));
             let old = self.project.schemas.get(name);
@@ -124,10 +123,23 @@ impl Import<'_> {
                 set_all(group(document, "schemas")?, [(name.as_str(), text.into())]);
             }
         }
-        if !self.project.services.contains_key(self.service) {
-            report.notes = catalogue.notes;
-        }
-        Ok(report)
+        Ok(())
+    }
+
+    /// A loss to report, if the source now has the tool at another server than its capabilities use.
+    fn moved(
+        &self,
+        known: &[&CapabilityName],
+        tool: &Offered,
+        catalogue: &Catalogue,
+    ) -> Option<String> {
+        let mut services =
+            known.iter().filter_map(|it| self.project.capabilities.get(*it)?.service());
+        let address =
+            catalogue.addresses.get(&tool.service).map(ToString::to_string).unwrap_or_default();
+        services
+            .any(|it| *it != tool.service)
+            .then(|| format!("{}: the document has it at another server: {address}", tool.name))
     }
 
     fn check_choice(&self, catalogue: &Catalogue) -> Result<()> {
@@ -264,6 +276,10 @@ impl Import<'_> {
 impl<'a> Earlier<'a> {
     fn is_empty(&self) -> bool {
         self.by_tool.is_empty() && self.by_route.is_empty()
+    }
+
+    fn into_remaining(self) -> impl Iterator<Item = &'a CapabilityName> {
+        self.by_tool.into_values().chain(self.by_route.into_values()).flatten()
     }
 
     fn take(&mut self, tool: &Offered) -> Vec<&'a CapabilityName> {

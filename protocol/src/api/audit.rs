@@ -20,6 +20,8 @@ pub struct LedgerQuery {
     pub limit: Option<u32>,
     /// Of this run.
     pub run: Option<RunId>,
+    /// Of the runs of this conversation.
+    pub conversation: Option<Name>,
     /// For or by the user with this subject.
     pub user: Option<String>,
     /// That user's issuer. Without it, the caller's own.

@@ -29,12 +29,22 @@ pub struct RunRequest {
     pub delegation: Narrowing,
     /// The agent's input.
     pub input: Value,
+    /// An id of your own that groups runs, for searching the ledger and for receipts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<Name>,
 }
 
 impl RunRequest {
     /// A request with a new id, no resources and the purpose's limits.
     pub fn new(agent: AgentName, purpose: PurposeName, input: Value) -> Self {
-        Self { id: RunId::generate(), agent, purpose, delegation: Narrowing::default(), input }
+        Self {
+            id: RunId::generate(),
+            agent,
+            purpose,
+            delegation: Narrowing::default(),
+            input,
+            conversation: None,
+        }
     }
 }
 
@@ -102,9 +112,12 @@ pub struct Run {
     pub parent: Option<RunId>,
     /// The standing delegation that it runs on.
     pub standing: Option<StandingId>,
+    /// The conversation that it belongs to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<Name>,
     /// The highest class of data that it has been given.
     pub label: DataClass,
-    /// Whether its agent ran in the sandbox.
+    /// How much of what decided its calls was attested.
     pub assurance: Assurance,
     /// Why it failed, was denied or waits.
     pub reason: Option<Refusal>,
@@ -143,6 +156,7 @@ impl Run {
             wait,
             parent,
             standing,
+            conversation: None,
             label: DataClass::Public,
             assurance: Assurance::Sandboxed,
             reason,

@@ -106,9 +106,14 @@ impl Delegation {
         Cow::Owned(moved)
     }
 
-    /// A sub-agent of an outside agent does that agent's bidding, so it has no more.
-    pub fn assurance(&self) -> Assurance {
-        if self.window().is_some() { Assurance::Gateway } else { Assurance::Sandboxed }
+    /// A sub-agent of an outside agent does that agent's bidding, so it has no more. `contained` says whether this run,
+    /// or one above it, has been on a machine that runs processes.
+    pub fn assurance(&self, contained: bool) -> Assurance {
+        match self.window() {
+            Some(_) => Assurance::Gateway,
+            None if contained => Assurance::Contained,
+            None => Assurance::Sandboxed,
+        }
     }
 
     pub fn expires(&self) -> Timestamp {

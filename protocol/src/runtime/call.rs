@@ -23,6 +23,9 @@ pub struct CallRequest {
     pub step: u32,
     pub capability: String,
     pub arguments: String,
+    /// See [`ParallelStep::twins`](super::process::ParallelStep::twins).
+    #[serde(default)]
+    pub twins: u32,
 }
 
 /// What the runtime must do next for a step.
@@ -33,6 +36,8 @@ pub enum Next {
     Send(Box<Grant>),
     /// Ask for the call again.
     AskAgain,
+    /// Another step of this process must go first. Pause, and ask again.
+    Later,
     /// The step is over: give the agent this.
     Continue(JournalEntry),
     /// Suspend the run until a person acts, or a sub-agent ends.
@@ -79,7 +84,7 @@ pub struct ServiceRequest {
     /// A model bills each try, so it is not asked again after a timeout.
     #[serde(default)]
     pub is_model: bool,
-    /// Whether a gateway may pass the reply on as it comes.
+    /// Whether the reply may be passed on as it comes, to a process or a gateway's caller.
     pub stream: bool,
     #[serde(default)]
     pub headers: HeaderRules,
@@ -155,6 +160,9 @@ pub struct OutcomeReport {
     pub outcome: Outcome,
     /// Set after a call to an MCP server.
     pub session: Option<McpSession>,
+    /// As in [`CallRequest`]. More may have joined while the request was at its service.
+    #[serde(default)]
+    pub twins: u32,
 }
 
 /// Whether the status says that the service did nothing. A timeout or a conflict may mean that the

@@ -1,10 +1,11 @@
 //! How a runtime finds, holds and gives back a run.
 
 use serde::{Deserialize, Serialize};
-use surety_base::{Bytes, Digest, Refusal, RunId, Timestamp, join_fields};
+use surety_base::{AgentName, Bytes, Digest, Refusal, RunId, Timestamp, join_fields};
 
 use crate::runtime::journal::{JournalEntry, JournalHead};
 use crate::runtime::limits::Limits;
+use crate::runtime::process::ProcessClaim;
 
 /// Changes whenever the same agent and journal could behave differently: the clock, randomness, fuel costs,
 /// NaN handling, the host interface or what the built-in loop sends. A runtime also has every earlier version.
@@ -20,6 +21,9 @@ pub struct WorkQuery {
     pub holding: Vec<RunId>,
     /// Digests that the runtime is still preparing, or could not prepare.
     pub ignoring: Vec<Digest>,
+    /// Those that it serves. It finishes their calls once these have been approved.
+    #[serde(default)]
+    pub gateways: Vec<AgentName>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -31,6 +35,8 @@ pub struct Work {
 pub struct ClaimRequest {
     pub replay_version: u32,
     pub holding: Vec<RunId>,
+    #[serde(default)]
+    pub gateways: Vec<AgentName>,
 }
 
 /// One runtime's hold on one run. A later claim's higher number fences it off.
@@ -58,6 +64,9 @@ pub struct Claim {
     pub lifetime_ms: u64,
     pub start: RunStart,
     pub journal: Vec<JournalEntry>,
+    /// Set for a process agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub process: Option<ProcessClaim>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,6 +84,9 @@ pub struct Handback {
     pub claim: ClaimId,
     pub ending: Ending,
     pub journal: JournalHead,
+    /// The steps at which a resumed process asked its model something else than before, and got the recorded reply.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inexact_steps: Vec<u32>,
 }
 
 impl Handback {
@@ -85,16 +97,20 @@ impl Handback {
             Ending::Failed(why) => ("failed", why.code.as_str(), why.message.as_str()),
             Ending::Suspended => ("suspended", "", ""),
         };
-        join_fields(&[
+        let (number, steps) = (self.claim.number.to_be_bytes(), self.journal.steps.to_be_bytes());
+        let inexact: Vec<_> = self.inexact_steps.iter().map(|it| it.to_be_bytes()).collect();
+        let mut fields: Vec<&[u8]> = vec![
             b"surety handback v1",
             self.claim.run.as_str().as_bytes(),
-            &self.claim.number.to_be_bytes(),
-            &self.journal.steps.to_be_bytes(),
+            &number,
+            &steps,
             self.journal.hash.as_bytes(),
             kind.as_bytes(),
             code.as_bytes(),
             text.as_bytes(),
-        ])
+        ];
+        fields.extend(inexact.iter().map(|it| it.as_slice()));
+        join_fields(&fields)
     }
 }
 

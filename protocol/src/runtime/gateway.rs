@@ -3,15 +3,28 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use surety_base::{AgentName, Carried, Digest, Refusal, RunId, WaitId};
+use surety_base::{AgentName, Carried, Code, Digest, Name, Refusal, RunId, WaitId, words};
 
+use crate::RunStatus;
 use crate::agent::tool::Tool;
 use crate::runtime::claim::Claim;
 
-/// The replay version of a gateway's run. No runtime has it, so none is offered the run.
+/// The replay version of a gateway's run. No runtime has it, so only those that serve the gateway are offered the run.
 pub const NO_REPLAY: u32 = 0;
 /// The gateway adds this argument to each tool that acts, and takes it out of each call.
 pub const REPEAT_ARGUMENT: &str = "surety_repeat";
+/// The same for the argument that holds a [`CallCommand`].
+pub const COMMAND_ARGUMENT: &str = "surety_call";
+
+words! {
+    /// What a caller wants of a call that it has made, in place of making it again.
+    CallCommand {
+        /// How it stands.
+        Status = "status",
+        /// To end it, while it still waits.
+        Withdraw = "withdraw",
+    }
+}
 
 /// A user at a gateway.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,10 +44,30 @@ pub struct GatewayRequest {
     pub idempotency_key: Option<String>,
     /// The same for a model, which can set only arguments: see [`REPEAT_ARGUMENT`].
     pub repeat: Option<String>,
+    #[serde(default)]
+    pub conversation: Option<Name>,
     /// The caller has hung up, so it will not receive the answer.
     pub is_abandoned: bool,
     /// Set once the call's run is known.
     pub run: Option<RunId>,
+}
+
+/// A [`CallCommand`] for the run that `call` names, or else for the latest call that is identical to it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CommandRequest {
+    pub command: CallCommand,
+    pub call: GatewayRequest,
+}
+
+/// How a call stands. Its result is given only to a repeat of the call.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CallStatus {
+    pub run: RunId,
+    pub status: RunStatus,
+    /// Why it waits or has failed.
+    pub code: Option<Code>,
+    pub approval: Option<WaitId>,
+    pub link: Option<String>,
 }
 
 /// The input of a gateway's run.

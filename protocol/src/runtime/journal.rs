@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use surety_base::{Digest, Refusal, Timestamp};
 
 use crate::runtime::head::ReplyHead;
+use crate::runtime::process::ParallelStep;
 
 /// The journal is sent whole with each claim, so it has a bound of its own.
 pub const MAX_JOURNAL_BYTES: usize = 64 << 20;
@@ -18,13 +19,15 @@ pub enum CallResult {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JournalEntry {
-    /// See [`request_digest`].
+    /// See [`request_digest`]. For a process agent it is the digest in the call's key.
     pub request: Digest,
     pub result: CallResult,
     #[serde(default, skip_serializing_if = "ReplyHead::is_empty")]
     pub head: ReplyHead,
     /// What the agent's clock shows after this call.
     pub at: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parallel: Option<ParallelStep>,
 }
 
 impl JournalEntry {
@@ -81,7 +84,10 @@ impl JournalHead {
                     .flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]),
             );
         }
-        let hash = Digest::of_fields(&fields);
+        let hash = entry
+            .parallel
+            .iter()
+            .fold(Digest::of_fields(&fields), |hash, it| it.hashed_after(hash));
         Self { steps: self.steps.saturating_add(1), hash }
     }
 }

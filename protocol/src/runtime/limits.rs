@@ -30,6 +30,9 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// An interpreter with its packages needs more than a component does.
+    pub const PROCESS_MEMORY_MIB: Bounded<1, 4096> = Bounded::of::<1024>();
+
     pub fn memory_bytes(&self) -> usize {
         usize::try_from(self.memory_mib.get() << 20).unwrap_or(usize::MAX)
     }

@@ -9,6 +9,7 @@ pub mod head;
 pub mod http;
 pub mod journal;
 pub mod limits;
+pub mod process;
 pub mod reply;
 pub mod scrub;
 pub mod sql;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use reqwest::Method;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use surety_base::key::SigningKey;
@@ -15,8 +16,9 @@ use surety_protocol::runtime::call::{CallRequest, Next, OutcomeReport};
 use surety_protocol::runtime::claim::{
     Claim, ClaimId, ClaimRequest, SignedHandback, Work, WorkQuery,
 };
-use surety_protocol::runtime::gateway::GatewayIssuers;
+use surety_protocol::runtime::gateway::{CallStatus, CommandRequest, GatewayIssuers};
 use surety_protocol::runtime::gateway::{GatewayNext, GatewayRequest, GatewayUser, Offer};
+use surety_protocol::runtime::process::{CallKey, SpelledCall, Watch, Watched};
 
 #[derive(Clone, Debug)]
 pub struct WorkloadClient {
@@ -65,6 +67,11 @@ impl WorkloadClient {
         self.transport.get(&routes::with(routes::DEFINITION, &digest)).await
     }
 
+    pub async fn piece(&self, digest: Digest) -> Result<Vec<u8>, ClientError> {
+        let route = routes::with(routes::RUNTIME_PIECE, &digest);
+        self.transport.bytes(self.transport.request(Method::GET, &route)).await
+    }
+
     pub async fn latest_release(&self, agent: &AgentName) -> Result<Digest, ClientError> {
         self.transport.get(&routes::with(routes::LATEST_RELEASE, agent)).await
     }
@@ -75,6 +82,14 @@ impl WorkloadClient {
 
     pub async fn renew(&self, claim: &ClaimId) -> Result<(), ClientError> {
         self.transport.post(routes::RENEWALS, claim).await
+    }
+
+    pub async fn watch(&self, watch: &Watch) -> Result<Watched, ClientError> {
+        self.transport.post(routes::WATCHES, watch).await
+    }
+
+    pub async fn call_key(&self, call: &SpelledCall) -> Result<CallKey, ClientError> {
+        self.transport.post(routes::CALL_KEYS, call).await
     }
 
     pub async fn call(&self, request: &CallRequest) -> Result<Next, ClientError> {
@@ -91,6 +106,10 @@ impl WorkloadClient {
 
     pub async fn relay(&self, call: &GatewayRequest) -> Result<GatewayNext, ClientError> {
         self.transport.post(routes::GATEWAY_CALLS, call).await
+    }
+
+    pub async fn command(&self, request: &CommandRequest) -> Result<CallStatus, ClientError> {
+        self.transport.post(routes::GATEWAY_COMMANDS, request).await
     }
 
     /// With no gateway there are none, but the answer shows that the broker takes this identity.

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use rustix::mount::{MountFlags, mount};
+use rustix::mount::{MountFlags, mount, mount_bind, mount_move};
 use rustix::system::{RebootCommand, finit_module, reboot};
 use surety_base::settings::file::read_text;
 use surety_cli::failure::{Failure, Result};
@@ -28,6 +28,7 @@ pub(super) fn prepare_machine() -> Result<()> {
             "this starts a machine from its image: here, run `surety-runtime serve`",
         ));
     }
+    remount_root().map_err(wrong(Path::new("/")))?;
     let attach = |(kind, place): (&str, &str)| {
         mount(kind, place, kind, MountFlags::NOSUID | MountFlags::NOEXEC, None::<&CStr>)
             .map_err(wrong(Path::new(place)))
@@ -45,6 +46,14 @@ pub(super) fn prepare_machine() -> Result<()> {
         write_public(&Path::new("/proc/sys/kernel").join(switch), "1")?;
     }
     join_network()
+}
+
+/// A sandbox cannot leave the kernel's first file system, since `pivot_root` refuses that. A second mount of it will do.
+fn remount_root() -> std::io::Result<()> {
+    mount_bind("/", "/run")?;
+    std::env::set_current_dir("/run")?;
+    mount_move(".", "/")?;
+    std::os::unix::fs::chroot(".")
 }
 
 fn join_network() -> Result<()> {

@@ -20,7 +20,8 @@ use surety_cli::output::Output;
 use surety_cli::program::Program;
 use surety_cli::serving::{listen, serve_gracefully};
 use surety_net::BrokerAddress;
-use surety_project::folder::load_definition;
+use surety_project::archive::local::LocalPieces;
+use surety_project::folder::load_with_pieces;
 use surety_protocol::runtime::handshake::IssuedIdentity;
 
 use crate::{Runtime, configuration_digest};
@@ -43,6 +44,24 @@ pub enum Command {
     #[cfg(target_os = "linux")]
     #[command(hide = true)]
     Boot(SettingsFile),
+    #[command(flatten)]
+    Internal(Internal),
+}
+
+// What a runtime starts its own program for. A doc comment here would replace that program's help.
+#[derive(clap::Subcommand)]
+pub enum Internal {
+    /// Hold process agents' files and start their sandboxes
+    #[command(hide = true)]
+    Launcher,
+}
+
+impl Internal {
+    pub fn execute(self) -> Result<Exit> {
+        #[cfg(target_os = "linux")]
+        crate::launcher::inside::serve().map_err(Failure::unavailable)?;
+        Ok(Exit::Done)
+    }
 }
 
 #[derive(clap::Args)]
@@ -80,6 +99,10 @@ impl Program for Command {
     fn logs_activity(&self) -> bool {
         matches!(self, Self::Serve(_))
     }
+
+    fn needs_threads(&self) -> bool {
+        !matches!(self, Self::Internal(_))
+    }
 }
 
 impl Command {
@@ -103,6 +126,7 @@ impl Command {
                 };
                 return start.serve(output).await;
             }
+            Self::Internal(command) => return command.execute(),
             Self::Digest { ca } => {
                 // The address is no part of the digest.
                 let digest =
@@ -151,27 +175,32 @@ struct Start {
 impl Start {
     async fn attest(&self) -> Result<(Runtime, Vec<IssuedIdentity>)> {
         let attester = (self.open)(&self.settings.device)?;
-        let definitions = self.agents.iter().map(|folder| load_definition(folder));
+        let mut pieces = LocalPieces::default();
+        let definitions = self.agents.iter().map(|folder| load_with_pieces(folder, &mut pieces));
         let definitions = definitions.collect::<std::result::Result<Vec<_>, _>>()?;
         let attempt =
             || async { Ok(Runtime::attest(&self.settings.config, attester.clone()).await?) };
         let mut runtime = retry(self.timeout, attempt).await?;
         let mut identities = vec![runtime.identity().clone()];
         for definition in definitions {
-            identities.push(runtime.preload(definition).await?);
+            identities.push(runtime.preload(definition, &pieces).await?);
         }
         Ok((runtime, identities))
     }
 
     async fn serve(self, output: Output) -> Result<Exit> {
-        let (runtime, identities) = self.attest().await?;
+        let (mut runtime, identities) = self.attest().await?;
         for (address, gateway) in self.settings.gateways {
             tokio::spawn(runtime.gateway(gateway).serve(listen(address).await?));
         }
         if let Some(address) = self.settings.health {
             tokio::spawn(runtime.serve_health(listen(address).await?));
         }
-        serve_gracefully(|stop| runtime.serve(stop), || announce(&identities, output)).await
+        serve_gracefully(
+            async |stop| Ok(runtime.serve(stop).await?),
+            || announce(&identities, output),
+        )
+        .await
     }
 }
 

@@ -34,6 +34,8 @@ struct RawSettings {
     #[serde(default = "Bounded::of::<32>")]
     workers: Bounded<1, 4096>,
     #[serde(default)]
+    processes: bool,
+    #[serde(default)]
     simulator: SimulatorSettings,
     #[serde(default)]
     gateways: BTreeMap<AgentName, GatewaySettings>,
@@ -119,6 +121,7 @@ impl Settings {
                 .map_err(|why| source.error(&["enrolment_secret"], why))?
                 .or(host.enrolment_secret.map(|it| it.0)),
             workers: settings.workers.get() as usize,
+            processes: settings.processes,
         };
         let gateways = settings.gateways.into_iter().map(|(name, gateway)| {
             gateway

@@ -21,6 +21,9 @@ use crate::broker::WorkloadClient;
 
 pub(crate) use mcp::OpenSession;
 
+/// SDKs hang up at a stream's last event, which can be a moment before the provider ends it.
+const STREAM_END_GRACE: Duration = Duration::from_millis(250);
+
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Default)]
@@ -76,7 +79,10 @@ impl Executor {
         };
         // The provider stops writing, and billing, when its connection closes.
         let caller_left =
-            OptionFuture::from(tap.filter(|_| grant.request.is_model).map(Tap::closed));
+            OptionFuture::from(tap.filter(|_| grant.request.is_model).map(async |tap| {
+                tap.closed().await;
+                tokio::time::sleep(STREAM_END_GRACE).await;
+            }));
         let outcome = tokio::select! {
             sent = sent => sent.unwrap_or_else(|error| Outcome::Unsent { reason: sending.describe(&*error) }),
             Some(()) = caller_left => Outcome::TimedOut { reason: "its caller left".to_owned() },

@@ -3,32 +3,36 @@
 use std::sync::Arc;
 
 use axum::Extension;
-use axum::extract::{Request, State};
-use axum::response::{IntoResponse, Response};
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::http::request::Parts;
+use axum::response::Response;
 use rmcp::model::{
-    CacheScope, CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock,
-    Implementation, ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
-    Tool, ToolAnnotations,
+    CallToolRequestParams, CallToolResponse, ContentBlock, ListToolsResult, PaginatedRequestParams,
+    ServerConfig, Tool,
 };
 use rmcp::service::RequestContext;
-use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
-use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Value, json};
 use surety_base::{Code, Refusal};
-use surety_protocol::agent::tool::{CONTENT_MEMBER, Effect, content_blocks};
-use surety_protocol::canonical::{check_digits, parse_exact};
-use surety_protocol::runtime::gateway::REPEAT_ARGUMENT;
+use surety_protocol::agent::tool::Effect;
+use surety_protocol::runtime::gateway::{
+    COMMAND_ARGUMENT, CallCommand, GatewayRequest, REPEAT_ARGUMENT,
+};
 
-use super::server::{MAX_BODY_BYTES, refused};
+use super::server::conversation;
 use super::{Caller, Gateway, explain};
-use crate::tool_schema;
+use crate::mcp_server;
 
 /// In a call's `_meta`, for clients that cannot set the header `Idempotency-Key`.
 const KEY: &str = "surety/idempotency-key";
 
+const CONVERSATION: &str = "surety/conversation";
+
+const COMMAND_DESCRIPTION: &str = "Leave this out to make the call. With the arguments of an earlier call, `status` says how that stands, and `withdraw` ends it while it waits for approval.";
 const REPEAT_DESCRIPTION: &str = "Leave this out, unless you mean to do an identical action once more. Then give it a value that you have not used before.";
 
+#[derive(Clone)]
 struct Tools {
     gateway: Gateway,
     caller: Caller,
@@ -39,63 +43,42 @@ struct Tools {
 pub(super) async fn answer(
     State(gateway): State<Gateway>,
     Extension(caller): Extension<Caller>,
-    request: Request,
+    parts: Parts,
+    body: Bytes,
 ) -> Response {
-    // The MCP library would round a long decimal before the broker could refuse it.
-    let (parts, body) = request.into_parts();
-    let Ok(body) = axum::body::to_bytes(body, MAX_BODY_BYTES).await else {
-        return refused(Refusal::new(
-            Code::TooLarge,
-            "the request is over 8 MiB, or was cut short",
-        ));
-    };
-    let rounding = check_digits(&String::from_utf8_lossy(&body)).err();
-    let rounding = rounding.map(|why| Refusal::new(Code::InvalidArguments, why));
-    let request = Request::from_parts(parts, axum::body::Body::from(body));
-
-    let config = StreamableHttpServerConfig::default()
-        .with_legacy_session_mode(false)
-        .with_json_response(true)
-        .with_max_request_body_bytes(MAX_BODY_BYTES)
-        // The gateway checks both for all of its routes.
-        .disable_allowed_hosts()
-        .disable_allowed_origins();
-    let tools = move || {
-        Ok(Tools { gateway: gateway.clone(), caller: caller.clone(), rounding: rounding.clone() })
-    };
-    let sessions = Arc::new(NeverSessionManager::default());
-    StreamableHttpService::new(tools, sessions, config).handle(request).await.into_response()
+    let rounding = mcp_server::check_numbers(&body).err();
+    mcp_server::answer(parts, body, Tools { gateway, caller, rounding }).await
 }
 
 impl Tools {
+    async fn command(&self, command: Value, call: GatewayRequest) -> Result<String, Refusal> {
+        let command = command.as_str().unwrap_or_default().parse();
+        let command = command.map_err(|why| {
+            Refusal::new(Code::InvalidArguments, format!("`{COMMAND_ARGUMENT}`: {why}"))
+        })?;
+        Ok(json!(self.gateway.command(command, call).await?).to_string())
+    }
+
     fn offered(&self) -> impl Iterator<Item = Tool> {
-        self.caller.tools.iter().filter(|tool| tool.model.is_none()).cloned().map(|mut tool| {
-            // Clients hand it to their model's provider as it is. MCP's conformance suite wants the other keywords kept.
-            if ["oneOf", "anyOf"].iter().any(|it| tool.arguments.get(it).is_some()) {
-                tool_schema::flatten(&mut tool);
-            }
-            let description =
-                tool.description.clone().unwrap_or_else(|| tool.capability.to_string());
-            let mut schema = tool.arguments.as_object().cloned().unwrap_or_default();
-            if let Some(Value::Object(properties)) = schema.get_mut("properties")
+        self.caller.tools.iter().filter(|tool| tool.model.is_none()).map(|tool| {
+            let mut described = mcp_server::describe(tool.clone());
+            if let Some(Value::Object(properties)) =
+                Arc::make_mut(&mut described.input_schema).get_mut("properties")
                 && tool.effect != Effect::Read
             {
                 properties.insert(
                     REPEAT_ARGUMENT.to_owned(),
-                    json!({"type": "string", "description": REPEAT_DESCRIPTION}),
-                );
+                    json!({"type": "string", "description": REPEAT_DESCRIPTION}));
+                properties.insert(COMMAND_ARGUMENT.to_owned(), json!({"type": "string", "enum": CallCommand::ALL, "description": COMMAND_DESCRIPTION}));
             }
-            let annotations = ToolAnnotations::new().read_only(tool.effect == Effect::Read);
-            Tool::new(tool.name.clone(), description, schema).annotate(annotations)
+            described
         })
     }
 }
 
 impl ServerHandler for Tools {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new("surety", env!("CARGO_PKG_VERSION")))
-            .with_instructions("A call may need a person's approval. It then returns at once: make the very same call again later, and it acts once.")
+        mcp_server::info().with_instructions("A call may need a person's approval. It then returns at once, and is made when it is approved. Make the very same call again later for its result: it acts once.")
     }
 
     /// With it, the transport checks that `Mcp-Param-*` headers say what the body does.
@@ -108,10 +91,7 @@ impl ServerHandler for Tools {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let mut list = ListToolsResult::with_all_items(self.offered().collect());
-        // It is one user's, and a revocation changes it.
-        (list.ttl_ms, list.cache_scope) = (Some(0), Some(CacheScope::Private));
-        Ok(list)
+        Ok(mcp_server::list(self.offered().collect()))
     }
 
     async fn call_tool(
@@ -131,6 +111,7 @@ impl ServerHandler for Tools {
             .remove(REPEAT_ARGUMENT)
             .filter(|it| !it.is_null() && it != "")
             .map(|it| it.to_string());
+        let command = arguments.remove(COMMAND_ARGUMENT).filter(|it| !it.is_null() && it != "");
         // A tool that was not offered goes to the broker too, which says why not, and records the attempt.
         let (capability, arguments) =
             (request.name.into_owned(), Value::Object(arguments).to_string());
@@ -138,10 +119,20 @@ impl ServerHandler for Tools {
             .tools
             .iter()
             .any(|it| it.mcp && (it.name == capability || it.capability.as_str() == capability));
-        let told = match self.rounding.clone() {
-            Some(why) => Err(why),
-            None => self.gateway.relay(caller, capability, arguments, None).await,
+        if let Some(command) = command {
+            let status = self.command(command, caller.request(capability, arguments)).await;
+            return Ok(mcp_server::result(status, false).into());
+        }
+        let told = async {
+            self.rounding.clone().map_or(Ok(()), Err)?;
+            let named = context
+                .meta
+                .get(CONVERSATION)
+                .map(|it| conversation(it.as_str().unwrap_or_default()));
+            caller.conversation = named.transpose()?.or(caller.conversation);
+            self.gateway.relay(caller, capability, arguments, None).await
         };
+        let told = told.await;
         let repeat_note = told.as_ref().ok().filter(|(told, _)| told.repeated).map(|(told, _)| {
             let how = format!("add the argument \"{REPEAT_ARGUMENT}\": \"{}\"", told.run);
             format!("Nothing was sent: this is the stored result of an identical earlier call. To act again on purpose, {how}.")
@@ -154,26 +145,14 @@ impl ServerHandler for Tools {
             }
             Err(why) => (Err(why), json!({})),
         };
-        let mut answer = match &result {
-            Ok(reply) => {
-                let blocks = is_mcp
-                    .then(|| serde_json::from_value(content_blocks(reply)?.into()).ok())
-                    .flatten();
-                CallToolResult::success(blocks.unwrap_or_else(|| vec![ContentBlock::text(reply)]))
-            }
-            Err(why) => CallToolResult::error(vec![ContentBlock::text(why.to_string())]),
-        };
+        let has_failed = result.is_err();
+        let mut answer = mcp_server::result(result, is_mcp);
         answer.content.extend(repeat_note.map(ContentBlock::text));
-        answer.structured_content = match result {
-            Ok(reply) => parse_exact(&reply).and_then(|mut structured| {
-                structured.as_object_mut()?.retain(|name, _| !(is_mcp && name == CONTENT_MEMBER));
-                Some(structured)
-            }),
-            Err(why) => about
-                .as_object()
-                .cloned()
-                .map(|about| about.into_iter().chain([("error".to_owned(), json!(why))]).collect()),
-        };
+        if let (true, Some(Value::Object(structured)), Value::Object(about)) =
+            (has_failed, &mut answer.structured_content, &about)
+        {
+            structured.extend(about.clone());
+        }
         answer.meta = serde_json::from_value(json!({"surety/call": about.take()})).ok();
         Ok(answer.into())
     }

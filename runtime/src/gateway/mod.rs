@@ -7,9 +7,11 @@ mod server;
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
-use surety_base::{AgentName, Carried, Code, Digest, Refusal, Secret};
+use surety_base::{AgentName, Carried, Code, Digest, Name, Refusal, Secret};
 use surety_protocol::agent::tool::Tool;
-use surety_protocol::runtime::gateway::{GatewayNext, GatewayRequest, GatewayUser, Told};
+use surety_protocol::runtime::gateway::{
+    CallCommand, CallStatus, CommandRequest, GatewayNext, GatewayRequest, GatewayUser, Told,
+};
 use surety_protocol::runtime::head::ReplyHead;
 use surety_protocol::runtime::trace::Trace;
 use tokio::sync::Mutex;
@@ -50,6 +52,7 @@ struct Caller {
     tools: Arc<[Tool]>,
     idempotency_key: Option<String>,
     repeat: Option<String>,
+    conversation: Option<Name>,
     /// Alive for as long as the request's connection waits for an answer.
     connection: Weak<()>,
 }
@@ -80,6 +83,7 @@ impl Gateway {
             tools: offer.tools.into(),
             idempotency_key,
             repeat: None,
+            conversation: None,
             connection: Weak::new(),
         })
     }
@@ -92,20 +96,24 @@ impl Gateway {
         arguments: String,
         tap: Option<Tap>,
     ) -> Result<(Told, ReplyHead), Refusal> {
-        let call = GatewayRequest {
-            gateway_user: caller.gateway_user,
-            capability,
-            arguments,
-            idempotency_key: caller.idempotency_key,
-            repeat: caller.repeat,
-            is_abandoned: false,
-            run: None,
-        };
+        let call = caller.request(capability, arguments);
         let gateway = self.clone();
         let relaying = tokio::spawn(async move {
             gateway.follow(call, caller.release, &caller.connection, tap).await
         });
         Ok(relaying.await.map_err(RuntimeError::unavailable)??)
+    }
+
+    async fn command(
+        &self,
+        command: CallCommand,
+        call: GatewayRequest,
+    ) -> Result<CallStatus, Refusal> {
+        let (services, request) = (&self.0.services, &CommandRequest { command, call });
+        Ok(services
+            .identities
+            .ask(&services.own, |broker| async move { broker.command(request).await })
+            .await?)
     }
 
     async fn follow(
@@ -152,10 +160,26 @@ impl Gateway {
         if let Some(known) = releases.iter().find(|agent| agent.digest == digest) {
             return Ok(known.clone());
         }
-        let agent = Arc::new(services.admit(services.fetch(digest).await?).await?.0);
+        let agent = Arc::new(services.admit(services.fetch(digest).await?, None).await?.0);
         releases.push_front(agent.clone());
         releases.truncate(KEPT_RELEASES);
         Ok(agent)
+    }
+}
+
+impl Caller {
+    fn request(&self, capability: String, arguments: String) -> GatewayRequest {
+        let Self { gateway_user, idempotency_key, repeat, conversation, .. } = self.clone();
+        GatewayRequest {
+            gateway_user,
+            capability,
+            arguments,
+            idempotency_key,
+            repeat,
+            conversation,
+            is_abandoned: false,
+            run: None,
+        }
     }
 }
 
@@ -164,7 +188,7 @@ fn explain(told: Told) -> Result<String, Refusal> {
     told.result.map_err(|mut why| {
         if let Some((id, link)) = told.wait {
             why.message = format!(
-                "{}. Once a person has decided on {id} at {link}, make this same call again",
+                "{}. It is made as soon as a person approves {id} at {link}. Make this same call again for its result",
                 why.message
             );
         }

@@ -2,25 +2,21 @@
 
 use std::fmt::Display;
 
-use axum::body::Body;
-use axum::extract::{DefaultBodyLimit, State};
-use axum::http::{HeaderMap, header};
-use axum::response::{AppendHeaders, IntoResponse, Response};
+use axum::extract::State;
+use axum::http::HeaderMap;
+use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
-use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use surety_base::{Code, Refusal};
-use surety_protocol::agent::fetch;
 use surety_protocol::agent::model::{Endpoint, RequestOptions};
 use surety_protocol::agent::tool::model_for;
-use surety_protocol::runtime::head::{Headers, ReplyHead};
+use surety_protocol::runtime::head::ReplyHead;
 use tokio::sync::mpsc;
 
-use super::server::{MAX_BODY_BYTES, refused, respond};
 use super::{Caller, Gateway, explain};
-use crate::executor::Piece;
+use crate::http_call::{refused, respond_in_pieces};
 
 #[derive(Deserialize)]
 struct Named {
@@ -38,7 +34,7 @@ pub(super) fn router() -> Router<Gateway> {
             ),
         )
     });
-    routes.route("/v1/models", get(list)).layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+    routes.route("/v1/models", get(list))
 }
 
 async fn list(Extension(caller): Extension<Caller>) -> Json<Value> {
@@ -71,49 +67,12 @@ async fn ask(
         Refusal::new(Code::NotFound, "you have no such model here: `/v1/models` lists yours")
     })?;
 
-    let (tap, mut pieces) = mpsc::unbounded_channel();
-    let mut ended = Box::pin(async move {
+    let (tap, pieces) = mpsc::unbounded_channel();
+    let ended = async move {
         match gateway.relay(caller, capability, arguments, Some(tap)).await {
             Ok((told, head)) => (explain(told), head),
             Err(why) => (Err(why), ReplyHead::default()),
         }
-    });
-    // Until the first bytes come, a failure can still have its own status.
-    let mut passed_on = Headers::new();
-    let first = loop {
-        tokio::select! {
-                    biased;
-                    Some(piece) = pieces.recv() => match piece {
-                        Piece::Headers(headers) => passed_on = headers,
-                        Piece::Bytes(first) if first.is_empty() => {}
-        Piece::Bytes(first) => break first,
-                    },
-                    (result, head) = &mut ended => return Ok(respond(result, head)),
-                }
     };
-    // It ends only once its outcome is recorded. After a failure's event the connection breaks, so that no client takes a part for the whole.
-    let end = stream::once(ended).flat_map(|(ended, _)| {
-        let failure = ended.err().map(|why| {
-            let event = format!("\n\nevent: error\ndata: {}\n\n", fetch::error_body(&why));
-            [Ok(event.into_bytes()), Err(why)]
-        });
-        // Yielding lets the event be sent first.
-        stream::iter(failure.into_iter().flatten()).then(async |part| {
-            tokio::task::yield_now().await;
-            part
-        })
-    });
-    let rest =
-        stream::poll_fn(move |context| pieces.poll_recv(context)).filter_map(async |piece| {
-            match piece {
-                Piece::Bytes(bytes) => Some(bytes),
-                Piece::Headers(_) => None,
-            }
-        });
-    // Some servers ignore `stream`.
-    let content_type =
-        if first.starts_with(b"{") { "application/json" } else { "text/event-stream" };
-    let body = stream::iter([first]).chain(rest).map(Ok).chain(end);
-    let own = [(header::CONTENT_TYPE, content_type), (header::CACHE_CONTROL, "no-store")];
-    Ok((AppendHeaders(passed_on), own, Body::from_stream(body)).into_response())
+    Ok(respond_in_pieces(pieces, ended).await)
 }

@@ -2,32 +2,35 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
-use axum::body::Body;
-use axum::extract::{Request, State};
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::extract::{DefaultBodyLimit, Path, Request, State};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
-use axum::response::{AppendHeaders, IntoResponse, Response};
+use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use serde_json::json;
 use surety_base::address::is_loopback;
-use surety_base::{Code, Refusal, Secret};
-use surety_protocol::agent::fetch;
-use surety_protocol::runtime::gateway::GatewayIssuers;
-use surety_protocol::runtime::head::ReplyHead;
+use surety_base::{Code, Name, Refusal, Secret};
+use surety_protocol::runtime::gateway::{CallCommand, CallStatus, GatewayIssuers};
 use surety_protocol::runtime::trace::{TRACEPARENT, Trace};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use url::Url;
 
 use super::{Caller, Gateway, mcp, models};
+use crate::http_call::refused;
 use crate::{RuntimeError, listener};
 
 const METADATA: &str = "/.well-known/oauth-protected-resource";
 const MCP: &str = "/mcp";
+const CALL: &str = "/calls/{run}";
+const CONVERSATION_HEADER: &str = "surety-conversation";
+/// Otherwise a client that sends half of a body would keep its connection, and so a place, for ever.
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 /// The largest message that a manifest can allow.
-pub(super) const MAX_BODY_BYTES: usize = 8 << 20;
+const MAX_BODY_BYTES: usize = 8 << 20;
 
 impl Gateway {
     fn mcp_url(&self) -> String {
@@ -37,7 +40,9 @@ impl Gateway {
     pub async fn serve(self, listener: TcpListener) -> Infallible {
         let router = Router::new()
             .route(MCP, any(mcp::answer))
+            .route(CALL, get(command).delete(command))
             .merge(models::router())
+            .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
             .layer(from_fn_with_state(self.clone(), authenticate))
             .route(METADATA, get(metadata))
             .route(&format!("{METADATA}{MCP}"), get(metadata))
@@ -103,6 +108,10 @@ async fn authenticate(
         .map(|token| Secret::new(token.trim()));
     let key = text(headers, "idempotency-key").map(str::to_owned);
     let trace = text(headers, TRACEPARENT).and_then(Trace::parse);
+    let conversation = match text(headers, CONVERSATION_HEADER).map(conversation).transpose() {
+        Ok(conversation) => conversation,
+        Err(why) => return refused(why),
+    };
     let admitted = match token {
         Some(token) => gateway.admit(token, key, trace).await,
         None => Err(Refusal::new(Code::NotSignedIn, "the request has no bearer token")),
@@ -111,10 +120,15 @@ async fn authenticate(
         Ok(caller) => {
             // The server drops this future when the caller hangs up.
             let connection = Arc::new(());
-            request
-                .extensions_mut()
-                .insert(Caller { connection: Arc::downgrade(&connection), ..caller });
-            return next.run(request).await;
+            request.extensions_mut().insert(Caller {
+                connection: Arc::downgrade(&connection),
+                conversation,
+                ..caller
+            });
+            return match with_whole_body(request).await {
+                Ok(request) => next.run(request).await,
+                Err(refusal) => refusal,
+            };
         }
         Err(why) => refused(why),
     };
@@ -137,6 +151,45 @@ async fn authenticate(
     response
 }
 
+async fn with_whole_body(request: Request) -> Result<Request, Response> {
+    let (parts, body) = request.into_parts();
+    match tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, MAX_BODY_BYTES)).await {
+        Ok(Ok(body)) => Ok(Request::from_parts(parts, body.into())),
+        Ok(Err(_)) => Err(refused(Refusal::new(
+            Code::TooLarge,
+            "the request is over 8 MiB, or was cut short",
+        ))),
+        Err(_) => {
+            let why = Refusal::new(
+                Code::InvalidRequest,
+                "the request's body took over 30 seconds to arrive",
+            );
+            Err((StatusCode::REQUEST_TIMEOUT, [(header::CONNECTION, "close")], refused(why))
+                .into_response())
+        }
+    }
+}
+
+pub(super) fn conversation(id: &str) -> Result<Name, Refusal> {
+    id.trim()
+        .parse()
+        .map_err(|why| Refusal::new(Code::InvalidRequest, format!("the conversation's id: {why}")))
+}
+
+/// `GET` gives a call's status, and `DELETE` withdraws it.
+async fn command(
+    State(gateway): State<Gateway>,
+    Extension(caller): Extension<Caller>,
+    method: Method,
+    Path(run): Path<String>,
+) -> Result<Json<CallStatus>, Response> {
+    let command =
+        if method == Method::DELETE { CallCommand::Withdraw } else { CallCommand::Status };
+    let mut call = caller.request(String::new(), String::new());
+    call.run = Some(run.parse().map_err(|why| refused(Refusal::new(Code::InvalidRequest, why)))?);
+    gateway.command(command, call).await.map(Json).map_err(refused)
+}
+
 /// RFC 9728.
 async fn metadata(State(gateway): State<Gateway>) -> Response {
     let document = |GatewayIssuers { urls, scopes }| {
@@ -149,21 +202,6 @@ async fn metadata(State(gateway): State<Gateway>) -> Response {
         }))
     };
     gateway.issuers().await.map(document).map_err(|error| refused(error.into())).into_response()
-}
-
-pub(super) fn refused(why: Refusal) -> Response {
-    respond(Err(why), ReplyHead::default())
-}
-
-pub(super) fn respond(result: Result<String, Refusal>, head: ReplyHead) -> Response {
-    let head = head.or_for(result.as_ref().err());
-    let fetch::Response { status, headers, body } = fetch::Response::of(result, head);
-    (
-        StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY),
-        AppendHeaders(headers),
-        Body::from(body),
-    )
-        .into_response()
 }
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {

@@ -9,7 +9,7 @@ use rand_chacha::rand_core::{Rng, SeedableRng};
 use surety_base::{Digest, Timestamp};
 use wasmtime_wasi::{HostWallClock, WasiCtx};
 
-use super::log::Log;
+use crate::log::Log;
 
 /// Each reading moves the clock on, so that a guest which waits for it to change does not spin for ever.
 pub(super) const TICK_NANOS: u64 = 1000;

@@ -5,10 +5,8 @@ use http_body_util::{BodyExt, Full};
 use hyper::{Request, Response};
 use surety_base::{Code, Refusal};
 use surety_protocol::agent::built_in::BuiltIn;
-use surety_protocol::agent::fetch::{self, Fetch};
-use surety_protocol::runtime::head::Headers;
+use surety_protocol::agent::fetch;
 use surety_protocol::runtime::http::body::File;
-use surety_protocol::runtime::http::header::is_reserved_header;
 use surety_protocol::runtime::limits::Limits;
 use wasmtime::Result;
 use wasmtime::component::{Linker, Resource};
@@ -20,6 +18,7 @@ use wasmtime_wasi_http::{
 };
 
 use super::guest::{Guest, MAX_COPIED_BYTES};
+use crate::http_call::fetch_of;
 
 /// The most that one blocking write takes.
 const CHUNK_BYTES: usize = 4096;
@@ -141,25 +140,12 @@ impl Guest {
         request: Request<WasiBody>,
         body: File,
     ) -> Result<Response<WasiBody>> {
-        let mut headers = Headers::new();
-        for (name, value) in request.headers().iter().filter(|_| self.door.replay_version > 1) {
-            if let Ok(value) = value.to_str()
-                && !is_reserved_header(name.as_str())
-            {
-                let entry = headers.entry(name.to_string());
-                entry
-                    .and_modify(|list| *list = format!("{list},{value}"))
-                    .or_insert(value.to_owned());
-            }
+        let mut call =
+            fetch_of(request.method(), request.uri().to_string(), request.headers(), body);
+        if self.door.replay_version == 1 {
+            call.headers.clear();
         }
-        let (method, url) = (request.method().to_string(), request.uri().to_string());
-        let arguments = serde_json::to_string(&Fetch {
-            method,
-            url,
-            body: body.content,
-            encoding: body.encoding,
-            headers,
-        })?;
+        let arguments = serde_json::to_string(&call)?;
         let answer = self.through_door(BuiltIn::Fetch.name().to_owned(), arguments).await?;
         let fetch::Response { status, headers, body } =
             fetch::Response::of(answer.result, answer.head);

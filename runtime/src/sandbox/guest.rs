@@ -15,8 +15,8 @@ use super::Compiled;
 use super::determinism::{self, Clock};
 use super::events::Alarm;
 use super::fetch::Fetches;
-use super::log::Log;
 use super::memory::MemoryBudget;
+use crate::log::Log;
 use crate::program::{Answer, Door};
 
 pub(super) use bindings::{Agent, AgentPre};

@@ -4,7 +4,6 @@ mod determinism;
 mod events;
 mod fetch;
 mod guest;
-mod log;
 mod memory;
 
 use std::num::NonZero;
@@ -19,6 +18,7 @@ use wasmtime::component::{Component, HasSelf, Linker};
 use wasmtime::{Config, Engine};
 
 use crate::RuntimeError;
+use crate::log::Log;
 use crate::program::Door;
 
 const TURN: Duration = Duration::from_millis(5);
@@ -97,7 +97,7 @@ impl Sandbox {
         start: RunStart,
         door: Door,
     ) -> impl Future<Output = Result<String, Refusal>> + use<> {
-        let log = log::Log::new(
+        let log = Log::new(
             self.shows_logs.then(|| (compiled.definition.manifest().name.clone(), run.clone())),
         );
         // Tokio would otherwise make a channel that is ready say that it is not, at moments that no replay repeats.

@@ -1,17 +1,19 @@
 //! `surety agent build`. The files in the agent's folder say which language it is in.
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use serde_json::{Value, json};
-use surety_base::Code;
 use surety_base::settings::file::{folder_of, read_source};
-use surety_cli::failure::{Failure, Result};
+use surety_cli::failure::Result;
 use surety_cli::files::wrong;
 use surety_cli::output::Output;
+use surety_project::archive::local::{AgentFolder, BUILD_FOLDER};
 use surety_project::folder::{load_definition, manifest_path};
 use surety_project::manifest::Manifest;
+
+use super::system;
+use super::tool::{missing, run};
 
 const WASI_TARGET: &str = "wasm32-wasip2";
 /// It has no clock and no stdout, but some toolchains have no other.
@@ -25,7 +27,10 @@ struct Build {
 
 pub(super) fn execute(dir: &Path, output: Output) -> Result<()> {
     let path = manifest_path(dir)?;
-    let manifest: Manifest = read_source(&path)?.parse()?;
+    let source = read_source(&path)?;
+    let manifest: Manifest = source.parse()?;
+    manifest.check(&source)?;
+    AgentFolder::of(folder_of(&path), &manifest).iter().try_for_each(system::build)?;
     if let Some(component) = &manifest.component {
         let folder = folder_of(&path).canonicalize().map_err(wrong(dir))?;
         let scratch =
@@ -42,6 +47,9 @@ pub(super) fn execute(dir: &Path, output: Output) -> Result<()> {
         || match &manifest.component {
             Some(component) => {
                 format!("Built {component}. The digest of `{}` is {digest}.", manifest.name)
+            }
+            None if manifest.process.is_some() => {
+                format!("Built {BUILD_FOLDER}. The digest of `{}` is {digest}.", manifest.name)
             }
             None => format!("`{}` has no code to build. Its digest is {digest}.", manifest.name),
         },
@@ -139,34 +147,7 @@ impl Build {
         self.scratch.path().join("component.wasm")
     }
 
-    /// Returns what the tool printed, which is shown only if it fails.
     fn run(&self, command: &mut Command, fix: &str) -> Result<String> {
-        let name = Path::new(command.get_program())
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned();
-        let ended = command
-            .current_dir(&self.folder)
-            .stdin(Stdio::null())
-            .stderr(Stdio::inherit())
-            .output()
-            .map_err(|error| match error.kind() {
-                ErrorKind::NotFound => missing(&name, fix),
-                _ => Failure::unavailable(format!("`{name}` cannot be run: {error}")),
-            })?;
-        let printed = String::from_utf8_lossy(&ended.stdout).into_owned();
-        if ended.status.success() {
-            return Ok(printed);
-        }
-        let said: Vec<_> = printed.lines().filter(|line| !line.starts_with('{')).collect();
-        Err(Failure::new(
-            Code::InvalidComponent,
-            format!("`{name}` failed\n{}", said.join("\n")).trim_end(),
-        ))
+        run(command.current_dir(&self.folder), fix)
     }
-}
-
-fn missing(what: &str, fix: &str) -> Failure {
-    Failure::unavailable(format!("`{what}` is missing: {fix}"))
 }

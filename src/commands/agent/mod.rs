@@ -2,9 +2,13 @@
 
 mod build;
 mod diff;
+mod init;
 mod list;
 mod new;
 mod sign;
+mod system;
+mod tool;
+mod upload;
 
 use std::path::PathBuf;
 
@@ -12,22 +16,28 @@ use serde_json::json;
 use surety_base::AgentName;
 use surety_cli::failure::{Exit, Result};
 use surety_cli::output::Output;
-use surety_project::folder::{load_definition, load_signature};
+use surety_project::archive::local::LocalPieces;
+use surety_project::folder::{load_definition, load_signature, load_with_pieces};
 use surety_protocol::api::admin::Installation;
 
 use super::broker::install;
 use crate::connection::Connection;
+
+pub(crate) use system::build_outdated;
+pub(crate) use upload::upload;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Command {
     /// Start an agent from a template, and a project around it if there is none here
     New(new::Args),
-    /// Build an agent's component with its language's own tools
+    /// Write the manifest for a Python or Node program that you already have
+    Init(Folder),
+    /// Build an agent's component, or a process agent's archive, with its language's own tools
     Build(Folder),
     /// Print the digest that names a definition
     Digest(Folder),
-    /// Show what a definition changes: capabilities, model, prompt and code
+    /// Show what a definition changes: capabilities, model, prompt, code and packages
     Diff(diff::Args),
     /// Make a publisher's key
     Keygen {
@@ -70,6 +80,7 @@ pub(crate) struct Folder {
 pub(crate) async fn execute(command: Command, output: Output) -> Result<Exit> {
     match command {
         Command::New(args) => new::execute(&args, output)?,
+        Command::Init(Folder { dir }) => init::execute(&dir, output)?,
         Command::Build(Folder { dir }) => build::execute(&dir, output)?,
         Command::Digest(Folder { dir }) => {
             let definition = load_definition(&dir)?;
@@ -87,12 +98,14 @@ pub(crate) async fn execute(command: Command, output: Output) -> Result<Exit> {
         Command::Keygen { out } => sign::generate_key(&out, output)?,
         Command::Sign { folder, key } => sign::sign(&folder.dir, key, output)?,
         Command::Release { folder: Folder { dir }, connection } => {
-            let (definitions, signatures) = (
-                vec![load_definition(&dir)?.contents().clone()],
-                Vec::from_iter(load_signature(&dir)?),
-            );
+            let mut pieces = LocalPieces::default();
+            let definition = load_with_pieces(&dir, &mut pieces)?;
+            let (definitions, signatures) =
+                (vec![definition.contents().clone()], Vec::from_iter(load_signature(&dir)?));
+            let client = connection.client().await?;
+            upload(&client, &[definition], &pieces).await?;
             return install(
-                &connection,
+                &client,
                 &Installation { definitions, signatures, ..Installation::default() },
                 output,
             )

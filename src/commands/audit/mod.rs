@@ -3,6 +3,7 @@
 mod erase;
 mod impact;
 mod read;
+mod receipt;
 mod replay;
 mod verify;
 
@@ -11,7 +12,6 @@ use std::path::PathBuf;
 use serde_json::json;
 use surety_base::RunId;
 use surety_cli::failure::{Exit, Result};
-use surety_cli::files::NewFile;
 use surety_cli::output::Output;
 use surety_client::Client;
 use surety_ledger::Opened;
@@ -24,15 +24,7 @@ pub(crate) type Args = Connected<Command>;
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Write one file that proves what a run did
-    Receipt {
-        run: RunId,
-        /// [default: RUN.receipt.json]
-        #[arg(long, value_name = "FILE")]
-        out: Option<PathBuf>,
-        /// Replace the file if it exists
-        #[arg(long)]
-        force: bool,
-    },
+    Receipt(receipt::Args),
     /// Check a receipt or an export, offline
     Verify(verify::Args),
     /// Print the key that verifies your tenant's log
@@ -70,14 +62,7 @@ pub(crate) async fn execute(Args { command, connection }: Args, output: Output) 
     match command {
         Command::Verify(args) => return verify::execute(&args, output),
         Command::Replay { run } => return replay::execute(&client().await?, &run, output).await,
-        Command::Receipt { run, out, force } => {
-            let out = out.unwrap_or_else(|| format!("{run}.receipt.json").into());
-            let receipt = client().await?.receipt(&run).await?;
-            NewFile::at(&out, force)?.finish_with(receipt)?;
-            output.result(&json!({"run": run, "out": out.to_string_lossy()}), || {
-                format!("Wrote {0}. Check it with: surety audit verify {0} --key \"$(surety audit key)\"", out.display())
-            });
-        }
+        Command::Receipt(args) => receipt::execute(&client().await?, args, output).await?,
         Command::Key => client()
             .await?
             .log_head()

@@ -34,6 +34,9 @@ pub(crate) struct Filter {
     workload: Option<Digest>,
     #[arg(long)]
     run: Option<RunId>,
+    /// Of the runs of this conversation
+    #[arg(long, value_name = "ID")]
+    conversation: Option<Name>,
     /// Such as `payment/pay_1`, in any spelling. `impact` also takes a pattern, such as `payment/*`
     #[arg(long)]
     resource: Option<String>,
@@ -76,7 +79,7 @@ pub(crate) struct Stream {
 
 impl From<Filter> for LedgerQuery {
     fn from(
-        Filter { user, issuer, agent, digest, workload, run, resource, since, until }: Filter,
+        Filter { user, issuer, agent, digest, workload, run, conversation, resource, since, until }: Filter,
     ) -> Self {
         Self {
             user,
@@ -85,6 +88,7 @@ impl From<Filter> for LedgerQuery {
             digest,
             workload,
             run,
+            conversation,
             resource,
             since,
             until,

@@ -7,11 +7,13 @@ use surety_cli::failure::{Exit, Failure, Result};
 use surety_cli::output::{Output, one_line};
 use surety_client::Client;
 use surety_ledger::receipt::{CheckedReceipt, verify_receipt};
+use surety_policy::{Agent, Rules};
 use surety_project::definition::Definition;
 use surety_protocol::api::audit::Recording;
 use surety_protocol::runtime::claim::Ending;
 use surety_protocol::runtime::journal::JournalHead;
-use surety_runtime::Replayed;
+use surety_protocol::runtime::process::{Addresses, SpelledCall};
+use surety_runtime::{ProcessReplay, Replayed};
 
 pub(super) async fn execute(client: &Client, run: &RunId, output: Output) -> Result<Exit> {
     // The receipt first, so that the journal is at least as long as what was signed.
@@ -27,19 +29,26 @@ pub(super) async fn execute(client: &Client, run: &RunId, output: Output) -> Res
         client.recording(run).await?,
         Definition::from_files(client.definition(receipt.digest).await?)?,
     );
+    let is_process = definition.archive().is_some();
     let signed_steps = receipt.handback.as_ref().map_or(0, |it| it.journal.steps);
-    let Replayed { calls, ending } = match confirm(&receipt, definition, recording).await {
-        Ok(replayed) => replayed,
-        Err(why) if why.code == Code::ReplayDiverged => return Ok(reject(&why, output)),
-        Err(why) => return Err(why.into()),
-    };
-    let made: Vec<_> = calls
-        .iter()
-        .map(|(capability, arguments)| json!({"capability": capability, "arguments": arguments}))
-        .collect();
-    let document = json!({"status": "accepted", "run": run, "digest": receipt.digest, "calls": made, "signed_steps": signed_steps, "same_ending": ending.is_some()});
+    let Replayed { calls, ending, differences } =
+        match confirm(client, &receipt, definition, recording).await {
+            Ok(replayed) => replayed,
+            Err(why) if why.code == Code::ReplayDiverged => return Ok(reject(&why, output)),
+            Err(why) => return Err(why.into()),
+        };
+    let document = json!({"status": "accepted", "run": run, "digest": receipt.digest, "calls": calls, "signed_steps": signed_steps, "same_ending": ending.is_some(), "exact": differences.is_empty(), "differences": differences});
     output.result(&document, || {
-        let lines = calls.iter().enumerate().map(|(step, (capability, arguments))| one_line(&format!("step {step}  {capability} {}", excerpt(arguments, 200))) + "\n");
+        // A process may make its calls in another order than it did in the run.
+        let line = |(step, call): (usize, &SpelledCall)| match is_process {
+            true => call.describe(),
+            false => format!("step {step}  {} {}", call.capability, excerpt(&call.arguments, 200)),
+        };
+        let lines = calls.iter().enumerate().map(|it| one_line(&line(it)) + "\n");
+        if !differences.is_empty() {
+            let differences: String = differences.iter().map(|it| format!("  {}\n", one_line(it))).collect();
+            return format!("{}NOT EXACT. {} asks for the same actions, and no others. Nothing was sent. It differs from the run here:\n{differences}", lines.collect::<String>(), receipt.digest);
+        }
         format!(
             "{}CONFIRMED. {} makes exactly these {} calls{}. An attested key signed {signed_steps} of them. Nothing was sent.",
             lines.collect::<String>(),
@@ -52,6 +61,7 @@ pub(super) async fn execute(client: &Client, run: &RunId, output: Output) -> Res
 }
 
 async fn confirm(
+    client: &Client,
     receipt: &CheckedReceipt,
     definition: Definition,
     recording: Recording,
@@ -72,6 +82,15 @@ async fn confirm(
         Ending::Failed(why) if why.code == Code::AgentFailed => Some(Err(why)),
         _ => None,
     });
+    if definition.archive().is_some() {
+        let mut replayed =
+            replay_process(client, receipt, definition, recording, expected.is_some()).await?;
+        if replayed.ending.as_ref().map(std::result::Result::as_ref) != expected {
+            replayed.ending = None;
+            replayed.differences.push("it ended otherwise than the run did".to_owned());
+        }
+        return Ok(replayed);
+    }
     let replayed =
         surety_runtime::replay(definition, receipt.run.clone(), recording, expected.is_some())
             .await?;
@@ -80,4 +99,28 @@ async fn confirm(
     } else {
         diverged("the agent ended otherwise than the run did")
     }
+}
+
+/// Its requests are read under the versions of the project that decided the run's.
+async fn replay_process(
+    client: &Client,
+    receipt: &CheckedReceipt,
+    definition: Definition,
+    recording: Recording,
+    to_the_end: bool,
+) -> std::result::Result<Replayed, Refusal> {
+    let (agent, mut versions, mut addresses) =
+        (Agent::of(definition.manifest(), receipt.digest), Vec::new(), Addresses::default());
+    for digest in &receipt.bundles {
+        let rules = Rules::compile(&client.bundle(*digest).await?)?;
+        let Addresses { services, mcp_servers } = rules.addresses(&agent);
+        addresses.services.extend(services);
+        addresses.mcp_servers.extend(mcp_servers);
+        versions.push(rules);
+    }
+    let keys = &|call: &SpelledCall| {
+        versions.iter().map(|it| it.call_key(&agent, &call.capability, &call.arguments)).collect()
+    };
+    let replay = ProcessReplay { definition, recording, addresses, keys, to_the_end };
+    Ok(replay.run(async |digest| Ok(client.piece(digest).await?)).await?)
 }

@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use surety_base::Name;
 use surety_cli::failure::{Exit, Result};
 use surety_cli::output::{Output, notice};
+use surety_client::Client;
 use surety_project::folder::ProjectFolder;
 use surety_project::overrides::Override;
 use surety_protocol::api::admin::{Difference, Installation};
 
+use crate::commands::agent::upload;
 use crate::connection::Connection;
 
 #[derive(clap::Args)]
@@ -40,15 +42,19 @@ pub(super) async fn execute(args: Args, output: Output) -> Result<Exit> {
     let mut installation = project.installation(args.dry_run);
     installation.reset_totals.extend(args.reset_totals);
     installation.drop_profiles.extend(args.drop_profiles);
-    install(&args.connection, &installation, output).await
+    let client = args.connection.client().await?;
+    if !args.dry_run {
+        upload(&client, &project.definitions, &project.pieces).await?;
+    }
+    install(&client, &installation, output).await
 }
 
 pub(crate) async fn install(
-    connection: &Connection,
+    client: &Client,
     installation: &Installation,
     output: Output,
 ) -> Result<Exit> {
-    let installed = connection.client().await?.install(installation).await?;
+    let installed = client.install(installation).await?;
     installed.warnings.iter().for_each(|warning| notice(&format!("warning: {warning}")));
     output.result(&installed, || {
         let changes = installed.changes.iter().map(|change| describe_change(change) + "\n");

@@ -9,6 +9,7 @@ mod setup;
 
 use std::path::PathBuf;
 
+use futures_util::FutureExt;
 use serde_json::json;
 use surety_base::settings::file::{folder_of, read_source};
 use surety_cli::failure::{Exit, Result};
@@ -78,5 +79,5 @@ async fn serve(file: SettingsFile, output: Output) -> Result<Exit> {
         },
     )
     };
-    serve_gracefully(|stop| broker.serve(listener, for_console, stop), ready).await
+    serve_gracefully(|stop| broker.serve(listener, for_console, stop).map(Ok), ready).await
 }

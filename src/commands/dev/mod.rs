@@ -2,6 +2,7 @@
 
 mod issuer;
 mod payments;
+mod process_machine;
 mod reload;
 mod script;
 mod scripted_model;
@@ -11,7 +12,9 @@ mod state;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::pin::Pin;
 
+use futures_util::{FutureExt, TryFutureExt};
 use reload::Watch;
 use surety_base::Name;
 use surety_cli::failure::{Exit, Result};
@@ -73,8 +76,13 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
     // Before the project is read, so that no change falls between the two.
     let watch = Watch::of(&args.dir);
     let (stack, runtime) = Stack::start(&args).await?;
+    let serve = async |stop: Pin<Box<dyn Future<Output = ()>>>| {
+        let stop = stop.shared();
+        let ordinary = runtime.serve(stop.clone()).err_into();
+        tokio::try_join!(ordinary, stack.installer.process_machine.serve(stop)).map(drop)
+    };
     tokio::select! {
-        ended = serve_gracefully(|stop| runtime.serve(stop), || output.result(&stack.ready, || describe(&stack.ready))) => ended,
+        ended = serve_gracefully(serve, || output.result(&stack.ready, || describe(&stack.ready))) => ended,
         never = watch.reload(&stack.installer), if !args.no_reload => match never {},
     }
 }

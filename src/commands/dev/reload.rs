@@ -4,13 +4,15 @@ use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use surety_cli::failure::Result;
+use surety_cli::failure::{Failure, Result};
 use surety_cli::output::notice;
 use surety_client::Client;
 use surety_project::folder::ProjectFolder;
 use surety_project::overrides::Override;
 use surety_protocol::api::admin::{Installation, Installed};
 
+use super::process_machine::ProcessMachine;
+use crate::commands::agent::{build_outdated, upload};
 use crate::commands::broker::describe_change;
 
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -20,6 +22,7 @@ pub(crate) struct Installer {
     pub(super) overrides: Vec<Override>,
     pub(super) profile: PathBuf,
     pub(super) admin: Client,
+    pub(super) process_machine: ProcessMachine,
 }
 
 pub(super) struct Watch {
@@ -31,13 +34,29 @@ type Stamps = Vec<(PathBuf, Option<(SystemTime, u64)>)>;
 
 impl Installer {
     pub(super) async fn install(&self) -> Result<Installed> {
-        let mut project = ProjectFolder::load(&self.dir, &self.overrides)?;
+        let mut project = load(&self.dir, &self.overrides).await?;
         project.add_profile(&self.profile)?;
-        self.admin
+        let has_processes = project.definitions.iter().any(|it| it.archive().is_some());
+        if let Some(profile) = self.process_machine.profile(has_processes).await? {
+            project.add_profile(profile)?;
+        }
+        upload(&self.admin, &project.definitions, &project.pieces).await?;
+        let installed = self
+            .admin
             .install(&Installation { unreviewed: true, ..project.installation(false) })
-            .await
-            .map_err(Into::into)
+            .await?;
+        self.process_machine.attest().await.map(|()| installed)
     }
+}
+
+/// Builds the process agents first, if they need it.
+pub(super) async fn load(dir: &Path, overrides: &[Override]) -> Result<ProjectFolder> {
+    let (dir, overrides) = (dir.to_owned(), overrides.to_vec());
+    let loading = tokio::task::spawn_blocking(move || {
+        build_outdated(&dir)?;
+        Ok(ProjectFolder::load(&dir, &overrides)?)
+    });
+    loading.await.map_err(Failure::unavailable)?
 }
 
 impl Watch {

@@ -27,7 +27,8 @@ use tokio::task::JoinSet;
 
 use super::issuer::{AUDIENCE, Issuer};
 use super::payments::Payments;
-use super::reload::Installer;
+use super::process_machine::ProcessMachine;
+use super::reload::{Installer, load};
 use super::sign_in::SignIn;
 use super::state::{Ready, State};
 use super::{Args, TENANT};
@@ -62,8 +63,7 @@ impl Stack {
             |change: &&Override| change.under("broker").or(change.under("runtime")).is_none();
         let mut overrides: Vec<Override> =
             args.overrides.iter().filter(is_projects).cloned().collect();
-        let ProjectFolder { settings, definitions, .. } =
-            ProjectFolder::load(&args.dir, &overrides)?;
+        let ProjectFolder { settings, definitions, .. } = load(&args.dir, &overrides).await?;
 
         let mut starting =
             Starting { args, state: State::open(&args.state)?, servers: JoinSet::new() };
@@ -91,7 +91,9 @@ impl Stack {
             &broker,
             Secret::new(issuer.token(&name(INSTALLER)?, &[name(ADMIN_ROLE)?].into())?),
         )?;
-        let installer = Installer { dir: args.dir.clone(), overrides, profile, admin };
+        let process_machine = ProcessMachine::new(starting.runtime_settings(&url, true)?, &folder);
+        let installer =
+            Installer { dir: args.dir.clone(), overrides, profile, admin, process_machine };
         let mut installed = installer.install().await.map_err(|mut why| {
             if why.reason.code == Code::RecoveryRequired {
                 why.reason.message +=
@@ -106,8 +108,8 @@ impl Stack {
         installed.warnings.iter().for_each(|warning| notice(&format!("warning: {warning}")));
 
         let payments = starting.samples(&settings, listeners, &broker, &installer.admin).await?;
-        let runtime = machine.attest().await?;
-        let gateways = starting.gateways(&definitions, &runtime).await?;
+        let mut runtime = machine.attest().await?;
+        let gateways = starting.gateways(&definitions, &mut runtime).await?;
 
         let users = users(&settings)?;
         let tokens =
@@ -239,7 +241,7 @@ roles_claim = "roles"
     async fn gateways(
         &mut self,
         definitions: &[Definition],
-        runtime: &Runtime,
+        runtime: &mut Runtime,
     ) -> Result<BTreeMap<AgentName, String>> {
         let mut addresses = BTreeMap::new();
         for name in definitions
@@ -263,12 +265,18 @@ roles_claim = "roles"
 
     /// Its settings are written out, so that `surety runtime check` can use them too.
     async fn machine(&self, broker: &str) -> Result<Machine> {
-        let tenant: TenantId = TENANT.parse().map_err(Failure::usage)?;
-        let mut text = new_settings(broker, Path::new("ca.pem"), &tenant, self.args.platform);
-        text.extend(self.args.fault.map(|fault| format!("simulator.fault = \"{fault}\"\n")));
-        let source = self.overridden("runtime", &text)?;
+        let source = self.runtime_settings(broker, false)?;
         write_public(&self.state.folder.join("runtime.toml"), source.text())?;
         Machine::open(&source, &self.state.folder).await
+    }
+
+    fn runtime_settings(&self, broker: &str, processes: bool) -> Result<Source> {
+        let tenant: TenantId = TENANT.parse().map_err(Failure::usage)?;
+        let mut text =
+            new_settings(broker, Path::new("ca.pem"), &tenant, self.args.platform, processes);
+        text.extend(processes.then_some("simulator.state = \"simulator-processes\"\n"));
+        text.extend(self.args.fault.map(|fault| format!("simulator.fault = \"{fault}\"\n")));
+        self.overridden("runtime", &text)
     }
 
     fn overridden(&self, part: &str, text: &str) -> Result<Source> {

@@ -133,6 +133,7 @@ impl Scenario {
             workload,
             delegation,
             window: None,
+            contained: agent.is_process,
             label: self.label.into_iter().fold(input_class, Ord::max),
             rejections: Vec::new(),
         };

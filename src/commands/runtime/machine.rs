@@ -25,10 +25,14 @@ impl Machine {
     /// The platform profile that accepts this simulator, with this binary and this configuration.
     pub(crate) fn simulators_profile(&self) -> Option<String> {
         let Opened::Simulated(simulator) = &self.hardware else { return None };
-        Some(
-            simulator
-                .broker_profile(&self.config.tenant, configuration_digest(&self.config.broker)),
-        )
+        let profile = simulator
+            .broker_profile(&self.config.tenant, configuration_digest(&self.config.broker));
+        Some(profile.replacen("\ntenants = ", &format!("\n{}tenants = ", self.kind()), 1))
+    }
+
+    /// The line of a profile that says which kind of machine it is for.
+    fn kind(&self) -> &'static str {
+        if self.config.processes { "processes = true\n" } else { "" }
     }
 
     /// For a real machine, a draft from its evidence as it is now.
@@ -47,7 +51,8 @@ impl Machine {
         let (tenant, configuration) =
             (&self.config.tenant, configuration_digest(&self.config.broker));
         Ok(format!(
-            "tenants = [\"{tenant}\"]\nconfigurations = [\"{configuration}\"]\n\n{}",
+            "{}tenants = [\"{tenant}\"]\nconfigurations = [\"{configuration}\"]\n\n{}",
+            self.kind(),
             Profile::draft(&genuine)?
         ))
     }

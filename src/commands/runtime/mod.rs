@@ -75,6 +75,9 @@ pub(crate) struct InitArgs {
     /// What it attests with
     #[arg(long, default_value = "auto", ignore_case = true)]
     platform: Hardware,
+    /// Let it run process agents. All that it runs is then at most `contained`
+    #[arg(long)]
+    processes: bool,
     #[command(flatten)]
     file: SettingsFile,
 }
@@ -93,6 +96,7 @@ fn init(args: &InitArgs, output: Output) -> Result<()> {
             &as_seen_from(folder_of(config), &args.ca)?,
             &args.tenant,
             args.platform,
+            args.processes,
         ),
     )?;
     output.result(&json!({"config": config.to_string_lossy()}), || {
@@ -109,9 +113,11 @@ pub(crate) fn new_settings(
     ca: &Path,
     tenant: &TenantId,
     platform: Hardware,
+    processes: bool,
 ) -> String {
+    let processes = if processes { "processes = true\n" } else { "" };
     let (broker, ca, tenant) = (quoted(broker), quoted(ca.display()), quoted(tenant));
     format!(
-        "format = 1\nbroker = {broker}\nca = {ca}\ntenant = {tenant}\nplatform = \"{platform}\"\n"
+        "format = 1\nbroker = {broker}\nca = {ca}\ntenant = {tenant}\nplatform = \"{platform}\"\n{processes}"
     )
 }

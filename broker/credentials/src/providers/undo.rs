@@ -28,6 +28,9 @@ pub(super) enum Undo {
         server: Server,
         token: Carried,
         lasts_until: Option<Timestamp>,
+        /// Of the dynamic secret that the token has read, if any.
+        #[serde(default)]
+        secret_ends: Option<Timestamp>,
     },
     Role {
         role: Role,
@@ -73,8 +76,15 @@ impl Providers {
                 client.secret = newer(destination).await?.or(client.secret);
                 (client.revoke(&self.clients, &url, &token.0).await, lasts_until)
             }
-            Undo::Vault { server, token, lasts_until } => {
-                (server.revoke(&self.clients, &token.0).await, lasts_until)
+            Undo::Vault { server, token, lasts_until, secret_ends } => {
+                match server.revoke(&self.clients, &token.0, secret_ends).await {
+                    Err(CredentialError::Unconfirmed { until })
+                        if until <= self.store.now().await? =>
+                    {
+                        (Ok(()), None)
+                    }
+                    result => (result, lasts_until),
+                }
             }
             Undo::Role { mut role, destination } => {
                 role.admin_password =

@@ -5,7 +5,7 @@ use std::time::Duration;
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use surety_base::{Carried, Secret};
+use surety_base::{Carried, Secret, Timestamp};
 use surety_project::provider::{Algorithm, Vault};
 use surety_protocol::runtime::credential::{Credential, check_secret};
 use url::Url;
@@ -78,14 +78,18 @@ impl Provider for Vault {
             }
             let lasts_until =
                 (auth.lease_duration > 0).then(|| asked + Duration::from_secs(auth.lease_duration));
-            let undo = Undo::Vault { server: issuer, token: Carried(token.clone()), lasts_until };
+            let undo = issuer.undo(&token, lasts_until, None);
             Ok(((token, lasts_until), Some(undo)))
         };
         let (token, token_ends) = request.obtain_revocable(logging_in).await?;
 
         let read = server.request(&clients, Method::GET, &self.path)?.bearer_auth(token.expose());
         let read: Read = succeeded(http::send(read, &[&token]).await?, &self.path)?.json()?;
-        let lease_ends = (!read.lease_id.is_empty()).then(|| request.after(read.lease_duration));
+        let secret_ends = (!read.lease_id.is_empty())
+            .then(|| token_ends.into_iter().fold(request.after(read.lease_duration), Ord::min));
+        if secret_ends.is_some() {
+            request.prepare_undo(&server.undo(&token, token_ends, secret_ends)).await?;
+        }
         let credential = match self.field.as_deref() {
             password if request.call.service.is_database() => Credential::Database {
                 user: read.field("username")?.expose().to_owned(),
@@ -93,10 +97,7 @@ impl Provider for Vault {
             },
             field => Credential::Placed(self.send.clone(), read.secret(field.unwrap_or_default())?),
         };
-        Ok(Obtained {
-            credential,
-            lasts_until: lease_ends.map(|end| token_ends.into_iter().fold(end, Ord::min)),
-        })
+        Ok(Obtained { credential, lasts_until: secret_ends })
     }
 }
 
@@ -121,21 +122,37 @@ impl Read {
 }
 
 impl Server {
-    pub(super) async fn revoke(&self, clients: &Clients, token: &Secret) -> Result<()> {
+    fn undo(
+        self,
+        token: &Secret,
+        lasts_until: Option<Timestamp>,
+        secret_ends: Option<Timestamp>,
+    ) -> Undo {
+        Undo::Vault { server: self, token: Carried(token.clone()), lasts_until, secret_ends }
+    }
+
+    pub(super) async fn revoke(
+        &self,
+        clients: &Clients,
+        token: &Secret,
+        secret_ends: Option<Timestamp>,
+    ) -> Result<()> {
         let path = "auth/token/revoke-self";
         let reply = http::send(
             self.request(clients, Method::POST, path)?.bearer_auth(token.expose()),
             &[token],
         )
         .await?;
-        let said = errors(&reply);
-        // A live token that no policy lets revoke itself gets a 403 too. The policy check wraps that
-        // denial in "1 error occurred", so OpenBao's bare one is of a token that it does not know.
-        let is_gone = said.contains("invalid token")
-            || said.contains("bad token")
-            || said == "permission denied";
-        if reply.status == StatusCode::FORBIDDEN && is_gone {
+        let said =
+            if reply.status == StatusCode::FORBIDDEN { errors(&reply) } else { String::new() };
+        if said.contains("invalid token") || said.contains("bad token") {
             return Ok(());
+        }
+        // OpenBao says only this of a token that it does not know, but also of one whose entity is disabled
+        // or that is bound to another address. A policy's denial has "1 error occurred" in front.
+        if said == "permission denied" {
+            // Only the broker has the token, so what may outlive this is a dynamic secret.
+            return secret_ends.map_or(Ok(()), |until| Err(CredentialError::Unconfirmed { until }));
         }
         succeeded(reply, path).map(drop)
     }

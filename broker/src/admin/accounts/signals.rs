@@ -51,7 +51,7 @@ impl Accounts {
                     none if none.is_empty() => {
                         [self.store.person(tenant, issuer, subject).await?].into()
                     }
-                    people => people.into_iter().collect(),
+                    people => people,
                 }
             }
         };

@@ -1,5 +1,6 @@
 //! Installing a bundle and releasing definitions, as one ledgered change.
 
+mod pieces;
 mod proposal;
 mod release_checks;
 
@@ -23,7 +24,7 @@ use crate::execution::reconciler::Reconciler;
 use crate::failure::{Result, refuse, until_committed};
 use crate::identity::users::{ADMIN_ROLE, SignedIn};
 use crate::settings::Settings;
-use crate::state::bundles::{Bundles, CompiledBundle};
+use crate::state::bundles::{Bundles, CompiledBundle, PlatformProfile};
 use crate::state::recorder::Recorder;
 use crate::state::revocations::Revocations;
 
@@ -70,6 +71,11 @@ impl Installer {
                 &["review", "scorer"],
                 project.review.iter().flat_map(|it| &it.scorer).map(|it| it.url.clone()).collect(),
             )?;
+        }
+        if !proposal.dry_run {
+            for definition in &proposal.definitions {
+                self.check_pieces(&user.account.tenant, definition).await?;
+            }
         }
         let installed = until_committed(|| self.try_install(user, &proposal)).await?;
         if let Some(compiled) = proposal.compiled.filter(|_| installed.applied) {
@@ -191,6 +197,11 @@ impl Installer {
                     manifest.name
                 )
             }));
+            let runs_processes =
+                |it: &PlatformProfile| it.profile.serves(tenant) && it.profile.runs_processes();
+            if manifest.process.is_some() && !next.profiles.values().any(runs_processes) {
+                warnings.push(format!("`{}` is a process agent, and no profile has `processes = true`, so no runtime can run it", manifest.name));
+            }
             let declared = manifest.declared();
             let unknown = declared
                 .iter()

@@ -90,6 +90,7 @@ fn check_bundle(bundle: Bundle, production: bool) -> std::result::Result<Compile
         );
         return Err(Refusal::new(Code::SimulatedEvidence, message));
     }
+    check_kinds_of_machine(&compiled)?;
     compiled
         .rules
         .project()
@@ -102,4 +103,21 @@ fn check_bundle(bundle: Bundle, production: bool) -> std::result::Result<Compile
         })?;
     }
     Ok(compiled)
+}
+
+/// A process that escapes its sandbox can attest anything that its machine can, so that must not include `sandboxed`.
+fn check_kinds_of_machine(compiled: &CompiledBundle) -> std::result::Result<(), Refusal> {
+    let (for_processes, ordinary): (Vec<_>, Vec<_>) =
+        compiled.profiles.iter().partition(|(_, it)| it.profile.runs_processes());
+    for (name, own) in for_processes {
+        if let Some((other, _)) =
+            ordinary.iter().find(|(_, it)| own.profile.may_share_a_machine_with(&it.profile))
+        {
+            return Err(invalid(format!(
+                "one machine could meet both the profile `{name}`, which has `processes = true`, and `{other}`, which has not: \
+                 give them different measurements or PCRs, or enrol different machines in one and the same way"
+            )));
+        }
+    }
+    Ok(())
 }

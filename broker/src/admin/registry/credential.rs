@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use surety_base::{AgentName, Code, Digest, TenantId, Timestamp, random};
+use surety_policy::Agent;
 use surety_project::Project;
 use surety_protocol::api::registry::{AgentIdentity, RegisteredAgent};
 use surety_protocol::{Scope, Target};
@@ -33,9 +34,9 @@ impl Registry {
         let tenant = &user.account.tenant;
         let (bundle, release) = self.releases.released(tenant, name).await?;
         let project = bundle.rules.project();
-        let identity = self.request_attestation(tenant, &bundle, release.agent.digest).await?;
+        let identity = self.request_attestation(tenant, &bundle, &release.agent).await?;
         let now = self.store.now().await?;
-        let agent = self.registered(tenant, project, &release, now);
+        let agent = self.registered(tenant, &bundle, &release, identity.as_ref(), now);
         if let Some(revocation) = self.revocations.covering(tenant, &targets_of(&agent)).await? {
             return Err(revocation.refusal().into());
         }
@@ -86,17 +87,18 @@ impl Registry {
         &self,
         tenant: &TenantId,
         bundle: &CompiledBundle,
-        digest: Digest,
+        agent: &Agent,
     ) -> Result<Option<IdentityRecord>> {
-        let read =
-            || async { Ok(self.good_identities(tenant, bundle, digest).await?.into_iter().next()) };
+        let read = || async {
+            Ok(self.good_identities(tenant, bundle, agent.digest).await?.into_iter().next())
+        };
         if let Some(identity) = read().await? {
             return Ok(Some(identity));
         }
-        self.store.request_attestation(tenant, digest, TIMEOUT).await?;
+        self.store.request_attestation(tenant, agent, TIMEOUT).await?;
         self.wakeups.work_arrived.wake(tenant);
         let found = self.wakeups.work_arrived.wait(tenant, TIMEOUT, read, Option::is_some).await;
-        self.store.request_attestation(tenant, digest, Duration::ZERO).await?;
+        self.store.request_attestation(tenant, agent, Duration::ZERO).await?;
         found
     }
 

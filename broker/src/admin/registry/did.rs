@@ -48,8 +48,7 @@ impl Registry {
         else {
             return unknown();
         };
-        let agent =
-            self.registered(tenant, bundle.rules.project(), &release, self.store.now().await?);
+        let agent = self.registered(tenant, &bundle, &release, None, self.store.now().await?);
         let is_revoked = self.revocations.covering(tenant, &targets_of(&agent)).await?.is_some();
         let identities = self.good_identities(tenant, &bundle, agent.digest).await?;
         let keys = identities.iter().filter(|_| !is_revoked).map(|identity| identity.key.jwk());

@@ -13,12 +13,12 @@ use surety_project::oversight::trust_level;
 use surety_project::purpose::Purpose;
 use surety_protocol::api::registry::{RegisteredAgent, RegistryPage, RegistryQuery};
 use surety_protocol::{Scope, Target};
-use surety_store::{Release, Store};
+use surety_store::{IdentityRecord, Release, Store};
 
 use crate::failure::Result;
 use crate::identity::users::SignedIn;
 use crate::settings::Settings;
-use crate::state::bundles::Bundles;
+use crate::state::bundles::{Bundles, CompiledBundle};
 use crate::state::releases::Releases;
 use crate::state::revocations::Revocations;
 use crate::state::wakeups::Wakeups;
@@ -45,9 +45,8 @@ impl Registry {
         let tenant = &user.account.tenant;
         let (bundle, now) = (self.bundles.installed(tenant).await?, self.store.now().await?);
         let releases = self.store.latest_releases(tenant, query.after.as_ref(), SCANNED).await?;
-        let all = releases
-            .iter()
-            .map(|release| self.registered(tenant, bundle.rules.project(), release, now));
+        let all =
+            releases.iter().map(|release| self.registered(tenant, &bundle, release, None, now));
         let mut agents: Vec<_> = all.filter(|agent| meets(agent, query)).take(PAGE).collect();
         let revoked = self
             .store
@@ -64,16 +63,25 @@ impl Registry {
         })
     }
 
+    /// With `identity`, it has the assurance of that one's machine.
     fn registered(
         &self,
         tenant: &TenantId,
-        project: &Project,
+        bundle: &CompiledBundle,
         Release { agent, gateway, .. }: &Release,
+        identity: Option<&IdentityRecord>,
         now: Timestamp,
     ) -> RegisteredAgent {
+        let project = bundle.rules.project();
+        let is_on_a_process_machine = identity
+            .map_or(bundle.has_only_process_machines(tenant), |it| bundle.runs_processes(it));
         let record = project.agents.get(&agent.name);
         let audit = record.and_then(|it| it.audit(agent.digest, now));
-        let assurance = if gateway.is_some() { Assurance::Gateway } else { Assurance::Sandboxed };
+        let assurance = match gateway {
+            Some(_) => Assurance::Gateway,
+            None if agent.is_process || is_on_a_process_machine => Assurance::Contained,
+            None => Assurance::Sandboxed,
+        };
         let listed: BTreeSet<&CapabilityName> =
             purposes_of(project, &agent.name).flat_map(|(_, it)| &it.capabilities).collect();
         RegisteredAgent {

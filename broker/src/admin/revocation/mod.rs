@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use surety_base::{Code, Digest, Refusal, RevocationId, TenantId, random};
+use surety_base::{Code, Digest, PersonId, Refusal, RevocationId, TenantId, random};
 use surety_protocol::{FeedPage, Revocation, RevocationPage, RevocationRequest, Scope, Target};
 use surety_store::{Change, Lifetime, Reason, Store, StoredRevocation};
 
@@ -76,11 +76,36 @@ impl Revoker {
                 )
                 .await?;
         }
+        if target.scope == Scope::Subject {
+            self.end_work_under_other_pseudonyms(user, &parsed(&target.id)?).await?;
+        }
         futures_util::future::join_all(
             tenants.iter().map(|tenant| self.reconciler.reconcile_soon(tenant)),
         )
         .await;
         self.describe_revocation(&user.account.tenant, made).await
+    }
+
+    /// The bar on one pseudonym already stops every sign-in, and stays the only one to lift.
+    async fn end_work_under_other_pseudonyms(
+        &self,
+        user: &SignedIn,
+        person: &PersonId,
+    ) -> Result<()> {
+        let tenant = &user.account.tenant;
+        for other in self.store.other_pseudonyms(tenant, person).await? {
+            let id = RevocationId::from_cause(Digest::of(random::bytes::<32>()));
+            let revocation = Revocation::new(
+                id,
+                Target::new(Scope::Subject, &other),
+                None,
+                self.store.now().await?,
+            );
+            let stored =
+                StoredRevocation { revocation, lifetime: Lifetime::Momentary, signalled: None };
+            self.revocations.commit(tenant, &stored, Some(user.author()), None).await?;
+        }
+        Ok(())
     }
 
     async fn describe_revocation(

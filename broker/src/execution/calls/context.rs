@@ -110,6 +110,7 @@ impl Step<'_> {
             window: spec
                 .caller()
                 .map(|gateway_call| self.path.store.window_at(gateway_call, run.now)),
+            contained: run.state.contained,
             label: run.state.label,
             rejections: [run.state.rejections.as_slice(), &self.rejected_elsewhere].concat(),
         })
@@ -245,7 +246,9 @@ impl Step<'_> {
     }
 
     pub(super) fn close_approval(&self, change: &mut RunChange, status: WaitStatus) -> Result<()> {
-        change.run.state.due = None;
+        if self.parallel_calls.is_empty() {
+            change.run.state.due = None;
+        }
         self.approval.clone().map_or(Ok(()), |mut wait| set_status(change, &mut wait, status, None))
     }
 

@@ -16,10 +16,12 @@ use crate::failure::{Result, refuse};
 
 impl Step<'_> {
     pub(super) async fn decide(&self, request: &CallRequest) -> Result<Plan<'_>> {
-        if request.step < self.number() {
+        if self.run.state.has_ended_step(request.step) {
             return self.replay(request.step).await;
         } else if self.stored_calls.iter().any(|call| call.request != self.asked.digest) {
             return diverged(request.step);
+        } else if self.must_wait_with_another_step() {
+            return Ok(Plan::new(Act::Reply(Next::Wait)));
         }
         match self.stored(None) {
             Some(call) if call.state != CallState::Waiting => {
@@ -60,8 +62,17 @@ impl Step<'_> {
             Decision::Allow(allowed) if is_preflight => self.preflight(allowed.terms(), &context),
             Decision::Wait(terms) if is_preflight => self.preflight(&terms, &context),
             Decision::Stale(reason) if is_preflight => self.deny(context, reason),
-            Decision::Allow(allowed) => self.perform(&allowed, context).await,
-            Decision::Wait(terms) => self.await_approval(*terms, context),
+            decision if self.must_follow_another_step(&decision) => {
+                Ok(Plan::new(Act::Reply(Next::Later)))
+            }
+            Decision::Allow(allowed) => match self.check_near_duplicate().await? {
+                Ok(likenesses) => Ok(likenesses.note_in(self.perform(&allowed, context).await?)),
+                Err(reason) => self.deny(context, reason),
+            },
+            Decision::Wait(terms) => match self.check_near_duplicate().await? {
+                Ok(likenesses) => Ok(likenesses.note_in(self.await_approval(*terms, context)?)),
+                Err(reason) => self.deny(context, reason),
+            },
             Decision::Stale(reason) => self.await_entitlements(reason, context),
         }
     }
@@ -111,7 +122,9 @@ impl Step<'_> {
 
     /// For a runtime that missed the reply which ended an earlier step.
     async fn replay(&self, step: u32) -> Result<Plan<'_>> {
-        match self.path.store.journal(&self.run, step).await?.into_iter().next() {
+        let first = if self.run.state.parallel.is_some() { 0 } else { step };
+        let mut journal = self.path.store.journal(&self.run, first).await?.into_iter();
+        match journal.find(|entry| entry.parallel.is_none_or(|it| it.step == step)) {
             Some(entry) if entry.request == self.asked.digest => {
                 Ok(Plan::new(Act::Reply(Next::Continue(entry))))
             }

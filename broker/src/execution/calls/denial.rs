@@ -1,7 +1,9 @@
 //! Recording that a call is refused.
 
-use surety_base::{Code, EntryId, Refusal, excerpt};
+use surety_base::{Code, EntryId, Environment, Refusal, excerpt};
 use surety_ledger::{Event, Private};
+use surety_protocol::agent::built_in::BuiltIn;
+use surety_protocol::agent::fetch::Fetch;
 use surety_protocol::runtime::call::CallRequest;
 use surety_protocol::{CallState, WaitStatus};
 use surety_store::StoredCall;
@@ -9,7 +11,7 @@ use surety_store::StoredCall;
 use crate::execution::calls::context::{CallKind, DecisionContext};
 use crate::execution::calls::plan::Plan;
 use crate::execution::calls::step::Step;
-use crate::failure::Result;
+use crate::failure::{Result, internal};
 
 impl Step<'_> {
     pub(super) fn deny(&self, context: DecisionContext, reason: Refusal) -> Result<Plan<'_>> {
@@ -25,10 +27,30 @@ impl Step<'_> {
         kind: &CallKind,
         reason: Refusal,
     ) -> Result<Plan<'_>> {
-        let (capability, arguments) = (request.capability.clone(), request.arguments.clone());
+        let (capability, mut arguments) = (request.capability.clone(), request.arguments.clone());
+        if self.asked.built_in == Some(BuiltIn::Fetch)
+            && let Ok(mut fetch) = serde_json::from_str::<Fetch>(&arguments)
+        {
+            self.advise_developer(&fetch, &reason);
+            // A program may have put a key of its own in any of them.
+            let others = fetch.headers.iter_mut().filter(|(name, _)| *name != "content-type");
+            others.for_each(|(_, value)| value.clear());
+            arguments = serde_json::to_string(&fetch).map_err(internal)?;
+        }
         let call = self.bare_call(excerpt(&capability, 100), CallState::Denied);
         let private = Private::Unreadable { capability, arguments, reason: reason.clone() };
         self.record_denial(kind, call, reason, private)
+    }
+
+    /// Logs the reason under `dev`, because many programs hide the body of an error.
+    fn advise_developer(&self, fetch: &Fetch, reason: &Refusal) {
+        if self.path.settings.environment == Environment::Development {
+            let advice = self.bundle.rules.how_to_declare(&self.run.spec.agent, fetch);
+            let address = fetch.url.split('?').next().unwrap_or_default();
+            let what = excerpt(&format!("{} {address}", fetch.method), 200);
+            let why = excerpt(&reason.message, 400);
+            tracing::warn!("{what:?} was refused: {why:?}. {}", advice.unwrap_or_default());
+        }
     }
 
     fn record_denial(

@@ -44,7 +44,7 @@ impl Step<'_> {
                 bundle: allowed.policy_version(),
                 rules: allowed.terms().rules.clone(),
                 risk: allowed.terms().risk,
-                assurance: self.run.spec.assurance(),
+                assurance: self.run.assurance(),
                 approval: allowed.approval().cloned(),
                 credential,
             };

@@ -24,11 +24,12 @@ impl Step<'_> {
             .zip(context.child.clone())
             .ok_or_else(|| internal("a sub-agent was allowed without a release"))?;
         let parent = &self.run;
-        let request = RunRequest::new(
+        let mut request = RunRequest::new(
             release.agent.name.clone(),
             parent.spec.purpose.clone(),
             given.input.value().clone(),
         );
+        request.conversation.clone_from(&parent.spec.conversation);
 
         let mut new_run = NewRun::new(
             context.input.user.clone(),
@@ -43,6 +44,7 @@ impl Step<'_> {
         new_run.gateway_call_above = parent.spec.caller().cloned();
         new_run.trace = Some(parent.spec.trace);
         new_run.trust = given.trust;
+        new_run.contained = parent.state.contained;
         // An action that is tried again keeps its key, whichever run of the tree tries it.
         new_run.seed = Some(parent.spec.key_seed());
         new_run.counts_with = Some(parent.spec.counted_with().clone());

@@ -9,6 +9,8 @@ mod denial;
 mod external;
 mod grant;
 mod handoff;
+mod near_duplicate;
+mod parallel;
 mod plan;
 mod preflight;
 mod repeat;

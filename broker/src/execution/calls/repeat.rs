@@ -41,7 +41,18 @@ impl CallPath {
         }
         let bundle = self.bundles.for_workload(workload).await?;
         let step = self
-            .step_of(workload, bundle, run, AgentRequest { digest: call.request, built_in: None })
+            .step_of(
+                workload,
+                bundle,
+                run,
+                AgentRequest {
+                    step: call.step,
+                    digest: call.request,
+                    key: None,
+                    twins: 0,
+                    built_in: None,
+                },
+            )
             .await?;
         step.obstacle(&grant).map_or(Ok(()), Err)?;
         // Only Surety's own tokens can be exchanged, and they need no outside provider.

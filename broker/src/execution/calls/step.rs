@@ -1,4 +1,4 @@
-//! Loading a run's current step.
+//! Loading one of a run's steps.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use surety_policy::Rejection;
 use surety_protocol::agent::built_in::BuiltIn;
 use surety_protocol::runtime::call::CallRequest;
 use surety_protocol::runtime::journal::{MAX_JOURNAL_BYTES, request_digest};
+use surety_protocol::runtime::process::{CallKey, MAX_PARALLEL_STEPS};
 use surety_protocol::{CallState, Need, WaitKind, WaitStatus};
 use surety_store::{Entitlements, FactSlot, RunChange, StoredCall, StoredRun, StoredWait};
 
@@ -20,7 +21,7 @@ use crate::execution::lifecycle::step::advance;
 use crate::failure::{Result, refuse};
 use crate::state::bundles::CompiledBundle;
 
-/// A run's current step, as one round has read it.
+/// A step, as one round has read it.
 pub(super) struct Step<'a> {
     pub(super) path: &'a CallPath,
     /// It holds the run's latest claim.
@@ -30,6 +31,8 @@ pub(super) struct Step<'a> {
     pub(super) asked: AgentRequest,
     /// What is stored for the step already: its lookups, and perhaps its call.
     pub(super) stored_calls: Vec<StoredCall>,
+    /// The same for the run's other open steps, which only a process agent has.
+    pub(super) parallel_calls: Vec<StoredCall>,
     /// The approval that the call has waited for, while that could still be used.
     pub(super) approval: Option<StoredWait>,
     /// The approvers that the call has waited for, unless one of them has since amended it.
@@ -43,8 +46,12 @@ pub(super) struct Step<'a> {
 /// What the agent has asked for at a step.
 #[derive(Clone, Copy)]
 pub(super) struct AgentRequest {
-    /// The digest of the capability's name and the arguments, exactly as the agent sent them.
+    pub(super) step: u32,
+    /// The digest of the capability's name and the arguments, exactly as the agent sent them, or else the key's.
     pub(super) digest: Digest,
+    /// Set for a process agent.
+    pub(super) key: Option<CallKey>,
+    pub(super) twins: u32,
     pub(super) built_in: Option<BuiltIn>,
 }
 
@@ -58,8 +65,13 @@ impl CallPath {
         let bundle = self.bundles.for_workload(workload).await?;
         let run = self.claims.held_run(workload, &request.claim).await?;
         check_request(workload, &run, request)?;
+        let (agent, CallRequest { capability, arguments, .. }) = (&run.spec.agent, request);
+        let key = agent.is_process.then(|| bundle.rules.call_key(agent, capability, arguments));
         let asked = AgentRequest {
-            digest: request_digest(&request.capability, &request.arguments),
+            step: request.step,
+            digest: key.map_or_else(|| request_digest(capability, arguments), |it| it.digest),
+            key,
+            twins: request.twins,
             built_in: BuiltIn::named(&request.capability),
         };
         Ok(Step { progress, ..self.step_of(workload, bundle, run, asked).await? })
@@ -73,7 +85,12 @@ impl CallPath {
         mut run: StoredRun,
         asked: AgentRequest,
     ) -> Result<Step<'a>> {
-        let stored_calls = self.lifecycle.current_calls(&run).await?;
+        let (stored_calls, parallel_calls): (Vec<_>, _) = self
+            .lifecycle
+            .current_calls(&run)
+            .await?
+            .into_iter()
+            .partition(|call| call.step == asked.step);
         let (mut approval, mut awaited) = (None, None);
         if let Some(id) = stored_calls.iter().find_map(|call| call.waited.wait.as_ref()) {
             let wait = self.store.wait(&run, id).await?;
@@ -98,6 +115,7 @@ impl CallPath {
             run,
             asked,
             stored_calls,
+            parallel_calls,
             approval,
             awaited,
             entitlements,
@@ -109,7 +127,7 @@ impl CallPath {
 
 impl Step<'_> {
     pub(super) fn number(&self) -> u32 {
-        self.run.state.journal.steps
+        self.asked.step
     }
 
     pub(super) fn claim(&self) -> u32 {
@@ -131,6 +149,10 @@ impl Step<'_> {
         change.change.require_before(self.workload.identity().expires);
         change.change.require_entitlements(&self.run.spec.user.person, &self.entitlements);
         change.require_live_claim();
+        if let Some((steps, key)) = change.run.state.parallel.as_mut().zip(self.asked.key) {
+            steps.begin(self.number(), key);
+            steps.note_twins(self.number(), self.asked.twins);
+        }
         change
     }
 
@@ -190,7 +212,14 @@ fn check_request(
             Code::IdentityExpired,
             "the identity ends too soon to back a credential: attest again",
         )
-    } else if request.step > run.state.journal.steps {
+    } else if let Some(steps) = &run.state.parallel
+        && steps.count_with(request.step) > MAX_PARALLEL_STEPS
+    {
+        refuse(
+            Code::InvalidRequest,
+            format!("a run has at most {MAX_PARALLEL_STEPS} steps in flight"),
+        )
+    } else if run.state.parallel.is_none() && request.step > run.state.journal.steps {
         refuse(Code::InvalidRequest, format!("the run is at step {}", run.state.journal.steps))
     } else if u64::from(request.step) >= limits.steps.get() {
         refuse(
@@ -199,7 +228,7 @@ fn check_request(
         )
     } else if request.capability.len() + request.arguments.len() > limits.message_bytes() {
         refuse(Code::MessageLimit, "the call is over the agent's `limits.message_kib`")
-    } else if request.step == run.state.journal.steps
+    } else if !run.state.has_ended_step(request.step)
         && run.state.journal_bytes + request.arguments.len() > MAX_JOURNAL_BYTES
     {
         refuse(Code::MessageLimit, "the run's calls and replies together are over 64 MiB")

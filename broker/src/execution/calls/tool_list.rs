@@ -32,16 +32,15 @@ impl Step<'_> {
                 "the list of tools is over the agent's `limits.message_kib`",
             )),
         };
-        let (entry, mut change) = (
-            JournalEntry {
-                request: self.asked.digest,
-                result,
-                head: Default::default(),
-                at: self.run.now,
-            },
-            self.change(),
-        );
-        change.append_journal(&entry)?;
+        let entry = JournalEntry {
+            request: self.asked.digest,
+            result,
+            head: Default::default(),
+            at: self.run.now,
+            parallel: None,
+        };
+        let mut change = self.change();
+        let entry = change.append_journal(self.number(), entry, false)?;
         Ok(Plan::commit(change, Next::Continue(entry)))
     }
 }

@@ -37,6 +37,7 @@ impl Step<'_> {
 
         let mut change = self.authorised(&call.targets)?;
         self.close_approval(&mut change, WaitStatus::Withdrawn)?;
+
         let message =
             format!("`{}` needs approval by {}", call.capability, Need::describe(&wait.needs));
         let reason = Refusal::new(Code::ApprovalRequired, message)

@@ -5,7 +5,7 @@ use surety_credentials::VerifiedWorkload;
 use surety_ledger::{Event, Private};
 use surety_project::guardrail::Stage;
 use surety_protocol::runtime::claim::{Ending, SignedHandback};
-use surety_store::{Blocker, RunChange, StoredRun};
+use surety_store::{RunChange, StoredRun};
 
 use crate::execution::claims::Claims;
 use crate::failure::{Result, refuse, until_committed};
@@ -46,15 +46,7 @@ impl Claims {
                 let state = &mut change.run.state;
                 match (unknown, state.blocker.clone()) {
                     (Some(call), _) => state.suspend(call.reason),
-                    (
-                        _,
-                        Some(
-                            Blocker::Person { reason, .. }
-                            | Blocker::Provider { reason, .. }
-                            | Blocker::Unsettled { reason, .. },
-                        ),
-                    ) => state.suspend(Some(reason)),
-                    (_, Some(Blocker::Child(_))) => state.suspend(None),
+                    (_, Some(blocker)) => state.suspend(blocker.reason()),
                     // The wait ended while the runtime was handing the run back.
                     (None, None) => state.requeue(),
                 }

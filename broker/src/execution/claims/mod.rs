@@ -1,11 +1,12 @@
 //! Runtimes find runs and hold them under claims that lapse and are fenced.
 
 mod handback;
+mod process;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use surety_base::{Code, DataClass, Refusal, RunId};
+use surety_base::{AgentName, Code, Refusal, RunId};
 use surety_credentials::VerifiedWorkload;
 use surety_protocol::RunStatus;
 use surety_protocol::runtime::claim::{Claim, ClaimId, ClaimRequest, Work, WorkQuery};
@@ -16,7 +17,7 @@ use crate::execution::lifecycle::Lifecycle;
 use crate::execution::views::unknown_run;
 use crate::failure::{Result, refuse, until_committed};
 use crate::settings::Settings;
-use crate::state::bundles::Bundles;
+use crate::state::bundles::{Bundles, CompiledBundle};
 use crate::state::commits::Commits;
 use crate::state::health::Health;
 use crate::state::revocations::Revocations;
@@ -52,13 +53,18 @@ impl Claims {
         query: &WorkQuery,
     ) -> Result<Work> {
         let tenant = workload.tenant();
-        let clearance = self.bundles.for_workload(workload).await?.workload(workload).clearance;
+        let bundle = self.bundles.for_workload(workload).await?;
         let read = || async {
             let mut digests = self
                 .store
                 .digests_with_work(
                     tenant,
-                    self.claimable(query.replay_version, &query.holding, clearance),
+                    self.claimable(
+                        query.replay_version,
+                        (&query.holding, &query.gateways),
+                        &bundle,
+                        workload,
+                    ),
                 )
                 .await?;
             digests.retain(|digest| !query.ignoring.contains(digest));
@@ -89,11 +95,16 @@ impl Claims {
                 "a runtime's own identity claims no run: attest the agent's digest",
             );
         };
-        let clearance = self.bundles.for_workload(workload).await?.workload(workload).clearance;
+        let bundle = self.bundles.for_workload(workload).await?;
         let found = self.store.claimable_run(
             workload.tenant(),
             digest,
-            self.claimable(request.replay_version, &request.holding, clearance),
+            self.claimable(
+                request.replay_version,
+                (&request.holding, &request.gateways),
+                &bundle,
+                workload,
+            ),
         );
         match found.await? {
             Some(run) => self.give_claim(workload, run).await,
@@ -127,9 +138,9 @@ impl Claims {
         }
         let start = self.store.run_start(&change.run).await?;
         let journal = self.store.journal(&change.run, 0).await?;
-        // Abandon the earlier claim's lookups, since the new claim reads its facts again. The step's own call is dealt with
-        // when it is asked for again.
-        self.lifecycle.give_up_on(&mut change, |call| call.fact.is_some()).await?;
+        let bundle = self.bundles.for_workload(workload).await?;
+        let process = self.take_over_steps(&mut change, &bundle).await?;
+        change.run.state.contained |= bundle.runs_processes(workload.identity());
         change.run.state.simulated |= workload.identity().trust.simulated;
         change.change.require_before(workload.identity().expires);
         let own = workload.targets();
@@ -141,7 +152,7 @@ impl Claims {
         change.run.state.runtime = workload.identity().runtime;
         let id = change.claim(workload.id(), lifetime);
         self.commits.commit(change).await?;
-        Ok(Some(Claim { id, lifetime_ms: lifetime.as_millis() as u64, start, journal }))
+        Ok(Some(Claim { id, lifetime_ms: lifetime.as_millis() as u64, start, journal, process }))
     }
 
     /// A claim that has lapsed can still be renewed, until another runtime takes the run.
@@ -183,10 +194,18 @@ impl Claims {
     fn claimable<'a>(
         &self,
         replay_version: u32,
-        held: &'a [RunId],
-        clearance: DataClass,
+        (held, gateways): (&'a [RunId], &'a [AgentName]),
+        bundle: &CompiledBundle,
+        workload: &VerifiedWorkload,
     ) -> Claimable<'a> {
-        Claimable { replay_version, held, clearance, takeovers: self.health.allows_takeovers() }
+        Claimable {
+            replay_version,
+            held,
+            gateways,
+            clearance: bundle.workload(workload).clearance,
+            agents: bundle.agents_for(workload),
+            takeovers: self.health.allows_takeovers(),
+        }
     }
 }
 

@@ -1,13 +1,13 @@
 //! Calls from agents that stay outside.
 //!
 //! Each is a run of one step, so that a call which waits for a person holds up no other, and takes the same path as any.
-//! A caller's runs share their limits, label and rejections. Such a run makes progress only while its caller has a
-//! request open.
+//! A caller's runs share their limits, label and rejections. Once such a run has waited, any runtime that serves the
+//! gateway finishes it, and its caller collects the result by repeating the call.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use surety_base::{Code, Fault, Refusal, RunId};
+use surety_base::{Code, Fault, Refusal, RunId, WaitId};
 use surety_credentials::VerifiedWorkload;
 use surety_ledger::Event;
 use surety_project::manifest::GatewaySettings;
@@ -15,7 +15,7 @@ use surety_protocol::agent::built_in::RESERVED_PREFIX;
 use surety_protocol::authority::delegation::Fraction;
 use surety_protocol::canonical::StrictJson;
 use surety_protocol::runtime::gateway::{GatewayNext, GatewayRequest, GatewayUser, Offer, Told};
-use surety_protocol::{RunRequest, RunStatus, Target};
+use surety_protocol::{Run, RunRequest, RunStatus, Target};
 use surety_store::{Blocker, Change, Release, Store, StoredRun};
 
 use crate::execution::claims::Claims;
@@ -35,6 +35,7 @@ use crate::state::releases::Releases;
 use crate::state::revocations::Revocations;
 use crate::state::wakeups::Wakeups;
 
+mod commands;
 mod repeats;
 
 /// How long a request waits for a sub-agent, or for an identical request. MCP clients give up after about 60 seconds.
@@ -121,7 +122,7 @@ impl Gateway {
             status => status == RunStatus::Queued,
         };
         until_committed(|| async {
-            let settled = |((view, _), run): &((surety_protocol::Run, StoredRun), StoredRun)| {
+            let settled = |((view, _), run): &((Run, StoredRun), StoredRun)| {
                 is_free(run) || !matches!(view.status, RunStatus::Queued | RunStatus::Running)
             };
             let ((view, deepest), run) =
@@ -132,13 +133,10 @@ impl Gateway {
                 let claim = self.claims.give_claim(workload, run).await?;
                 return claim.map(Box::new).map(GatewayNext::Execute).ok_or(Failure::Conflict);
             }
-            let wait = match deepest.state.blocker {
-                Some(Blocker::Person { wait, .. }) if view.status == RunStatus::Waiting => {
-                    let link = self.settings.link_to(&wait);
-                    Some((wait, link))
-                }
-                _ => None,
-            };
+            if let Some(first) = self.waiting_original_of(&run).await? {
+                return Ok(GatewayNext::Tell(first.into()));
+            }
+            let wait = self.wait_of(&view, deepest);
             let in_progress = || {
                 Refusal::new(
                     Code::InProgress,
@@ -150,7 +148,10 @@ impl Gateway {
             }
             let result = match (run.state.output.clone(), view.reason) {
                 (Some(output), _) => Ok(output),
-                (None, Some(reason)) if run.state.status().has_ended() => {
+                (None, Some(mut reason)) if run.state.status().has_ended() => {
+                    if call.run.is_none() && run.has_an_uncollected_result() {
+                        reason.message += " (that is how the call ended after its wait)";
+                    }
                     Err(self.failure_of(&run, reason).await?)
                 }
                 (None, reason) => Err(reason.unwrap_or_else(in_progress)),
@@ -161,6 +162,36 @@ impl Gateway {
             Ok(GatewayNext::Tell(Box::new(Told { run: run.id, result, repeated, wait })))
         })
         .await
+    }
+
+    /// What the call waits for, and where people see that.
+    fn wait_of(&self, view: &Run, deepest: StoredRun) -> Option<(WaitId, String)> {
+        let Some(Blocker::Person { wait, .. }) =
+            deepest.state.blocker.filter(|_| view.status == RunStatus::Waiting)
+        else {
+            return None;
+        };
+        let link = self.settings.link_to(&wait);
+        Some((wait, link))
+    }
+
+    /// A near-duplicate of a call that waits for a person is told of that call's approval.
+    async fn waiting_original_of(&self, run: &StoredRun) -> Result<Option<Told>> {
+        let refusal = run.state.reason.as_ref().filter(|it| it.code == Code::NearDuplicate);
+        let Some((refusal, likeness)) = refusal
+            .zip(run.spec.gateway_call.as_ref().and_then(|it| it.likenesses.first().copied()))
+        else {
+            return Ok(None);
+        };
+        let Some(id) = self.store.latest_alike(&run.tenant, likeness).await? else {
+            return Ok(None);
+        };
+        let Some(first) = self.store.run(&run.tenant, &id).await? else { return Ok(None) };
+        let (view, deepest) = self.views.outline(&first).await?;
+        Ok(self.wait_of(&view, deepest).zip(view.reason).map(|(wait, mut reason)| {
+            reason.message = format!("{}: {}", reason.message, refusal.message);
+            Told { run: id, result: Err(reason), repeated: false, wait: Some(wait) }
+        }))
     }
 
     async fn receive(
@@ -188,7 +219,7 @@ impl Gateway {
         }
     }
 
-    /// The run of an identical request, with whether it has ended; or else a new one.
+    /// The run of an identical request, with whether its result is an old one; or else a new run.
     async fn find_or_open(
         &self,
         user: &SignedIn,
@@ -213,7 +244,7 @@ impl Gateway {
             {
                 return Err(revocation.refusal().into());
             }
-            return Ok((run.id.clone(), has_ended));
+            return Ok((run.id.clone(), has_ended && !run.has_an_uncollected_result()));
         }
         let latest = match request.acts {
             true => self.store.latest_attempt(tenant, request.plain_action).await?,
@@ -235,7 +266,8 @@ impl Gateway {
             settings.purpose.clone(),
             input.value().clone(),
         );
-        asked.delegation = settings.delegation.clone();
+        (asked.delegation, asked.conversation) =
+            (settings.delegation.clone(), call.conversation.clone());
         let earlier = earlier.map(|(run, _)| run);
         if request.acts {
             asked.id = self.next_run_id(tenant, &request.gateway_call, earlier.as_ref()).await?;

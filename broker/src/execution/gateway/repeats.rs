@@ -1,10 +1,12 @@
 //! Telling a retry from a new action. MCP clients send a lost request again with nothing to mark it,
 //! so an identical call gets the stored result, until the caller has shown that it moved on.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use serde_json::{Value, json};
 use surety_base::{Code, Digest, Refusal, RunId, TenantId, Timestamp};
-use surety_policy::Rules;
+use surety_policy::{Action, Rules};
 use surety_project::manifest::GatewaySettings;
 use surety_protocol::RunStatus;
 use surety_protocol::agent::tool::Effect;
@@ -47,9 +49,8 @@ impl Gateway {
         let is_model = rules.capability(name).is_ok_and(|(_, it)| it.model().is_some());
         let canonical = (!is_model).then(|| StrictJson::canonical(&call.arguments).ok()).flatten();
         let arguments = canonical.map_or_else(|| call.arguments.clone(), String::from);
-        let mut scopes = capability
-            .and_then(|it| Some(rules.action(name, &arguments).ok()?.scopes(it)))
-            .unwrap_or_default();
+        let read = capability.and_then(|it| Some((rules.action(name, &arguments).ok()?, it)));
+        let mut scopes = read.as_ref().map(|(action, it)| action.scopes(it)).unwrap_or_default();
         if scopes.len() > 1 {
             scopes.pop();
         }
@@ -80,10 +81,18 @@ impl Gateway {
             Duration::from_secs(settings.window_seconds.get()),
             digest(&["client", &user.client]).to_hex(),
         );
+        let marks =
+            [&call.idempotency_key, &call.repeat].map(|it| it.as_deref().unwrap_or_default());
+        let mut likenesses = Vec::from_iter(read.iter().flat_map(|(action, _)| {
+            let (caller, essentials) = (caller.to_hex(), essentials(action).to_string());
+            [marks, ["", ""]]
+                .map(|[key, repeat]| digest(&["likeness", &caller, name, &essentials, key, repeat]))
+        }));
+        likenesses.dedup();
         let relayed = Relayed { capability: name.to_owned(), arguments };
         Identified {
             relayed,
-            gateway_call: GatewayCall { caller, action, window, client },
+            gateway_call: GatewayCall { caller, action, window, client, likenesses },
             acts: capability.is_some(),
             plain_action,
             seed,
@@ -104,6 +113,8 @@ impl Gateway {
             return Ok(request.acts
                 || status == RunStatus::Waiting
                 || (status == RunStatus::Queued && run.state.claim > 0));
+        } else if run.has_an_uncollected_result() {
+            return Ok(true);
         } else if !request.acts || !self.may_have_acted(run).await? {
             return Ok(false);
         } else if self.unsettled_action(run).await?.is_some() {
@@ -159,7 +170,8 @@ impl Gateway {
         };
         if run.state.status().has_ended()
             && run.state.received.is_none()
-            && !self.store.calls(run, 0, 0).await?.iter().all(only_reads)
+            && (run.has_an_uncollected_result()
+                || !self.store.calls(run, 0, 0).await?.iter().all(only_reads))
         {
             let mut change = RunChange::new(run.clone());
             change.run.state.received = Some(run.now);
@@ -196,6 +208,28 @@ impl Gateway {
             call.waited.child.is_some() || call.grant.as_ref().is_some_and(|grant| grant.charged)
         };
         Ok(run.state.output.is_some() || calls.iter().filter(|call| call.fact.is_none()).any(acted))
+    }
+}
+
+/// What near-duplicates share: the same amounts for the same resources, or else the same arguments but for empty ones.
+fn essentials(action: &Action) -> Value {
+    if action.resources.is_empty() || action.amounts.is_empty() {
+        return without_empty_members(action.arguments.value());
+    }
+    let resources: BTreeSet<_> = action.resources.iter().map(|it| it.folded()).collect();
+    json!([resources, action.amounts, action.currencies])
+}
+
+fn without_empty_members(value: &Value) -> Value {
+    let is_empty = |it: &Value| it.is_null() || it == "" || *it == json!([]) || *it == json!({});
+    match value {
+        Value::Object(members) => {
+            let kept =
+                members.iter().map(|(name, value)| (name.clone(), without_empty_members(value)));
+            Value::Object(kept.filter(|(_, value)| !is_empty(value)).collect())
+        }
+        Value::Array(items) => items.iter().map(without_empty_members).collect(),
+        other => other.clone(),
     }
 }
 

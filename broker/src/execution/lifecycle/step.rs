@@ -1,4 +1,4 @@
-//! A run's current step: its stored calls, and how one ends.
+//! A run's open steps: their stored calls, and how one ends.
 
 use surety_base::{Code, EntryId, Refusal};
 use surety_ledger::{Actor, Event, Private};
@@ -13,32 +13,35 @@ use crate::failure::{Result, internal};
 
 impl Lifecycle {
     pub(crate) async fn current_calls(&self, run: &StoredRun) -> Result<Vec<StoredCall>> {
-        let step = run.state.journal.steps;
-        Ok(self.store.calls(run, step, step).await?)
+        let mut calls = Vec::new();
+        for step in run.state.open_steps() {
+            calls.extend(self.store.calls(run, step, step).await?);
+        }
+        Ok(calls)
     }
 
-    /// No run goes past an unknown outcome, so only its current step can have one.
+    /// No run goes past an unknown outcome, so only an open step can have one.
     pub(crate) async fn unknown_call(&self, run: &StoredRun) -> Result<Option<StoredCall>> {
         Ok(self.current_calls(run).await?.into_iter().find(StoredCall::needs_a_person))
     }
 
-    /// Marks the current step's chosen calls unknown, if they are granted and unreported.
+    /// Marks the open steps' chosen calls unknown, if they are granted and unreported. Returns all of their calls.
     pub(crate) async fn give_up_on(
         &self,
         change: &mut RunChange,
         chosen: impl Fn(&StoredCall) -> bool,
-    ) -> Result<()> {
-        for mut call in self.current_calls(&change.run).await? {
-            if call.state == CallState::Granted && chosen(&call) {
-                presume_unknown(change, &mut call)?;
-                change.put_call(&call)?;
-            }
+    ) -> Result<Vec<StoredCall>> {
+        let mut calls = self.current_calls(&change.run).await?;
+        for call in calls.iter_mut().filter(|call| call.state == CallState::Granted && chosen(call))
+        {
+            presume_unknown(change, call)?;
+            change.put_call(call)?;
         }
-        Ok(())
+        Ok(calls)
     }
 }
 
-/// Stores the current step's call or lookup. If that ends the step, its result joins the journal.
+/// Stores an open step's call or lookup. If that ends the step, its result joins the journal.
 pub(crate) fn advance(change: &mut RunChange, mut call: StoredCall) -> Result<Next> {
     let next = if call.fact.is_some() || call.state == CallState::Granted {
         Next::AskAgain
@@ -59,8 +62,14 @@ pub(crate) fn advance(change: &mut RunChange, mut call: StoredCall) -> Result<Ne
         }
         let result = call.waited.amendment.iter().fold(result, notes::amended);
         let head = std::mem::take(&mut call.head).or_for(call.reason.as_ref());
-        let entry = JournalEntry { request: call.request, result, head, at: change.run.now };
-        change.append_journal(&entry)?;
+        let entry = JournalEntry {
+            request: call.request,
+            result,
+            head,
+            at: change.run.now,
+            parallel: None,
+        };
+        let entry = change.append_journal(call.step, entry, call.was_refused())?;
         change.run.state.journal_bytes +=
             call.arguments.as_ref().map_or(0, |json| json.text().len());
         Next::Continue(entry)

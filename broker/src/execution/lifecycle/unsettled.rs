@@ -15,10 +15,6 @@ impl Lifecycle {
         if let Some(blocker @ Blocker::Unsettled { .. }) = deepest.state.blocker {
             return Ok(Some(blocker));
         }
-        let may_have_acted = |call: &StoredCall| {
-            matches!(call.state, CallState::Granted | CallState::Unknown)
-                && call.is_granted_action()
-        };
         Ok(self.current_calls(&deepest).await?.into_iter().find(may_have_acted).map(|call| {
             let (capability, run) = (call.capability, deepest.id);
             let message = format!("the sub-agent's run {run} has ended, and its `{capability}` may or may not have taken effect");
@@ -26,8 +22,17 @@ impl Lifecycle {
         }))
     }
 
-    /// Lets the run that waits for this one's outcome go on, if there is one.
-    pub(crate) async fn release_ancestor(&self, change: &mut RunChange) -> Result<()> {
+    /// The outcome at `step` is now known. If no other is unknown, the run goes on, and so does one above it that waits for that.
+    pub(crate) async fn go_on_after(&self, change: &mut RunChange, step: u32) -> Result<()> {
+        let mut others = self.current_calls(&change.run).await?;
+        others.retain(|call| call.step != step);
+        if others.iter().any(StoredCall::needs_a_person) {
+            return Ok(());
+        }
+        change.run.state.resume_after_outcome();
+        if others.iter().any(may_have_acted) {
+            return Ok(());
+        }
         let Some(delegation) = change.run.spec.delegation.clone() else { return Ok(()) };
         for (id, ..) in delegation.runs().rev().skip(1) {
             let Some(mut above) = self.live_run(&change.run, id).await? else { continue };
@@ -50,4 +55,8 @@ pub(super) fn hold_back(run: &mut StoredRun, unsettled: Option<Blocker>) {
         }
         run.state.blocker = unsettled;
     }
+}
+
+fn may_have_acted(call: &StoredCall) -> bool {
+    matches!(call.state, CallState::Granted | CallState::Unknown) && call.is_granted_action()
 }

@@ -94,6 +94,9 @@ impl Outcomes {
 
         let on_time = has_claim(workload, &report.claim, &run) && call.state == CallState::Granted;
         let mut change = RunChange::new(run);
+        if let Some(steps) = &mut change.run.state.parallel {
+            steps.note_twins(report.step, report.twins);
+        }
         if let Some(session) = report.session.clone().filter(|_| on_time) {
             change
                 .run
@@ -135,11 +138,10 @@ impl Outcomes {
             advance(&mut change, call)?
         } else {
             if call.fact.is_none()
-                && call.step == change.run.state.journal.steps
+                && !change.run.state.has_ended_step(call.step)
                 && !call.needs_a_person()
             {
-                change.run.state.resume();
-                self.lifecycle.release_ancestor(&mut change).await?;
+                self.lifecycle.go_on_after(&mut change, call.step).await?;
             }
             change.put_call(&call)?;
             Next::AskAgain

@@ -83,8 +83,7 @@ impl Outcomes {
         change.put_call(&call)?;
         change.run.state.resolved = true;
         if run_waits_for_it {
-            change.run.state.resume();
-            self.lifecycle.release_ancestor(&mut change).await?;
+            self.lifecycle.go_on_after(&mut change, call.step).await?;
         }
         self.commits.commit(change).await.map(drop)
     }
@@ -102,8 +101,11 @@ impl Outcomes {
                 && call.grant.as_ref().is_some_and(|grant| grant.charged)
         };
         let frees_a_charge = step.is_some() && matches!(resolution, Resolution::Unsent);
-        let chosen = step.unwrap_or(run.state.journal.steps);
-        let calls = self.store.calls(run, chosen, chosen).await?;
+        let calls = match step {
+            Some(step) => self.store.calls(run, step, step).await?,
+            None => self.lifecycle.current_calls(run).await?,
+        };
+        let is_one_of_several = calls.iter().filter(|call| call.needs_a_person()).count() > 1;
         match calls
             .into_iter()
             .find(|call| call.needs_a_person() || (frees_a_charge && is_charged_failure(call)))
@@ -112,9 +114,16 @@ impl Outcomes {
                 refuse(Code::WrongState, "there is no such call to settle: see `surety runs show`")
             }
             // Otherwise a repeated command could settle a later call than the one that was checked.
-            Some(_) if step.is_none() && run.state.resolved => refuse(
+            Some(call) if step.is_none() && run.state.resolved => refuse(
                 Code::WrongState,
-                format!("another call was settled before: name this one with `--step {chosen}`"),
+                format!(
+                    "another call was settled before: name this one with `--step {}`",
+                    call.step
+                ),
+            ),
+            Some(_) if is_one_of_several => refuse(
+                Code::WrongState,
+                "several calls have an unknown outcome: find them with `surety runs show`, and name each with `--step`",
             ),
             Some(call) => Ok(call),
         }

@@ -39,6 +39,8 @@ pub(crate) struct NewRun<'a> {
     pub(crate) seed: Option<Digest>,
     /// See [`RunSpec::counts_with`].
     pub(crate) counts_with: Option<EntryId>,
+    /// Whether its parent is `contained`.
+    pub(crate) contained: bool,
 }
 
 impl<'a> NewRun<'a> {
@@ -66,6 +68,7 @@ impl<'a> NewRun<'a> {
             trust: Fraction::of::<1000>(),
             seed: None,
             counts_with: None,
+            contained: false,
             instigators,
             inherited,
             trigger,
@@ -102,7 +105,9 @@ impl Runs {
             trace,
             seed,
             counts_with,
+            contained,
         } = new_run;
+        let contained = contained || release.agent.is_process;
         let (gateway_call, window) = gateway_call.unzip();
         if release.gateway.is_some() != gateway_call.is_some() {
             return refuse(
@@ -171,6 +176,7 @@ impl Runs {
             }),
             counts_with,
             has_alias: request.id.is_chosen(),
+            conversation: request.conversation.clone(),
             created: now,
         };
         let targets = spec.targets();
@@ -191,7 +197,7 @@ impl Runs {
             digest: release.agent.digest,
             release: release.entry,
             bundle: bundle.version(),
-            assurance: spec.assurance(),
+            assurance: spec.assurance(contained),
             refused: reason.as_ref().map(|reason| reason.code.clone()),
         };
         let private = Private::Delegation {
@@ -205,6 +211,7 @@ impl Runs {
             RunStart { input: input.into(), seed, at: now, limits: release.limits, replay_version };
         let mut change = self.store.new_run(tenant, &request.id, spec, subject, &start)?;
         change.change.require_bundle(bundle.version());
+        change.run.state.contained = contained;
         change.run.state.simulated = bundle.trusts_a_simulator();
         change.record(entry, event, Some(private))?;
         match label {

@@ -113,11 +113,20 @@ impl Views {
     /// a person.
     pub(crate) async fn outline(&self, stored: &StoredRun) -> Result<(Run, StoredRun)> {
         let (mut run, active) = (alone(stored), self.lifecycle.deepest(stored.clone()).await?);
-        if run.status == RunStatus::Waiting {
-            let needs_a_person =
-                active.state.status() == RunStatus::Waiting && active.state.reason.is_some();
+        let waits_for = match (active.state.status(), &active.state.blocker) {
+            (RunStatus::Waiting, _) => active.state.reason.clone(),
+            // A process is handed back only once its other calls have ended, which may take long.
+            (RunStatus::Running, Some(Blocker::Person { reason, .. }))
+                if active.state.open_steps().len() > 1 =>
+            {
+                Some(reason.clone())
+            }
+            _ => None,
+        };
+        if run.status == RunStatus::Waiting || waits_for.is_some() {
+            let needs_a_person = waits_for.is_some();
             run.status = if needs_a_person { RunStatus::Waiting } else { RunStatus::Running };
-            run.reason = active.state.reason.clone().filter(|_| needs_a_person);
+            run.reason = waits_for;
             if let (true, Some(Blocker::Person { wait, kind: WaitKind::Approval, .. })) =
                 (needs_a_person, &active.state.blocker)
             {
@@ -150,7 +159,8 @@ pub(crate) fn alone(stored: &StoredRun) -> Run {
     );
     run.reason = state.reason.clone();
     run.label = state.label;
-    run.assurance = spec.assurance();
+    run.conversation.clone_from(&spec.conversation);
+    run.assurance = stored.assurance();
     run.parent = spec.delegation.as_ref().and_then(|it| it.parent().cloned());
     run.standing = spec.delegation.as_ref().and_then(|it| Some(it.standing()?.0.clone()));
     run

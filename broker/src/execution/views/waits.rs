@@ -80,7 +80,7 @@ impl Views {
             agents: input.delegation.runs().map(|(_, agent, _)| agent.clone()).collect(),
             digest: input.agent.digest,
             attestation: input.workload.trust.clone(),
-            assurance: input.delegation.assurance(),
+            assurance: input.assurance(),
             purpose: run.spec.purpose.clone(),
             capability: input.action.capability.clone(),
             arguments: input.action.arguments.value().clone(),

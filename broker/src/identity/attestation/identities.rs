@@ -38,13 +38,14 @@ impl Attestation {
         let runtime = binding.subjects.iter().find(|it| it.digest.is_none()).map(|it| it.key.id());
         for subject in &binding.subjects {
             let runtime = runtime.filter(|_| subject.digest.is_some());
-            let spiffe_id = match self.name_subject(tenant, subject, runtime).await? {
-                Ok(spiffe_id) => spiffe_id,
-                Err(reason) => {
-                    pending.push(Err(reason));
-                    continue;
-                }
-            };
+            let spiffe_id =
+                match self.name_subject(tenant, subject, runtime, binding.processes).await? {
+                    Ok(spiffe_id) => spiffe_id,
+                    Err(reason) => {
+                        pending.push(Err(reason));
+                        continue;
+                    }
+                };
             let identity = IdentityRecord {
                 spiffe_id,
                 key: subject.key.clone(),
@@ -107,6 +108,7 @@ impl Attestation {
         tenant: &TenantId,
         subject: &Subject,
         runtime: Option<Digest>,
+        runs_processes: bool,
     ) -> Result<std::result::Result<String, Refusal>> {
         let targets =
             subject.digest.map(|digest| Target::new(Scope::Digest, digest)).into_iter().chain(
@@ -123,6 +125,10 @@ impl Attestation {
         let domain = &self.settings.trust_domain;
         let Some(digest) = subject.digest else { return Ok(Ok(spiffe_id(domain, tenant, None))) };
         let release = self.store.release(tenant, digest).await?;
+        if !runs_processes && release.as_ref().is_some_and(|it| it.agent.is_process) {
+            let why = "this is a process agent: it needs a runtime with `processes = true`";
+            return Ok(Err(Refusal::new(Code::OutsideProfile, why)));
+        }
         let named =
             release.map(|release| spiffe_id(domain, tenant, Some((&release.agent.name, digest))));
         Ok(named.ok_or_else(|| {

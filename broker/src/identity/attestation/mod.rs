@@ -210,7 +210,12 @@ impl Attestation {
         genuine.check_binding(&submission.binding, &submission.signatures)?;
         let mut applicant = Applicant::new(&submission.tenant, submission.binding.configuration);
         applicant.enrolment_secret = submission.enrolment_secret.as_ref();
-        profile.appraise(genuine, applicant)
+        let appraised = profile.appraise(genuine, applicant)?;
+        if profile.runs_processes() != submission.binding.processes {
+            let why = "`processes` differs between the runtime's settings and this profile: give each kind of machine its own profile";
+            return Err(Refusal::new(Code::WrongConfiguration, why));
+        }
+        Ok(appraised)
     }
 
     async fn record_refusal(

@@ -182,17 +182,17 @@ impl Users {
         name: &str,
     ) -> Result<Option<PersonId>> {
         let (tenant, issuer) = (&caller.account.tenant, self.issuer_named(caller, issuer)?);
-        let mut people = self.store.people_named(tenant, issuer, name).await?;
-        match people.len() {
-            0 | 1 => Ok(people.pop()),
-            _ => match self.store.find_person(tenant, issuer, name).await? {
-                Some(person) => Ok(Some(person)),
-                None => refuse(
-                    Code::InvalidRequest,
-                    "several people have had this `sub`: name one by their subject",
-                ),
-            },
+        if let Some(person) = self.store.find_person(tenant, issuer, name).await? {
+            return Ok(Some(person));
         }
+        let mut people = self.store.people_with_alias(tenant, issuer, name).await?;
+        if people.len() > 1 {
+            return refuse(
+                Code::InvalidRequest,
+                "several people have had this `sub`: name one by their subject",
+            );
+        }
+        Ok(people.pop())
     }
 
     pub(crate) async fn person_if_named(

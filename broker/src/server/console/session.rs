@@ -139,8 +139,9 @@ pub(super) async fn start(
     // One address for each issuer, so that none can pass another's code off as its own.
     let redirect_uri =
         format!("{}{}", broker.settings.console_origin(), paths::with(paths::CALLBACK, &issuer));
+    let found = client.discover().await.map_err(Refusal::from)?;
     let (flow, page) =
-        CodeFlow::start(&client, redirect_uri, start.afresh).await.map_err(Refusal::from)?;
+        CodeFlow::start(&client, found, redirect_uri, start.afresh).map_err(Refusal::from)?;
     let attempt = Attempt {
         issuer,
         flow,

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value, json};
 use surety_base::Name;
+use surety_protocol::runtime::http::Method;
 
 use super::document::text_at;
 use super::route::Route;
@@ -40,11 +41,9 @@ impl<'a> Operation<'a> {
         schemas: &mut Schemas<'a>,
     ) -> Result<Offered, String> {
         let method = self.method.to_ascii_uppercase();
-        let has_body = match method.as_str() {
-            "POST" | "PUT" | "PATCH" => true,
-            "GET" | "DELETE" | "HEAD" | "OPTIONS" => false,
-            _ => return Err(format!("Surety does not send the method {method}")),
-        };
+        let has_body = serde_json::from_value(json!(method))
+            .map(Method::usually_has_a_body)
+            .map_err(|_| format!("Surety does not send the method {method}"))?;
         schemas.losses.clear();
         let (headers, body, content_type, styles, properties, required) = Default::default();
         let route = Route::parse(self.path);

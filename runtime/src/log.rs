@@ -11,7 +11,7 @@ const MAX_LINE_BYTES: usize = 8 << 10;
 const MAX_LINES: usize = 2000;
 
 #[derive(Clone)]
-pub(super) struct Log(Arc<Mutex<Lines>>);
+pub(crate) struct Log(Arc<Mutex<Lines>>);
 
 struct Lines {
     /// Without it, nothing is shown.
@@ -22,12 +22,25 @@ struct Lines {
 }
 
 impl Log {
-    pub(super) fn new(source: Option<(AgentName, RunId)>) -> Self {
+    pub(crate) fn new(source: Option<(AgentName, RunId)>) -> Self {
         Self(Arc::new(Mutex::new(Lines { source, muted: false, line: Vec::new(), shown: 0 })))
     }
 
-    pub(super) fn mute(&self, muted: bool) {
+    pub(crate) fn mute(&self, muted: bool) {
         self.lines().muted = muted;
+    }
+
+    pub(crate) fn append(&self, bytes: &[u8]) {
+        let mut lines = self.lines();
+        if lines.muted || lines.source.is_none() {
+            return;
+        }
+        for byte in bytes {
+            lines.line.push(*byte);
+            if *byte == b'\n' || lines.line.len() == MAX_LINE_BYTES {
+                lines.show();
+            }
+        }
     }
 
     fn lines(&self) -> MutexGuard<'_, Lines> {
@@ -63,16 +76,7 @@ impl Drop for Lines {
 
 impl OutputStream for Log {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
-        let mut lines = self.lines();
-        if lines.muted || lines.source.is_none() {
-            return Ok(());
-        }
-        for byte in bytes {
-            lines.line.push(byte);
-            if byte == b'\n' || lines.line.len() == MAX_LINE_BYTES {
-                lines.show();
-            }
-        }
+        self.append(&bytes);
         Ok(())
     }
 

@@ -1,7 +1,12 @@
 //! One claimed run: replay its journal, take its further calls to the broker, and give it back.
+//!
+//! This file has what every kind of agent shares, and the agents that make one call at a time. `parallel.rs` has processes.
+
+mod parallel;
 
 use std::collections::HashMap;
 use std::convert::Infallible;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
 use surety_base::{Code, Refusal};
@@ -9,30 +14,37 @@ use surety_net::ClientError;
 use surety_protocol::runtime::call::{CallRequest, Next, OutcomeReport};
 use surety_protocol::runtime::claim::{Claim, ClaimId, Ending, Handback, SignedHandback};
 use surety_protocol::runtime::head::ReplyHead;
-use surety_protocol::runtime::journal::{JournalEntry, JournalHead, request_digest};
+use surety_protocol::runtime::journal::{JournalEntry, JournalHead};
+use surety_protocol::runtime::process::SpelledCall;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep};
 use url::Url;
 
-use crate::agent::Agent;
+use crate::agent::{Agent, AgentCode};
 use crate::backoff::Backoff;
 use crate::broker::WorkloadClient;
 use crate::executor::{Asked, OpenSession, Sent, Tap};
-use crate::program::{Call, Event};
+use crate::process::matching::MATCH_TIMEOUT;
+use crate::program::{Event, Program};
 use crate::{RuntimeError, Services};
 
 const RESEND_PAUSE: Duration = Duration::from_millis(500);
+const LATER_PAUSE: Duration = Duration::from_millis(50);
+/// The step that must go first may have facts to look up.
+const LATER_TIMEOUT: Duration = Duration::from_secs(300);
 const REPORT_TIMEOUT: Duration = Duration::from_secs(600);
 
 struct Worker<'a> {
     services: &'a Services,
     agent: &'a Agent,
     claim: ClaimId,
+    lifetime: Duration,
     /// Becomes true when the broker says that the run is no longer ours.
     lost: watch::Sender<bool>,
-    tap: Option<Tap>,
     /// By their servers' addresses.
     sessions: Mutex<HashMap<Url, OpenSession>>,
+    /// Whether a process has yet to ask again for a step that an earlier claim began.
+    awaits_a_repeat: AtomicBool,
 }
 
 /// Why the worker stops before the agent has returned.
@@ -49,30 +61,66 @@ pub(crate) async fn execute(
     claim: Claim,
     tap: Option<Tap>,
 ) -> ReplyHead {
-    let (lost, sessions) = (watch::Sender::new(false), Mutex::default());
-    let worker = Worker { services, agent, claim: claim.id.clone(), lost, tap, sessions };
-    let (lifetime, mut last_head) =
-        (Duration::from_millis(claim.lifetime_ms), ReplyHead::default());
-    let result = tokio::select! {
-        result = worker.run(claim, &mut last_head) => result,
-        never = worker.keep_claim(lifetime) => match never {},
-    };
-    if let Err(error) = result {
-        tracing::warn!(run = %worker.claim.run, "the run is left to the broker: {error}");
+    let mut last_head = ReplyHead::default();
+    match &agent.code {
+        AgentCode::Process(image) => parallel::execute(services, agent, image, claim).await,
+        AgentCode::Sequential(program) => {
+            let worker = Worker::new(services, agent, &claim);
+            worker.under_claim(worker.run(program, claim, tap, &mut last_head)).await;
+        }
     }
     last_head
 }
 
-impl Worker<'_> {
-    async fn run(&self, claim: Claim, last_head: &mut ReplyHead) -> Result<(), RuntimeError> {
-        let start = JournalHead::start(&claim.start.seed, &claim.start.input);
-        let mut journal = claim.journal.iter().fold(start, JournalHead::after);
-        let ending = match self.drive(claim, &mut journal, last_head).await {
-            Ok(output) => Ending::Completed(output),
-            Err(Interruption::End(ending)) => ending,
-            Err(Interruption::Abandon(error)) => return Err(error),
+impl<'a> Worker<'a> {
+    fn new(services: &'a Services, agent: &'a Agent, claim: &Claim) -> Self {
+        let (lost, sessions) = (watch::Sender::new(false), Mutex::default());
+        let lifetime = Duration::from_millis(claim.lifetime_ms);
+        Self {
+            services,
+            agent,
+            claim: claim.id.clone(),
+            lifetime,
+            lost,
+            sessions,
+            awaits_a_repeat: false.into(),
+        }
+    }
+
+    /// Keeps renewing the claim while `work` goes on. `None` if that had to abandon the run.
+    async fn under_claim<T>(
+        &self,
+        work: impl Future<Output = Result<T, RuntimeError>>,
+    ) -> Option<T> {
+        let result = tokio::select! {
+            result = work => result,
+            never = self.keep_claim() => match never {},
         };
-        let handback = Handback { claim: self.claim.clone(), ending, journal };
+        result.inspect_err(|error| tracing::warn!(run = %self.claim.run, "the run is left to the broker: {error}")).ok()
+    }
+
+    async fn run(
+        &self,
+        program: &Result<Program, Refusal>,
+        claim: Claim,
+        tap: Option<Tap>,
+        last_head: &mut ReplyHead,
+    ) -> Result<(), RuntimeError> {
+        let mut journal = head_of(&claim);
+        let ending = ending_of(match program {
+            Ok(program) => self.drive(program, claim, tap, &mut journal, last_head).await,
+            Err(why) => Err(why.clone().into()),
+        })?;
+        self.hand_back(ending, journal, Vec::new()).await
+    }
+
+    async fn hand_back(
+        &self,
+        ending: Ending,
+        journal: JournalHead,
+        inexact_steps: Vec<u32>,
+    ) -> Result<(), RuntimeError> {
+        let handback = Handback { claim: self.claim.clone(), ending, journal, inexact_steps };
         let signed = &SignedHandback {
             signature: self.agent.workload.key.sign(&handback.encode())?,
             handback,
@@ -89,11 +137,12 @@ impl Worker<'_> {
 
     async fn drive(
         &self,
+        program: &Program,
         claim: Claim,
+        tap: Option<Tap>,
         journal: &mut JournalHead,
         last_head: &mut ReplyHead,
     ) -> Result<String, Interruption> {
-        let program = self.agent.program.as_ref().map_err(Clone::clone)?;
         let mut guest = program.start(&self.services.sandbox, &claim);
         let mut recorded = claim.journal.into_iter().enumerate();
         let mut lost = self.lost.subscribe();
@@ -101,15 +150,10 @@ impl Worker<'_> {
             // Only the guest is ever interrupted: a request that is on its way is seen through and reported.
             let event = tokio::select! {
                 event = guest.next() => event,
-                _ = lost.wait_for(|lost| *lost) => {
-                    let refusal = Refusal::new(Code::ClaimLost, "it has ended, or is held under a later claim");
-                    return Err(Interruption::Abandon(RuntimeError::Refused(refusal)));
-                }
+                _ = lost.wait_for(|lost| *lost) => return Err(Interruption::claim_lost()),
             };
             match (event, recorded.next()) {
-                (Event::Call(call), Some((_, entry)))
-                    if entry.request == request_digest(&call.capability, &call.arguments) =>
-                {
+                (Event::Call(call), Some((_, entry))) if entry.request == call.digest() => {
                     call.answer(entry);
                 }
                 (Event::Call(_) | Event::Ended(Ok(_)), Some((step, _))) => {
@@ -119,7 +163,8 @@ impl Worker<'_> {
                     return Err(Refusal::new(Code::ReplayDiverged, message).into());
                 }
                 (Event::Call(call), None) => {
-                    let entry = self.step(journal.steps, &call).await?;
+                    let entry =
+                        self.step(journal.steps, &call.spelled, tap.as_ref(), &0.into()).await?;
                     (*journal, *last_head) = (journal.after(&entry), entry.head.clone());
                     call.answer(entry);
                 }
@@ -129,17 +174,25 @@ impl Worker<'_> {
     }
 
     /// Does as the broker says until it has journaled the call's result.
-    async fn step(&self, step: u32, call: &Call) -> Result<JournalEntry, Interruption> {
+    async fn step(
+        &self,
+        step: u32,
+        call: &SpelledCall,
+        tap: Option<&Tap>,
+        twins: &AtomicU32,
+    ) -> Result<JournalEntry, Interruption> {
         let _in_step = self.services.steps.read().await;
-        let (capability, arguments) = (call.capability.clone(), call.arguments.clone());
-        let request = &CallRequest { claim: self.claim.clone(), step, capability, arguments };
         let ask = || {
             self.retry(|broker| async move {
+                let SpelledCall { capability, arguments } = call.clone();
+                let (claim, twins) = (self.claim.clone(), twins.load(Ordering::Relaxed));
+                let request = &CallRequest { claim, step, capability, arguments, twins };
                 let at = Instant::now();
                 Ok((broker.call(request).await?, Asked { at, by: broker }))
             })
         };
         let (mut next, mut asked) = ask().await?;
+        let started = Instant::now();
         loop {
             next = match next {
                 Next::AskAgain => {
@@ -147,15 +200,25 @@ impl Worker<'_> {
                     (answer, asked) = ask().await?;
                     answer
                 }
+                Next::Later if started.elapsed() < self.later_timeout() => {
+                    sleep(LATER_PAUSE).await;
+                    Next::AskAgain
+                }
+                Next::Later => {
+                    let message =
+                        "the program did not ask again for the call that it was waiting for";
+                    return Err(Refusal::new(Code::ReplayDiverged, message).into());
+                }
                 Next::Send(grant) => {
                     let Sent { outcome, session } =
-                        self.services.executor.send(&grant, &asked, self.tap.as_ref()).await;
+                        self.services.executor.send(&grant, &asked, tap).await;
                     let report = &OutcomeReport {
                         claim: self.claim.clone(),
                         step,
                         fact: grant.fact.clone(),
                         outcome,
                         session: session.as_ref().map(OpenSession::state),
+                        twins: twins.load(Ordering::Relaxed),
                     };
                     self.sessions
                         .lock()
@@ -172,6 +235,10 @@ impl Worker<'_> {
                 Next::Wait => return Err(Interruption::End(Ending::Suspended)),
             };
         }
+    }
+
+    fn later_timeout(&self) -> Duration {
+        if self.awaits_a_repeat.load(Ordering::Relaxed) { MATCH_TIMEOUT } else { LATER_TIMEOUT }
     }
 
     /// Only this runtime knows the outcome, so it keeps trying even if its attestation is refused: an admin may fix that.
@@ -206,9 +273,9 @@ impl Worker<'_> {
         }
     }
 
-    async fn keep_claim(&self, lifetime: Duration) -> Infallible {
+    async fn keep_claim(&self) -> Infallible {
         loop {
-            sleep(lifetime / 3).await;
+            sleep(self.lifetime / 3).await;
             self.renew().await;
         }
     }
@@ -222,6 +289,30 @@ impl Worker<'_> {
         if let Err(RuntimeError::Refused(_)) = renewal.await {
             self.lost.send_replace(true);
         }
+    }
+}
+
+fn head_of(claim: &Claim) -> JournalHead {
+    claim
+        .journal
+        .iter()
+        .fold(JournalHead::start(&claim.start.seed, &claim.start.input), JournalHead::after)
+}
+
+fn ending_of(result: Result<String, Interruption>) -> Result<Ending, RuntimeError> {
+    match result {
+        Ok(output) => Ok(Ending::Completed(output)),
+        Err(Interruption::End(ending)) => Ok(ending),
+        Err(Interruption::Abandon(error)) => Err(error),
+    }
+}
+
+impl Interruption {
+    fn claim_lost() -> Self {
+        Self::Abandon(RuntimeError::Refused(Refusal::new(
+            Code::ClaimLost,
+            "it has ended, or is held under a later claim",
+        )))
     }
 }
 

@@ -1,21 +1,27 @@
 //! Running an agent against its journal alone. It has no broker and no executor, so it can have no effect.
 
+mod process;
+
 use std::sync::Arc;
 
 use surety_base::{Code, Refusal, RunId};
 use surety_project::definition::Definition;
 use surety_protocol::api::audit::Recording;
 use surety_protocol::runtime::claim::{Claim, ClaimId, REPLAY_VERSION};
-use surety_protocol::runtime::journal::request_digest;
+use surety_protocol::runtime::process::SpelledCall;
 
 use crate::RuntimeError;
 use crate::program::{Event, Program};
 use crate::sandbox::Sandbox;
 
+pub use process::ProcessReplay;
+
+#[derive(Default)]
 pub struct Replayed {
-    /// Each capability and its arguments, as the agent spelled them.
-    pub calls: Vec<(String, String)>,
+    pub calls: Vec<SpelledCall>,
     pub ending: Option<Result<String, Refusal>>,
+    /// Where a process did otherwise than in its run, short of asking for another action.
+    pub differences: Vec<String>,
 }
 
 /// Fails at the first call that is not the journal's. It goes beyond the last one only if asked `to_the_end`.
@@ -43,14 +49,13 @@ pub async fn replay(
     let sandbox = Sandbox::new(false)?;
     let program =
         Program::of(Arc::new(definition), &sandbox).await.map_err(RuntimeError::Refused)?;
-    let claim = Claim { id: ClaimId { run, number: 0 }, lifetime_ms: 0, start, journal };
+    let claim =
+        Claim { id: ClaimId { run, number: 0 }, lifetime_ms: 0, start, journal, process: None };
     let (mut guest, mut calls) = (program.start(&sandbox, &claim), Vec::new());
     for (step, entry) in claim.journal.into_iter().enumerate() {
         match guest.next().await {
-            Event::Call(call)
-                if entry.request == request_digest(&call.capability, &call.arguments) =>
-            {
-                calls.push((call.capability.clone(), call.arguments.clone()));
+            Event::Call(call) if entry.request == call.digest() => {
+                calls.push(call.spelled.clone());
                 call.answer(entry);
             }
             _ => {
@@ -64,10 +69,10 @@ pub async fn replay(
         }
     }
     if !to_the_end {
-        return Ok(Replayed { calls, ending: None });
+        return Ok(Replayed { calls, ..Replayed::default() });
     }
     match guest.next().await {
-        Event::Ended(ending) => Ok(Replayed { calls, ending: Some(ending) }),
+        Event::Ended(ending) => Ok(Replayed { calls, ending: Some(ending), ..Replayed::default() }),
         Event::Call(_) => {
             refuse(Code::ReplayDiverged, "the agent made a call beyond its journal".to_owned())
         }

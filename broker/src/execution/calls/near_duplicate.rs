@@ -1,0 +1,71 @@
+//! A model that asks a gateway again seldom spells its call the same. Taken as new, such a call would be paid twice.
+
+use surety_base::{Code, Digest, Refusal, RunId};
+use surety_protocol::runtime::gateway::REPEAT_ARGUMENT;
+use surety_store::StoredCall;
+
+use crate::execution::calls::plan::{Act, Plan};
+use crate::execution::calls::step::Step;
+use crate::failure::Result;
+
+/// The hashes under which near-duplicates will find this call, each with the run that it points to until then.
+#[derive(Default)]
+pub(super) struct Likenesses(Vec<(Digest, Option<RunId>)>);
+
+impl Step<'_> {
+    /// Refuses a call while a nearly identical one stands. If the caller has marked it as new, only one with the same mark counts.
+    pub(super) async fn check_near_duplicate(
+        &self,
+    ) -> Result<std::result::Result<Likenesses, Refusal>> {
+        let is_first_decision = self.stored(None).is_none();
+        let call = self.run.spec.gateway_call.as_ref().filter(|_| is_first_decision);
+        let mut taken = Likenesses::default();
+        for likeness in call.into_iter().flat_map(|it| &it.likenesses) {
+            let latest = self.path.store.latest_alike(&self.run.tenant, *likeness).await?;
+            match self.refusal_because_of(latest.as_ref()).await? {
+                Some(why) if taken.0.is_empty() => return Ok(Err(why)),
+                Some(_) => {}
+                None => taken.0.push((*likeness, latest)),
+            }
+        }
+        Ok(Ok(taken))
+    }
+
+    async fn refusal_because_of(&self, alike: Option<&RunId>) -> Result<Option<Refusal>> {
+        let (tenant, Some(id)) = (&self.run.tenant, alike.filter(|it| **it != self.run.id)) else {
+            return Ok(None);
+        };
+        let Some(first) = self.path.store.run(tenant, id).await? else { return Ok(None) };
+        let stands = if first.state.status().has_ended() {
+            let actions =
+                self.path.lifecycle.actions_below(tenant, std::slice::from_ref(id)).await?;
+            let any = |is: fn(&StoredCall) -> bool| actions.iter().any(|(_, call)| is(call));
+            let has_acted = first.state.output.is_some()
+                || any(|call| call.grant.as_ref().is_some_and(|it| it.charged));
+            if first.state.output.is_none() && any(StoredCall::needs_a_person) {
+                "may or may not have taken effect, which a person must settle"
+            } else if has_acted && first.has_an_uncollected_result() {
+                "has been approved and made. Make exactly that call again for its result"
+            } else {
+                return Ok(None);
+            }
+        } else {
+            "has not ended"
+        };
+        let message = format!(
+            "nothing new was asked for, since your nearly identical call {id} {stands}. \
+             If you mean a second action, add the argument \"{REPEAT_ARGUMENT}\": \"{id}\""
+        );
+        Ok(Some(Refusal::new(Code::NearDuplicate, message)))
+    }
+}
+
+impl Likenesses {
+    /// Adds them to the plan's commit. If two near-duplicates are decided at once, one commit conflicts and is decided again.
+    pub(super) fn note_in(self, mut plan: Plan<'_>) -> Plan<'_> {
+        if let Act::Commit(change, _) = &mut plan.act {
+            self.0.iter().for_each(|(it, before)| change.note_likeness(*it, before.as_ref()));
+        }
+        plan
+    }
+}

@@ -1,0 +1,85 @@
+//! `surety audit receipt`.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+use surety_base::{Code, Name, RunId};
+use surety_cli::failure::{Failure, Result};
+use surety_cli::files::NewFile;
+use surety_cli::output::Output;
+use surety_client::Client;
+use surety_protocol::api::audit::LedgerQuery;
+
+use super::each;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[arg(required_unless_present = "conversation")]
+    run: Option<RunId>,
+    /// Write a receipt for each run of this conversation, into a folder. It takes an auditor or an admin
+    #[arg(long, value_name = "ID", conflicts_with = "run")]
+    conversation: Option<Name>,
+    /// [default: RUN.receipt.json, or the folder ID.receipts]
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// Replace the file if it exists
+    #[arg(long)]
+    force: bool,
+}
+
+pub(super) async fn execute(
+    client: &Client,
+    Args { run, conversation, out, force }: Args,
+    output: Output,
+) -> Result<()> {
+    let write = async |run: &RunId, path: &PathBuf| {
+        let receipt = client.receipt(run).await?;
+        NewFile::at(path, force)?.finish_with(receipt)
+    };
+    let check = |file: &dyn std::fmt::Display| {
+        format!("surety audit verify {file} --key \"$(surety audit key)\"")
+    };
+    if let Some(run) = run {
+        let out = out.unwrap_or_else(|| format!("{run}.receipt.json").into());
+        write(&run, &out).await?;
+        output.result(&json!({"run": run, "out": out.to_string_lossy()}), || {
+            format!("Wrote {}. Check it with: {}", out.display(), check(&out.display()))
+        });
+    } else if let Some(id) = conversation {
+        let (folder, runs) =
+            (out.unwrap_or_else(|| format!("{id}.receipts").into()), runs_of(client, &id).await?);
+        for run in &runs {
+            write(run, &folder.join(format!("{run}.receipt.json"))).await?;
+        }
+        output.result(
+            &json!({"conversation": id, "runs": runs, "out": folder.to_string_lossy()}),
+            || {
+                format!(
+                    "Wrote {} receipts into {}. Check each with: {}",
+                    runs.len(),
+                    folder.display(),
+                    check(&"FILE")
+                )
+            },
+        );
+    }
+    Ok(())
+}
+
+async fn runs_of(client: &Client, conversation: &Name) -> Result<Vec<RunId>> {
+    let (kind, mut runs) = ("delegation".parse().ok(), Vec::new());
+    let query = LedgerQuery {
+        conversation: Some(conversation.clone()),
+        kind,
+        public_only: true,
+        ..LedgerQuery::default()
+    };
+    each(client, query, |opened| runs.extend(opened.entry.run)).await?;
+    match runs.is_empty() {
+        true => Err(Failure::new(
+            Code::NotFound,
+            format!("no run belongs to the conversation `{conversation}`"),
+        )),
+        false => Ok(runs),
+    }
+}
