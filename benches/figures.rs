@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Map, Value};
 
+use crate::harness::Site;
+
 pub(crate) struct Figures {
     all: Map<String, Value>,
     as_json: bool,
@@ -25,6 +27,12 @@ impl Figures {
             println!("{line}")
         }
         self.all.insert(name, value.into());
+    }
+
+    /// For a figure that several sections give: the lowest stands.
+    pub(crate) fn note_worst(&mut self, name: &str, value: f64) {
+        let earlier = self.all.get(name).and_then(Value::as_f64);
+        self.note(name, earlier.map_or(value, |it| it.min(value)));
     }
 
     pub(crate) fn finish(self) {
@@ -70,4 +78,11 @@ pub(crate) fn forget_peak(process: u32) {
 /// A size from `status`, such as `VmRSS`, in megabytes.
 pub(crate) fn memory(process: u32, field: &str) -> Option<f64> {
     Some(status(process, field)? * 1024.0 / 1e6)
+}
+
+/// The size of the site's SQLite file once its write-ahead log has been copied into it. Free pages count too.
+pub(crate) fn database_bytes(site: &Site) -> f64 {
+    let size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
+    let database = rusqlite::Connection::open(site.path("surety.db")).unwrap();
+    database.query_row(size, [], |row| row.get::<_, i64>(0)).unwrap() as f64
 }

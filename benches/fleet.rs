@@ -190,6 +190,7 @@ impl Fleet {
                     fact: None,
                     outcome,
                     twins: 0,
+                    next: None,
                 },
             )
         });

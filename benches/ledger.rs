@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use surety_base::{EntryId, RunId, Secret, Timestamp};
 use surety_ledger::{Opened, Private};
 use surety_protocol::api::audit::LedgerQuery;
-use surety_store::{Database, MasterKey, Store};
+use surety_store::{Database, MasterKey, RunSpec, Store};
 
 use crate::figures::{Figures, median, memory, millis, timed};
 use crate::harness::{Dev, block_on, text};
@@ -78,7 +78,7 @@ async fn fill(dev: &Dev, model: &RunId) -> Timestamp {
         people.push(store.person(&tenant, "dev", &format!("user-{number}")).await.unwrap());
     }
     let copy = |number: usize| {
-        let (subject, mut spec) = (format!("user-{}", number % USERS), model.spec.clone());
+        let (subject, mut spec) = (format!("user-{}", number % USERS), RunSpec::clone(&model.spec));
         (spec.user.person, spec.created) = (people[number % USERS].clone(), Timestamp::now());
         let mut change =
             store.new_run(&tenant, &RunId::generate(), spec, &subject, &start).unwrap();

@@ -8,6 +8,7 @@
 )]
 
 mod calls;
+mod conversation;
 mod figures;
 mod fleet;
 #[expect(dead_code, unused_imports, reason = "the tests use the rest")]
@@ -29,11 +30,14 @@ use figures::Figures;
 type Section = (&'static str, fn(&mut Figures));
 
 /// The first three give the ratios.
-const SECTIONS: [Section; 12] = [
+const SECTIONS: [Section; 15] = [
     ("calls", calls::beside_peers),
     ("scale", calls::at_ten_times_the_size),
     ("verify", verifying::beside_peers),
     ("postgres", calls::on_postgresql),
+    ("postgres-scale", calls::at_ten_times_the_size_on_postgresql),
+    ("conversation", conversation::as_it_grows),
+    ("models", conversation::calls_in_flight),
     ("attest", verifying::attestations),
     ("runs", runs::whole_runs),
     ("guests", runs::each_language),

@@ -154,14 +154,7 @@ fn a_crash_between_making_a_role_and_granting_it_leaves_no_role() {
         return;
     };
     // A commit that waits for a standby which never comes has made the role, and not said so.
-    let standby = |name| {
-        database.query(&format!("ALTER SYSTEM SET synchronous_standby_names = '{name}'"));
-        database.query("SELECT pg_reload_conf()");
-        eventually("the reload", || {
-            (database.query("SHOW synchronous_standby_names") == [name]).then_some(())
-        });
-    };
-    standby("absent");
+    database.wait_for_standby("absent");
     dev.apply("--set services.crm.provider_timeout_seconds=5");
     let run = dev.start("crm.count", "--detach", &json!({}));
     eventually("the commit", || {
@@ -169,7 +162,7 @@ fn a_crash_between_making_a_role_and_granting_it_leaves_no_role() {
     });
     let Dev { process, folder, tool, .. } = dev;
     drop(process);
-    standby("");
+    database.wait_for_standby("");
     eventually("the orphan", || database.roles().pop());
 
     let dev = Dev::with_tool(folder, tool, "");

@@ -15,7 +15,8 @@ use surety_client::{
 };
 
 use crate::harness::{
-    Cluster, Dice, Guest, PATIENCE, Process, Relay, Seen, Site, block_on, eventually, provided,
+    Cluster, Database, Dice, Guest, PATIENCE, Process, Relay, Seen, Site, block_on, eventually,
+    provided,
 };
 
 const DRIVERS: usize = 8;
@@ -28,6 +29,35 @@ struct Users {
     admin: Client,
     /// What they asked for and were told, as the checker reads it.
     diary: Mutex<Vec<Value>>,
+}
+
+/// The brokers behind a balancer: two on PostgreSQL, or one on SQLite.
+struct Stack {
+    replicas: Vec<Option<Process>>,
+    balancer: Relay,
+    database: Option<Database>,
+    site: Site,
+}
+
+impl Stack {
+    fn on_postgresql(site: Site) -> Option<Self> {
+        let Cluster { replicas, balancer, database, site, .. } = Cluster::from(site)?;
+        Some(Self { replicas: replicas.into(), balancer, database: Some(database), site })
+    }
+
+    fn on_sqlite(mut site: Site) -> Option<Self> {
+        site.broker = None;
+        let ([_], balancer) = site.balance();
+        Some(Self { replicas: vec![Some(site.replica(0))], balancer, database: None, site })
+    }
+}
+
+impl std::ops::Deref for Stack {
+    type Target = Site;
+
+    fn deref(&self) -> &Site {
+        &self.site
+    }
 }
 
 /// Repeats a request until the broker answers it.
@@ -120,10 +150,19 @@ impl Users {
 }
 
 #[test]
-fn invariant_1_to_7_hold_under_kills_database_crashes_and_lost_replies() {
+fn invariant_1_to_7_hold_under_kills_database_crashes_and_lost_replies_on_postgresql() {
+    survive_faults(Stack::on_postgresql, 240);
+}
+
+#[test]
+fn invariant_1_to_7_hold_under_kills_and_lost_replies_on_sqlite() {
+    survive_faults(Stack::on_sqlite, 120);
+}
+
+fn survive_faults(stack: fn(Site) -> Option<Stack>, usual_runs: u64) {
     let Some(python) = provided("SURETY_TEST_PYTHON") else { return };
     let seed = std::env::var("SURETY_FAULT_SEED").unwrap_or("1".to_owned());
-    let total = std::env::var("SURETY_FAULT_RUNS").map_or(240, |runs| runs.parse().unwrap());
+    let total = std::env::var("SURETY_FAULT_RUNS").map_or(usual_runs, |runs| runs.parse().unwrap());
     let dice = |name: &str| Dice(format!("{seed} {name}"));
 
     let site = Site::empty("--set identity_seconds=10 --set claim_seconds=2");
@@ -139,7 +178,7 @@ fn invariant_1_to_7_hold_under_kills_database_crashes_and_lost_replies() {
             "{other}\ntenant = \"other\"\nroles_claim = \"roles\"\nadmins = [\"first-admin\"]"
         ),
     );
-    let Some(mut cluster) = Cluster::from(site) else { return };
+    let Some(mut cluster) = stack(site) else { return };
     let to_service = Relay::to(&cluster.tool.url);
     cluster.apply(&format!("--set services.payments.url={}", to_service.url)).succeeds();
     cluster
@@ -211,11 +250,11 @@ fn invariant_1_to_7_hold_under_kills_database_crashes_and_lost_replies() {
         (cluster.surety(&format!("audit export --out other.jsonl --force {in_other}")).exit == 0)
             .then_some(())
     });
-    let witnesses = [0, 1].map(|index| {
-        cluster.write(&format!("seen-{index}.txt"), cluster.read(&format!("witness-{index}.txt")))
-    });
+    for index in 0..cluster.replicas.len() {
+        cluster.write(&format!("seen-{index}.txt"), cluster.read(&format!("witness-{index}.txt")));
+    }
     cluster.ledger("");
-    for index in 0..witnesses.len() {
+    for index in 0..cluster.replicas.len() {
         cluster
             .surety(&format!(
                 "audit verify ledger.jsonl --key log.key --checkpoint seen-{index}.txt"
@@ -238,25 +277,27 @@ fn invariant_1_to_7_hold_under_kills_database_crashes_and_lost_replies() {
 
 fn inject(
     kind: usize,
-    cluster: &mut Cluster,
+    cluster: &mut Stack,
     runtimes: &mut [Option<Process>; 2],
     downtime: Duration,
 ) {
-    match kind {
-        0 | 1 => {
-            cluster.replicas[kind] = None;
-            std::thread::sleep(downtime);
-            cluster.restart(kind);
-        }
-        2 | 3 => {
+    match (kind, &mut cluster.database) {
+        (2 | 3, _) => {
             runtimes[kind - 2] = None;
             std::thread::sleep(downtime);
             runtimes[kind - 2] = Some(cluster.serve("runtime serve"));
         }
-        _ => {
-            cluster.database.crash();
+        (4, Some(database)) => {
+            database.crash();
             std::thread::sleep(downtime);
-            cluster.database.restart(&cluster.site);
+            database.restart(&cluster.site);
+        }
+        // SQLite crashes with its broker.
+        _ => {
+            let index = kind % cluster.replicas.len();
+            cluster.replicas[index] = None;
+            std::thread::sleep(downtime);
+            cluster.replicas[index] = Some(cluster.replica(index));
         }
     }
 }

@@ -4,8 +4,8 @@ use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 use surety_base::{Bytes, Digest};
 use surety_ledger::LogSigner;
-use surety_ledger::receipt::{Included, Receipt, verify_receipt};
-use surety_ledger::tree::{Frontier, Nodes, Proof, leaf_hash};
+use surety_ledger::receipt::{Grounds, Included, Receipt, ReceiptWriter, verify_receipt};
+use surety_ledger::tree::{Frontier, Proof, Tiles, leaf_hash};
 use surety_protocol::api::audit::LedgerRow;
 
 use crate::harness::{Dev, Folder, Guest, Ran, SETTINGS, refund_of, text};
@@ -116,10 +116,10 @@ fn forge(folder: &Folder, honest: &str, lie: impl Fn(&mut Value, &mut Value)) ->
         receipt: Receipt,
     }
     let File { mut receipt } = serde_json::from_str(honest).unwrap();
-    let (signer, mut tree, mut nodes, mut rows) = (
+    let (signer, mut tree, mut tiles, mut rows) = (
         LogSigner::from_seed(&[7; 32]).unwrap(),
         Frontier::default(),
-        Nodes::default(),
+        Tiles::default(),
         Vec::new(),
     );
     for Included { row, .. } in receipt.entries.drain(..) {
@@ -130,7 +130,7 @@ fn forge(folder: &Folder, honest: &str, lie: impl Fn(&mut Value, &mut Value)) ->
             entry["private"] = json!(private.as_ref().map(|it| Digest::of(it.get())));
             let (position, entry) = (tree.size(), to_raw_value(&entry).unwrap());
             let leaf = leaf_hash(entry.get().as_bytes());
-            nodes.0.insert(position, tree.push(leaf));
+            tiles.push(position, &tree.push(leaf)).unwrap();
             rows.push(LedgerRow {
                 position,
                 hash: Bytes(leaf.0.into()),
@@ -141,15 +141,15 @@ fn forge(folder: &Folder, honest: &str, lie: impl Fn(&mut Value, &mut Value)) ->
             });
         }
     }
-    receipt.entries = rows
-        .into_iter()
-        .map(|row| Included {
-            proof: Proof::Inclusion(row.position).make(tree.size(), &nodes).unwrap(),
-            row,
-        })
-        .collect();
-    receipt.checkpoint = signer.checkpoint(&receipt.tenant, 0, &tree).unwrap();
-    folder.write("receipt.json", receipt.seal(&signer).unwrap());
+    let checkpoint = signer.checkpoint(&receipt.tenant, 0, &tree).unwrap();
+    let (mut writer, mut file) = ReceiptWriter::begin(&receipt.tenant, &receipt.run, &checkpoint);
+    for row in rows {
+        let proof = Proof::Inclusion(row.position).make(tree.size(), &tiles).unwrap();
+        file += &writer.entry(row, proof).unwrap();
+    }
+    let Receipt { evidence, bundles, names, redaction, .. } = receipt;
+    file += &writer.finish(&Grounds { evidence, bundles, names, redaction }, &signer).unwrap();
+    folder.write("receipt.json", file);
     folder.write("log.key", signer.key(&receipt.tenant, 0));
     verify(folder)
 }

@@ -240,7 +240,7 @@ fn a_rollback_that_breaks_no_connection_is_noticed() {
     let site = Site::installed("");
     site.await_witness("witness.txt");
     let database = rusqlite::Connection::open(site.path("surety.db")).unwrap();
-    database.execute_batch("DELETE FROM log_heads; DELETE FROM log").unwrap();
+    database.execute_batch("DELETE FROM log_heads; DELETE FROM tiles").unwrap();
     site.becomes("recovery_required");
 }
 

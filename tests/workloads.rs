@@ -26,6 +26,7 @@ fn reply(claim: &ClaimId) -> OutcomeReport {
     OutcomeReport {
         session: None,
         twins: 0,
+        next: None,
         claim: claim.clone(),
         step: 0,
         fact: None,

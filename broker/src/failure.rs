@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use surety_base::{Code, Refusal, random};
 use surety_credentials::CredentialError;
-use surety_store::StoreError;
+use surety_store::{Source, StoreError};
 
 pub(crate) const MAX_ATTEMPTS: u32 = 100;
 
@@ -39,10 +39,30 @@ pub(crate) async fn until_committed<T, F: Future<Output = Result<T>>>(
     Err(Failure::Conflict)
 }
 
+/// The first attempt reads from the cache, and each later one from the database.
+pub(crate) fn source_for(attempt: u32) -> Source {
+    if attempt == 0 { Source::Cache } else { Source::Database }
+}
+
+impl Failure {
+    /// A refusal that rests on the cache may be out of date, so it counts as a conflict.
+    pub(crate) fn given(self, source: Source) -> Self {
+        match &self {
+            Self::Refused(why) if source == Source::Cache && why.code != Code::Unavailable => {
+                Self::Conflict
+            }
+            _ => self,
+        }
+    }
+}
+
 /// Random, and longer with each round, so that two requests stop colliding.
 pub(crate) async fn pause_after_conflict(round: u32) {
     let [jitter] = random::bytes();
-    tokio::time::sleep(Duration::from_millis((u32::from(jitter) * round / 128).into())).await;
+    // Even a sleep of no time waits for the timer's next tick.
+    if let pause @ 1.. = u32::from(jitter) * round / 128 {
+        tokio::time::sleep(Duration::from_millis(pause.into())).await;
+    }
 }
 
 impl From<Refusal> for Failure {

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets, linear_buckets};
 use prometheus_client::registry::Registry;
 use surety_base::Code;
 use surety_ledger::Event;
-use surety_protocol::{WaitKind, WaitStatus};
+use surety_protocol::{RunStatus, WaitKind, WaitStatus};
 
 use crate::failure::{Result, internal, refuse};
 
@@ -26,6 +27,7 @@ pub(crate) struct Metrics {
     denials: By,
     revocations: By,
     pub(crate) attestations: By,
+    runs: Family<Labels<1>, Gauge>,
     depth: Histogram,
     latency: Family<Labels<3>, Histogram, fn() -> Histogram>,
     pub(crate) witness_failures: Counter,
@@ -58,6 +60,7 @@ impl Metrics {
                 "result",
                 "Evidence that was accepted, or the reason that it was not",
             ),
+            runs: Family::default(),
             depth: Histogram::new(linear_buckets(0.0, 1.0, 9)),
             latency: Family::new_with_constructor(|| {
                 Histogram::new(exponential_buckets(0.0005, 2.0, 17))
@@ -66,6 +69,11 @@ impl Metrics {
             shed: Counter::default(),
             registry,
         };
+        metrics.registry.register(
+            "runs",
+            "Runs that have not ended, at all replicas",
+            metrics.runs.clone(),
+        );
         metrics.registry.register(
             "delegation_depth",
             "How many runs are above each new one",
@@ -121,6 +129,10 @@ impl Metrics {
             }
             _ => {}
         }
+    }
+
+    pub(crate) fn set_runs(&self, status: RunStatus, count: u64) {
+        self.runs.get_or_create(&[("status", status.to_string())]).set(count.cast_signed());
     }
 
     pub(crate) fn time(&self, method: &str, route: &str, status: u16, taken: Duration) {

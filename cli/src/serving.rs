@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::pin::Pin;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -29,6 +30,7 @@ pub fn stop_signal() -> Result<impl Future<Output = ()> + use<>> {
 
 /// For a server with nothing to finish: all that it has acknowledged is on disk.
 pub async fn until_stopped<T>(serving: impl Future<Output = T>) -> Result<Exit> {
+    allow_many_sockets();
     let stop = stop_signal()?;
     tokio::select! {
         _ = serving => Err(Failure::unavailable("a server stopped unexpectedly")),
@@ -41,6 +43,7 @@ pub async fn serve_gracefully<F: Future<Output = Result<()>>>(
     serve: impl FnOnce(Pin<Box<dyn Future<Output = ()>>>) -> F,
     ready: impl FnOnce(),
 ) -> Result<Exit> {
+    allow_many_sockets();
     let (first, also_first) = (stop_signal()?, stop_signal()?);
     ready();
     let second = async {
@@ -53,4 +56,11 @@ pub async fn serve_gracefully<F: Future<Output = Result<()>>>(
         served = serve(Box::pin(first)) => served.map(|()| Exit::Done),
         stopped = second => stopped,
     }
+}
+
+/// The usual soft limit of 1,024 open files is fewer than the connections of a busy server.
+fn allow_many_sockets() {
+    let limit = getrlimit(Resource::Nofile);
+    // If that is refused, the soft limit stands.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }

@@ -91,6 +91,17 @@ impl Client {
         self.page(routes::RUNS, "before", before).await
     }
 
+    /// Earlier calls than a [`Run`] has, or one step's with their arguments in full.
+    pub async fn calls(
+        &self,
+        id: &RunId,
+        query: &crate::CallQuery,
+    ) -> Result<crate::CallPage, ClientError> {
+        let request =
+            self.transport.request(reqwest::Method::GET, &routes::with(routes::RUN_CALLS, id));
+        self.transport.json(request.query(query)).await
+    }
+
     /// Ends a run. It gets no further credential.
     pub async fn cancel(&self, id: &RunId) -> Result<Run, ClientError> {
         self.transport.post(&routes::with(routes::RUN_CANCEL, id), &()).await

@@ -19,9 +19,10 @@ pub use surety_base::{
 };
 pub use surety_net::{BrokerAddress, ClientError};
 pub use surety_protocol::{
-    Alert, AlertPage, Answer, CallState, CallSummary, FeedEvent, FeedPage, Hours, Narrowing, Need,
-    Note, Resolution, Response, Revocation, RevocationPage, RevocationRequest, Risk, Run, RunPage,
-    RunRequest, RunStatus, Schedule, Scope, Score, Standing, StandingPage, StandingRequest,
-    StandingStatus, Until, Wait, WaitKind, WaitPage, WaitStatus, WatchEvent,
+    Alert, AlertPage, Answer, CallPage, CallQuery, CallState, CallSummary, FeedEvent, FeedPage,
+    Hours, Narrowing, Need, Note, Resolution, Response, Revocation, RevocationPage,
+    RevocationRequest, Risk, Run, RunPage, RunRequest, RunStatus, Schedule, Scope, Score, Standing,
+    StandingPage, StandingRequest, StandingStatus, Until, Wait, WaitKind, WaitPage, WaitStatus,
+    WatchEvent,
 };
 pub use verifier::{Authorized, Guard, GuardLayer, PeerCertificate, Verifier, VerifierBuilder};

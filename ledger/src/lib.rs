@@ -7,6 +7,7 @@
 //! This crate is internal to Surety. Its API may change in any release.
 
 mod checkpoint;
+mod delta;
 mod describe;
 mod entry;
 mod event;
@@ -20,6 +21,7 @@ pub mod tree;
 mod witnessed;
 
 pub use checkpoint::{Checkpoint, LogKey, LogSigner};
+pub use delta::Delta;
 pub use describe::describe;
 pub use entry::{Draft, Encoded, Entry};
 pub use event::{Actor, CallRef, CredentialRef, Event, IdentityRef, KeyChange};

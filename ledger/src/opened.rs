@@ -21,6 +21,10 @@ pub struct Opened {
 impl Opened {
     /// Checks that the row's parts belong together, and nothing more.
     pub fn of(row: &LedgerRow) -> Result<Self, Refusal> {
+        Self::with_private(row, row.private.as_ref().map(|raw| raw.get()))
+    }
+
+    pub(crate) fn with_private(row: &LedgerRow, private: Option<&str>) -> Result<Self, Refusal> {
         let wrong = |what: &str| altered(format!("the entry at position {} {what}", row.position));
         if tree::leaf_hash(row.entry.get().as_bytes()).0 != *row.hash {
             return Err(wrong("has been changed"));
@@ -32,7 +36,6 @@ impl Opened {
         {
             return Err(wrong("has a changed run id"));
         }
-        let private = row.private.as_ref().map(|raw| raw.get());
         if private.is_some_and(|text| Some(Digest::of(text)) != entry.private) {
             return Err(wrong("has a changed private part"));
         }

@@ -1,7 +1,7 @@
-//! RFC 6962's Merkle tree, over hashes that are stored elsewhere.
+//! RFC 6962's Merkle tree, over tiles of hashes that are stored elsewhere.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 pub use tlog_tiles::Hash;
@@ -9,6 +9,8 @@ use tlog_tiles::{HashReader, node_hash};
 
 /// The library's arithmetic overflows near 2⁶⁴.
 const MAX_SIZE: u64 = 1 << 62;
+/// As in C2SP's `tlog-tiles`: a full tile has 256 hashes.
+const TILE_HEIGHT: u32 = 8;
 
 pub fn leaf_hash(entry: &[u8]) -> Hash {
     tlog_tiles::record_hash(entry)
@@ -60,7 +62,7 @@ impl Frontier {
         self.size
     }
 
-    /// Returns what to store at this position: the leaf, and then each subtree that it completes.
+    /// Returns the leaf, and then the root of each subtree that it completes.
     pub fn push(&mut self, leaf: Hash) -> Vec<Hash> {
         let (mut completed, mut top) = (vec![leaf], leaf);
         let kept = self.subtrees.len().saturating_sub(self.size.trailing_ones() as usize);
@@ -71,20 +73,6 @@ impl Frontier {
         self.subtrees.push(top);
         self.size += 1;
         completed
-    }
-
-    /// The positions that completed the whole subtrees of a tree of this size, largest first.
-    pub fn corners(size: u64) -> impl Iterator<Item = u64> {
-        (0..u64::BITS)
-            .rev()
-            .filter(move |bit| size >> bit & 1 == 1)
-            .map(move |bit| (size >> bit << bit) - 1)
-    }
-
-    /// The tree of this size, from the last node at each of its corners.
-    pub fn at(size: u64, nodes: &Nodes) -> Option<Self> {
-        let subtrees = Self::corners(size).map(|position| nodes.0.get(&position)?.last().copied());
-        Some(Self { size, subtrees: subtrees.collect::<Option<_>>()? })
     }
 
     pub fn root(&self) -> Hash {
@@ -102,24 +90,84 @@ pub enum Proof {
     Consistency(u64),
 }
 
-/// What [`Frontier::push`] returned, by position.
+/// Up to 256 neighbouring nodes: leaves at level 0, the roots of 256 leaves each at level 1, and so on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TileId {
+    pub level: u32,
+    pub number: u64,
+}
+
+/// Some of a tree's tiles.
 #[derive(Default)]
-pub struct Nodes(pub BTreeMap<u64, Vec<Hash>>);
+pub struct Tiles {
+    pub hashes: BTreeMap<TileId, Vec<Hash>>,
+    /// The nodes between two levels of tiles, which many proofs share.
+    computed: RefCell<HashMap<(u32, u64), Hash>>,
+}
 
 /// Notes what a proof reads, so that one query can fetch it all.
 #[derive(Default)]
-struct Wanted(RefCell<BTreeSet<u64>>);
+struct Wanted(RefCell<BTreeSet<TileId>>);
+
+impl TileId {
+    /// The tile of leaves with this position, and the leaf's place in it.
+    pub fn of_leaf(position: u64) -> (Self, usize) {
+        Self::of_node(0, position)
+    }
+
+    /// Those that are not full in a tree of this size. They give its root, and the next leaves go in them.
+    pub fn partial(size: u64) -> impl Iterator<Item = Self> {
+        let at_level = move |height| Self::of_node(height, size >> height);
+        let heights = (0..u64::BITS).step_by(TILE_HEIGHT as usize);
+        heights.map(at_level).filter(|(_, filled)| *filled > 0).map(|(tile, _)| tile)
+    }
+
+    /// The tile that holds a node or its descendants, and the place of the first of those.
+    fn of_node(height: u32, number: u64) -> (Self, usize) {
+        let first = number << (height % TILE_HEIGHT);
+        let tile = Self { level: height / TILE_HEIGHT, number: first >> TILE_HEIGHT };
+        (tile, (first % (1 << TILE_HEIGHT)) as usize)
+    }
+}
+
+impl Tiles {
+    /// Adds what [`Frontier::push`] returned for this position. `None` unless its tiles end just before it.
+    pub fn push(&mut self, position: u64, nodes: &[Hash]) -> Option<()> {
+        for (height, node) in (0..u64::BITS).zip(nodes).step_by(TILE_HEIGHT as usize) {
+            let (tile, place) = TileId::of_node(height, position >> height);
+            let hashes = self.hashes.entry(tile).or_default();
+            (hashes.len() == place).then(|| hashes.push(*node))?;
+        }
+        Some(())
+    }
+
+    pub fn root(&self, size: u64) -> Option<Hash> {
+        tlog_tiles::tree_hash(size, self).ok()
+    }
+
+    fn node(&self, height: u32, number: u64) -> Option<Hash> {
+        if height.is_multiple_of(TILE_HEIGHT) {
+            let (tile, place) = TileId::of_node(height, number);
+            return self.hashes.get(&tile)?.get(place).copied();
+        } else if let Some(known) = self.computed.borrow().get(&(height, number)) {
+            return Some(*known);
+        }
+        let child = |offset| self.node(height - 1, 2 * number + offset);
+        let hash = node_hash(child(0)?, child(1)?);
+        self.computed.borrow_mut().insert((height, number), hash);
+        Some(hash)
+    }
+}
 
 impl Proof {
-    /// The positions whose nodes these proofs need.
-    pub fn needs(proofs: &[Self], size: u64) -> BTreeSet<u64> {
+    pub fn needs(proofs: &[Self], size: u64) -> BTreeSet<TileId> {
         let wanted = Wanted::default();
         proofs.iter().for_each(|proof| drop(proof.read(size, &wanted)));
         wanted.0.into_inner()
     }
 
-    pub fn make(self, size: u64, nodes: &Nodes) -> Option<Vec<Hash>> {
-        self.read(size, nodes)
+    pub fn make(self, size: u64, tiles: &Tiles) -> Option<Vec<Hash>> {
+        self.read(size, tiles)
     }
 
     fn read(self, size: u64, reader: &impl HashReader) -> Option<Vec<Hash>> {
@@ -131,27 +179,23 @@ impl Proof {
     }
 }
 
-/// The position that completed a node, and the node's level.
-fn place(index: u64) -> (u64, usize) {
-    let (level, number) = tlog_tiles::split_stored_hash_index(index);
-    (((number + 1) << level) - 1, level.into())
+/// The height and number of each node.
+fn nodes(indexes: &[u64]) -> impl Iterator<Item = (u32, u64)> {
+    let places = indexes.iter().map(|index| tlog_tiles::split_stored_hash_index(*index));
+    places.map(|(height, number)| (height.into(), number))
 }
 
 impl HashReader for Wanted {
     fn read_hashes(&self, indexes: &[u64]) -> Result<Vec<Hash>, tlog_tiles::Error> {
-        self.0.borrow_mut().extend(indexes.iter().map(|index| place(*index).0));
+        let tiles = nodes(indexes).map(|(height, number)| TileId::of_node(height, number).0);
+        self.0.borrow_mut().extend(tiles);
         Ok(vec![Hash([0; 32]); indexes.len()])
     }
 }
 
-impl HashReader for Nodes {
+impl HashReader for Tiles {
     fn read_hashes(&self, indexes: &[u64]) -> Result<Vec<Hash>, tlog_tiles::Error> {
-        let found = indexes
-            .iter()
-            .map(|index| place(*index))
-            .map(|(position, level)| self.0.get(&position)?.get(level).copied());
-        found
-            .collect::<Option<_>>()
-            .ok_or_else(|| tlog_tiles::Error::InvalidInput("a node is missing".into()))
+        let found: Option<_> = nodes(indexes).map(|(height, it)| self.node(height, it)).collect();
+        found.ok_or_else(|| tlog_tiles::Error::InvalidInput("a node is missing".into()))
     }
 }

@@ -6,7 +6,9 @@ mod provided;
 
 use provided::provided;
 use serde_json::Value;
-use surety_ledger::tree::{Frontier, Hash, Nodes, Proof, TreeHead, extends, includes, leaf_hash};
+use surety_ledger::tree::{
+    Frontier, Hash, Proof, TileId, Tiles, TreeHead, extends, includes, leaf_hash,
+};
 
 #[test]
 fn the_merkle_vectors_pass() {
@@ -45,14 +47,22 @@ fn the_merkle_vectors_pass() {
 #[test]
 fn every_proof_holds_for_its_own_leaf_and_tree_and_reads_only_what_it_asks_for() {
     let leaf = |position: u64| leaf_hash(&position.to_be_bytes());
-    let (mut tree, mut nodes, mut roots) = (Frontier::default(), Nodes::default(), Vec::new());
-    for size in 1..=40 {
-        nodes.0.insert(size - 1, tree.push(leaf(size - 1)));
+    let (mut tree, mut tiles, mut roots) = (Frontier::default(), Tiles::default(), Vec::new());
+    for size in 1..=65_800 {
+        tiles.push(size - 1, &tree.push(leaf(size - 1))).unwrap();
+        // The small trees, and those around the first tile of each level.
+        if !matches!(size, 1..=17 | 255..=257 | 512 | 700 | 65_535..=65_537 | 65_800) {
+            continue;
+        }
         roots.push((size, tree.root()));
-        assert_eq!(Frontier::at(size, &nodes).unwrap().root(), tree.root());
+        let only = |needed: Vec<TileId>| {
+            let mut some = Tiles::default();
+            some.hashes.extend(needed.into_iter().map(|it| (it, tiles.hashes[&it].clone())));
+            some
+        };
+        assert_eq!(only(TileId::partial(size).collect()).root(size), Some(tree.root()));
         let make = |proof: Proof| {
-            let needed = Proof::needs(&[proof], size).into_iter();
-            proof.make(size, &Nodes(needed.map(|it| (it, nodes.0[&it].clone())).collect())).unwrap()
+            proof.make(size, &only(Proof::needs(&[proof], size).into_iter().collect())).unwrap()
         };
         let head = TreeHead { size, root: tree.root() };
         for &(old_size, old_root) in &roots {

@@ -13,6 +13,10 @@ pub enum ClientError {
     /// An address, certificate or token given to the client cannot be used.
     #[error("{0}")]
     Unusable(String),
+    /// Only a workload presents a certificate.
+    #[doc(hidden)]
+    #[error("by the broker's clock, this identity's certificate is not valid now")]
+    CertificateOutOfDate,
 }
 
 impl ClientError {
@@ -20,7 +24,7 @@ impl ClientError {
     pub fn is_temporary(&self) -> bool {
         match self {
             Self::Refused(refusal) => refusal.code.fault() == Fault::Unavailable,
-            Self::Unreachable(_) => true,
+            Self::Unreachable(_) | Self::CertificateOutOfDate => true,
             Self::Unusable(_) => false,
         }
     }
@@ -49,6 +53,7 @@ impl From<ClientError> for Refusal {
         match error {
             ClientError::Refused(refusal) => refusal,
             ClientError::Unreachable(why) => Self::new(Code::Unavailable, why),
+            ClientError::CertificateOutOfDate => Self::new(Code::Unavailable, error),
             ClientError::Unusable(why) => Self::new(Code::InvalidRequest, why),
         }
     }

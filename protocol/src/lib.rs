@@ -26,7 +26,8 @@ pub use api::revocation::{
     Alert, AlertPage, FeedEvent, FeedPage, Revocation, RevocationPage, RevocationRequest, Scope,
 };
 pub use api::run::{
-    CallState, CallSummary, Resolution, Run, RunPage, RunRequest, RunStatus, Until,
+    CallPage, CallQuery, CallState, CallSummary, Resolution, Run, RunPage, RunRequest, RunStatus,
+    Until,
 };
 pub use api::standing::{Standing, StandingPage, StandingRequest, StandingStatus, WatchEvent};
 pub use api::wait::{Answer, Need, Note, Response, Score, Wait, WaitKind, WaitPage, WaitStatus};

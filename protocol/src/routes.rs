@@ -15,6 +15,7 @@ pub const ACCOUNT: &str = "/v1/account";
 
 pub const RUNS: &str = "/v1/runs";
 pub const RUN: &str = "/v1/runs/{id}";
+pub const RUN_CALLS: &str = "/v1/runs/{id}/calls";
 pub const RUN_CANCEL: &str = "/v1/runs/{id}/cancel";
 pub const RUN_RESOLVE: &str = "/v1/runs/{id}/resolve";
 pub const RUN_ANSWER: &str = "/v1/runs/{id}/answer";
@@ -71,6 +72,7 @@ pub const DEFINITION: &str = "/v1/runtime/definitions/{id}";
 pub const LATEST_RELEASE: &str = "/v1/runtime/releases/{id}";
 pub const CLAIMS: &str = "/v1/runtime/claims";
 pub const RENEWALS: &str = "/v1/runtime/renewals";
+pub const LOSSES: &str = "/v1/runtime/losses";
 pub const WATCHES: &str = "/v1/runtime/watches";
 pub const RUNTIME_PIECE: &str = "/v1/runtime/pieces/{id}";
 pub const CALL_KEYS: &str = "/v1/runtime/call-keys";

@@ -6,8 +6,12 @@ pub struct Config {
     pub broker: BrokerAddress,
     pub tenant: TenantId,
     pub enrolment_secret: Option<Secret>,
-    /// How many runs it holds at once.
+    /// How many runs compute at once.
     pub workers: usize,
+    /// How many runs it holds at once, with those that wait for a call.
+    pub runs: usize,
+    /// The memory for runs that wait for a call and have given up their workers.
+    pub waiting_bytes: usize,
     /// Whether it starts process agents. The program must then have the command `launcher`.
     pub processes: bool,
 }

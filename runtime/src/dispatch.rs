@@ -24,7 +24,6 @@ const RETRY_PREPARATION: Duration = Duration::from_secs(3);
 
 pub(crate) struct Dispatcher {
     services: Arc<Services>,
-    workers: usize,
     gateways: Vec<AgentName>,
     agents: HashMap<Digest, (Arc<Agent>, Instant)>,
     tasks: JoinSet<Option<Agent>>,
@@ -36,13 +35,12 @@ impl Dispatcher {
     pub(crate) fn new(
         services: Arc<Services>,
         preloaded: &[Arc<Agent>],
-        workers: usize,
         gateways: Vec<AgentName>,
     ) -> Self {
         let agents =
             preloaded.iter().map(|agent| (agent.digest, (agent.clone(), Instant::now()))).collect();
         let (tasks, running, preparing) = Default::default();
-        Self { services, workers, gateways, agents, tasks, running, preparing }
+        Self { services, gateways, agents, tasks, running, preparing }
     }
 
     pub(crate) async fn run(&mut self) -> Infallible {
@@ -71,18 +69,27 @@ impl Dispatcher {
             holding: self.holding(),
             ignoring,
             gateways: self.gateways.clone(),
+            served: self.services.capacity.served(),
         };
         let services = self.services.clone();
+        let (capacity, has_room) = (&services.capacity, services.capacity.has_room());
+        // Dropping the request costs its connection, so only a change to what it would ask ends it.
+        let changed = async {
+            while capacity.has_room() == has_room && capacity.served() == query.served {
+                capacity.freed.notified().await;
+            }
+        };
         let work = services
             .identities
             .ask(&services.own, |broker| async move { broker.work(query).await });
         let work = tokio::select! {
-            work = work, if self.running.len() < self.workers => work?,
-            Some(ended) = self.tasks.join_next_with_id() => {
-                self.note(ended);
-                return Ok(());
-            }
-        };
+                   work = work, if has_room => work?,
+        () = changed, if !has_room || !query.served.is_empty() => return Ok(()),
+                   Some(ended) = self.tasks.join_next_with_id() => {
+                       self.note(ended);
+                       return Ok(());
+                   }
+               };
         let mut progress = work.digests.is_empty();
         let mut result = Ok(());
         // One claim for each digest in a turn, so that a busy agent starves no other.
@@ -104,15 +111,14 @@ impl Dispatcher {
         let Some((agent, used)) = self.agents.get_mut(&digest) else {
             return Ok(self.prepare(digest));
         };
-        if self.running.len() >= self.workers {
-            return Ok(false);
-        }
+        let Some(worker) = self.services.capacity.reserve() else { return Ok(false) };
         *used = Instant::now();
         let agent = agent.clone();
         let request = &ClaimRequest {
             replay_version: REPLAY_VERSION,
             holding: self.holding(),
             gateways: self.gateways.clone(),
+            served: self.services.capacity.served(),
         };
         let claim = self
             .services
@@ -120,8 +126,9 @@ impl Dispatcher {
             .ask(&agent.workload, |broker| async move { broker.claim(request).await });
         let Some(claim) = claim.await? else { return Ok(false) };
         let (services, run) = (self.services.clone(), claim.id.run.clone());
+        let seat = services.capacity.seat(worker, claim.user.clone());
         let task = self.tasks.spawn(async move {
-            worker::execute(&services, &agent, claim, None).await;
+            worker::execute(&services, &agent, claim, Some(seat), None).await;
             None
         });
         self.running.insert(task.id(), run);

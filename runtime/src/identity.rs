@@ -32,6 +32,7 @@ pub(crate) struct Workload {
 /// Timed by durations alone, because a guest's wall clock can be months off.
 struct Certified {
     client: WorkloadClient,
+    asked: Instant,
     renew_at: Instant,
     expires: Instant,
 }
@@ -72,9 +73,7 @@ impl Identities {
     ) -> Result<T, RuntimeError> {
         let used = self.certified(workload).await?;
         match request(used.client.clone()).await {
-            Err(error)
-                if matches!(error.code(), Some(Code::IdentityExpired | Code::IdentityStale)) =>
-            {
+            Err(error) if used.is_ended_by(&error) => {
                 lock(&workload.current).take_if(|current| Arc::ptr_eq(current, &used));
                 Ok(request(self.certified(workload).await?.client.clone()).await?)
             }
@@ -205,10 +204,21 @@ impl Identities {
         let lifetime = Duration::from_millis(identity.lifetime_ms);
         *lock(&workload.current) = Some(Arc::new(Certified {
             client: WorkloadClient::new(&self.config.broker, &workload.key, &identity.certificate)?,
+            asked,
             renew_at: asked + lifetime.mul_f64(0.4 + 0.2 * random_fraction()),
             expires: asked + lifetime,
         }));
         Ok(())
+    }
+}
+
+impl Certified {
+    fn is_ended_by(&self, error: &ClientError) -> bool {
+        match error {
+            // A broker whose clock differs from its database's refuses each new one too.
+            ClientError::CertificateOutOfDate => self.asked.elapsed() >= REFUSAL_MEMORY,
+            _ => matches!(error.code(), Some(Code::IdentityExpired | Code::IdentityStale)),
+        }
     }
 }
 

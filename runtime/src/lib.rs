@@ -7,6 +7,7 @@
 mod agent;
 mod backoff;
 pub mod broker;
+mod capacity;
 pub mod command;
 mod config;
 mod dispatch;
@@ -19,6 +20,7 @@ mod identity;
 mod launcher;
 mod listener;
 mod log;
+mod losses;
 mod mcp_server;
 mod process;
 mod program;
@@ -57,7 +59,6 @@ pub struct Runtime {
     /// Definitions from local files, kept for as long as the runtime runs.
     preloaded: Vec<Arc<Agent>>,
     identity: IssuedIdentity,
-    workers: usize,
     gateways: Vec<AgentName>,
 }
 
@@ -72,6 +73,8 @@ struct Services {
     /// On real hardware the host reads the log, and an agent may print any of its data.
     shows_logs: bool,
     executor: Executor,
+    capacity: Arc<capacity::Capacity>,
+    losses: losses::Losses,
     /// Each step under way holds this for reading.
     steps: RwLock<()>,
 }
@@ -92,13 +95,18 @@ impl Runtime {
             shows_logs: identity.trust.simulated,
             sandbox: Sandbox::new(identity.trust.simulated)?,
             executor: Executor::default(),
+            capacity: capacity::Capacity::new(capacity::Usage {
+                runs: config.runs,
+                workers: config.workers,
+                waiting_bytes: config.waiting_bytes,
+            }),
+            losses: Default::default(),
             steps: RwLock::default(),
         };
         Ok(Self {
             services: Arc::new(services),
             preloaded: Vec::new(),
             identity,
-            workers: config.workers,
             gateways: Vec::new(),
         })
     }
@@ -130,12 +138,8 @@ impl Runtime {
     /// Claims and executes runs, through any outage of the broker. After `stop` it sees the
     /// calls under way through, so that none is left unknown. Other runtimes resume their runs.
     pub async fn serve(self, stop: impl Future<Output = ()>) -> Result<(), RuntimeError> {
-        let mut dispatcher = dispatch::Dispatcher::new(
-            self.services.clone(),
-            &self.preloaded,
-            self.workers,
-            self.gateways,
-        );
+        let mut dispatcher =
+            dispatch::Dispatcher::new(self.services.clone(), &self.preloaded, self.gateways);
         let serving = async {
             let result = tokio::select! {
                 never = dispatcher.run() => match never {},
@@ -148,6 +152,7 @@ impl Runtime {
         };
         tokio::select! {
             never = self.services.identities.keep_fresh() => match never {},
+            never = self.services.watch_for_losses() => match never {},
             result = serving => result,
         }
     }

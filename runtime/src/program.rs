@@ -18,6 +18,11 @@ use tokio::time::{Instant, timeout};
 use crate::prompt;
 use crate::sandbox::{Compiled, Sandbox};
 
+/// As text and parsed, in the program, the grant and the request.
+const COPIES_OF_A_CALL: usize = 8;
+/// Its stack, its connection and their buffers.
+const BYTES_FOR_A_RUN: usize = 256 << 10;
+
 pub(crate) enum Program {
     Component(Compiled),
     Prompt(Arc<Definition>),
@@ -40,6 +45,7 @@ pub(crate) enum Event {
 /// A call that the program waits in.
 pub(crate) struct Call {
     pub(crate) spelled: SpelledCall,
+    guest_memory: usize,
     reply: oneshot::Sender<JournalEntry>,
 }
 
@@ -49,6 +55,8 @@ pub(crate) struct Door {
     pub(crate) limits: Limits,
     /// The one that the run began under. It must make the same calls again.
     pub(crate) replay_version: u32,
+    /// What a component's memories, tables and unfinished requests take, or a prompt agent's messages.
+    pub(crate) guest_memory: usize,
     steps: u64,
     journaled: u64,
 }
@@ -79,6 +87,7 @@ impl Program {
             calls: sender,
             limits: start.limits,
             replay_version: start.replay_version,
+            guest_memory: 0,
             steps: 0,
             journaled: claim.journal.len() as u64,
         };
@@ -129,6 +138,11 @@ impl Call {
         request_digest(&self.spelled.capability, &self.spelled.arguments)
     }
 
+    /// About what its run holds until the reply comes.
+    pub(crate) fn memory_held(&self) -> usize {
+        self.guest_memory + COPIES_OF_A_CALL * self.spelled.arguments.len() + BYTES_FOR_A_RUN
+    }
+
     /// The program sees nothing that is not in the journal.
     pub(crate) fn answer(self, entry: JournalEntry) {
         // If it has gone, its next event says why.
@@ -155,7 +169,11 @@ impl Door {
         let ((reply, answer), stopped) =
             (oneshot::channel(), || Refusal::new(Code::Trapped, "the run has stopped"));
         self.calls
-            .send(Call { spelled: SpelledCall { capability, arguments }, reply })
+            .send(Call {
+                spelled: SpelledCall { capability, arguments },
+                guest_memory: self.guest_memory,
+                reply,
+            })
             .await
             .map_err(|_| stopped())?;
         let JournalEntry { result, head, at, .. } = answer.await.map_err(|_| stopped())?;

@@ -5,7 +5,9 @@ use surety_cli::duration::Timeout;
 use surety_cli::failure::{Exit, Failure, Result};
 use surety_cli::output::{Output, labelled, notice, table};
 use surety_client::Client;
-use surety_protocol::{Answer, CallState, CallSummary, Resolution, Run, RunPage, RunStatus, Until};
+use surety_protocol::{
+    Answer, CallQuery, CallState, CallSummary, Resolution, Run, RunPage, RunStatus, Until,
+};
 
 use super::approvals;
 use super::run::parse_json;
@@ -22,7 +24,12 @@ pub(crate) enum Command {
         before: Option<RunId>,
     },
     /// A run as it stands, with its calls
-    Show { run: RunId },
+    Show {
+        run: RunId,
+        /// Only this step's calls, with their arguments however long
+        #[arg(long)]
+        step: Option<u32>,
+    },
     /// Wait until a run has ended
     Wait {
         run: RunId,
@@ -85,7 +92,17 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
             let page = client.runs(before.as_ref()).await?;
             output.result(&page, || table_of(&page));
         }
-        Command::Show { run } => return Ok(report(&client.run(&run).await?, output)),
+        Command::Show { run, step: None } => {
+            return Ok(report(&with_all_calls(&client, client.run(&run).await?).await?, output));
+        }
+        Command::Show { run, step } => {
+            let page = client.calls(&run, &CallQuery { step, before: None }).await?;
+            let in_full = |call: &CallSummary| {
+                let arguments = call.arguments.as_ref().map(|json| format!("\n{json:#}"));
+                format!("{}: {}{}\n", call.capability, call.state, arguments.unwrap_or_default())
+            };
+            output.result(&page, || page.calls.iter().map(in_full).collect());
+        }
         Command::Wait { run, timeout } => {
             return follow(&client, &run, Until::Ended, timeout, output).await;
         }
@@ -131,6 +148,7 @@ pub(super) async fn follow(
         .wait(id, until, timeout.timeout)
         .await
         .map_err(|error| Failure::from(error).within(id))?;
+    let run = with_all_calls(client, run).await?;
     match report(&run, output) {
         Exit::Done if !run.status.has_ended() => {
             let doubt = if run.status == RunStatus::Queued {
@@ -145,6 +163,15 @@ pub(super) async fn follow(
         }
         exit => Ok(exit),
     }
+}
+
+async fn with_all_calls(client: &Client, mut run: Run) -> Result<Run> {
+    while let before @ Some(_) = run.earlier_calls {
+        let page = client.calls(&run.run, &CallQuery { before, step: None }).await?;
+        run.calls.splice(..0, page.calls);
+        run.earlier_calls = page.next;
+    }
+    Ok(run)
 }
 
 pub(super) fn report(run: &Run, output: Output) -> Exit {
@@ -186,6 +213,8 @@ pub(super) fn describe_call(call: &CallSummary) -> String {
     let fact = call.fact.as_ref().map(|fact| format!(" (to look up `{fact}`)")).unwrap_or_default();
     let arguments =
         call.arguments.as_ref().map(|json| format!(" {}", excerpt(&json.to_string(), 200)));
+    let arguments =
+        arguments.or(call.has_long_arguments.then(|| format!(" (see `--step {}`)", call.step)));
     let reason =
         call.reason.as_ref().map(|reason| format!(", {}", reason.code)).unwrap_or_default();
     let child = call.child.as_ref().map(|child| format!(", as {child}")).unwrap_or_default();

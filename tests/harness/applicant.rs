@@ -93,6 +93,7 @@ impl Applicant {
             gateways: Vec::new(),
             replay_version: REPLAY_VERSION,
             holding: Vec::new(),
+            served: Vec::new(),
         }))
     }
 

@@ -17,18 +17,7 @@ impl Cluster {
         site.broker = None;
         site.write("database.url", url);
         site.surety("broker migrate --to file:database.url").succeeds();
-        let address = site.url.replace("https://", "");
-        let urls = [0, 1].map(|index| {
-            let own = format!("127.0.0.1:{}", free_port());
-            let settings =
-                site.read("broker.toml").replace(&format!("\"{address}"), &format!("\"{own}"));
-            site.write(
-                &format!("replica-{index}.toml"),
-                settings.replace("witness.txt", &format!("witness-{index}.txt")),
-            );
-            format!("https://{own}")
-        });
-        let balancer = Relay::balancing(&address, &[&urls[0], &urls[1]]);
+        let (urls, balancer) = site.balance();
         let mut cluster = Self { replicas: [None, None], urls, balancer, database, site };
         (0..2).for_each(|index| cluster.restart(index));
         Some(cluster)
@@ -36,8 +25,30 @@ impl Cluster {
 
     pub(crate) fn restart(&mut self, index: usize) {
         self.replicas[index] = None;
-        self.replicas[index] =
-            Some(self.site.serve(&format!("broker serve --config replica-{index}.toml")));
+        self.replicas[index] = Some(self.site.replica(index));
+    }
+}
+
+impl Site {
+    /// Writes the settings of so many replicas, and puts a balancer for them at the site's own address.
+    pub(crate) fn balance<const N: usize>(&self) -> ([String; N], Relay) {
+        let address = self.url.replace("https://", "");
+        let urls = std::array::from_fn(|index| {
+            let own = format!("127.0.0.1:{}", free_port());
+            let settings =
+                self.read("broker.toml").replace(&format!("\"{address}"), &format!("\"{own}"));
+            self.write(
+                &format!("replica-{index}.toml"),
+                settings.replace("witness.txt", &format!("witness-{index}.txt")),
+            );
+            format!("https://{own}")
+        });
+        let balancer = Relay::balancing(&address, &urls.each_ref().map(String::as_str));
+        (urls, balancer)
+    }
+
+    pub(crate) fn replica(&self, index: usize) -> Process {
+        self.serve(&format!("broker serve --config replica-{index}.toml"))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
@@ -20,20 +20,20 @@ pub(crate) struct Database {
 
 struct Files {
     root: tempfile::TempDir,
-    programs: String,
+    programs: PathBuf,
     owner: Option<u32>,
     flags: &'static str,
 }
 
 impl Files {
     fn command(&self, program: &str, line: &str) -> Command {
-        let mut command = Command::new(Path::new(&self.programs).join(program));
+        let mut command = Command::new(self.programs.join(program));
         command.args(line.split_whitespace()).current_dir(self.root.path());
         self.owner.into_iter().for_each(|id| _ = command.uid(id).gid(id));
         command
     }
 
-    fn serve(&self, folder: &Folder, port: u16) -> (Process, Client) {
+    fn serve(&self, folder: &Folder, data: &str, port: u16) -> (Process, Client) {
         let (socket, tls) = (
             self.root.path().display(),
             "-c ssl=on -c ssl_cert_file=../cert -c ssl_key_file=../key",
@@ -41,7 +41,7 @@ impl Files {
         // Only a benchmark needs the cost of syncing, as no test cuts the power.
         let sync = if cfg!(debug_assertions) { "-F" } else { "" };
         let line =
-            format!("{sync} -D data -h 127.0.0.1 -p {port} -k {socket} {tls} {}", self.flags);
+            format!("{sync} -D {data} -h 127.0.0.1 -p {port} -k {socket} {tls} {}", self.flags);
         let server = folder.spawn(self.command("postgres", &line));
         (
             server,
@@ -84,7 +84,37 @@ impl Database {
     }
 
     pub(crate) fn restart(&mut self, folder: &Folder) {
-        (self.server, self.superuser) = self.files.serve(folder, self.port);
+        (self.server, self.superuser) = self.files.serve(folder, "data", self.port);
+    }
+
+    /// From now on each commit waits for the standby of this name, unless that is empty.
+    pub(crate) fn wait_for_standby(&self, name: &str) {
+        self.query(&format!("ALTER SYSTEM SET synchronous_standby_names = '{name}'"));
+        self.query("SELECT pg_reload_conf()");
+        eventually("the reload", || {
+            (self.query("SHOW synchronous_standby_names") == [name]).then_some(())
+        });
+    }
+
+    /// A synchronous standby, with its port and a superuser's connection.
+    pub(crate) fn standby(&self, folder: &Folder) -> (Process, u16, Client) {
+        let (socket, port) = (self.files.root.path().display(), free_port());
+        let line =
+            format!("-D standby -h {socket} -p {} -U postgres -R -c fast --no-sync", self.port);
+        let copied = self.files.command("pg_basebackup", &line).output().unwrap();
+        assert!(copied.status.success(), "{copied:?}");
+        let (server, superuser) = self.files.serve(folder, "standby", port);
+        self.wait_for_standby("*");
+        (server, port, superuser)
+    }
+
+    /// Sends the signal to the server and to each of its processes.
+    pub(crate) fn signal_all(&self, name: &str) {
+        self.server.signal(name);
+        for process in super::dev::children(self.server.id()) {
+            // It may have ended meanwhile.
+            let _ = Command::new("sh").args(["-c", &format!("kill -{name} {process}")]).status();
+        }
     }
 
     /// Replaces one of its folders with a copy of another. The server's is `data`.
@@ -101,7 +131,9 @@ impl Database {
     }
 
     fn with(folder: &Folder, flags: &'static str) -> Option<Self> {
-        let programs = provided("SURETY_TEST_POSTGRES_PROGRAMS")?;
+        // The folder may hold only links to the server's own programs.
+        let server = Path::new(&provided("SURETY_TEST_POSTGRES_PROGRAMS")?).join("postgres");
+        let programs = server.canonicalize().unwrap().parent().unwrap().to_owned();
         // Not under TMPDIR, which can be too long for a socket's path.
         let (files, port) = (tempfile::tempdir_in("/tmp").unwrap(), free_port());
         let root = files.path();
@@ -119,7 +151,7 @@ impl Database {
         let init = "-D data -U postgres --auth-local trust --auth-host scram-sha-256 -E UTF8 --no-locale --no-sync";
         let made = files.command("initdb", init).output().unwrap();
         assert!(made.status.success(), "{made:?}");
-        let (server, superuser) = files.serve(folder, port);
+        let (server, superuser) = files.serve(folder, "data", port);
         let database = Self { port, server, superuser, files };
         database.query(&format!(
             "CREATE ROLE admin LOGIN CREATEROLE PASSWORD '{}'; CREATE ROLE reader ADMIN admin; CREATE ROLE writer ADMIN admin;
@@ -165,6 +197,7 @@ impl Drop for Database {
     /// Killed outright, it would leave its shared memory behind.
     fn drop(&mut self) {
         if !self.server.has_ended() {
+            self.server.signal("CONT");
             self.crash();
         }
     }

@@ -139,7 +139,7 @@ impl Deref for Dev {
     }
 }
 
-fn children(parent: u32) -> Vec<u32> {
+pub(super) fn children(parent: u32) -> Vec<u32> {
     let is_child = |process: &u32| {
         std::fs::read_to_string(format!("/proc/{process}/status"))
             .is_ok_and(|it| it.contains(&format!("\nPPid:\t{parent}\n")))

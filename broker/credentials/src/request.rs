@@ -9,7 +9,7 @@ use surety_protocol::api::bundle::Bundle;
 use surety_protocol::api::secrets::{SecretKind, SecretState};
 use surety_protocol::authority::delegation::Delegation;
 use surety_store::{
-    CallGrant, Change, Owner, SecretPlace, Store, StoredCall, StoredRun, StoredSecret,
+    CallGrant, Change, Owner, Reader, SecretPlace, StoredCall, StoredRun, StoredSecret,
 };
 
 use crate::error::Result;
@@ -39,7 +39,7 @@ pub struct Secrets {
 
 impl<'a> CredentialRequest<'a> {
     pub async fn new(
-        store: &Store,
+        reader: &Reader<'_>,
         workload: &'a VerifiedWorkload,
         run: &'a StoredRun,
         call: &StoredCall,
@@ -55,7 +55,7 @@ impl<'a> CredentialRequest<'a> {
             .get(name)
             .zip(project.capabilities.get(capability).and_then(|it| it.service_op()));
         let (service, settings) = found.ok_or(CredentialError::Encoding("a call's service"))?;
-        let mut secrets = Secrets::shared(store, &run.tenant, name, service).await?;
+        let (store, mut secrets) = (reader.store(), Secrets::shared(reader, name, service).await?);
         if let (_, Some(kind)) = secret_kinds(service) {
             if run.spec.user.organisation {
                 let message = format!(
@@ -116,16 +116,9 @@ impl<'a> CredentialRequest<'a> {
 
 impl Secrets {
     /// The one that an admin stores, if the service has one.
-    pub async fn shared(
-        store: &Store,
-        tenant: &TenantId,
-        name: &Name,
-        service: &Service,
-    ) -> Result<Self> {
+    pub async fn shared(reader: &Reader<'_>, name: &Name, service: &Service) -> Result<Self> {
         let (Some(kind), _) = secret_kinds(service) else { return Ok(Self::default()) };
-        let place =
-            SecretPlace { tenant: tenant.clone(), owner: Owner::Admin, service: name.clone() };
-        let why = match store.secret(&place).await? {
+        let why = match reader.shared_secret(name).await? {
             Some(it) if it.record.destination == service.destination() => {
                 return Ok(Self { shared: Some(it), personal: None });
             }

@@ -1,9 +1,11 @@
 //! From a TLS peer's certificate to an identity that is valid right now.
 
+use std::sync::Arc;
+
 use surety_base::{Digest, TenantId, Timestamp};
 use surety_ledger::Actor;
 use surety_protocol::{Scope, Target};
-use surety_store::{IdentityRecord, Store, StoreError, StoredRun};
+use surety_store::{IdentityRecord, Reader, StoreError, StoredRun};
 use x509_parser::extensions::GeneralName;
 
 /// A workload certificate that a TLS peer has proved it holds the key of.
@@ -29,14 +31,21 @@ impl PeerCertificate {
         })
     }
 
-    /// Looks the identity up, for one request. `None` once it has expired.
-    pub async fn verify(&self, store: &Store) -> Result<Option<VerifiedWorkload>, StoreError> {
-        let identity = store.identity(&self.tenant, self.fingerprint).await?;
+    /// Looks the identity up, for one request. `None` once it has expired. `reader` is for its tenant.
+    pub async fn verify(
+        &self,
+        reader: &Reader<'_>,
+    ) -> Result<Option<VerifiedWorkload>, StoreError> {
+        let identity = reader.identity(self.fingerprint).await?;
         Ok(identity.map(|identity| VerifiedWorkload {
             tenant: self.tenant.clone(),
             certificate: self.fingerprint,
             identity,
         }))
+    }
+
+    pub fn fingerprint(&self) -> Digest {
+        self.fingerprint
     }
 }
 
@@ -45,7 +54,7 @@ impl PeerCertificate {
 pub struct VerifiedWorkload {
     tenant: TenantId,
     pub(crate) certificate: Digest,
-    identity: IdentityRecord,
+    identity: Arc<IdentityRecord>,
 }
 
 impl VerifiedWorkload {

@@ -87,7 +87,7 @@ impl Holds {
         run: &StoredRun,
         holds: &[StoredHold],
     ) -> Result<Option<Refusal>> {
-        if self.store.calls(run, 0, u32::MAX).await?.iter().any(StoredCall::needs_a_person) {
+        if self.store.calls_of_note(run).await?.iter().any(StoredCall::needs_a_person) {
             let message = format!(
                 "the run {} has a call whose outcome is unknown: settle it with `surety runs resolve`",
                 run.id

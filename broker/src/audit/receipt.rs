@@ -1,14 +1,17 @@
-//! Gathering all that a run's entries rest on.
+//! Gathering all that a run's entries rest on, and writing it as a stream.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use surety_base::{Code, RunId, TenantId};
-use surety_ledger::receipt::{Included, MAX_RECEIPT_BYTES, Receipt, Redaction};
+use futures_util::stream::{self, Stream, StreamExt};
+use surety_base::{Bytes, Code, EntryId, RunId, TenantId};
+use surety_ledger::receipt::{Grounds, ReceiptWriter, Redaction};
 use surety_ledger::tree::Proof;
 use surety_ledger::{Event, LogSigner, Opened, Private};
+use surety_project::model::TOKENS;
 use surety_protocol::api::audit::{LedgerQuery, LedgerRow};
-use surety_store::{Head, Store, StoredRun};
+use surety_protocol::canonical::StrictJson;
+use surety_store::{CallOutline, Head, Store, StoredRun};
 use tokio::sync::Semaphore;
 
 use crate::audit::redaction::is_output_withheld;
@@ -19,6 +22,8 @@ use crate::failure::{Result, internal, refuse};
 use crate::identity::users::SignedIn;
 use crate::state::bundles::Bundles;
 
+const ENTRIES_AT_ONCE: usize = 64;
+
 pub(crate) struct Receipts {
     pub(super) store: Store,
     pub(super) bundles: Arc<Bundles>,
@@ -26,12 +31,30 @@ pub(crate) struct Receipts {
     pub(super) sequencer: Arc<Sequencer>,
     pub(super) search: Arc<Search>,
     pub(super) log_signer: Arc<LogSigner>,
+    /// It is held for one piece at a time, so a slow reader delays nobody.
     pub(super) builders: Semaphore,
 }
 
+/// A receipt that is partly written.
+struct Draft {
+    tenant: TenantId,
+    size: u64,
+    /// Those that are left, in order and without their private parts.
+    rows: Vec<LedgerRow>,
+    writer: ReceiptWriter,
+    grounds: Grounds,
+    /// Set when the receipt is for the run's user.
+    redacted_for: Option<StoredRun>,
+}
+
 impl Receipts {
-    pub(crate) async fn receipt(&self, user: &SignedIn, id: &RunId) -> Result<String> {
-        let tenant = &user.account.tenant;
+    /// The file's pieces. One that fails ends them, and leaves the file without its seal.
+    pub(crate) async fn receipt(
+        self: Arc<Self>,
+        user: &SignedIn,
+        id: &RunId,
+    ) -> Result<impl Stream<Item = Result<String>> + use<>> {
+        let tenant = user.account.tenant.clone();
         let redacted_for = match user.sees_all() {
             true => None,
             false => Some(self.views.visible_run(user, id).await?),
@@ -42,52 +65,71 @@ impl Receipts {
                 "another user's receipt needs the role `auditor` or `admin`",
             );
         }
+        let turn = self.builders.acquire().await.map_err(internal)?;
+        let head = self.sequencer.fresh_head(&tenant).await?;
+        let rows = self.with_grounds(&tenant, self.rows_of_run(&tenant, &head, id).await?).await?;
+        drop(turn);
+
+        let (writer, start) =
+            ReceiptWriter::begin(&tenant, id, &self.sequencer.checkpoint(&tenant, &head)?);
+        let redaction = redacted_for.as_ref().map(|run| Redaction {
+            profiles: BTreeMap::new(),
+            actions: BTreeMap::new(),
+            output_withheld: is_output_withheld(run),
+        });
+        let grounds = Grounds { redaction, ..Grounds::default() };
+        let draft = Draft { tenant, size: head.tree.size(), rows, writer, grounds, redacted_for };
+        let rest = stream::try_unfold((self, Some(draft)), async |(receipts, draft)| match draft {
+            Some(mut draft) if !draft.rows.is_empty() => {
+                Ok(Some((receipts.next_entries(&mut draft).await?, (receipts, Some(draft)))))
+            }
+            Some(Draft { writer, grounds, .. }) => Ok(Some((
+                writer.finish(&grounds, &receipts.log_signer).map_err(internal)?,
+                (receipts, None),
+            ))),
+            None => Ok(None),
+        });
+        Ok(stream::iter([Ok(start)]).chain(rest))
+    }
+
+    async fn next_entries(&self, draft: &mut Draft) -> Result<String> {
         let _turn = self.builders.acquire().await.map_err(internal)?;
-        let head = self.sequencer.fresh_head(tenant).await?;
-        let (mut rows, mut opened): (Vec<_>, Vec<_>) = self
-            .with_grounds(tenant, self.rows_of_run(tenant, &head, id).await?)
-            .await?
-            .into_values()
-            .unzip();
-        let mut redaction = None;
-        if let Some(run) = &redacted_for {
-            redaction = Some(self.redact_receipt(run, &mut rows, &mut opened).await?);
+        let Draft { tenant, size, rows, writer, grounds, redacted_for } = draft;
+        let next = rows.chunks_mut(ENTRIES_AT_ONCE).next().unwrap_or_default();
+        let done = self.store.add_private_parts(tenant, next).await?;
+        let mut rows: Vec<_> = rows.drain(..done).collect();
+        let mut opened = rows.iter().map(Opened::of).collect::<std::result::Result<Vec<_>, _>>()?;
+        if let Some((run, redaction)) = redacted_for.as_ref().zip(grounds.redaction.as_mut()) {
+            self.redact_receipt(run, &mut rows, &mut opened, redaction).await?;
         }
+        self.gather_grounds(tenant, &opened, grounds).await?;
         let proofs: Vec<_> = rows.iter().map(|row| Proof::Inclusion(row.position)).collect();
-        let proofs = self.store.prove(tenant, head.tree.size(), &proofs).await?;
-        let mut receipt = Receipt {
-            tenant: tenant.clone(),
-            run: id.clone(),
-            checkpoint: self.sequencer.checkpoint(tenant, &head)?,
-            entries: rows
-                .into_iter()
-                .zip(proofs)
-                .map(|(row, proof)| Included { row, proof })
-                .collect(),
-            evidence: BTreeMap::new(),
-            bundles: BTreeMap::new(),
-            names: self.search.names_in(tenant, &opened).await?,
-            redaction,
-        };
-        let bundles = opened
-            .iter()
-            .filter_map(|it| it.entry.event.bundle())
-            .filter(|_| redacted_for.is_none());
-        for digest in bundles.collect::<BTreeSet<_>>() {
-            receipt.bundles.insert(digest, self.store.bundle(tenant, digest).await?);
-        }
-        for opened in &opened {
-            if let Event::Attestation { evidence, .. } = opened.entry.event {
-                receipt.evidence.extend(
-                    self.store
-                        .artifact(tenant, evidence)
-                        .await?
-                        .map(|bytes| (evidence, surety_base::Bytes(bytes))),
-                );
+        let proofs = self.store.prove(tenant, *size, &proofs).await?;
+        rows.into_iter()
+            .zip(proofs)
+            .map(|(row, proof)| writer.entry(row, proof).map_err(internal))
+            .collect()
+    }
+
+    async fn gather_grounds(
+        &self,
+        tenant: &TenantId,
+        entries: &[Opened],
+        grounds: &mut Grounds,
+    ) -> Result<()> {
+        grounds.names.extend(self.search.names_in(tenant, entries).await?);
+        for Opened { entry, .. } in entries {
+            let is_wanted =
+                |digest: &_| grounds.redaction.is_none() && !grounds.bundles.contains_key(digest);
+            if let Some(digest) = entry.event.bundle().filter(is_wanted) {
+                grounds.bundles.insert(digest, self.store.bundle(tenant, digest).await?);
+            }
+            if let Event::Attestation { evidence, .. } = entry.event {
+                let bytes = self.store.artifact(tenant, evidence).await?;
+                grounds.evidence.extend(bytes.map(|bytes| (evidence, Bytes(bytes))));
             }
         }
-        let sealed = receipt.seal(&self.log_signer).map_err(internal)?;
-        if sealed.len() > MAX_RECEIPT_BYTES { too_large() } else { Ok(sealed) }
+        Ok(())
     }
 
     async fn redact_receipt(
@@ -95,13 +137,20 @@ impl Receipts {
         run: &StoredRun,
         rows: &mut [LedgerRow],
         entries: &mut [Opened],
-    ) -> Result<Redaction> {
+        Redaction { profiles, actions, .. }: &mut Redaction,
+    ) -> Result<()> {
         self.search.redact(entries, run).await?;
-        let (mut profiles, mut actions) = (BTreeMap::new(), BTreeMap::new());
         for (row, Opened { entry, private, .. }) in rows.iter_mut().zip(entries) {
             // Part of a decision would not match its digest, so the receipt only states the call.
             if let Some(Private::Decision { input, .. }) = private {
-                actions.insert(entry.id.clone(), input.action.clone());
+                let mut action = input.action.clone();
+                // Each request to a model repeats the last.
+                if action.amounts.contains_key(TOKENS)
+                    && action.arguments.text().len() > CallOutline::MOST_ARGUMENT_BYTES
+                {
+                    action.arguments = StrictJson::null();
+                }
+                actions.insert(entry.id.clone(), action);
                 *private = None;
             }
             row.private.take_if(|_| private.is_none());
@@ -110,7 +159,7 @@ impl Receipts {
                 profiles.extend(source.map(|it| (entry.id.clone(), it.text().to_owned())));
             }
         }
-        Ok(Redaction { profiles, actions, output_withheld: is_output_withheld(run) })
+        Ok(())
     }
 
     async fn rows_of_run(
@@ -119,62 +168,40 @@ impl Receipts {
         head: &Head,
         id: &RunId,
     ) -> Result<Vec<LedgerRow>> {
-        let terms = [self.store.run_term(tenant, id).await?];
-        let (mut rows, mut bytes, mut after) = (Vec::new(), 0, Some(0));
-        while after.is_some() {
+        let (terms, mut rows) = ([self.store.run_term(tenant, id).await?], Vec::new());
+        let mut query = LedgerQuery {
+            after: Some(0),
+            limit: Some(1000),
+            public_only: true,
+            ..LedgerQuery::default()
+        };
+        while query.after.is_some() {
             let page;
-            (page, after) = self
-                .store
-                .search(
-                    tenant,
-                    head,
-                    &terms,
-                    &LedgerQuery { after, limit: Some(1000), ..LedgerQuery::default() },
-                )
-                .await?;
-            bytes += page
-                .iter()
-                .flat_map(|row| row.private.iter().chain([&row.entry]))
-                .map(|raw| raw.get().len())
-                .sum::<usize>();
-            if bytes > MAX_RECEIPT_BYTES {
-                return too_large();
-            }
+            (page, query.after) = self.store.search(tenant, head, &terms, &query).await?;
             rows.extend(page);
         }
         if rows.is_empty() { unknown_run(id) } else { Ok(rows) }
     }
 
-    /// By position.
+    /// Adds the entries that these rest on, and sorts them all by position.
     async fn with_grounds(
         &self,
         tenant: &TenantId,
         mut rows: Vec<LedgerRow>,
-    ) -> Result<BTreeMap<u64, (LedgerRow, Opened)>> {
-        let mut all = BTreeMap::new();
+    ) -> Result<Vec<LedgerRow>> {
+        let (mut all, mut known, mut wanted) =
+            (Vec::new(), BTreeSet::new(), BTreeSet::<EntryId>::new());
         while !rows.is_empty() {
             for row in rows {
-                let opened = Opened::of(&row)?;
-                all.insert(row.position, (row, opened));
+                let entry = Opened::of(&row)?.entry;
+                wanted.extend(entry.event.grounds().into_iter().cloned());
+                known.insert(entry.id);
+                all.push(row);
             }
-            let known: BTreeSet<_> = all.values().map(|(_, it)| &it.entry.id).collect();
-            let wanted: BTreeSet<_> =
-                all.values().flat_map(|(_, it)| it.entry.event.grounds()).collect();
-            rows = self
-                .store
-                .rows_of(tenant, &wanted.difference(&known).copied().collect::<Vec<_>>())
-                .await?;
+            rows =
+                self.store.rows_of(tenant, &wanted.difference(&known).collect::<Vec<_>>()).await?;
         }
+        all.sort_by_key(|row| row.position);
         Ok(all)
     }
-}
-
-fn too_large<T>() -> Result<T> {
-    refuse(
-        Code::TooLarge,
-        format!(
-            "the receipt would be over {} MiB: use `surety audit export`",
-            MAX_RECEIPT_BYTES >> 20
-        ),
-    )
 }

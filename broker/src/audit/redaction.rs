@@ -16,11 +16,12 @@ impl Search {
     /// looked-up records, outside policies' answers and other users' spending.
     pub(super) async fn redact(&self, entries: &mut [Opened], run: &StoredRun) -> Result<()> {
         let calls = match was_ended_by_a_guardrail(run) {
-            true => self.store.calls(run, 0, u32::MAX).await?,
+            true => self.store.call_outlines(run, 0..=u32::MAX).await?,
             false => Vec::new(),
         };
         let hidden: BTreeSet<_> = calls
             .iter()
+            .map(|it| &it.call)
             .filter(|it| it.fact.is_none() && are_arguments_withheld(run, it))
             .map(|it| it.step)
             .collect();

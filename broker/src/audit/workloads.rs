@@ -19,12 +19,15 @@ impl Search {
         for identity in self.store.latest_identities(tenant).await?.into_iter().rev() {
             workloads.insert((identity.spiffe_id.clone(), identity.key.id()), identity);
         }
+        self.sequencer.sequence(tenant).await?;
+        let ids: Vec<_> = workloads.values().map(|it| &it.attestation).collect();
+        let entries = self.store.entries(tenant, &ids).await?;
+        let events: BTreeMap<_, _> = entries.into_iter().map(|it| (it.id, it.event)).collect();
         let mut shown = Vec::new();
         for ((spiffe_id, id), identity) in workloads {
-            let entry = self.store.entry(tenant, &identity.attestation).await?;
-            let (evidence, runs_processes) = match entry.map(|it| it.event) {
+            let (evidence, runs_processes) = match events.get(&identity.attestation) {
                 Some(Event::Attestation { evidence, binding, .. }) => {
-                    (Some(evidence), binding.processes)
+                    (Some(*evidence), binding.processes)
                 }
                 _ => (None, false),
             };

@@ -18,7 +18,6 @@ use std::sync::Arc;
 
 use crate::execution::alerts::Alerts;
 use crate::execution::calls::CallPath;
-use crate::execution::calls::striped_lock::StripedLock;
 use crate::execution::claims::Claims;
 use crate::execution::gateway::Gateway;
 use crate::execution::items::Items;
@@ -100,7 +99,7 @@ impl Execution {
             alerts: alerts.clone(),
             lifecycle: lifecycle.clone(),
             views: views.clone(),
-            claims: claims.clone(),
+            workloads: state.workloads.clone(),
         });
         let items = Arc::new(Items {
             store: store.clone(),
@@ -119,10 +118,9 @@ impl Execution {
             alerts: alerts.clone(),
             lifecycle: lifecycle.clone(),
             runs: runs.clone(),
-            claims: claims.clone(),
             outcomes: outcomes.clone(),
             items: items.clone(),
-            total_locks: StripedLock::new(),
+            workloads: state.workloads.clone(),
         });
         let waits = Arc::new(Waits {
             store: store.clone(),

@@ -16,11 +16,12 @@ use crate::failure::Result;
 use crate::server::load::Demand;
 
 /// These end work or keep it from being lost, so load is no reason to refuse them.
-const NEVER_SHED: [&str; 5] = [
+const NEVER_SHED: [&str; 6] = [
     routes::REVOCATIONS,
     routes::RUN_CANCEL,
     routes::OUTCOMES,
     routes::RENEWALS,
+    routes::LOSSES,
     routes::HANDBACKS,
 ];
 const CAN_WAIT: [&str; 3] = [routes::RUN, routes::FEED, routes::LEDGER];

@@ -5,7 +5,8 @@ use std::time::Duration;
 use axum::Json;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use surety_base::{Digest, RunId};
+use futures_util::TryStreamExt;
+use surety_base::{Digest, Refusal, RunId};
 use surety_protocol::api::audit::LedgerQuery;
 use surety_protocol::routes;
 
@@ -39,12 +40,8 @@ pub(super) fn routes(api: Api) -> Api {
         routes::RUN_RECEIPT,
         "A run's receipt. Keep it byte for byte",
         async |broker: Shared, user: SignedIn, Id::<RunId>(id)| {
-            broker
-                .audit
-                .receipts
-                .receipt(&user, &id)
-                .await
-                .map(|text| ([(CONTENT_TYPE, "application/json")], text).into_response())
+            let body = receipt_body(&broker, &user, &id).await;
+            body.map(|body| ([(CONTENT_TYPE, "application/json")], body).into_response())
         },
     )
     .get(routes::ARTIFACT, "The evidence, bundle or definition that an entry names", artifact)
@@ -65,6 +62,15 @@ pub(super) fn routes(api: Api) -> Api {
             broker.admin.erasure.erase(&user, &request).await.map(Json)
         },
     )
+}
+
+pub(super) async fn receipt_body(
+    broker: &Shared,
+    user: &SignedIn,
+    id: &RunId,
+) -> Result<axum::body::Body> {
+    let pieces = broker.audit.receipts.clone().receipt(user, id).await?;
+    Ok(axum::body::Body::from_stream(pieces.map_err(Refusal::from)))
 }
 
 pub(super) async fn artifact(

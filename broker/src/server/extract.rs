@@ -13,7 +13,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 use surety_base::{Code, ErrorBody, Fault, Refusal, Secret, excerpt};
-use surety_credentials::VerifiedWorkload;
+use surety_credentials::{PeerCertificate, VerifiedWorkload};
 use surety_protocol::api::secrets::service_key_owner;
 use surety_protocol::canonical::StrictJson;
 use surety_protocol::runtime::trace::{TRACEPARENT, Trace};
@@ -100,17 +100,33 @@ impl FromRequestParts<Arc<Broker>> for Attested {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, broker: &Arc<Broker>) -> Result<Self> {
-        let connection = parts.extensions.get::<Arc<Connection>>();
-        let Some(certificate) = connection.and_then(|connection| connection.certificate.as_ref())
-        else {
-            return refuse(
-                Code::NoIdentity,
-                "the connection presents no workload certificate: attest first",
-            );
-        };
-        admission::enter(broker, parts, &certificate.tenant)?;
-        broker.identity.attestation.authenticate(certificate).await.map(Self)
+        let certificate = admit_workload(parts, broker)?;
+        broker.state.workloads.authenticate_now(&certificate).await.map(Self)
     }
+}
+
+/// The certificate of a workload that the broker knows. It is for the call path, which authenticates it with each round.
+pub(super) struct Recognised(pub(super) PeerCertificate);
+
+impl FromRequestParts<Arc<Broker>> for Recognised {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, broker: &Arc<Broker>) -> Result<Self> {
+        let certificate = admit_workload(parts, broker)?;
+        broker.state.workloads.recognise(&certificate).await.map(|()| Self(certificate))
+    }
+}
+
+fn admit_workload(parts: &Parts, broker: &Broker) -> Result<PeerCertificate> {
+    let connection = parts.extensions.get::<Arc<Connection>>();
+    let Some(certificate) = connection.and_then(|connection| connection.certificate.as_ref())
+    else {
+        return refuse(
+            Code::NoIdentity,
+            "the connection presents no workload certificate: attest first",
+        );
+    };
+    admission::enter(broker, parts, &certificate.tenant).map(|()| certificate.clone())
 }
 
 /// The `{id}` of a route.

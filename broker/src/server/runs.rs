@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::Json;
 use serde::Deserialize;
 use surety_base::RunId;
-use surety_protocol::{Resolution, Run, RunPage, RunRequest, Until, routes};
+use surety_protocol::{CallPage, CallQuery, Resolution, Run, RunPage, RunRequest, Until, routes};
 
 use super::extract::{Body, Exact, INPUT_MIB, Id, Parameters};
 use super::openapi::Api;
@@ -17,6 +17,7 @@ pub(super) fn routes(api: Api) -> Api {
     api.get(routes::RUNS, "List runs, newest first", list_runs)
         .post(routes::RUNS, "Delegate to an agent. It takes a `traceparent` header", start_run)
         .get(routes::RUN, "Show a run, or wait for it", show_run)
+        .get(routes::RUN_CALLS, "List a run's calls, or show one step's in full", list_calls)
         .post(routes::RUN_CANCEL, "Cancel a run", cancel)
         .post(routes::RUN_RESOLVE, "Settle an unknown outcome", resolve)
 }
@@ -62,6 +63,15 @@ async fn show_run(
         .show_run(&user, &id, waiting.until.unwrap_or(Until::Settled), timeout)
         .await
         .map(Json)
+}
+
+async fn list_calls(
+    broker: Shared,
+    user: SignedIn,
+    Id(id): Id<RunId>,
+    Parameters(query): Parameters<CallQuery>,
+) -> Result<Json<CallPage>> {
+    broker.execution.views.list_calls(&user, &id, &query).await.map(Json)
 }
 
 async fn cancel(broker: Shared, user: SignedIn, Id(id): Id<RunId>) -> Result<Json<Run>> {

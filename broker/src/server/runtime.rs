@@ -16,7 +16,7 @@ use surety_protocol::runtime::handshake::{Challenge, Submission, Verdicts};
 use surety_protocol::runtime::process::{CallKey, SpelledCall, Watch, Watched};
 
 use super::Connection;
-use super::extract::{Attested, Body, Confidential, Id, read_body};
+use super::extract::{Attested, Body, Confidential, Id, Recognised, read_body};
 use super::routes::Shared;
 use crate::Broker;
 use crate::failure::Result;
@@ -37,6 +37,7 @@ pub(super) fn router() -> Router<Arc<Broker>> {
         .route(routes::LATEST_RELEASE, get(latest_release))
         .route(routes::CLAIMS, post(claim))
         .route(routes::RENEWALS, post(renew))
+        .route(routes::LOSSES, post(losses))
         .route(routes::RUNTIME_PIECE, get(piece))
         .route(routes::WATCHES, post(watch))
         .route(routes::CALL_KEYS, post(call_key))
@@ -151,20 +152,31 @@ async fn renew(
     broker.execution.claims.renew(&workload, &claim).await.map(Json)
 }
 
-async fn call(
+async fn losses(
     broker: Shared,
     Attested(workload): Attested,
+    Body(claims): Body<Vec<ClaimId>>,
+) -> Result<Json<Vec<ClaimId>>> {
+    broker.execution.claims.lost(&workload, claims).await.map(Json)
+}
+
+async fn call(
+    broker: Shared,
+    Recognised(certificate): Recognised,
     Body(request): Body<CallRequest, MESSAGE_MIB>,
 ) -> Result<Json<Next>> {
-    broker.execution.calls.call(&workload, &request).await.map(Json)
+    broker.execution.calls.call(&certificate, &request).await.map(Json)
 }
 
 async fn report(
     broker: Shared,
-    Attested(workload): Attested,
+    Recognised(certificate): Recognised,
     Body(report): Body<OutcomeReport, MESSAGE_MIB>,
 ) -> Result<Json<Next>> {
-    broker.execution.outcomes.report(&workload, &report).await.map(Json)
+    match broker.execution.calls.report_and_call(&certificate, &report).await {
+        Some(next) => Ok(Json(next)),
+        None => broker.execution.outcomes.report(&certificate, &report).await.map(Json),
+    }
 }
 
 async fn take_back(

@@ -9,7 +9,7 @@ use surety_base::{Code, DataClass, Digest, Layer, Name, Refusal, TenantId};
 use surety_credentials::VerifiedWorkload;
 use surety_policy::{Rules, Workload};
 use surety_protocol::api::bundle::{Bundle, PROFILE_FOLDER};
-use surety_store::{AgentKinds, IdentityRecord, Store};
+use surety_store::{AgentKinds, IdentityRecord, Reader, Source, Store};
 use tokio::sync::OnceCell;
 
 use crate::failure::{Result, internal, refuse};
@@ -110,7 +110,7 @@ impl CompiledBundle {
 pub(crate) struct Bundles {
     pub(super) settings: Arc<Settings>,
     pub(super) store: Store,
-    /// Saves compiling. The store says, for every request, which bundle is in force.
+    /// Saves compiling. The store says which bundle is in force: for a call when it commits, and otherwise when it is read.
     pub(super) cache: Mutex<HashMap<TenantId, (Digest, Compiled)>>,
 }
 
@@ -141,12 +141,28 @@ impl Bundles {
         &self,
         workload: &VerifiedWorkload,
     ) -> Result<Arc<CompiledBundle>> {
+        self.read_for_workload(workload, &self.store.reader(workload.tenant(), Source::Database))
+            .await
+    }
+
+    pub(crate) async fn read_for_workload(
+        &self,
+        workload: &VerifiedWorkload,
+        reader: &Reader<'_>,
+    ) -> Result<Arc<CompiledBundle>> {
         let identity = workload.identity();
         if identity.trust.simulated && self.settings.is_production() {
             let message = "this identity rests on a simulator, and this is a production broker";
             return refuse(Code::SimulatedEvidence, message);
         }
-        match self.in_force(workload.tenant()).await?.filter(|it| it.still_accepts(identity)) {
+        let in_force = match self
+            .last_compiled(workload.tenant())
+            .filter(|_| reader.source() == Source::Cache)
+        {
+            Some(known) => Some(known).inspect(|it| reader.assume_bundle(it.version())),
+            None => self.in_force(workload.tenant()).await?,
+        };
+        match in_force.filter(|it| it.still_accepts(identity)) {
             Some(compiled) => Ok(compiled),
             None => {
                 let message =
@@ -159,6 +175,10 @@ impl Bundles {
     pub(crate) fn keep(&self, tenant: &TenantId, compiled: Arc<CompiledBundle>) {
         // Another request may have compiled it first.
         let _ = self.place_of(tenant, compiled.version()).set(compiled);
+    }
+
+    fn last_compiled(&self, tenant: &TenantId) -> Option<Arc<CompiledBundle>> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner).get(tenant)?.1.get().cloned()
     }
 
     fn place_of(&self, tenant: &TenantId, bundle: Digest) -> Compiled {

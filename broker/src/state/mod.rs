@@ -1,4 +1,4 @@
-//! What every other layer reads and writes through: bundles, releases, revocations, commits and wake-ups.
+//! What every other layer reads and writes through: bundles, releases, revocations, workloads, commits and wake-ups.
 
 pub(crate) mod bundles;
 pub(crate) mod commits;
@@ -9,6 +9,7 @@ pub(crate) mod releases;
 pub(crate) mod revocations;
 pub(crate) mod throttle;
 pub(crate) mod wakeups;
+pub(crate) mod workloads;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -25,6 +26,7 @@ use crate::state::releases::Releases;
 use crate::state::revocations::Revocations;
 use crate::state::throttle::Throttle;
 use crate::state::wakeups::Wakeups;
+use crate::state::workloads::Workloads;
 
 pub(crate) struct State {
     pub(crate) bundles: Arc<Bundles>,
@@ -35,6 +37,7 @@ pub(crate) struct State {
     pub(crate) health: Arc<Health>,
     pub(crate) quotas: Arc<Quotas>,
     pub(crate) wakeups: Arc<Wakeups>,
+    pub(crate) workloads: Arc<Workloads>,
 }
 
 impl State {
@@ -65,6 +68,17 @@ impl State {
             new_runs: Throttle::per_minute(settings.runs_per_minute.get()),
             full_tenants: Default::default(),
         });
-        Self { bundles, releases, commits, recorder, revocations, health, quotas, wakeups }
+        let workloads = Arc::new(Workloads { store: store.clone(), bundles: bundles.clone() });
+        Self {
+            bundles,
+            releases,
+            commits,
+            recorder,
+            revocations,
+            health,
+            quotas,
+            wakeups,
+            workloads,
+        }
     }
 }

@@ -1,8 +1,10 @@
 //! How many runs a user may start, and a tenant may have.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use surety_base::{Code, PersonId, TenantId};
+use surety_protocol::RunStatus;
 use surety_store::Store;
 
 use crate::failure::{Result, refuse};
@@ -43,8 +45,19 @@ impl Quotas {
     }
 
     pub(crate) async fn count_live_runs(&self) -> Result<()> {
-        let full =
-            self.store.tenants_with_live_runs(self.settings.limits.tenant_runs.get()).await?;
+        let counts = self.store.count_live_runs().await?;
+        let mut by_tenant = BTreeMap::<_, u64>::new();
+        counts
+            .iter()
+            .for_each(|(tenant, _, count)| *by_tenant.entry(tenant.clone()).or_default() += count);
+        by_tenant.retain(|_, count| *count >= self.settings.limits.tenant_runs.get());
+        for status in [RunStatus::Queued, RunStatus::Running, RunStatus::Waiting] {
+            self.metrics.set_runs(
+                status,
+                counts.iter().filter(|it| it.1 == status.as_str()).map(|it| it.2).sum(),
+            );
+        }
+        let full = by_tenant.into_keys().collect();
         *self.full_tenants.lock().unwrap_or_else(PoisonError::into_inner) = full;
         Ok(())
     }

@@ -38,7 +38,7 @@ CREATE TABLE reasons (
 );
 CREATE INDEX reasons_by_what_they_explain ON reasons (tenant, explains);
 
--- Keyed hashes of the chosen ids of erased runs, so that none starts a second run.
+-- Keyed hashes of the ids of erased runs, so that none starts a second run.
 CREATE TABLE erased_ids (
     tenant TEXT NOT NULL,
     id TEXT NOT NULL,
@@ -164,3 +164,106 @@ ALTER TABLE summons ADD COLUMN is_process BIGINT NOT NULL DEFAULT 0;
 
 -- The gateway's name, for a call through one.
 ALTER TABLE runs ADD COLUMN gateway TEXT NOT NULL DEFAULT '';
+
+-- What ledger entries call a run whose id its user chose. Otherwise empty.
+ALTER TABLE runs ADD COLUMN alias TEXT NOT NULL DEFAULT '';
+CREATE INDEX runs_by_alias ON runs (tenant, alias) WHERE alias <> '';
+-- With `touched` in any index, PostgreSQL would add to all of them at each step of a run.
+DROP INDEX runs_rejected;
+CREATE INDEX runs_rejected ON runs (tenant, caller) WHERE caller <> '' AND rejections > 0;
+-- A grant names its lease. Only those of format 1 are found by `call`.
+DROP INDEX leases_by_call;
+
+-- The entries of one transaction, until they have their places in the log.
+CREATE TABLE pending (
+    arrival {serial},
+    tenant TEXT NOT NULL,
+    entries BIGINT NOT NULL,
+    content {bytes} NOT NULL
+);
+CREATE INDEX pending_by_tenant ON pending (tenant, arrival);
+
+CREATE TABLE segments (
+    tenant TEXT NOT NULL,
+    -- Of its first entry.
+    position BIGINT NOT NULL,
+    entries BIGINT NOT NULL,
+    -- The latest time of any entry up to its end.
+    latest BIGINT NOT NULL,
+    content {bytes} NOT NULL,
+    PRIMARY KEY (tenant, position)
+);
+CREATE INDEX segments_by_time ON segments (tenant, latest, position);
+
+CREATE TABLE tiles (
+    tenant TEXT NOT NULL,
+    level BIGINT NOT NULL,
+    tile BIGINT NOT NULL,
+    hashes {bytes} NOT NULL,
+    PRIMARY KEY (tenant, level, tile)
+);
+
+CREATE TABLE postings (
+    tenant TEXT NOT NULL,
+    block BIGINT NOT NULL,
+    part BIGINT NOT NULL,
+    version BIGINT NOT NULL,
+    content {bytes} NOT NULL,
+    PRIMARY KEY (tenant, block, part)
+);
+
+CREATE TABLE private_parts (
+    tenant TEXT NOT NULL,
+    entry TEXT NOT NULL,
+    -- The search terms that are erased with its run.
+    terms {bytes} NOT NULL,
+    -- Empty if it has none, or that has been erased.
+    sealed_part {bytes} NOT NULL,
+    PRIMARY KEY (tenant, entry)
+);
+
+-- The long texts of a run's records, under that run's key.
+CREATE TABLE payloads (
+    tenant TEXT NOT NULL,
+    -- A hash of the text under the same key.
+    id TEXT NOT NULL,
+    run TEXT NOT NULL,
+    -- The payload that it is a difference from, or empty. A gateway's may be another run's.
+    base TEXT NOT NULL,
+    -- A keyed hash that is the same for the requests of one conversation, or empty.
+    thread TEXT NOT NULL,
+    created BIGINT NOT NULL,
+    sealed_delta {bytes} NOT NULL,
+    PRIMARY KEY (tenant, id)
+);
+CREATE INDEX payloads_by_run ON payloads (tenant, run);
+CREATE INDEX payloads_by_base ON payloads (tenant, base) WHERE base <> '';
+CREATE INDEX payloads_by_thread ON payloads (tenant, thread, created) WHERE thread <> '';
+
+-- The broker moves what these hold into the tables above, and then drops them.
+ALTER TABLE ledger RENAME TO old_ledger;
+ALTER TABLE unsequenced RENAME TO old_unsequenced;
+ALTER TABLE log RENAME TO old_log;
+ALTER TABLE log_terms RENAME TO old_log_terms;
+CREATE TABLE old_terms_by_position (
+    tenant TEXT NOT NULL,
+    position BIGINT NOT NULL,
+    term BIGINT NOT NULL,
+    PRIMARY KEY (tenant, position, term)
+){clustered};
+
+-- With `status`, counting live runs reads none of their rows.
+DROP INDEX runs_alive;
+CREATE INDEX runs_alive ON runs (tenant, status) WHERE status IN ('queued', 'running', 'waiting');
+
+-- `totals` is only read from now on.
+CREATE TABLE total_groups (
+    tenant TEXT NOT NULL,
+    id {bytes} NOT NULL,
+    -- For each total, eight bytes that name it and eight of its amount.
+    amounts {bytes} NOT NULL,
+    -- The broker that may decide on them next, and until when. Both are 0 if any may.
+    reserved_by BIGINT NOT NULL,
+    reserved_until BIGINT NOT NULL,
+    PRIMARY KEY (tenant, id)
+){clustered};

@@ -1,9 +1,11 @@
 //! The calls of a run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use surety_base::{Digest, EntryId, Name, PersonId, Refusal, RunId, Timestamp, WaitId};
+use surety_base::{Digest, EntryId, LeaseId, Name, PersonId, Refusal, RunId, Timestamp, WaitId};
 use surety_ledger::CallRef;
 use surety_policy::{Action, Allowed, Charge, DecisionInput, Terms};
 use surety_protocol::agent::tool::Effect;
@@ -14,7 +16,18 @@ use surety_protocol::runtime::reply::ReplyLimits;
 use surety_protocol::{CallState, Risk, Target};
 
 use crate::driver::{Row, sql};
-use crate::{Store, StoreError, StoredRun, Tracking};
+use crate::run_record::Place;
+use crate::{Store, StoreError, StoredRun, Tracking, record};
+
+/// Sealed calls, by their steps and slots.
+pub(crate) type OpenCalls = BTreeMap<(u32, String), Arc<[u8]>>;
+
+/// A call to look at, and not to store again: it may lack its arguments.
+pub struct CallOutline {
+    pub call: StoredCall,
+    /// If so, each copy of them in `call` is `null`.
+    pub has_long_arguments: bool,
+}
 
 /// One step's call, or one lookup for it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -91,6 +104,9 @@ pub struct CallGrant {
     pub service: Name,
     /// Whether the provider of its latest credential can take that back.
     pub revocable: bool,
+    /// That credential's. Grants of format 1 have none.
+    #[serde(default)]
+    pub(crate) lease: Option<LeaseId>,
     /// One for each credential issued.
     pub holders: Vec<Holder>,
     /// Until when a holder that has not reported could still send the request.
@@ -127,6 +143,7 @@ impl CallGrant {
             request,
             service,
             revocable: false,
+            lease: None,
             holders: Vec::new(),
             in_flight_until: None,
             unknown_sends: 0,
@@ -179,30 +196,77 @@ impl StoredCall {
     }
 }
 
+impl CallOutline {
+    /// Arguments that take more than this are left out.
+    pub const MOST_ARGUMENT_BYTES: usize = 16 << 10;
+}
+
 impl Store {
-    /// The calls of the steps from `first` to `last`, each after its lookups.
-    pub async fn calls(
+    /// The step's lookups, and then its call.
+    pub async fn calls(&self, run: &StoredRun, step: u32) -> Result<Vec<StoredCall>, StoreError> {
+        let stored;
+        let sealed = match run.open_calls.as_ref().filter(|_| !run.state.has_ended_step(step)) {
+            Some(open) => open,
+            None => {
+                stored = self.sealed_calls(run, step..=step).await?;
+                &stored
+            }
+        };
+        let mut calls = Vec::new();
+        for (place, sealed) in in_order(sealed, step..=step) {
+            calls.push(self.read_record(run, &place, sealed).await?);
+        }
+        Ok(calls)
+    }
+
+    /// In the same order. With their arguments, the requests of a conversation would take the square of its size.
+    pub async fn call_outlines(
         &self,
         run: &StoredRun,
-        first: u32,
-        last: u32,
-    ) -> Result<Vec<StoredCall>, StoreError> {
-        let select = sql!(
-            "SELECT step, slot, sealed_call FROM calls \
-             WHERE tenant = $1 AND run = $2 AND step BETWEEN $3 AND $4 ORDER BY step, slot = '', slot",
-            &run.tenant,
-            &run.id,
-            first,
-            last,
-        );
-        let open = |mut row: Row| {
-            let (step, slot) = (row.integer()?.to_string(), row.text::<String>()?);
-            run.key.open_record(&["call", &step, &slot], &row.bytes()?)
-        };
-        let rows = match first == last {
+        steps: RangeInclusive<u32>,
+    ) -> Result<Vec<CallOutline>, StoreError> {
+        let mut outlines = Vec::new();
+        for (place, sealed) in in_order(&self.sealed_calls(run, steps.clone()).await?, steps) {
+            let (json, has_long_arguments) =
+                self.open_within(run, &place, sealed, CallOutline::MOST_ARGUMENT_BYTES).await?;
+            outlines.push(CallOutline { call: record::from_json(&json)?, has_long_arguments });
+        }
+        Ok(outlines)
+    }
+
+    /// Those that may have acted or have started a sub-agent, in outline.
+    pub async fn calls_of_note(&self, run: &StoredRun) -> Result<Vec<StoredCall>, StoreError> {
+        let all = self.call_outlines(run, 0..=u32::MAX).await?.into_iter().map(|it| it.call);
+        Ok(all.filter(|it| it.is_granted_action() || it.waited.child.is_some()).collect())
+    }
+
+    pub(crate) async fn open_calls(&self, run: &StoredRun) -> Result<OpenCalls, StoreError> {
+        let mut calls = OpenCalls::new();
+        for step in run.state.open_steps() {
+            calls.extend(self.sealed_calls(run, step..=step).await?);
+        }
+        Ok(calls)
+    }
+
+    pub(crate) async fn sealed_calls(
+        &self,
+        run: &StoredRun,
+        steps: RangeInclusive<u32>,
+    ) -> Result<OpenCalls, StoreError> {
+        let text = "SELECT step, slot, sealed_call FROM calls WHERE tenant = $1 AND run = $2 AND step BETWEEN $3 AND $4";
+        let select = sql!(text, &run.tenant, &run.id, *steps.start(), *steps.end());
+        let rows = match steps.start() == steps.end() {
             true => self.driver.by_key(select).await?,
             false => self.driver.rows(select).await?,
         };
-        rows.into_iter().map(open).collect()
+        let read = |mut row: Row| Ok(((row.count()? as u32, row.text()?), row.bytes()?.into()));
+        rows.into_iter().map(read).collect()
     }
+}
+
+/// A step's own call has the empty slot, and comes after its lookups.
+fn in_order(calls: &OpenCalls, steps: RangeInclusive<u32>) -> Vec<(Place, &[u8])> {
+    let mut chosen: Vec<_> = calls.iter().filter(|((step, _), _)| steps.contains(step)).collect();
+    chosen.sort_by_key(|((step, slot), _)| (*step, slot.is_empty()));
+    chosen.into_iter().map(|((step, slot), it)| (Place::Call(*step, slot.clone()), &**it)).collect()
 }

@@ -1,27 +1,19 @@
-use std::collections::BTreeMap;
-
-use surety_base::{Digest, TenantId, Timestamp};
+use serde::Deserialize;
+use surety_base::{Digest, EntryId, TenantId, Timestamp};
 use surety_ledger::{Draft, Event, IdentityRef, Private};
 
 use crate::dependency::Dependency;
-use crate::driver::{Statement, list, spaced, sql};
-use crate::sealing::SealingKey;
+use crate::driver::{Commit, Statement, row, spaced, sql};
+use crate::log::pending::NewEntry;
 use crate::{IndexKey, RunSpec, Store, StoreError, StoredRun};
 
+const UNWRITABLE: StoreError = StoreError::Corrupt("a ledger entry");
+
 /// Writes to one tenant that happen together, if all their conditions still hold.
-///
-/// Locks are always taken in the order of these fields, so that commits cannot deadlock.
 #[must_use]
 pub struct Change {
     pub(crate) tenant: TenantId,
-    pub(crate) tenant_lock: Option<Statement>,
-    /// Conditions that count only once the tenant is locked.
-    pub(crate) guards: Vec<Statement>,
-    pub(crate) run_locks: Vec<Statement>,
-    pub(crate) totals: BTreeMap<String, Statement>,
-    pub(crate) writes: Vec<Statement>,
-    /// Last, so that time spent waiting for a lock counts.
-    pub(crate) deadlines: Vec<Statement>,
+    pub(crate) commit: Commit,
     recorded: Vec<Digest>,
     pub(crate) queues_a_lease: bool,
 }
@@ -34,6 +26,13 @@ pub struct Committed {
     pub queued_a_lease: bool,
 }
 
+/// What is left to store of an entry, outside the log.
+pub(crate) struct Erasable {
+    pub(crate) entry: EntryId,
+    pub(crate) terms: Vec<IndexKey>,
+    pub(crate) private: Option<Vec<u8>>,
+}
+
 impl Committed {
     /// Whether a ledger entry of the change names the credential with this fingerprint.
     pub fn records(&self, fingerprint: Digest) -> bool {
@@ -41,140 +40,106 @@ impl Committed {
     }
 }
 
+impl Commit {
+    pub(crate) fn require_bundle(&mut self, tenant: &TenantId, bundle: Digest) {
+        self.require_row(
+            "SELECT 1 FROM tenants WHERE tenant = $1 AND bundle = $2",
+            row![tenant, bundle],
+        );
+    }
+}
+
 impl Change {
     pub fn new(tenant: &TenantId) -> Self {
-        let (tenant_lock, guards, run_locks, totals, writes, deadlines, recorded) =
-            Default::default();
-        Self {
-            tenant: tenant.clone(),
-            tenant_lock,
-            guards,
-            run_locks,
-            totals,
-            writes,
-            deadlines,
-            recorded,
-            queues_a_lease: false,
-        }
+        let commit = Commit { tenant: Some(tenant.clone()), ..Commit::default() };
+        Self { tenant: tenant.clone(), commit, recorded: Vec::new(), queues_a_lease: false }
     }
 
-    /// Holds the tenant's shared lock, so no installation or revocation commits between this check and the end.
     pub fn require_bundle(&mut self, bundle: Digest) {
-        let text = "SELECT 1 FROM tenants WHERE tenant = $1 AND bundle = $2 {share}";
-        self.tenant_lock = Some(sql!(text, &self.tenant, bundle).required());
+        self.commit.require_bundle(&self.tenant, bundle);
     }
 
     /// Joins a change of the same tenant to this one.
     pub fn absorb(&mut self, other: Self) {
-        self.tenant_lock = self.tenant_lock.take().or(other.tenant_lock);
-        self.guards.extend(other.guards);
-        self.run_locks.extend(other.run_locks);
-        self.totals.extend(other.totals);
-        self.writes.extend(other.writes);
-        self.deadlines.extend(other.deadlines);
+        self.commit.absorb(other.commit);
         self.recorded.extend(other.recorded);
         self.queues_a_lease |= other.queues_a_lease;
     }
 
     /// Marks every live run that rests on `dependency` to be reconciled, and makes any change that has read one conflict.
     pub fn flag_runs(&mut self, dependency: &Dependency) {
-        self.run_locks.push(sql!(
-            "UPDATE runs SET flagged = 1, version = version + 1 WHERE tenant = $1 \
+        self.commit.writes.push(sql!(
+            "UPDATE runs SET flagged = 1, version = $3 WHERE tenant = $1 \
              AND status IN ('queued', 'running', 'waiting') AND {position}(targets, $2) > 0",
             &self.tenant,
             spaced([dependency]),
+            new_version(),
         ));
     }
 
-    pub(crate) fn into_statements(self) -> impl Iterator<Item = Statement> {
-        (self.tenant_lock.into_iter())
-            .chain(self.guards)
-            .chain(self.run_locks)
-            .chain(self.totals.into_values())
-            .chain(self.writes)
-            .chain(self.deadlines)
+    /// For a transaction that spans tenants.
+    pub(crate) fn statements_of(changes: Vec<Self>) -> Result<Vec<Statement>, StoreError> {
+        let each: Option<Vec<_>> =
+            changes.into_iter().map(|it| it.commit.into_statements()).collect();
+        Ok(each.ok_or(StoreError::Corrupt("a change"))?.concat())
     }
 
     pub fn require_before(&mut self, deadline: Timestamp) {
-        self.deadlines.push(sql!("SELECT 1 WHERE {now} < $1", deadline).required());
+        self.commit.require_before(deadline);
     }
 
     /// Adds a ledger entry that belongs to no run, and so has no private part.
     pub fn record(&mut self, draft: Draft) -> Result<(), StoreError> {
-        self.record_for(None, draft)
+        self.add_entry(None, draft)?.private.map_or(Ok(()), |_| Err(UNWRITABLE))
     }
 
-    pub(crate) fn record_for(
+    pub(crate) fn add_entry(
         &mut self,
         run: Option<&StoredRun>,
         draft: Draft,
-    ) -> Result<(), StoreError> {
-        let key = run.map(|run| &run.key);
-        self.record_under(key, run, draft)
-    }
-
-    /// `key` seals the private part.
-    pub(crate) fn record_under(
-        &mut self,
-        key: Option<&SealingKey>,
-        run: Option<&StoredRun>,
-        draft: Draft,
-    ) -> Result<(), StoreError> {
-        const UNWRITABLE: StoreError = StoreError::Corrupt("a ledger entry");
+    ) -> Result<Erasable, StoreError> {
+        #[derive(Deserialize)]
+        struct Kind<'a> {
+            kind: &'a str,
+        }
         self.recorded.extend(fingerprints(&draft.event));
-        let (id, terms) =
-            (draft.id.clone(), run.map(|run| terms_of(run, &draft)).unwrap_or_default());
-        let encoded = draft
-            .encode(&self.tenant, run.map(StoredRun::ledger_id).as_ref())
-            .map_err(|_| UNWRITABLE)?;
-        let sealed = match (encoded.private, key) {
-            (Some(private), Some(key)) => key.seal(&["ledger", id.as_str()], &private)?,
-            (Some(_), None) => return Err(UNWRITABLE),
-            (None, _) => Vec::new(),
-        };
-        self.writes.push(sql!(
-            "INSERT INTO ledger (tenant, id, run, entry, sealed_private) VALUES ($1, $2, $3, $4, $5)",
-            &self.tenant,
-            &id,
-            run.map_or("", |run| run.id.as_str()),
-            encoded.entry,
-            sealed,
-        ));
-        self.writes.push(sql!(
-            "INSERT INTO unsequenced (tenant, id, terms) VALUES ($1, $2, $3)",
-            &self.tenant,
-            &id,
-            list(&terms)?
-        ));
-        Ok(())
+        let (entry, at, ledger_id) =
+            (draft.id.clone(), draft.at.unix_millis(), run.map(StoredRun::ledger_id));
+        let mut terms = run.map(|run| terms_of(run, &draft)).unwrap_or_default();
+        terms.extend(IndexKey::all_in(&draft.event).chain(ledger_id.as_ref().map(IndexKey::run)));
+        let encoded = draft.encode(&self.tenant, ledger_id.as_ref()).map_err(|_| UNWRITABLE)?;
+        let Kind { kind } = serde_json::from_slice(&encoded.entry).map_err(|_| UNWRITABLE)?;
+        terms.extend([IndexKey::entry(&entry), IndexKey::kind(kind)]);
+        let private_terms = terms.iter().copied().filter(|term| term.is_private()).collect();
+        self.commit.entries.push(&NewEntry { at, terms, bytes: encoded.entry });
+        Ok(Erasable { entry, terms: private_terms, private: encoded.private })
     }
 }
 
+/// A version that no row has had. A count would not do: after a restore or a failover that lost commits, it could reach the
+/// number that a broker remembers, with other contents.
+pub(crate) fn new_version() -> i64 {
+    (u64::from_le_bytes(surety_base::random::bytes()) >> 2).cast_signed() + 1
+}
+
 fn terms_of(run: &StoredRun, draft: &Draft) -> Vec<IndexKey> {
-    let RunSpec { user, agent, conversation, .. } = &run.spec;
+    let RunSpec { user, agent, conversation, .. } = &*run.spec;
     let mut terms = vec![
         IndexKey::person(&user.person),
         IndexKey::agent(&agent.name),
         IndexKey::digest(agent.digest),
     ];
-    terms.extend(
-        conversation.iter().map(|id| IndexKey::conversation(&run.keyring, &run.tenant, id)),
-    );
+    // Nothing would erase it from the entry that records the run's erasure.
+    let conversation =
+        conversation.iter().filter(|_| !matches!(draft.event, Event::Erasure { .. }));
+    terms.extend(conversation.map(|id| IndexKey::conversation(&run.keyring, &run.tenant, id)));
     if let Some(Private::Decision { input, .. }) = &draft.private {
+        let resources = input.action.resources.iter();
         terms.extend(
-            input
-                .action
-                .resources
-                .iter()
-                .map(|id| IndexKey::resource(&run.keyring, &run.tenant, id.folded().as_str())),
+            resources.map(|id| IndexKey::resource(&run.keyring, &run.tenant, id.folded().as_str())),
         );
-        terms.extend(
-            input
-                .approval
-                .iter()
-                .flat_map(|approval| &approval.votes)
-                .map(|vote| IndexKey::person(&vote.person)),
-        );
+        let votes = input.approval.iter().flat_map(|approval| &approval.votes);
+        terms.extend(votes.map(|vote| IndexKey::person(&vote.person)));
     }
     terms
 }
@@ -198,10 +163,8 @@ fn fingerprints(event: &Event) -> Vec<Digest> {
 }
 
 impl Store {
-    pub async fn commit(&self, mut change: Change) -> Result<Committed, StoreError> {
-        let (recorded, queued_a_lease) =
-            (std::mem::take(&mut change.recorded), change.queues_a_lease);
-        self.driver.commit(change.into_statements().collect()).await?;
-        Ok(Committed { recorded, queued_a_lease })
+    pub async fn commit(&self, change: Change) -> Result<Committed, StoreError> {
+        self.driver.submit(change.commit).await?;
+        Ok(Committed { recorded: change.recorded, queued_a_lease: change.queues_a_lease })
     }
 }

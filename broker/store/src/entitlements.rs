@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use surety_base::{Name, PersonId, TenantId, Timestamp};
 
+use crate::change::new_version;
 use crate::dependency::Dependency;
-use crate::driver::sql;
-use crate::{Change, Store, StoreError, record};
+use crate::driver::{Commit, row, sql};
+use crate::{Change, Reader, Store, StoreError, record};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Entitlements {
@@ -25,6 +26,14 @@ pub struct Entitlements {
 }
 
 impl Entitlements {
+    fn require(&self, tenant: &TenantId, person: &PersonId, commit: &mut Commit) {
+        // With no row there is no role, and so nothing to lose.
+        if self.version > 0 {
+            let text = "SELECT 1 FROM entitlements WHERE tenant = $1 AND person = $2 AND version = $3 {share}";
+            commit.require_row(text, row![tenant, person, self.version]);
+        }
+    }
+
     /// Only what keeps ended sessions ended, and an identity provider's signals in order.
     pub(crate) fn after_erasure(&self) -> Self {
         Self { sessions_ended: self.sessions_ended, enabled: self.enabled, ..Self::default() }
@@ -55,23 +64,41 @@ impl Change {
     ) -> Result<(), StoreError> {
         let upsert = sql!(
             "INSERT INTO entitlements (tenant, person, version, record) \
-             VALUES ($1, $2, $3 + 1, $4) ON CONFLICT (tenant, person) \
-             DO UPDATE SET version = $3 + 1, record = $4 WHERE entitlements.version = $3",
+             VALUES ($1, $2, $5, $4) ON CONFLICT (tenant, person) \
+             DO UPDATE SET version = $5, record = $4 WHERE entitlements.version = $3",
             &self.tenant,
             person,
             entitlements.version,
             record::encode(entitlements)?,
+            new_version(),
         );
-        self.guards.push(upsert.required());
+        self.commit.guards.push(upsert.required());
         self.flag_runs(&Dependency::Entitlements(person.clone()));
         Ok(())
     }
 
     pub fn require_entitlements(&mut self, person: &PersonId, read: &Entitlements) {
-        // With no row there is no role, and so nothing to lose.
-        if read.version > 0 {
-            let text = "SELECT 1 FROM entitlements WHERE tenant = $1 AND person = $2 AND version = $3 {share}";
-            self.guards.push(sql!(text, &self.tenant, person, read.version).required());
-        }
+        read.require(&self.tenant, person, &mut self.commit);
+    }
+}
+
+impl Reader<'_> {
+    pub async fn entitlements(&self, person: &PersonId) -> Result<Entitlements, StoreError> {
+        let (store, tenant) = (self.store, self.tenant);
+        let read = async { Ok(Some(store.entitlements(tenant, person).await?)) };
+        let assume = |known: &Entitlements, commit: &mut Commit| match known.version {
+            0 => commit.require_no_row(
+                "SELECT 1 FROM entitlements WHERE tenant = $1 AND person = $2",
+                row![tenant, person],
+            ),
+            _ => known.require(tenant, person, commit),
+        };
+        let found = self.remembered(
+            &store.caches.entitlements,
+            (tenant.clone(), person.clone()),
+            read,
+            assume,
+        );
+        Ok(found.await?.unwrap_or_default())
     }
 }

@@ -1,10 +1,13 @@
 //! Destroying keys and the data under them, and the holds that forbid it.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use surety_base::{EntryId, PersonId, RunId, TenantId, Timestamp};
 use surety_ledger::{Draft, Event};
 
-use crate::driver::{spaced, sql};
+use crate::driver::{Statement, row, spaced, sql};
+use crate::log::private_part::PrivateRow;
 use crate::run::select_runs;
 use crate::{Change, Store, StoreError, StoredRun, record};
 
@@ -88,16 +91,19 @@ impl Store {
         holds: &[StoredHold],
     ) -> Result<(), StoreError> {
         let (tenant, id) = (&run.tenant, &run.id);
-        let count = sql!(
-            "SELECT COUNT(*) FROM ledger WHERE tenant = $1 AND run = $2 AND LENGTH(sealed_private) > 0",
-            tenant,
-            id
-        );
-        let parts = self.driver.count(count).await?;
+        let entries = self.entries_of(run).await?;
+        let ids: Vec<_> = entries.iter().map(|(_, entry)| &entry.id).collect();
+        let (mut parts, mut postings) = (0, BTreeSet::new());
+        let mut stored = self.private_rows(tenant, &ids).await?;
+        for (index, (position, _)) in entries.iter().enumerate() {
+            let Some(PrivateRow { terms, bytes }) = stored.remove(&index) else { continue };
+            parts += u64::from(bytes > 0);
+            postings.extend(terms.into_iter().map(|term| (*position, term)));
+        }
         let mut change = Change::new(tenant);
         change.require_no_hold(&run.spec.user.person);
         // A new one could be on somebody else who took part.
-        change.guards.push(
+        change.commit.guards.push(
             sql!(
                 "SELECT 1 WHERE (SELECT COUNT(*) FROM holds WHERE tenant = $1) <= $2",
                 tenant,
@@ -105,16 +111,17 @@ impl Store {
             )
             .required(),
         );
-        change.run_locks.push(
+        self.erase_payloads(&mut change, run).await?;
+        change.commit.guards.push(
             sql!(
                 "DELETE FROM runs WHERE tenant = $1 AND run = $2 AND version = $3",
                 tenant,
                 id,
-                run.version
+                run.version.unwrap_or(0)
             )
             .required(),
         );
-        change.writes.extend([
+        change.commit.writes.extend([
             sql!("DELETE FROM run_starts WHERE tenant = $1 AND run = $2", tenant, id),
             sql!("DELETE FROM calls WHERE tenant = $1 AND run = $2", tenant, id),
             sql!("DELETE FROM journal WHERE tenant = $1 AND run = $2", tenant, id),
@@ -122,16 +129,17 @@ impl Store {
             sql!("DELETE FROM replaced_items WHERE tenant = $1 AND run = $2", tenant, id),
             sql!("DELETE FROM gateway_repeats WHERE tenant = $1 AND run = $2", tenant, id),
             sql!("DELETE FROM waits WHERE tenant = $1 AND run = $2", tenant, id),
-            sql!("DELETE FROM log_terms WHERE tenant = $1 AND erased_with <> '' AND erased_with = $2", tenant, &run.ledger_id()),
-            sql!("UPDATE ledger SET sealed_private = $3 WHERE tenant = $1 AND run = $2", tenant, id, Vec::new()),
+            Statement::for_each(
+                "DELETE FROM private_parts {using_rows} WHERE tenant = $1 AND entry = $2",
+                ids.into_iter().map(|entry| row![tenant, entry]),
+            ),
         ]);
-        change.record_for(
+        change.commit.writes.extend(self.remove_postings(tenant, &postings).await?);
+        change.add_entry(
             Some(run),
             Draft::new(run.now, run.state.simulated, Event::Erasure { by, parts }),
         )?;
-        if run.spec.has_alias {
-            self.erase_chosen_id(&mut change, run).await?;
-        }
+        self.retire_id(&mut change, run).await?;
         self.commit(change).await.map(drop)
     }
 }
@@ -141,7 +149,7 @@ impl Change {
         self.lock_tenant();
         let text = "INSERT INTO holds (tenant, person, record) \
              VALUES ($1, $2, $3) ON CONFLICT (tenant, person) DO UPDATE SET record = $3";
-        self.writes.push(sql!(
+        self.commit.writes.push(sql!(
             text,
             &self.tenant,
             hold.person.as_ref().map_or("", PersonId::as_str),
@@ -151,7 +159,7 @@ impl Change {
     }
 
     pub fn lift_hold(&mut self, person: Option<&PersonId>) {
-        self.writes.push(sql!(
+        self.commit.writes.push(sql!(
             "DELETE FROM holds WHERE tenant = $1 AND person = $2",
             &self.tenant,
             person.map_or("", PersonId::as_str)
@@ -163,9 +171,9 @@ impl Change {
         self.require_no_hold(person);
         let is_idle = "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM runs WHERE tenant = $1 AND person = $2) \
                        AND NOT EXISTS (SELECT 1 FROM standing WHERE tenant = $1 AND person = $2 AND revoked = 0)";
-        self.guards.push(sql!(is_idle, &self.tenant, person).required());
+        self.commit.guards.push(sql!(is_idle, &self.tenant, person).required());
         self.reset_labels(person);
-        self.writes.extend([
+        self.commit.writes.extend([
             sql!("DELETE FROM standing WHERE tenant = $1 AND person = $2", &self.tenant, person),
             sql!("DELETE FROM sessions WHERE tenant = $1 AND person = $2", &self.tenant, person),
             sql!("DELETE FROM people WHERE tenant = $1 AND person = $2", &self.tenant, person),
@@ -173,13 +181,12 @@ impl Change {
     }
 
     pub(crate) fn erase_private_part(&mut self, entry: &EntryId) {
-        let text = "UPDATE ledger SET sealed_private = $3 WHERE tenant = $1 AND id = $2";
-        self.writes.push(sql!(text, &self.tenant, entry, Vec::new()));
+        self.replace_private_part(entry, Vec::new());
     }
 
     pub(crate) fn require_no_hold(&mut self, person: &PersonId) {
         self.lock_tenant();
         let text = "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM holds WHERE tenant = $1 AND person IN ('', $2))";
-        self.guards.push(sql!(text, &self.tenant, person).required());
+        self.commit.guards.push(sql!(text, &self.tenant, person).required());
     }
 }

@@ -9,7 +9,7 @@ use surety_protocol::CallState;
 use surety_protocol::authority::delegation::Fraction;
 use surety_protocol::authority::resource::ResourceId;
 
-use crate::driver::{list, sql};
+use crate::driver::{list, row, sql};
 use crate::{RunChange, Store, StoreError, StoredCall, StoredRun};
 
 /// Trouble halves in this time, so that a refused agent is not refused for ever.
@@ -84,10 +84,10 @@ impl RunChange {
         let text =
             "SELECT 1 FROM experience WHERE tenant = $1 AND subject = $2 AND successes >= $3";
         let key = self.run.experience_key(action, Some(resource));
-        self.change.guards.push(sql!(text, &self.run.tenant, key, least).required());
+        self.change.commit.require_row(text, row![&self.run.tenant, key, least]);
     }
 
-    /// These updates rest on nothing that was read, so they never conflict. They lock in key order, as totals do.
+    /// These updates rest on nothing that was read, so they never conflict.
     pub(crate) fn count(&mut self, call: &StoredCall, tracking: &Tracking) {
         let Some(went_well) = went_well(call) else { return };
         let (tenant, now) = (&self.run.tenant, self.run.now);
@@ -99,10 +99,15 @@ impl RunChange {
                        ELSE experience.trouble >> CAST(($4 - experience.changed) / $6 AS INTEGER) END * 4 / 5 + (1 - $3) * 200, \
                        largest = CASE WHEN experience.largest < $5 THEN $5 ELSE experience.largest END";
         let (key, size) = (tracking.capability.as_str(), if went_well { tracking.size } else { 0 });
-        self.change.totals.insert(
-            key.to_owned(),
-            sql!(overall, tenant, key, u32::from(went_well), now, size, HALF_LIFE),
-        );
+        self.change.commit.rows.push(sql!(
+            overall,
+            tenant,
+            key,
+            u32::from(went_well),
+            now,
+            size,
+            HALF_LIFE
+        ));
         // Somebody with no authority over a resource must not end its streak for those who have.
         let layer = call.reason.as_ref().and_then(|reason| reason.layer);
         let had_authority =
@@ -111,6 +116,7 @@ impl RunChange {
             let grow = "INSERT INTO experience (tenant, subject, successes, changed, trouble, largest) \
              VALUES ($1, $2, 1, $3, 0, 0) ON CONFLICT (tenant, subject) DO UPDATE SET \
                         successes = experience.successes + 1, changed = $3 WHERE experience.successes = 0 OR experience.changed + $4 <= $3";
+            // It sorts after `grow`, so in one transaction a failure ends a streak whichever came first.
             let update = match went_well {
                 true => sql!(grow, tenant, key.as_str(), now, tracking.spacing),
                 false => sql!(
@@ -119,7 +125,7 @@ impl RunChange {
                     key.as_str()
                 ),
             };
-            self.change.totals.insert(key.clone(), update);
+            self.change.commit.rows.push(update);
         }
     }
 }

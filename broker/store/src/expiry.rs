@@ -12,6 +12,9 @@ const TABLES: [(&str, &str); 3] =
 impl Store {
     /// Some of them, if there are any. It writes nothing otherwise.
     pub async fn delete_expired(&self) -> Result<(), StoreError> {
+        self.caches.forget_unused();
+        self.payloads.forget_unused();
+        self.driver.known.totals.forget_unused();
         for (table, key) in TABLES {
             let select = format!(
                 "SELECT tenant, {key} FROM {table} WHERE expires <= (SELECT {{now}}) LIMIT 256"

@@ -6,10 +6,11 @@
 use std::collections::BTreeSet;
 
 use surety_base::{EntryId, PersonId, Refusal, RunId, TenantId, Timestamp};
-use surety_ledger::{Entry, Event, ForgottenCall, Opened, Private};
+use surety_ledger::{Entry, Event, ForgottenCall, Private};
 
 use crate::driver::sql;
-use crate::{Change, RunChange, Store, StoreError, StoredCall, StoredRun, WaitState};
+use crate::run_record::{Place, Unsealed};
+use crate::{RunChange, Store, StoreError, StoredCall, StoredRun, WaitState};
 
 impl Store {
     /// A page of the person's runs that have changed since `time`, by id.
@@ -30,15 +31,24 @@ impl Store {
         rows.into_iter().map(|row| self.read_run(tenant, row)).collect()
     }
 
-    /// For a run that has ended. Conflicts under a legal hold on its user.
+    /// For a run that has ended, and whose entries have had their places since it was read. Conflicts under a legal hold on its user.
     pub async fn forget_in_run(&self, run: StoredRun, item: &EntryId) -> Result<(), StoreError> {
-        let (tenant, id) = (&run.tenant.clone(), &run.id.clone());
-        let calls = self.calls(&run, 0, u32::MAX).await?;
+        let (tenant, id) = (&run.tenant, &run.id);
+        let calls: Vec<_> =
+            self.call_outlines(&run, 0..=u32::MAX).await?.into_iter().map(|it| it.call).collect();
         let actions: BTreeSet<u32> =
             calls.iter().filter(|call| call.is_granted_action()).map(|call| call.step).collect();
 
-        let mut change = RunChange::new(run);
-        change.change.require_no_hold(&change.run.spec.user.person);
+        let mut change = RunChange::new(run.clone());
+        change.change.require_no_hold(&run.spec.user.person);
+        // A payload that stays may rest on one that goes, so all go, and the records that stay are written again.
+        self.erase_payloads(&mut change.change, &run).await?;
+        change.starts_afresh = true;
+        for ((step, slot), sealed) in self.sealed_calls(&run, 0..=u32::MAX).await? {
+            if actions.contains(&step) {
+                self.write_again(&mut change, Place::Call(step, slot), &sealed).await?;
+            }
+        }
         for call in calls.into_iter().filter(|call| !actions.contains(&call.step)) {
             let (waited, reason) =
                 (WaitState { amendment: None, ..call.waited }, call.reason.map(without_text));
@@ -51,86 +61,87 @@ impl Store {
                 ..call
             })?;
         }
-        let erased = self.erase_entries(&mut change.change, id, &actions).await?;
-        let forgotten = Private::Forgotten(self.calls_decided_in(tenant, &erased).await?);
-        change.change.writes.extend([
+        let (parts, calls) = self.erase_entries(&mut change, &actions).await?;
+        change.change.commit.writes.extend([
             sql!("DELETE FROM run_starts WHERE tenant = $1 AND run = $2", tenant, id),
             sql!("DELETE FROM journal WHERE tenant = $1 AND run = $2", tenant, id),
         ]);
         let state = &mut change.run.state;
         (state.forgotten, state.output, state.reason) =
             (true, None, state.reason.take().map(without_text));
-        change.record(
-            EntryId::generate(),
-            Event::Forgetting { item: item.clone(), parts: erased.len() as u64 },
-            Some(forgotten),
-        )?;
+        let event = Event::Forgetting { item: item.clone(), parts };
+        change.record(EntryId::generate(), event, Some(Private::Forgotten(calls)))?;
         self.commit_run(change).await.map(drop)
     }
 
-    async fn calls_decided_in(
+    async fn write_again(
         &self,
-        tenant: &TenantId,
-        entries: &[Entry],
-    ) -> Result<Vec<ForgottenCall>, StoreError> {
-        let is_decision = |it: &&Entry| {
-            matches!(
-                it.event,
-                Event::Grant { .. }
-                    | Event::Denial { .. }
-                    | Event::Wait { .. }
-                    | Event::Handoff { .. }
-            )
-        };
-        let ids: Vec<_> = entries.iter().filter(is_decision).map(|it| &it.id).collect();
-        let mut calls = Vec::new();
-        for row in self.rows_of(tenant, &ids).await? {
-            let opened = Opened::of(&row).map_err(|_| StoreError::Corrupt("a ledger entry"))?;
-            calls.extend(opened.decision().zip(opened.entry.event.call()).map(|(input, call)| {
-                ForgottenCall {
-                    entry: opened.entry.id.clone(),
-                    step: call.step,
-                    capability: input.action.capability.clone(),
-                    resources: input.action.resources.clone(),
-                }
-            }));
-        }
-        Ok(calls)
+        change: &mut RunChange,
+        place: Place,
+        sealed: &[u8],
+    ) -> Result<(), StoreError> {
+        let json = self.open_record(&change.run, &place, sealed).await?;
+        change.records.insert(place, Unsealed { json, terms: None });
+        Ok(())
     }
 
-    /// Erases the waits and private parts that belong to none of the `kept` steps, and returns those entries.
+    /// Erases the waits and private parts that belong to none of the `kept` steps. Returns how many parts, and the calls that those decided.
     async fn erase_entries(
         &self,
-        change: &mut Change,
-        run: &RunId,
+        change: &mut RunChange,
         kept: &BTreeSet<u32>,
-    ) -> Result<Vec<Entry>, StoreError> {
-        let text = "SELECT entry FROM ledger WHERE tenant = $1 AND run = $2 AND LENGTH(sealed_private) > 0";
-        let mut entries: Vec<Entry> = Vec::new();
-        for mut row in self.driver.rows(sql!(text, &change.tenant, run)).await? {
-            entries.push(
-                serde_json::from_slice(&row.bytes()?)
-                    .map_err(|_| StoreError::Corrupt("a ledger entry"))?,
-            );
+    ) -> Result<(u64, Vec<ForgottenCall>), StoreError> {
+        let entries: Vec<_> =
+            self.entries_of(&change.run).await?.into_iter().map(|(_, it)| it).collect();
+        let is_kept =
+            |entry: &Entry| entry.event.call().is_some_and(|call| kept.contains(&call.step));
+        let mut waits = BTreeSet::new();
+        for entry in entries.iter().filter(|it| !is_kept(it)) {
+            if let Event::Wait { wait, .. } = &entry.event {
+                waits.insert(wait);
+                let text = "DELETE FROM waits WHERE tenant = $1 AND wait = $2";
+                change.change.commit.writes.push(sql!(text, &change.run.tenant, wait));
+            }
         }
-        entries.retain(|entry| entry.event.call().is_none_or(|call| !kept.contains(&call.step)));
-        let waits: BTreeSet<_> = entries
-            .iter()
-            .filter_map(|entry| match &entry.event {
-                Event::Wait { wait, .. } => Some(wait.clone()),
-                _ => None,
-            })
-            .collect();
-        entries.retain(|entry| !matches!(&entry.event, Event::WaitChange { wait, .. } if !waits.contains(wait)));
-        for wait in &waits {
-            change.writes.push(sql!(
-                "DELETE FROM waits WHERE tenant = $1 AND wait = $2",
-                &change.tenant,
-                wait
-            ));
+
+        let ids: Vec<_> = entries.iter().map(|it| &it.id).collect();
+        let mut sealed = self.sealed_parts(&change.run.tenant, &ids).await?;
+        let (mut parts, mut calls) = (0, Vec::new());
+        for (index, entry) in entries.iter().enumerate() {
+            let Some(sealed) = sealed.remove(&index) else { continue };
+            let place = Place::PrivatePart(entry.id.clone());
+            if is_kept(entry)
+                || matches!(&entry.event, Event::WaitChange { wait, .. } if !waits.contains(wait))
+            {
+                self.write_again(change, place, &sealed).await?;
+                continue;
+            }
+            let (json, _) = self.open_within(&change.run, &place, &sealed, 0).await?;
+            calls.extend(call_decided_in(entry, &json)?);
+            change.change.erase_private_part(&entry.id);
+            parts += 1;
         }
-        entries.iter().for_each(|entry| change.erase_private_part(&entry.id));
-        Ok(entries)
+        Ok((parts, calls))
+    }
+}
+
+fn call_decided_in(entry: &Entry, private: &[u8]) -> Result<Option<ForgottenCall>, StoreError> {
+    let (Event::Grant { call, .. }
+    | Event::Denial { call, .. }
+    | Event::Wait { call, .. }
+    | Event::Handoff { call, .. }) = &entry.event
+    else {
+        return Ok(None);
+    };
+    match str::from_utf8(private).map(Private::decode) {
+        Ok(Ok(Private::Decision { input, .. })) => Ok(Some(ForgottenCall {
+            entry: entry.id.clone(),
+            step: call.step,
+            capability: input.action.capability,
+            resources: input.action.resources,
+        })),
+        Ok(Ok(_)) => Ok(None),
+        _ => Err(StoreError::Corrupt("a ledger entry")),
     }
 }
 

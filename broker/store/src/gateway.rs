@@ -166,11 +166,11 @@ impl Change {
                 run.state.label as u32
             )
         };
-        self.writes.extend(run.spec.caller().map(raise));
+        self.commit.rows.extend(run.spec.caller().map(raise));
     }
 
     pub fn reset_labels(&mut self, person: &PersonId) {
-        self.writes.extend([
+        self.commit.writes.extend([
             sql!("DELETE FROM labels WHERE tenant = $1 AND person = $2", &self.tenant, person),
             sql!(
                 "DELETE FROM caller_lineages WHERE tenant = $1 AND person = $2",
@@ -193,7 +193,7 @@ impl RunChange {
         let mut lineage = Lineage::default();
         lineage.assume_all_of(&delegation.own.authority);
         let record = record::encode(&lineage)?;
-        self.change.writes.push(sql!(
+        self.change.commit.rows.push(sql!(
             "INSERT INTO caller_lineages (tenant, person, client, digest, record) \
              VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING",
             &self.run.tenant,
@@ -209,7 +209,7 @@ impl RunChange {
     pub fn note_repeat(&mut self, action: Digest) {
         let text = "INSERT INTO gateway_repeats (tenant, action, run) VALUES ($1, $2, $3) \
                     ON CONFLICT (tenant, action) DO UPDATE SET run = $3";
-        self.change.writes.push(sql!(text, &self.run.tenant, action.to_hex(), &self.run.id));
+        self.change.commit.writes.push(sql!(text, &self.run.tenant, action.to_hex(), &self.run.id));
     }
 
     /// Makes the run the latest with its likeness. Conflicts unless that is still `before`.
@@ -218,6 +218,7 @@ impl RunChange {
                     ON CONFLICT (tenant, action) DO UPDATE SET run = $3 WHERE gateway_repeats.run = $4";
         let before = before.map_or("", RunId::as_str);
         self.change
+            .commit
             .writes
             .push(sql!(text, &self.run.tenant, likeness.to_hex(), &self.run.id, before).required());
     }
@@ -227,9 +228,7 @@ impl RunChange {
         let text = "INSERT INTO gateway_actions (tenant, scope, at, expires) VALUES ($1, $2, {now}, {now} + $3) \
                     ON CONFLICT (tenant, scope) DO UPDATE SET at = {now}, expires = {now} + $3";
         for scope in self.run.action_scopes(scopes) {
-            self.change
-                .totals
-                .insert(scope.clone(), sql!(text, &self.run.tenant, scope, LONGEST_WINDOW));
+            self.change.commit.rows.push(sql!(text, &self.run.tenant, scope, LONGEST_WINDOW));
         }
     }
 }

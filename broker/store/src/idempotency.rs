@@ -6,30 +6,25 @@
 
 use surety_base::{Digest, EntryId};
 
-use crate::driver::sql;
-use crate::{RunChange, RunSpec, Store, StoreError, StoredRun};
+use crate::driver::TotalKey;
+use crate::{Reader, RunChange, RunSpec, StoreError, StoredRun};
 
-impl Store {
+impl Reader<'_> {
     pub async fn idempotency_key(
         &self,
         run: &StoredRun,
         action: Digest,
     ) -> Result<Digest, StoreError> {
-        let text = "SELECT amount FROM totals WHERE tenant = $1 AND counter = $2";
-        let row =
-            self.driver.by_key(sql!(text, &run.tenant, run.success_counter(action))).await?.pop();
-        let successes = row.map_or(Ok(0), |mut row| row.integer())?;
+        let successes: u64 =
+            self.amounts(vec![run.success_counter(action)]).await?.into_values().sum();
         let seed = run.spec.key_seed();
         Ok(Digest::of_fields(&[seed.as_bytes(), action.as_bytes(), &successes.to_be_bytes()]))
     }
 }
 
 impl RunChange {
-    /// Only one run of a tree is at work at a time, so no other changes this count meanwhile.
     pub fn count_success(&mut self, action: Digest) {
-        let text = "INSERT INTO totals (tenant, counter, amount) VALUES ($1, $2, 1) \
-                    ON CONFLICT (tenant, counter) DO UPDATE SET amount = totals.amount + 1";
-        self.change.writes.push(sql!(text, &self.run.tenant, self.run.success_counter(action)));
+        self.change.commit.totals.entry(self.run.success_counter(action)).or_default().adds += 1;
     }
 }
 
@@ -44,7 +39,8 @@ impl RunSpec {
 }
 
 impl StoredRun {
-    fn success_counter(&self, action: Digest) -> String {
-        self.keyring.keyed_hash(&["successes", self.spec.counted_with().as_str(), &action.to_hex()])
+    fn success_counter(&self, action: Digest) -> TotalKey {
+        let fields = ["successes", self.spec.counted_with().as_str(), &action.to_hex()];
+        self.key_in_group(&fields, fields.len())
     }
 }

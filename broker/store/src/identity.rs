@@ -1,5 +1,6 @@
 //! What the broker knows about each workload certificate that it has issued.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -7,8 +8,8 @@ use surety_base::key::PublicKey;
 use surety_base::{Digest, EntryId, Name, TenantId, Timestamp, Trust};
 use surety_policy::Agent;
 
-use crate::driver::sql;
-use crate::{Change, Store, StoreError, record};
+use crate::driver::{Commit, row, sql};
+use crate::{Change, Reader, Source, Store, StoreError, record};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct IdentityRecord {
@@ -38,6 +39,11 @@ impl Store {
         self.driver.records(sql!(text, tenant)).await
     }
 
+    /// Whether this broker has found it lately, and has not refused it since.
+    pub fn remembers_identity(&self, tenant: &TenantId, certificate: Digest) -> bool {
+        self.caches.identities.get(&(tenant.clone(), certificate)).is_some()
+    }
+
     /// Up to 100 of one definition's that have not expired, newest first.
     pub async fn identities_of(
         &self,
@@ -65,17 +71,36 @@ impl Store {
             ])
             .await
     }
+}
 
+impl Reader<'_> {
     /// The identity of the certificate with this hash, if it has not expired.
     pub async fn identity(
         &self,
-        tenant: &TenantId,
         certificate: Digest,
-    ) -> Result<Option<IdentityRecord>, StoreError> {
-        let text = "SELECT record FROM identities \
-                    WHERE tenant = $1 AND certificate = $2 AND {now} < expires";
-        let row = self.driver.by_key(sql!(text, tenant, certificate)).await?.pop();
-        row.map(|mut row| record::decode(&row.bytes()?)).transpose()
+    ) -> Result<Option<Arc<IdentityRecord>>, StoreError> {
+        let (store, tenant) = (self.store, self.tenant);
+        let read = async {
+            let text = "SELECT record FROM identities WHERE tenant = $1 AND certificate = $2 AND {now} < expires";
+            Ok(store.driver.record(sql!(text, tenant, certificate)).await?.map(Arc::new))
+        };
+        let assume = |known: &Arc<IdentityRecord>, commit: &mut Commit| {
+            let text = "SELECT 1 FROM identities WHERE tenant = $1 AND certificate = $2";
+            commit.require_row(text, row![tenant, certificate]);
+            commit.require_before(known.expires);
+        };
+        let found = self
+            .remembered(&store.caches.identities, (tenant.clone(), certificate), read, assume)
+            .await?;
+        if let Some(identity) = found.as_ref().filter(|_| self.source == Source::Cache) {
+            self.assume_time_is_after(identity.attested);
+        }
+        Ok(found)
+    }
+
+    /// For an identity that has been refused, so that its next request is checked against the database before it is read.
+    pub fn forget_identity(&self, certificate: Digest) {
+        self.store.caches.identities.remove(&(self.tenant.clone(), certificate));
     }
 }
 
@@ -89,13 +114,20 @@ impl Change {
         let text = "INSERT INTO identities (tenant, certificate, expires, record, digest) \
              VALUES ($1, $2, $3, $4, $5)";
         let digest = identity.digest.map(String::from).unwrap_or_default();
-        self.writes.push(sql!(text, &self.tenant, certificate, identity.expires, record, digest));
+        self.commit.writes.push(sql!(
+            text,
+            &self.tenant,
+            certificate,
+            identity.expires,
+            record,
+            digest
+        ));
         Ok(())
     }
 
     /// Their history stays in the ledger.
     pub fn forget_identities_expired_by(&mut self, now: Timestamp) {
         let text = "DELETE FROM identities WHERE tenant = $1 AND expires <= $2";
-        self.writes.push(sql!(text, &self.tenant, now));
+        self.commit.writes.push(sql!(text, &self.tenant, now));
     }
 }

@@ -131,7 +131,7 @@ impl Store {
             "UPDATE installation SET sealed_epoch = $1, closed = '' WHERE closed <> ''",
             sealed
         );
-        let each = changes.into_iter().flat_map(Change::into_statements);
+        let each = Change::statements_of(changes)?;
         self.driver.commit([open.required()].into_iter().chain(each).collect()).await
     }
 
@@ -161,8 +161,8 @@ impl Change {
         self.revoke(revocation)?;
         // Readers of the feed may be past its restored end. An epoch is a time, and so is past them all.
         let leap = "UPDATE tenants SET events = CASE WHEN events < $2 THEN $2 ELSE events + 1 END WHERE tenant = $1";
-        self.tenant_lock = Some(sql!(leap, &self.tenant, epoch).required());
-        self.writes.extend([
+        self.commit.tenant_lock = Some(sql!(leap, &self.tenant, epoch).required());
+        self.commit.writes.extend([
             sql!("DELETE FROM identities WHERE tenant = $1", &self.tenant),
             sql!("DELETE FROM sessions WHERE tenant = $1", &self.tenant),
             sql!("DELETE FROM release_requests WHERE tenant = $1", &self.tenant),

@@ -54,7 +54,7 @@ impl RunChange {
         content: &str,
     ) -> Result<(), StoreError> {
         let (run, item) = (&self.run, &stored.item);
-        self.change.writes.push(sql!(
+        self.change.commit.writes.push(sql!(
             "INSERT INTO items (tenant, slot, label, id, person, run, sources, created, expires, sealed_item, sealed_content) \
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
             &run.tenant,
@@ -76,7 +76,7 @@ impl RunChange {
 impl Change {
     pub fn replace_item(&mut self, old: &Item, successor: &EntryId) {
         let insert = "INSERT INTO replaced_items (tenant, successor, id, run, created) VALUES ($1, $2, $3, $4, $5)";
-        self.writes.extend([
+        self.commit.writes.extend([
             sql!("DELETE FROM items WHERE tenant = $1 AND id = $2", &self.tenant, &old.id),
             sql!(insert, &self.tenant, successor, &old.id, &old.run, old.created),
         ]);
@@ -85,7 +85,7 @@ impl Change {
     /// For an item that is closed for good. Conflicts under a legal hold on its user.
     pub fn erase_content(&mut self, person: &PersonId, id: &EntryId) {
         self.require_no_hold(person);
-        self.writes.push(sql!(
+        self.commit.writes.push(sql!(
             "UPDATE items SET sealed_content = $3 WHERE tenant = $1 AND id = $2",
             &self.tenant,
             id,
@@ -95,9 +95,9 @@ impl Change {
 
     /// That it has not been replaced, expired or erased, and that nothing behind it is revoked.
     pub fn require_open(&mut self, stored: &StoredItem) -> Result<(), StoreError> {
-        self.require_unrevoked(&stored.lineage.closing_targets())?;
+        self.require_unrevoked(&stored.lineage.closing_targets());
         self.require_before(stored.item.expires);
-        self.guards.push(
+        self.commit.guards.push(
             sql!(
                 "SELECT 1 FROM items WHERE tenant = $1 AND id = $2",
                 &self.tenant,

@@ -126,7 +126,7 @@ impl Store {
         mut statements: Vec<Statement>,
         entries: Vec<Change>,
     ) -> Result<(), StoreError> {
-        statements.extend(entries.into_iter().flat_map(|change| change.writes));
+        statements.extend(Change::statements_of(entries)?);
         self.driver.commit(statements).await
     }
 }

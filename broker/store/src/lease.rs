@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use surety_base::{Carried, LeaseId, Name, RunId, TenantId, Timestamp};
 use surety_protocol::{CredentialKind, LeaseState};
 
-use crate::driver::{Row, Statement, sql};
+use crate::driver::{Row, Statement, row, sql};
 use crate::{CallGrant, Change, RunChange, Store, StoreError, StoredCall};
 
 #[derive(Clone, Debug)]
@@ -42,13 +42,22 @@ macro_rules! select_leases {
 
 impl RunChange {
     pub(crate) fn end_lease_of(&mut self, call: &StoredCall, grant: &CallGrant) {
-        let text = match grant.revocable {
-            true => {
-                "UPDATE leases SET state = 'ending', due = {now} WHERE tenant = $1 AND call = $2 AND state = 'active'"
+        let (tenant, commit) = (&self.run.tenant, &mut self.change.commit);
+        macro_rules! end_lease {
+            ($column:literal) => {
+                match grant.revocable {
+                    true => concat!("UPDATE leases SET state = 'ending', due = {now} {from_rows} WHERE tenant = $1 AND ", $column, " = $2 AND state = 'active'"),
+                    false => concat!("DELETE FROM leases {using_rows} WHERE tenant = $1 AND ", $column, " = $2 AND state = 'active'"),
+                }
+            };
+        }
+        match &grant.lease {
+            Some(lease) => commit.write_row(end_lease!("id"), row![tenant, lease]),
+            None => {
+                let key = format!("{} {} {}", self.run.id, call.step, call.slot());
+                commit.write_row(end_lease!("call"), row![tenant, key]);
             }
-            false => "DELETE FROM leases WHERE tenant = $1 AND call = $2 AND state = 'active'",
-        };
-        self.change.writes.push(sql!(text, &self.run.tenant, call_key(&self.run.id, call)));
+        }
         self.change.queues_a_lease |= grant.revocable;
     }
 }
@@ -56,7 +65,7 @@ impl RunChange {
 impl Change {
     /// Conflicts if somebody else has just done so.
     pub fn delete_lease(&mut self, id: &LeaseId) {
-        self.writes.push(
+        self.commit.writes.push(
             sql!("DELETE FROM leases WHERE tenant = $1 AND id = $2", &self.tenant, id).required(),
         );
     }
@@ -71,8 +80,7 @@ impl Store {
         due: Timestamp,
     ) -> Result<(), StoreError> {
         change.queues_a_lease |= lease.state == LeaseState::Ending;
-        change.writes.push(self.insert_lease(lease, lease.state, String::new(), due)?);
-        Ok(())
+        self.insert_lease(change, lease, lease.state, due)
     }
 
     /// Makes `lease` the call's one lease, and ends the one before it. Conflicts if its clean-up has begun.
@@ -87,15 +95,16 @@ impl Store {
         if !grant.holders.is_empty() {
             change.end_lease_of(call, grant);
         }
-        grant.revocable = lease.record.undo.is_some();
-        let key = call_key(&change.run.id, call);
-        change.change.writes.push(match lease.state {
-            LeaseState::Opening => {
-                let text = "UPDATE leases SET state = 'active', call = $3, due = $4 WHERE tenant = $1 AND id = $2 AND state = 'opening'";
-                sql!(text, &lease.tenant, &lease.id, key, due).required()
-            }
-            _ => self.insert_lease(lease, LeaseState::Active, key, due)?,
-        });
+        (grant.revocable, grant.lease) = (lease.record.undo.is_some(), Some(lease.id.clone()));
+        if lease.state != LeaseState::Opening {
+            return self.insert_lease(&mut change.change, lease, LeaseState::Active, due);
+        }
+        let (tenant, id, commit) = (&lease.tenant, &lease.id, &mut change.change.commit);
+        let is_opening =
+            "SELECT 1 FROM leases WHERE tenant = $1 AND id = $2 AND state = 'opening' {update}";
+        commit.require_row(is_opening, row![tenant, id]);
+        let text = "UPDATE leases SET state = 'active', due = $3 {from_rows} WHERE tenant = $1 AND id = $2";
+        commit.write_row(text, row![tenant, id, due]);
         Ok(())
     }
 
@@ -194,24 +203,16 @@ impl Store {
 
     fn insert_lease(
         &self,
+        change: &mut Change,
         lease: &StoredLease,
         state: LeaseState,
-        call: String,
         due: Timestamp,
-    ) -> Result<Statement, StoreError> {
-        let text = "INSERT INTO leases (tenant, id, service, call, state, due, attempts, \
-             sealed_lease) \
-             VALUES ($1, $2, $3, $4, $5, $6, 0, $7)";
-        Ok(sql!(
-            text,
-            &lease.tenant,
-            &lease.id,
-            &lease.service,
-            call,
-            state.as_str(),
-            due,
-            self.seal_lease(lease)?
-        ))
+    ) -> Result<(), StoreError> {
+        change.commit.write_row(
+            "INSERT INTO leases (tenant, id, service, call, state, due, attempts, sealed_lease) {values}",
+            row![&lease.tenant, &lease.id, &lease.service, "", state.as_str(), due, 0_u32, self.seal_lease(lease)?],
+        );
+        Ok(())
     }
 
     fn seal_lease(&self, lease: &StoredLease) -> Result<Vec<u8>, StoreError> {
@@ -236,8 +237,4 @@ impl Store {
         };
         self.driver.rows(select).await?.into_iter().map(read).collect()
     }
-}
-
-fn call_key(run: &RunId, call: &StoredCall) -> String {
-    format!("{run} {} {}", call.step, call.slot())
 }

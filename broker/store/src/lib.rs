@@ -5,11 +5,15 @@
 //! holds, nothing is written, the commit fails with [`StoreError::Conflict`],
 //! and the caller decides again. A commit that returns has reached the disk.
 //!
+//! A call reads through a [`Reader`], which can answer from memory. Commits that are queued together share a transaction.
+//!
 //! This crate is internal to Surety. Its API may change in any release.
 
 mod alias;
+mod cache;
 mod call;
 mod change;
+mod compression;
 mod copy;
 mod dependency;
 mod driver;
@@ -22,18 +26,18 @@ mod forgetting;
 mod gateway;
 mod idempotency;
 mod identity;
-mod index_key;
 mod installation;
 mod item;
 mod keys;
 mod lease;
-mod ledger;
 mod log;
 mod migration;
 mod open_steps;
+mod payload;
 mod person;
 mod person_names;
 mod piece;
+mod reader;
 mod reason;
 mod record;
 mod rejection;
@@ -41,6 +45,8 @@ mod revocation;
 mod rollback_guard;
 mod run;
 mod run_change;
+mod run_record;
+mod run_row;
 mod run_search;
 mod sealing;
 mod secret;
@@ -61,7 +67,7 @@ use driver::{Driver, sql};
 use sealing::Keyring;
 use surety_base::{Digest, TenantId, Timestamp};
 
-pub use call::{CallGrant, FactSlot, Holder, StoredCall, WaitState};
+pub use call::{CallGrant, CallOutline, FactSlot, Holder, StoredCall, WaitState};
 pub use change::{Change, Committed};
 pub use dependency::Dependency;
 pub use driver::Server;
@@ -71,14 +77,14 @@ pub use error::StoreError;
 pub use experience::Tracking;
 pub use gateway::GatewayCall;
 pub use identity::IdentityRecord;
-pub use index_key::{IndexKey, SearchTerm};
 pub use installation::UnavailableReason;
 pub use item::{ItemVersion, Slot, StoredItem};
 pub use keys::KeyRecord;
 pub use lease::{LeaseRecord, StoredLease};
-pub use log::{Head, SEQUENCED_AT_ONCE};
+pub use log::{Head, IndexKey, SEQUENCED_AT_ONCE, SearchTerm};
 pub use open_steps::OpenSteps;
 pub use person_names::{Identified, Names};
+pub use reader::{Reader, Source};
 pub use reason::Reason;
 pub use revocation::{Lifetime, StoredRevocation};
 pub use run::{Blocker, RunSpec, RunState, StoredRun};
@@ -88,7 +94,6 @@ pub use sealing::MasterKey;
 pub use secret::{Owner, SecretPlace, SecretRecord, StoredSecret};
 pub use standing::StoredStanding;
 pub use tenant::{Release, TenantHead};
-pub use total::Total;
 pub use wait::{NoteAct, StoredNote, StoredWait};
 pub use webhook::Delivery;
 
@@ -103,6 +108,8 @@ pub enum Database {
 pub struct Store {
     driver: Arc<Driver>,
     keyring: Arc<Keyring>,
+    caches: Arc<reader::Caches>,
+    payloads: Arc<payload::PayloadCache>,
     /// It never changes once there is one.
     first_tenant: Arc<OnceLock<TenantId>>,
 }
@@ -125,9 +132,16 @@ impl Store {
 
     async fn unlock(driver: Driver, master: &MasterKey) -> Result<Self, StoreError> {
         let keyring = keys::open_root(&driver, master).await?;
-        Self { driver: Arc::new(driver), keyring: Arc::new(keyring), first_tenant: Arc::default() }
-            .refuse_if_moved()
-            .await
+        let store = Self {
+            driver: Arc::new(driver),
+            keyring: Arc::new(keyring),
+            caches: Arc::new(reader::Caches::new()),
+            payloads: Arc::new(payload::PayloadCache::new()),
+            first_tenant: Arc::default(),
+        };
+        let store = store.refuse_if_moved().await?;
+        store.look_for_totals_of_format_1().await?;
+        Box::pin(store.upgrade_ledger()).await.map(|()| store)
     }
 
     /// A digest that nobody outside can predict, for ids that must not be taken beforehand.
@@ -138,6 +152,8 @@ impl Store {
     /// The database's clock, which decides every expiry.
     pub async fn now(&self) -> Result<Timestamp, StoreError> {
         let row = self.driver.row(sql!("SELECT {now}")).await?;
-        row.ok_or(StoreError::Corrupt("the clock"))?.time()
+        row.ok_or(StoreError::Corrupt("the clock"))?
+            .time()
+            .inspect(|now| self.driver.known.clock.note(*now))
     }
 }

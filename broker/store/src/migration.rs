@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 
 use crate::StoreError;
 use crate::driver::{Driver, sql};
+use crate::log::OLD_TABLES;
 
 /// Never edit one that has been released: add the next.
 const MIGRATIONS: [&str; 2] =
@@ -40,5 +41,9 @@ pub(crate) fn tables() -> impl Iterator<Item = (&'static str, bool)> {
         Some((name, columns.contains("arrival {serial}")))
     });
     // A later migration may have made a table again.
-    created.collect::<BTreeMap<_, _>>().into_iter()
+    let all = created.collect::<BTreeMap<_, _>>().into_iter();
+    let is_dropped = |name: &str| {
+        OLD_TABLES.iter().any(|old| [Some(*old), old.strip_prefix("old_")].contains(&Some(name)))
+    };
+    all.filter(move |(name, _)| !is_dropped(name))
 }

@@ -96,6 +96,11 @@ impl RunState {
         }
     }
 
+    /// No later step than this has a call.
+    pub fn last_step(&self) -> u32 {
+        self.parallel.as_ref().map_or(self.journal.steps, OpenSteps::next)
+    }
+
     pub fn has_ended_step(&self, step: u32) -> bool {
         match &self.parallel {
             Some(steps) => step < steps.next && !steps.open.contains_key(&step),

@@ -51,7 +51,7 @@ impl Store {
         let text = "SELECT record FROM revocations WHERE state = 'liftable' AND tenant = $1 AND {position}(target, $2) > 0";
         let bars: Vec<StoredRevocation> = self.driver.records(sql!(text, tenant, person)).await?;
         let entitlements = self.entitlements(tenant, person).await?;
-        change.writes.push(sql!(
+        change.commit.writes.push(sql!(
             "DELETE FROM entitlements WHERE tenant = $1 AND person = $2",
             tenant,
             person
@@ -59,7 +59,7 @@ impl Store {
         // A former pseudonym that is left after its own erasure has a bar.
         let has_formers = !self.formers(tenant, person).await?.is_empty();
         if bars.is_empty() && entitlements.sessions_ended.is_none() && !has_formers {
-            change.writes.extend([
+            change.commit.writes.extend([
                 sql!("DELETE FROM pseudonyms WHERE tenant = $1 AND person = $2", tenant, person),
                 sql!("DELETE FROM aliases WHERE tenant = $1 AND person = $2", tenant, person),
                 sql!(
@@ -75,11 +75,11 @@ impl Store {
             "UPDATE aliases SET person = $3 WHERE tenant = $1 AND person = $2",
             "UPDATE aliases SET former = $3 WHERE tenant = $1 AND former = $2",
         ];
-        change.writes.extend(moves.map(|text| sql!(text, tenant, person, &successor)));
+        change.commit.writes.extend(moves.map(|text| sql!(text, tenant, person, &successor)));
         change.put_entitlements(&successor, &entitlements.after_erasure())?;
         for mut bar in bars {
             let revocation = &mut bar.revocation;
-            change.writes.push(sql!(
+            change.commit.writes.push(sql!(
                 "DELETE FROM revocations WHERE tenant = $1 AND id = $2",
                 tenant,
                 &revocation.id
@@ -112,7 +112,7 @@ impl Store {
     ) -> Result<(), StoreError> {
         let key = SealingKey::generate();
         let place = ["person", change.tenant.as_str(), person.as_str()];
-        change.writes.push(sql!(
+        change.commit.rows.push(sql!(
             "INSERT INTO people (tenant, person, sealed_key, sealed_subject) \
              VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
             &change.tenant,

@@ -4,6 +4,7 @@
 use surety_base::{EntryId, PersonId, TenantId, Timestamp};
 use surety_ledger::{Draft, Event, Private};
 
+use crate::change::Erasable;
 use crate::driver::{Statement, sql};
 use crate::{Change, Store, StoreError};
 
@@ -36,15 +37,18 @@ impl Store {
         let Some(Reason { text, explains, about, author }) = reason else {
             return change.record(draft);
         };
-        change.writes.push(sql!(
+        change.commit.writes.push(sql!(
             "INSERT INTO reasons (tenant, entry, explains, about, author, created) VALUES ($1, $2, $3, $4, $5, $6)",
             &change.tenant, &draft.id, explains.as_str(), about.as_ref().map_or("", PersonId::as_str), author, draft.at,
         ));
-        change.record_under(
-            Some(&self.keyring.wrapping),
-            None,
-            draft.with(Private::Reason(text.clone())),
-        )
+        let Erasable { entry, private, .. } =
+            change.add_entry(None, draft.with(Private::Reason(text.clone())))?;
+        let sealed = self
+            .keyring
+            .wrapping
+            .seal(&["ledger", entry.as_str()], &private.unwrap_or_default())?;
+        change.put_private_part(&entry, &[], sealed);
+        Ok(())
     }
 
     pub async fn reason(
@@ -52,7 +56,7 @@ impl Store {
         tenant: &TenantId,
         explains: &str,
     ) -> Result<Option<String>, StoreError> {
-        let text = "SELECT id, sealed_private FROM ledger WHERE tenant = $1 AND id = \
+        let text = "SELECT entry, sealed_part FROM private_parts WHERE tenant = $1 AND entry = \
                     (SELECT MAX(entry) FROM reasons WHERE tenant = $1 AND explains = $2)";
         let Some(mut row) = self.driver.row(sql!(text, tenant, explains)).await? else {
             return Ok(None);
@@ -102,8 +106,8 @@ impl Store {
         let mut change = Change::new(tenant);
         change.lock_tenant();
         for entry in &entries {
-            change.guards.push(sql!(unless_held!("entry = $2"), tenant, entry).required());
-            change.writes.push(sql!(
+            change.commit.guards.push(sql!(unless_held!("entry = $2"), tenant, entry).required());
+            change.commit.writes.push(sql!(
                 "DELETE FROM reasons WHERE tenant = $1 AND entry = $2",
                 tenant,
                 entry

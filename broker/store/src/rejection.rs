@@ -3,8 +3,8 @@
 use surety_base::Timestamp;
 use surety_protocol::Need;
 
-use crate::driver::{list, sql};
-use crate::{RunChange, Store, StoreError, StoredRun, record};
+use crate::driver::{list, row, sql};
+use crate::{Reader, RunChange, Source, StoreError, StoredRun, record};
 
 impl RunChange {
     pub fn remember_rejection(
@@ -16,7 +16,7 @@ impl RunChange {
         let text = "INSERT INTO rejections (tenant, scope, expires, record) VALUES ($1, $2, $3, $4) \
                     ON CONFLICT (tenant, scope) DO UPDATE SET expires = $3, record = $4 WHERE rejections.expires < $3";
         for scope in self.run.rejection_scopes(keys) {
-            self.change.writes.push(sql!(
+            self.change.commit.writes.push(sql!(
                 text,
                 &self.run.tenant,
                 scope,
@@ -28,17 +28,25 @@ impl RunChange {
     }
 }
 
-impl Store {
+impl Reader<'_> {
     /// The approvers of a call that was rejected under any of `keys`, while that still counts.
     pub async fn recent_rejection(
         &self,
         run: &StoredRun,
         keys: &[String],
     ) -> Result<Option<Vec<Need>>, StoreError> {
+        if self.source == Source::Cache {
+            let text = "SELECT 1 FROM rejections WHERE tenant = $1 AND scope = $2 AND expires > $3";
+            let (scopes, mut assumed) = (run.rejection_scopes(keys), self.assumed());
+            scopes
+                .into_iter()
+                .for_each(|it| assumed.require_no_row(text, row![&run.tenant, it, run.now]));
+            return Ok(None);
+        }
         let text = "SELECT record FROM {each}($2{json}) {look_up} rejections \
                     WHERE tenant = $1 AND scope = value AND expires > $3 {end_look_up}";
         let select = sql!(text, &run.tenant, list(&run.rejection_scopes(keys))?, run.now);
-        self.driver.record(select).await
+        self.store.driver.record(select).await
     }
 }
 

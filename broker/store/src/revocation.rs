@@ -7,8 +7,8 @@ use surety_base::{RevocationId, TenantId, Timestamp};
 use surety_protocol::{FeedEvent, FeedPage, Revocation, Target};
 
 use crate::dependency::Dependency;
-use crate::driver::{Statement, list, spaced, sql};
-use crate::{Change, Store, StoreError, record};
+use crate::driver::{Commit, Statement, list, row, spaced, sql};
+use crate::{Change, Reader, Source, Store, StoreError, record};
 
 const FEED_CHANNEL: &str = "surety_feed";
 
@@ -36,7 +36,7 @@ impl Change {
         self.publish(&stored.revocation)?;
         self.flag_runs(&Dependency::Revocable(target.clone()));
         self.insert_revocation(stored)?;
-        self.writes.push(sql!(
+        self.commit.writes.push(sql!(
             "UPDATE standing SET revoked = 1, due = 0, version = version + 1 \
              WHERE tenant = $1 AND revoked = 0 AND {position}(targets, $2) > 0",
             &self.tenant,
@@ -56,7 +56,8 @@ impl Change {
         };
         let text = "INSERT INTO revocations (tenant, id, target, state, record) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING";
         let (id, target) = (&stored.revocation.id, stored.revocation.aim().to_string());
-        self.writes
+        self.commit
+            .writes
             .push(sql!(text, &self.tenant, id, target, state, record::encode(stored)?).required());
         Ok(())
     }
@@ -72,13 +73,13 @@ impl Change {
             record::encode(lifted)?,
             spaced([lifted.revocation.aim()]),
         );
-        self.writes.push(update.required());
+        self.commit.writes.push(update.required());
         Ok(())
     }
 
     /// The lock orders the feed, so that a reader who has seen one event has missed none before it.
     fn publish(&mut self, revocation: &Revocation) -> Result<(), StoreError> {
-        self.tenant_lock = Some(
+        self.commit.tenant_lock = Some(
             sql!("UPDATE tenants SET events = events + 1 WHERE tenant = $1", &self.tenant)
                 .required(),
         );
@@ -86,22 +87,33 @@ impl Change {
                     SELECT tenant, events, {now}, $2, $3 FROM tenants WHERE tenant = $1";
         let mut event = revocation.clone();
         event.reason = None;
-        self.writes.push(sql!(text, &self.tenant, record::encode(&event)?, &event.id));
-        self.writes.push(sql!("SELECT {notify}($1, $2)", FEED_CHANNEL, &self.tenant));
+        self.commit.writes.push(sql!(text, &self.tenant, record::encode(&event)?, &event.id));
+        self.commit.writes.push(sql!("SELECT {notify}($1, $2)", FEED_CHANNEL, &self.tenant));
         Ok(())
     }
 
-    /// With the tenant's shared lock, no revocation of these commits between this check and the end.
-    pub fn require_unrevoked(&mut self, targets: &[Target]) -> Result<(), StoreError> {
-        if self.tenant_lock.is_none() {
-            self.tenant_lock =
-                Some(sql!("SELECT 1 FROM tenants WHERE tenant = $1 {share}", &self.tenant));
-        }
-        let text = "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM {each}($2{json}) {look_up} revocations \
-                    WHERE tenant = $1 AND target = value AND state <> 'lifted' {end_look_up})";
-        self.guards.push(sql!(text, &self.tenant, names(targets)?).required());
-        Ok(())
+    pub fn require_unrevoked(&mut self, targets: &[Target]) {
+        require_unrevoked(&mut self.commit, &self.tenant, targets);
     }
+}
+
+impl Reader<'_> {
+    /// Those in force against any of `targets`.
+    pub async fn revocations_of(
+        &self,
+        targets: &[Target],
+    ) -> Result<Vec<StoredRevocation>, StoreError> {
+        if self.source == Source::Database {
+            return self.store.revocations_of(self.tenant, targets).await;
+        }
+        require_unrevoked(&mut self.assumed(), self.tenant, targets);
+        Ok(Vec::new())
+    }
+}
+
+fn require_unrevoked(commit: &mut Commit, tenant: &TenantId, targets: &[Target]) {
+    let text = "SELECT 1 FROM revocations WHERE tenant = $1 AND target = $2 AND state <> 'lifted'";
+    targets.iter().for_each(|it| commit.require_no_row(text, row![tenant, it.to_string()]));
 }
 
 impl Store {

@@ -8,11 +8,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use surety_base::TenantId;
 use surety_ledger::Checkpoint;
-use surety_ledger::tree::{Frontier, Nodes, TreeHead};
+use surety_ledger::tree::{TileId, Tiles, TreeHead};
 
-use crate::driver::{Row, Statement, list, sql};
+use crate::driver::{Row, Statement};
 use crate::installation::{Installation, open_epoch};
-use crate::log::read_nodes;
+use crate::log::tiles;
 use crate::sealing::Keyring;
 use crate::{Store, StoreError, UnavailableReason};
 
@@ -51,7 +51,7 @@ impl RollbackGuard {
         installation.closed.map_or(Ok(()), Err)?;
         let epoch = open_epoch(&known.keyring, &installation.sealed_epoch)?;
         if epoch < known.epoch
-            || (epoch == known.epoch && !known.is_held(ask(known.select()?).await?)?)
+            || (epoch == known.epoch && !known.is_held(ask(known.select()).await?)?)
         {
             // It is closed to this process whether or not that can be written.
             let _ = ask(installation.close(UnavailableReason::Behind)).await;
@@ -84,22 +84,20 @@ impl Known {
         older.chain(&self.latest)
     }
 
-    fn select(&self) -> Result<Statement, StoreError> {
-        let corners = self
-            .trees()
-            .flat_map(|(tenant, tree)| Frontier::corners(tree.size).map(move |at| (tenant, at)));
-        let text = "SELECT tenant, position, nodes FROM {each}($1{json}) AS wanted CROSS JOIN log \
-                    WHERE tenant = wanted.value{json}->>0 AND position = CAST(wanted.value{json}->>1 AS BIGINT)";
-        Ok(sql!(text, list(&corners.collect::<Vec<_>>())?))
+    fn select(&self) -> Statement {
+        let trees = self.trees();
+        tiles::select(
+            trees.flat_map(|(tenant, tree)| TileId::partial(tree.size).map(move |it| (tenant, it))),
+        )
     }
 
     fn is_held(&self, rows: Vec<Row>) -> Result<bool, StoreError> {
-        let mut stored = HashMap::<TenantId, Nodes>::new();
-        for mut row in rows {
-            let nodes = &mut stored.entry(row.text()?).or_default().0;
-            nodes.insert(row.integer()?.unsigned_abs(), read_nodes(&row.text::<String>()?)?);
+        let mut stored = HashMap::<TenantId, Tiles>::new();
+        for row in rows {
+            let (tenant, tile, hashes) = tiles::read(row)?;
+            stored.entry(tenant).or_default().hashes.insert(tile, hashes);
         }
-        let root_at = |tenant, size| Some(Frontier::at(size, stored.get(tenant)?)?.root());
+        let root_at = |tenant, size| stored.get(tenant)?.root(size);
         Ok(self.trees().all(|(tenant, tree)| root_at(tenant, tree.size) == Some(tree.root)))
     }
 }

@@ -20,10 +20,12 @@ use surety_protocol::runtime::limits::Limits;
 use surety_protocol::runtime::trace::Trace;
 use surety_protocol::{RunStatus, Scope, Target, WaitKind};
 
+use crate::call::OpenCalls;
 use crate::dependency::Dependency;
 use crate::driver::{Row, sql};
+use crate::run_record::{Place, unpack};
 use crate::sealing::{Keyring, SealingKey};
-use crate::{GatewayCall, OpenSteps, Store, StoreError};
+use crate::{GatewayCall, OpenSteps, Store, StoreError, record};
 
 /// What is fixed when a run is asked for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -91,7 +93,7 @@ pub struct RunState {
     /// Whether a person has settled any of its calls.
     pub resolved: bool,
     pub journal: JournalHead,
-    /// The size of its calls and their results so far.
+    /// The size of its results so far, and of what its long arguments have added to earlier ones.
     pub journal_bytes: usize,
     pub output: Option<String>,
     pub reason: Option<Refusal>,
@@ -112,6 +114,9 @@ pub struct RunState {
     pub dependencies: BTreeSet<Dependency>,
     /// When the current step's wait runs out.
     pub due: Option<Timestamp>,
+    /// The earliest and the latest time of its ledger entries, which spare an erasure the rest of the log. Runs of format 1 have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) recorded: Option<(Timestamp, Timestamp)>,
 }
 
 /// What keeps the current step from going on.
@@ -194,6 +199,16 @@ impl StoredRun {
         Some(delegation.expires() + std::time::Duration::from_secs(60))
     }
 
+    /// `None` for a run that a call would not find there.
+    pub(crate) fn size_in_cache(&self) -> Option<usize> {
+        let calls = self.open_calls.as_ref().filter(|_| self.state.status == RunStatus::Running)?;
+        Some(
+            size_of::<Self>()
+                + 3 * self.spec_json.len()
+                + calls.values().map(|it| it.len()).sum::<usize>(),
+        )
+    }
+
     /// The size of the largest reply that the run can still be given.
     pub fn reply_room(&self) -> usize {
         let left = MAX_JOURNAL_BYTES.saturating_sub(self.state.journal_bytes);
@@ -234,6 +249,7 @@ impl RunState {
             dependencies: BTreeSet::new(),
             mcp_sessions: Default::default(),
             due: None,
+            recorded: Some((start.at, start.at)),
             claim,
             holder,
             crashes,
@@ -250,16 +266,21 @@ impl RunState {
 pub struct StoredRun {
     pub tenant: TenantId,
     pub id: RunId,
-    pub spec: RunSpec,
+    pub spec: Arc<RunSpec>,
     pub state: RunState,
     /// The user's subject at their issuer.
     pub subject: String,
     pub claim_expires: Timestamp,
     /// The database's clock when the run was read.
     pub now: Timestamp,
-    pub(crate) version: i64,
-    /// The status as it was read, to tell whether a change moves it. A new run has none.
-    pub(crate) stored_status: Option<RunStatus>,
+    /// A new run has none.
+    pub(crate) version: Option<i64>,
+    /// The spec as it is stored, which the run's other records are compressed against.
+    pub(crate) spec_json: Arc<[u8]>,
+    /// Set if they are all known.
+    pub(crate) open_calls: Option<OpenCalls>,
+    /// The status as it was read, to tell whether a change moves it.
+    pub(crate) stored_status: RunStatus,
     pub(crate) stored_label: DataClass,
     pub(crate) key: SealingKey,
     pub(crate) keyring: Arc<Keyring>,
@@ -291,7 +312,8 @@ impl Store {
     pub async fn run_start(&self, run: &StoredRun) -> Result<RunStart, StoreError> {
         let text = "SELECT sealed_start FROM run_starts WHERE tenant = $1 AND run = $2";
         let row = self.driver.row(sql!(text, &run.tenant, &run.id)).await?;
-        run.key.open_record(&["start"], &row.ok_or(StoreError::Corrupt("a run"))?.bytes()?)
+        self.read_record(run, &Place::Start, &row.ok_or(StoreError::Corrupt("a run"))?.bytes()?)
+            .await
     }
 
     /// The entries from step `first` on, as far as the run had got when it was read.
@@ -308,11 +330,12 @@ impl Store {
             first,
             run.state.journal.steps,
         );
-        let open = |mut row: Row| {
-            let step = row.integer()?.to_string();
-            run.key.open_record(&["journal", &step], &row.bytes()?)
-        };
-        self.driver.rows(select).await?.into_iter().map(open).collect()
+        let mut entries = Vec::new();
+        for mut row in self.driver.rows(select).await? {
+            let place = Place::Journal(row.count()? as u32);
+            entries.push(self.read_record(run, &place, &row.bytes()?).await?);
+        }
+        Ok(entries)
     }
 
     pub(crate) fn read_run(
@@ -323,7 +346,8 @@ impl Store {
         let id: RunId = row.text()?;
         let (version, claim_expires, now) = (row.integer()?, row.time()?, row.time()?);
         let key = self.run_key(tenant, &id, &row.bytes()?)?;
-        let spec: RunSpec = key.open_record(&["charter"], &row.bytes()?)?;
+        let spec_json: Arc<[u8]> = unpack(&key, &[], &["charter"], &row.bytes()?)?.into();
+        let spec: Arc<RunSpec> = Arc::new(record::from_json(&spec_json)?);
         let state: RunState = key.open_record(&["state"], &row.bytes()?)?;
         let subject = self.open_subject(tenant, &spec.user.person, &mut row)?;
         let tenant = tenant.clone();
@@ -331,13 +355,15 @@ impl Store {
             tenant,
             id,
             spec,
-            stored_status: Some(state.status),
+            spec_json,
+            open_calls: (state.claim == 0).then(OpenCalls::new),
+            stored_status: state.status,
             stored_label: state.label,
             state,
             subject,
             claim_expires,
             now,
-            version,
+            version: Some(version),
             key,
             keyring: self.keyring.clone(),
         })

@@ -1,6 +1,7 @@
 //! Changing a run. Every change depends on the run being as it was read, which
 //! covers its calls and journal too, since they change only this way.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use surety_base::{DataClass, Digest, EntryId, RunId, TenantId, Timestamp};
@@ -9,24 +10,18 @@ use surety_protocol::runtime::claim::{ClaimId, RunStart};
 use surety_protocol::runtime::journal::JournalEntry;
 use surety_protocol::{CallState, RunStatus};
 
+use crate::call::OpenCalls;
+use crate::change::{Erasable, new_version};
 use crate::dependency::Dependency;
-use crate::driver::{Statement, spaced, sql};
+use crate::driver::{ClaimState, RunCondition, sql};
+use crate::payload::{Cutter, Threads};
+use crate::run_record::{Place, Unsealed};
+use crate::run_row::RunRow;
 use crate::sealing::SealingKey;
 use crate::{
     CallGrant, Change, Committed, OpenSteps, RunSpec, RunState, Store, StoreError, StoredCall,
-    StoredRun, Total,
+    StoredRun, record,
 };
-
-macro_rules! update_run {
-    ($more:literal) => {
-        concat!(
-            "UPDATE runs SET ", $more, " version = version + 1, claim = $5, holder = $6, \
-             sealed_state = $7, claim_expires = CASE $4 WHEN 'running' THEN claim_expires ELSE 0 END, \
-             label = $8, targets = $9, flagged = flagged * $10, due = $11, touched = {now}, rejections = $12 \
-             WHERE tenant = $1 AND run = $2 AND version = $3"
-        )
-    };
-}
 
 #[must_use]
 pub struct RunChange {
@@ -37,11 +32,29 @@ pub struct RunChange {
     pub relatives: Vec<RunChange>,
     /// Clears the run's flag: everything that it rests on has been checked again.
     pub reconciled: bool,
+    pub(crate) records: BTreeMap<Place, Unsealed>,
+    /// Whether it deletes the run's payloads, and writes again the records that stay.
+    pub(crate) starts_afresh: bool,
+    requires_claim: Option<ClaimState>,
+    /// Set when it gives a new claim.
+    claim_lifetime: Option<Duration>,
+    /// Set for a new run.
+    replay_version: Option<u32>,
 }
 
 impl RunChange {
     pub fn new(run: StoredRun) -> Self {
-        Self { change: Change::new(&run.tenant), run, relatives: Vec::new(), reconciled: false }
+        Self {
+            change: Change::new(&run.tenant),
+            run,
+            relatives: Vec::new(),
+            reconciled: false,
+            records: BTreeMap::new(),
+            starts_afresh: false,
+            requires_claim: None,
+            claim_lifetime: None,
+            replay_version: None,
+        }
     }
 
     /// Adds a ledger entry, with its private part under the run's key.
@@ -51,9 +64,21 @@ impl RunChange {
         event: Event,
         private: Option<Private>,
     ) -> Result<(), StoreError> {
-        let run = &self.run;
+        let run = &mut self.run;
+        run.state.recorded =
+            run.state.recorded.map(|(first, last)| (first.min(run.now), last.max(run.now)));
         let draft = Draft { id, at: run.now, simulated: run.state.simulated, event, private };
-        self.change.record_for(Some(run), draft)
+        let Erasable { entry, terms, private } = self.change.add_entry(Some(run), draft)?;
+        match private {
+            Some(json) => {
+                _ = self
+                    .records
+                    .insert(Place::PrivatePart(entry), Unsealed { json, terms: Some(terms) })
+            }
+            None if terms.is_empty() => {}
+            None => self.change.put_private_part(&entry, &terms, Vec::new()),
+        }
+        Ok(())
     }
 
     pub fn put_call(&mut self, call: &StoredCall) -> Result<(), StoreError> {
@@ -77,22 +102,7 @@ impl RunChange {
             self.count(call, tracking);
             StoredCall { tracking: None, ..call.clone() }
         });
-        let slot = call.slot();
-        let sealed = self.run.key.seal_record(
-            &["call", &call.step.to_string(), &slot],
-            counted.as_ref().unwrap_or(call),
-        )?;
-        self.change.writes.push(sql!(
-            "INSERT INTO calls (tenant, run, step, slot, sealed_call) \
-             VALUES ($1, $2, $3, $4, $5) \
-             ON CONFLICT (tenant, run, step, slot) DO UPDATE SET sealed_call = $5",
-            &self.run.tenant,
-            &self.run.id,
-            call.step,
-            slot,
-            sealed,
-        ));
-        Ok(())
+        self.put(Place::Call(call.step, call.slot()), counted.as_ref().unwrap_or(call))
     }
 
     /// Ends `step` with `entry`, and returns that as it is stored. A step that `was_refused` surely had no effect.
@@ -105,10 +115,6 @@ impl RunChange {
         let run = &mut self.run;
         let position = run.state.journal.steps;
         entry.parallel = run.state.parallel.as_mut().map(|it| it.end(step, position, was_refused));
-        let sealed = run.key.seal_record(&["journal", &position.to_string()], &entry)?;
-        let text = "INSERT INTO journal (tenant, run, step, sealed_entry) \
-             VALUES ($1, $2, $3, $4)";
-        self.change.writes.push(sql!(text, &run.tenant, &run.id, position, sealed));
         run.state.journal = run.state.journal.after(&entry);
         run.state.journal_bytes += entry.size();
         run.state.crashes = 0;
@@ -116,74 +122,80 @@ impl RunChange {
             run.state.dependencies.clear();
             run.state.due = None;
         }
-        Ok(entry)
+        self.put(Place::Journal(position), &entry).map(|()| entry)
     }
 
-    /// Sets each total to `after(spent, charge)`, if it is still as it was read.
-    pub fn set_totals(&mut self, totals: &[Total], after: impl Fn(u64, u64) -> u64) {
-        for total in totals {
-            let update = total.update(&self.run, after(total.own, total.spent.charge.amount));
-            self.change.totals.insert(total.key.clone(), update);
-        }
+    /// Whether a decision can be made on `self.run` as if this had committed. A change to a total would not be counted in it.
+    pub fn can_be_followed(&self) -> bool {
+        self.change.commit.totals.is_empty() && self.relatives.is_empty()
     }
 
-    pub(crate) fn into_change(self) -> Result<Change, StoreError> {
-        let Self { run, mut change, relatives, reconciled } = self;
-        let state = &run.state;
-        let targets = run
-            .targets()
-            .into_iter()
-            .map(Dependency::Revocable)
-            .chain(state.dependencies.iter().cloned());
-        let is_alive = !state.status.has_ended();
-        // SQLite rewrites the indexes of every column that is set, even to the same value.
-        let has_moved = run.stored_status != Some(state.status);
-        let update = sql!(
-            if has_moved { update_run!("status = $4,") } else { update_run!("") },
-            &run.tenant,
-            &run.id,
-            run.version,
-            state.status.as_str(),
-            state.claim,
-            state.holder.map(String::from).unwrap_or_default(),
-            run.key.seal_record(&["state"], state)?,
-            state.label as u32,
-            spaced(targets.filter(|_| is_alive)),
-            u32::from(is_alive && !reconciled),
-            state.due.or(run.abandoned_at()).filter(|_| is_alive).map_or(0, Timestamp::unix_millis),
-            u32::from(!state.rejections.is_empty()),
-        );
-        change.run_locks.push(update.required());
-        if state.label > run.stored_label {
-            change.raise_label(&run);
-        }
-        for relative in relatives {
-            change.absorb(relative.into_change()?);
-        }
-        Ok(change)
+    /// One change that does both. `later` was made from `self.run`.
+    pub fn followed_by(mut self, later: Self) -> Self {
+        self.change.absorb(later.change);
+        self.records.extend(later.records);
+        Self { change: self.change, records: self.records, ..later }
     }
 
     pub fn require_live_claim(&mut self) {
-        let text = "SELECT 1 FROM runs WHERE tenant = $1 AND run = $2 AND {now} < claim_expires";
-        self.change.deadlines.push(sql!(text, &self.run.tenant, &self.run.id).required());
+        self.requires_claim = Some(ClaimState::Live);
     }
 
     /// A renewal does not count as a change, so a takeover checks for one itself.
     pub fn require_lapsed_claim(&mut self) {
-        let text = "SELECT 1 FROM runs WHERE tenant = $1 AND run = $2 AND claim_expires <= {now}";
-        self.change.writes.push(sql!(text, &self.run.tenant, &self.run.id).required());
+        self.requires_claim = Some(ClaimState::Lapsed);
     }
 
     /// Gives the run to `workload` under a new claim.
     pub fn claim(&mut self, workload: Digest, lifetime: Duration) -> ClaimId {
         self.require_lapsed_claim();
+        (self.claim_lifetime, self.run.claim_expires) = (Some(lifetime), self.run.now + lifetime);
         let state = &mut self.run.state;
         state.status = RunStatus::Running;
         state.claim = state.claim.saturating_add(1);
         state.holder = Some(workload);
-        let claim = ClaimId { run: self.run.id.clone(), number: state.claim };
-        self.change.writes.push(renewal(&self.run.tenant, &claim, workload, lifetime));
-        claim
+        ClaimId { run: self.run.id.clone(), number: state.claim }
+    }
+
+    fn put(&mut self, place: Place, value: &impl serde::Serialize) -> Result<(), StoreError> {
+        self.records.insert(place, Unsealed { json: record::to_json(value)?, terms: None });
+        Ok(())
+    }
+
+    /// Leaves all of it in `change`, and `run` as that will store it.
+    async fn seal(&mut self, store: &Store, threads: &mut Threads) -> Result<(), StoreError> {
+        let Self { run, change, .. } = self;
+        let (mut calls, mut cutter) =
+            (run.open_calls.clone(), Cutter::new(store, run, self.starts_afresh));
+        for (place, Unsealed { json, terms }) in std::mem::take(&mut self.records) {
+            let sealed = cutter.seal(&place, &json, &mut change.commit).await?;
+            if let (Place::Call(step, slot), Some(calls)) = (&place, &mut calls) {
+                calls.insert((*step, slot.clone()), sealed.as_slice().into());
+            }
+            place.write(run, terms, sealed, change);
+        }
+        run.state.journal_bytes += cutter.finish(threads);
+        calls.iter_mut().for_each(|it| it.retain(|(step, _), _| !run.state.has_ended_step(*step)));
+
+        let condition =
+            RunCondition { id: run.id.clone(), version: run.version, claim: self.requires_claim };
+        change.commit.runs.push(condition);
+        let row = RunRow {
+            run,
+            version: new_version(),
+            reconciled: self.reconciled,
+            claim_lifetime: self.claim_lifetime,
+        };
+        match self.replay_version {
+            Some(replay_version) => row.insert(replay_version, &mut change.commit)?,
+            None => row.update(&mut change.commit)?,
+        }
+        if run.state.label > run.stored_label {
+            change.raise_label(run);
+        }
+        (run.version, run.open_calls) = (Some(row.version), calls);
+        (run.stored_status, run.stored_label) = (run.state.status, run.state.label);
+        Ok(())
     }
 }
 
@@ -197,62 +209,40 @@ impl Store {
         subject: &str,
         start: &RunStart,
     ) -> Result<RunChange, StoreError> {
-        let key = SealingKey::generate();
-        let mut change = Change::new(tenant);
-        self.remember(&mut change, &spec.user.person, subject)?;
-        let insert = sql!(
-            "INSERT INTO runs (tenant, run, person, purpose, digest, replay_version, \
-             created, version, status, claim, holder, claim_expires, \
-             sealed_key, sealed_charter, sealed_state, label, targets, \
-             flagged, due, caller, action, touched, rejections, is_process, gateway) \
-             VALUES ($1, $2, $3, $4, $5, $6, $7, 0, '', 0, '', 0, $8, $9, $10, 0, '', 0, 0, $11, $12, $7, 0, $13, $14) \
-             ON CONFLICT DO NOTHING",
-            tenant,
-            id,
-            &spec.user.person,
-            &spec.purpose,
-            spec.agent.digest,
-            start.replay_version,
-            spec.created,
-            self.keyring.wrapping.wrap(&["run", tenant.as_str(), id.as_str()], &key)?,
-            key.seal_record(&["charter"], &spec)?,
-            Vec::new(),
-            spec.caller().map(|gateway_call| gateway_call.caller.to_hex()).unwrap_or_default(),
-            spec.gateway_call
-                .as_ref()
-                .map(|gateway_call| gateway_call.action.to_hex())
-                .unwrap_or_default(),
-            u32::from(spec.agent.is_process),
-            spec.gateway_call.as_ref().map_or("", |_| spec.agent.name.as_str()),
-        );
-        change.run_locks.push(insert.required());
-        let sealed = key.seal_record(&["start"], start)?;
-        change.writes.push(sql!(
-            "INSERT INTO run_starts (tenant, run, sealed_start) \
-             VALUES ($1, $2, $3)",
-            tenant,
-            id,
-            sealed
-        ));
-        let run = StoredRun {
+        let mut change = RunChange::new(StoredRun {
             tenant: tenant.clone(),
             id: id.clone(),
             now: spec.created,
             state: RunState::queued(start, &spec.agent),
-            spec,
+            spec_json: record::to_json(&spec)?.into(),
+            spec: spec.into(),
             subject: subject.to_owned(),
             claim_expires: Timestamp::from_unix_millis(0),
-            version: 0,
-            stored_status: None,
+            version: None,
+            open_calls: Some(OpenCalls::new()),
+            stored_status: RunStatus::Queued,
             stored_label: DataClass::Public,
-            key,
+            key: SealingKey::generate(),
             keyring: self.keyring.clone(),
-        };
-        Ok(RunChange { change, ..RunChange::new(run) })
+        });
+        change.replay_version = Some(start.replay_version);
+        self.remember(&mut change.change, &change.run.spec.user.person, subject)?;
+        change.put(Place::Start, start).map(|()| change)
     }
 
     pub async fn commit_run(&self, change: RunChange) -> Result<Committed, StoreError> {
-        self.commit(change.into_change()?).await
+        let (mut all, mut threads) = (Change::new(&change.run.tenant), Threads::default());
+        let (mut changes, mut runs) = (vec![change], Vec::new());
+        while let Some(mut change) = changes.pop() {
+            change.seal(self, &mut threads).await?;
+            changes.extend(change.relatives.into_iter().rev());
+            all.absorb(change.change);
+            runs.push(change.run);
+        }
+        let result = self.commit(all).await;
+        runs.into_iter().for_each(|run| self.caches.note_run(run, result.is_ok()));
+        self.payloads.note(threads, result.is_ok());
+        result
     }
 
     /// Extends a claim that nobody has taken over. Conflicts otherwise.
@@ -263,19 +253,9 @@ impl Store {
         workload: Digest,
         lifetime: Duration,
     ) -> Result<(), StoreError> {
-        self.driver.commit(vec![renewal(tenant, claim, workload, lifetime)]).await
+        let text = "UPDATE runs SET claim_expires = {now} + $5 \
+                    WHERE tenant = $1 AND run = $2 AND claim = $3 AND holder = $4 AND status = 'running'";
+        let update = sql!(text, tenant, &claim.run, claim.number, workload, lifetime);
+        self.driver.commit(vec![update.required()]).await
     }
-}
-
-fn renewal(tenant: &TenantId, claim: &ClaimId, workload: Digest, lifetime: Duration) -> Statement {
-    let update = sql!(
-        "UPDATE runs SET claim_expires = {now} + $5 \
-         WHERE tenant = $1 AND run = $2 AND claim = $3 AND holder = $4 AND status = 'running'",
-        tenant,
-        &claim.run,
-        claim.number,
-        workload,
-        lifetime,
-    );
-    update.required()
 }

@@ -1,11 +1,14 @@
 //! Finding runs: for runtimes to claim, and for users to list.
 
+use std::collections::BTreeSet;
+
 use surety_base::{
     AgentName, DataClass, Digest, PersonId, PurposeName, RunId, TenantId, Timestamp,
 };
 use surety_policy::Agent;
+use surety_protocol::runtime::claim::ClaimId;
 
-use crate::driver::{Statement, list, sql};
+use crate::driver::{Row, Statement, list, row, sql};
 use crate::run::select_runs;
 use crate::{Store, StoreError, StoredRun};
 
@@ -30,6 +33,8 @@ pub struct Claimable<'a> {
     pub agents: AgentKinds,
     /// Those that it serves.
     pub gateways: &'a [AgentName],
+    /// People whose runs it does not want.
+    pub served: &'a [PersonId],
 }
 
 /// Which agents a machine may run.
@@ -58,13 +63,14 @@ impl AgentKinds {
 /// The conditions of [`Claimable`]. A gateway's call is its caller's to start, and is offered once it has waited.
 const CLAIMABLE: &str = "status IN ('queued', 'running') AND claim_expires <= {now} AND (status = 'queued' OR $2 = 1) \
     AND run NOT IN (SELECT value FROM {each}($4{json})) AND label <= $5 \
+    AND person NOT IN (SELECT value FROM {each}($8{json})) \
     AND (replay_version BETWEEN 1 AND $3 AND is_process <> $6 \
          OR gateway IN (SELECT value FROM {each}($7{json})) AND claim > CASE status WHEN 'queued' THEN 0 ELSE 1 END)";
 
 impl Claimable<'_> {
     /// `text` holds [`CLAIMABLE`].
     fn select(self, tenant: &TenantId, text: String) -> Result<Statement, StoreError> {
-        let Self { takeovers, replay_version, held, clearance, agents, gateways } = self;
+        let Self { takeovers, replay_version, held, clearance, agents, gateways, served } = self;
         Ok(sql!(
             text,
             tenant,
@@ -73,7 +79,8 @@ impl Claimable<'_> {
             list(held)?,
             clearance as u32,
             agents.excluded(),
-            list(gateways)?
+            list(gateways)?,
+            list(served)?
         ))
     }
 }
@@ -102,7 +109,7 @@ impl Store {
     ) -> Result<Option<StoredRun>, StoreError> {
         let mut select = wanted.select(
             tenant,
-            format!("{} AND {CLAIMABLE} ORDER BY created LIMIT 1", select_runs!("digest = $8")),
+            format!("{} AND {CLAIMABLE} ORDER BY created LIMIT 1", select_runs!("digest = $9")),
         )?;
         select.values.push(digest.into());
         self.driver.row(select).await?.map(|row| self.read_run(tenant, row)).transpose()
@@ -125,10 +132,25 @@ impl Store {
             .collect()
     }
 
-    /// Those with at least this many runs that have not ended.
-    pub async fn tenants_with_live_runs(&self, count: u64) -> Result<Vec<TenantId>, StoreError> {
-        let text = "SELECT tenant FROM runs WHERE status IN ('queued', 'running', 'waiting') GROUP BY tenant HAVING COUNT(*) >= $1";
-        self.driver.column(sql!(text, count)).await
+    /// How many runs each tenant has in each status, of those that have not ended.
+    pub async fn count_live_runs(&self) -> Result<Vec<(TenantId, String, u64)>, StoreError> {
+        let text = "SELECT tenant, status, COUNT(*) FROM runs WHERE status IN ('queued', 'running', 'waiting') GROUP BY tenant, status";
+        let mut rows = self.driver.rows(sql!(text)).await?;
+        rows.iter_mut().map(|row| Ok((row.text()?, row.text()?, row.count()?))).collect()
+    }
+
+    /// Those whose runs have ended, wait, or are held under a later claim.
+    pub async fn lost_claims(
+        &self,
+        tenant: &TenantId,
+        claims: Vec<ClaimId>,
+    ) -> Result<Vec<ClaimId>, StoreError> {
+        let text = "SELECT 1 FROM runs WHERE tenant = $1 AND run = $2 AND claim = $3 AND status = 'running'";
+        let select =
+            Statement::for_each(text, claims.iter().map(|it| row![tenant, &it.run, it.number]));
+        let mut rows = self.driver.rows(select).await?;
+        let held = rows.iter_mut().map(Row::asked_by).collect::<Result<BTreeSet<_>, _>>()?;
+        Ok((0..).zip(claims).filter(|(index, _)| !held.contains(index)).map(|(_, it)| it).collect())
     }
 
     pub async fn tenants_with_flagged_runs(&self) -> Result<Vec<TenantId>, StoreError> {

@@ -126,7 +126,13 @@ impl Keyring {
 
     /// Lets a row be found by a value that the database never holds.
     pub(crate) fn keyed_hash(&self, fields: &[&str]) -> String {
-        hex::encode(hmac::sign(&self.index, joined(fields).as_bytes()))
+        hex::encode(self.keyed_bytes(fields))
+    }
+
+    pub(crate) fn keyed_bytes(&self, fields: &[&str]) -> [u8; 32] {
+        let mut bytes = [0; 32];
+        bytes.copy_from_slice(hmac::sign(&self.index, joined(fields).as_bytes()).as_ref());
+        bytes
     }
 }
 

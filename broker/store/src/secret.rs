@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use surety_base::{CapabilityName, Carried, Digest, Name, PersonId, TenantId, Timestamp, random};
 use surety_protocol::api::secrets::SecretKind;
 
-use crate::driver::{Row, Statement, sql};
-use crate::{Change, Store, StoreError};
+use crate::driver::{Commit, Row, Statement, row, sql};
+use crate::{Change, Reader, Store, StoreError};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Owner {
@@ -72,22 +72,43 @@ impl SecretPlace {
     }
 }
 
-impl Change {
+impl StoredSecret {
     /// With the tenant's shared lock, the secret is not replaced or removed between this check and the end.
-    pub fn require_secret(&mut self, secret: &StoredSecret) {
+    fn require(&self, commit: &mut Commit) {
+        let SecretPlace { tenant, owner, service } = &self.place;
         let text = "SELECT 1 FROM secrets WHERE tenant = $1 AND owner = $2 AND service = $3 AND generation = $4";
-        self.guards.push(secret.place.statement(sql!(text, secret.generation)).required());
+        commit.require_row(text, row![tenant, owner.as_str(), service, self.generation]);
+    }
+}
+
+impl Reader<'_> {
+    /// The one that an admin has stored for the service. No refresh changes such a one.
+    pub async fn shared_secret(&self, service: &Name) -> Result<Option<StoredSecret>, StoreError> {
+        let (store, key) = (self.store, (self.tenant.clone(), service.clone()));
+        let place = SecretPlace {
+            tenant: self.tenant.clone(),
+            owner: Owner::Admin,
+            service: service.clone(),
+        };
+        self.remembered(&store.caches.secrets, key, store.secret(&place), StoredSecret::require)
+            .await
+    }
+}
+
+impl Change {
+    pub fn require_secret(&mut self, secret: &StoredSecret) {
+        secret.require(&mut self.commit);
     }
 
     /// Conflicts if it has changed since it was read, or a refresh is about to change it.
     pub fn remove_secret(&mut self, secret: &StoredSecret) {
         self.lock_tenant();
         let text = "DELETE FROM secrets WHERE tenant = $1 AND owner = $2 AND service = $3 AND version = $4 AND held <= {now}";
-        self.writes.push(secret.place.statement(sql!(text, secret.version)).required());
+        self.commit.writes.push(secret.place.statement(sql!(text, secret.version)).required());
     }
 
     pub(crate) fn lock_tenant(&mut self) {
-        self.tenant_lock = Some(
+        self.commit.tenant_lock = Some(
             sql!("UPDATE tenants SET events = events WHERE tenant = $1", &self.tenant).required(),
         );
     }
@@ -118,7 +139,7 @@ impl Store {
         record: &SecretRecord,
     ) -> Result<(), StoreError> {
         change.lock_tenant();
-        change.writes.push(place.statement(sql!(
+        change.commit.writes.push(place.statement(sql!(
             "INSERT INTO secrets (tenant, owner, service, generation, version, held, \
              sealed_secret) \
              VALUES ($1, $2, $3, $4, 0, 0, $5) ON CONFLICT (tenant, owner, service) \
@@ -152,7 +173,7 @@ impl Store {
         let text = "UPDATE secrets SET held = 0, version = version + 1, sealed_secret = $6 \
                     WHERE tenant = $1 AND owner = $2 AND service = $3 AND generation = $4 AND version = $5";
         let sealed = self.keyring.wrapping.seal_record(&secret.place.fields(), &secret.record)?;
-        change.writes.push(
+        change.commit.writes.push(
             secret
                 .place
                 .statement(sql!(text, secret.generation, secret.version, sealed))

@@ -86,7 +86,7 @@ impl Store {
                 sealed,
             ),
         };
-        change.writes.push(write.required());
+        change.commit.writes.push(write.required());
         Ok(())
     }
 
@@ -186,6 +186,6 @@ impl Change {
     /// A lifted revocation no longer shows, so a run's start depends on this too.
     pub fn require_standing(&mut self, id: &StandingId) {
         let text = "SELECT 1 FROM standing WHERE tenant = $1 AND id = $2 AND revoked = 0";
-        self.guards.push(sql!(text, &self.tenant, id).required());
+        self.commit.guards.push(sql!(text, &self.tenant, id).required());
     }
 }

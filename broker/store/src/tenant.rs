@@ -120,8 +120,8 @@ impl Change {
             head.map_or(0, |head| head.version),
             bundle.digest(),
         );
-        self.tenant_lock = Some(upsert.required());
-        self.writes.push(sql!(
+        self.commit.tenant_lock = Some(upsert.required());
+        self.commit.writes.push(sql!(
             "INSERT INTO first_tenant (one, tenant) VALUES (1, $1) ON CONFLICT DO NOTHING",
             &self.tenant
         ));
@@ -140,14 +140,14 @@ impl Change {
             entry: entry.clone(),
         };
         self.keep(digest, serde_json::to_vec(definition.contents()).map_err(|_| UNREADABLE)?);
-        self.writes.push(sql!(
+        self.commit.writes.push(sql!(
             "INSERT INTO releases (tenant, digest, record) \
              VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
             &self.tenant,
             digest,
             record::encode(&release)?,
         ));
-        self.writes.push(sql!(
+        self.commit.writes.push(sql!(
             "INSERT INTO agents (tenant, name, digest) \
              VALUES ($1, $2, $3) ON CONFLICT (tenant, name) DO UPDATE SET digest = $3",
             &self.tenant,
@@ -160,12 +160,12 @@ impl Change {
     pub fn ask_for_release(&mut self, step: Digest, person: &PersonId, expires: Timestamp) {
         let text = "INSERT INTO release_requests (tenant, step, person, expires) \
              VALUES ($1, $2, $3, $4) ON CONFLICT (tenant, step, person) DO UPDATE SET expires = $4";
-        self.writes.push(sql!(text, &self.tenant, step, person, expires));
+        self.commit.writes.push(sql!(text, &self.tenant, step, person, expires));
     }
 
     /// So that a request is good for one release.
     pub fn close_release_requests(&mut self, step: Digest) {
-        self.writes.push(sql!(
+        self.commit.writes.push(sql!(
             "DELETE FROM release_requests WHERE tenant = $1 AND step = $2",
             &self.tenant,
             step
@@ -182,6 +182,6 @@ impl Change {
     fn keep(&mut self, digest: Digest, content: Vec<u8>) {
         let text = "INSERT INTO artifacts (tenant, digest, content) \
              VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
-        self.writes.push(sql!(text, &self.tenant, digest, content));
+        self.commit.writes.push(sql!(text, &self.tenant, digest, content));
     }
 }

@@ -1,73 +1,117 @@
 //! Running totals.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 
 use surety_policy::{Charge, Counter, Spent};
 
-use crate::driver::{Statement, list, sql};
-use crate::{Store, StoreError, StoredRun};
+use crate::driver::{TotalKey, TotalRows, sql};
+use crate::{Reader, RunChange, Source, Store, StoreError, StoredRun};
 
-/// A total as it was read, with what one call adds to it.
-#[derive(Clone, Debug)]
-pub struct Total {
-    pub spent: Spent,
-    /// Its own row. For a rate, `spent` adds the ticks before it.
-    pub(crate) own: u64,
-    /// Names its row.
-    pub key: String,
-}
-
-impl Store {
+impl Reader<'_> {
+    /// Each total as it will be once this broker's queued commits are made. Other calls on them wait until the change that
+    /// takes this reader's conditions is queued too, so a busy total costs no conflict.
     pub async fn totals(
         &self,
         run: &StoredRun,
         charges: &[Charge],
-    ) -> Result<Vec<Total>, StoreError> {
-        let key = |counter: &Counter| {
-            let parts = counter.key();
-            self.keyring.keyed_hash(
-                &[run.tenant.as_str()]
-                    .into_iter()
-                    .chain(parts.iter().map(String::as_str))
-                    .collect::<Vec<_>>(),
-            )
+    ) -> Result<Vec<Spent>, StoreError> {
+        // A rate adds the ticks before its own.
+        let keys_of = |charge: &Charge| -> Vec<_> {
+            charge.earlier().iter().chain([&charge.counter]).map(|it| run.total_key(it)).collect()
         };
-        let keys: Vec<(String, Vec<String>)> = charges
-            .iter()
-            .map(|it| (key(&it.counter), it.earlier().iter().map(key).collect()))
-            .collect();
-        let mut amounts = HashMap::new();
-        if !keys.is_empty() {
-            let all: Vec<_> =
-                keys.iter().flat_map(|(own, earlier)| earlier.iter().chain([own])).collect();
-            let text = "SELECT counter, amount FROM {each}($2{json}) {look_up} totals \
-                        WHERE tenant = $1 AND counter = value {end_look_up}";
-            for mut row in self.driver.by_key(sql!(text, &run.tenant, list(&all)?)).await? {
-                amounts.insert(row.text::<String>()?, row.integer()?.unsigned_abs());
-            }
+        let keys: Vec<_> = charges.iter().map(keys_of).collect();
+        let all = keys.concat();
+        // A second turn could deadlock with the first.
+        if !self.assumed().turn.is_held() {
+            let turn = self.store.driver.known.totals.take_turn(&all).await;
+            self.assumed().turn = turn;
         }
-        let amount = |key: &String| amounts.get(key).copied().unwrap_or(0);
-        let total = |(charge, (key, earlier)): (&Charge, (String, Vec<String>))| {
-            let before = earlier.iter().map(amount).fold(amount(&key), u64::saturating_add);
-            Total { spent: Spent { charge: charge.clone(), before }, own: amount(&key), key }
+        let amounts = self.amounts(all).await?;
+        let spent = |(charge, keys): (&Charge, Vec<_>)| {
+            let before = keys
+                .iter()
+                .filter_map(|key| amounts.get(key))
+                .copied()
+                .fold(0, u64::saturating_add);
+            Spent { charge: charge.clone(), before }
         };
-        Ok(charges.iter().zip(keys).map(total).collect())
+        Ok(charges.iter().zip(keys).map(spent).collect())
+    }
+
+    /// Each is a condition, whatever its source.
+    pub(crate) async fn amounts(
+        &self,
+        keys: Vec<TotalKey>,
+    ) -> Result<BTreeMap<TotalKey, u64>, StoreError> {
+        let known = &self.store.driver.known.totals;
+        let (mut amounts, mut unknown) = (BTreeMap::new(), Vec::new());
+        for key in keys {
+            let read_before = self.assumed().totals.get(&key).and_then(|it| it.expects);
+            let amount = read_before.or_else(|| known.after_queue(&key));
+            let amount =
+                amount.or_else(|| (self.source == Source::Cache).then(|| known.last_seen(&key)));
+            unknown.extend(amount.is_none().then_some(key));
+            amounts.insert(key, amount.unwrap_or(0));
+        }
+        if !unknown.is_empty() {
+            let (driver, mut stored) = (&self.store.driver, TotalRows::unread(unknown));
+            let [groups, old] =
+                stored.select(self.tenant, false, driver.known.has_totals_of_format_1());
+            stored.read([driver.by_key(groups).await?, driver.by_key(old).await?])?;
+            amounts.extend(stored.amounts);
+        }
+        let mut assumed = self.assumed();
+        for (key, amount) in &amounts {
+            assumed.totals.entry(*key).or_default().expects = Some(*amount);
+        }
+        Ok(amounts)
     }
 }
 
-impl Total {
-    /// Sets it to `amount` if it is still as it was read. An absent row reads as zero, and none is ever deleted.
-    pub(crate) fn update(&self, run: &StoredRun, amount: u64) -> Statement {
-        let stored = |amount: u64| i64::try_from(amount).unwrap_or(i64::MAX);
-        let upsert = sql!(
-            "INSERT INTO totals (tenant, counter, amount) \
-             VALUES ($1, $2, $3) ON CONFLICT (tenant, counter) \
-             DO UPDATE SET amount = $3 WHERE totals.amount = $4",
-            &run.tenant,
-            self.key.as_str(),
-            stored(amount),
-            stored(self.own),
-        );
-        upsert.required()
+impl RunChange {
+    /// Adds `amount(charge)` to each charge's total, which stays above zero. By itself this rests on nothing, and never conflicts.
+    pub fn add_to_totals<'a>(
+        &mut self,
+        charges: impl IntoIterator<Item = &'a Charge>,
+        amount: impl Fn(i128) -> i128,
+    ) {
+        let each = charges
+            .into_iter()
+            .map(|it| (self.run.total_key(&it.counter), amount(it.amount.into())));
+        for (key, amount) in each.collect::<BTreeMap<_, _>>() {
+            self.change.commit.totals.entry(key).or_default().adds += amount;
+        }
+    }
+}
+
+impl Store {
+    /// Without any, a commit has one query less.
+    pub(crate) async fn look_for_totals_of_format_1(&self) -> Result<(), StoreError> {
+        let has_none = self.driver.row(sql!("SELECT 1 FROM totals LIMIT 1")).await?.is_none();
+        self.driver.known.began_in_format_2.store(has_none, Ordering::Relaxed);
+        Ok(())
+    }
+}
+
+impl StoredRun {
+    fn total_key(&self, counter: &Counter) -> TotalKey {
+        let parts = counter.key();
+        let fields = [self.tenant.as_str()].into_iter().chain(parts.iter().map(String::as_str));
+        let fields: Vec<_> = fields.collect();
+        // The limits of one edge, or a total with its companions for each currency.
+        let shared = match counter {
+            Counter::Edge { .. } | Counter::Total { currency: Some(_), .. } => fields.len() - 1,
+            Counter::Rate { .. } | Counter::Total { currency: None, .. } => fields.len(),
+        };
+        self.key_in_group(&fields, shared)
+    }
+
+    /// Totals whose first `shared` fields are the same are one group.
+    pub(crate) fn key_in_group(&self, fields: &[&str], shared: usize) -> TotalKey {
+        let counter = self.keyring.keyed_bytes(fields);
+        let group = fields.get(..shared).filter(|it| it.len() < fields.len());
+        let group = group.map_or(counter, |it| self.keyring.keyed_bytes(it));
+        TotalKey { group: group.first_chunk().copied().unwrap_or_default(), counter }
     }
 }

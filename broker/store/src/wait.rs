@@ -88,7 +88,7 @@ impl RunChange {
     pub fn put_wait(&mut self, wait: &StoredWait) -> Result<(), StoreError> {
         let run = &self.run;
         let people = [run.spec.user.person.to_string()].into_iter();
-        self.change.writes.push(sql!(
+        self.change.commit.writes.push(sql!(
             "INSERT INTO waits (tenant, wait, run, kind, status, created, audience, \
              sealed_wait, rank) \
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) \

@@ -23,7 +23,7 @@ pub struct Delivery {
 
 impl Change {
     pub fn add_alert(&mut self, alert: &Alert) -> Result<(), StoreError> {
-        self.writes.push(sql!(
+        self.commit.writes.push(sql!(
             "INSERT INTO alerts (tenant, run, record) VALUES ($1, $2, $3)",
             &self.tenant,
             &alert.run,
@@ -40,7 +40,7 @@ impl Change {
     ) -> Result<(), StoreError> {
         let text = "INSERT INTO deliveries (tenant, id, webhook, due, attempts, record) \
              VALUES ($1, $2, $3, {now}, 0, $4)";
-        self.writes.push(sql!(
+        self.commit.writes.push(sql!(
             text,
             &self.tenant,
             entry,

@@ -9,7 +9,7 @@ use surety_policy::{Action, Decision, DecisionInput, ExternalDecisions, Rules};
 use surety_protocol::authority::delegation::{Delegation, Grantee};
 use surety_protocol::{Response, WaitKind, WaitStatus};
 
-use super::{Audit, require, unsound};
+use super::{Audit, LongParts, require, unsound};
 use crate::{Event, Opened, Private};
 
 impl<'a> Audit<'a> {
@@ -53,7 +53,13 @@ impl<'a> Audit<'a> {
 
     pub(super) fn check_decisions(&mut self) -> Result<(), Refusal> {
         let (mut compiled, mut made_again) = (BTreeMap::new(), 0);
-        for opened in self.own.clone() {
+        let (mut parts, mut own) = (LongParts::default(), self.own.clone().into_iter().peekable());
+        for included in &self.receipt.entries {
+            let with_arguments = included.is_long().then(|| parts.open(included)).transpose()?;
+            let Some(opened) = own.next_if(|it| it.position == included.row.position) else {
+                continue;
+            };
+            let opened = with_arguments.as_ref().unwrap_or(opened);
             if let Event::Outcome { grant, .. }
             | Event::Regrant { grant, .. }
             | Event::Resolution { grant, .. } = &opened.entry.event

@@ -1,13 +1,14 @@
 //! One run's record in one file, and checking it with nothing but the log's key.
 
 mod authority;
+mod long_parts;
 mod machines;
+mod writer;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use surety_base::key::KeyError;
 use surety_base::{
     AgentName, Bytes, Code, Digest, EntryId, PurposeName, Refusal, RunId, TenantId, Timestamp,
     Trust,
@@ -15,18 +16,23 @@ use surety_base::{
 use surety_policy::Action;
 use surety_protocol::api::audit::LedgerRow;
 use surety_protocol::api::bundle::Bundle;
+use surety_protocol::canonical::StrictJson;
 use surety_protocol::runtime::claim::Handback;
 
+use self::long_parts::LongParts;
 use crate::opened::altered;
 use crate::tree::{self, Hash, TreeHead};
-use crate::{Event, LogKey, LogSigner, Names, Opened, Private};
+use crate::{Event, LogKey, Names, Opened, Private};
+
+pub use long_parts::Difference;
+pub use writer::{Grounds, ReceiptWriter};
 
 const FORMAT: u32 = 1;
 pub const MAX_RECEIPT_BYTES: usize = 256 << 20;
 /// How every receipt starts, and no export does.
 pub const RECEIPT_START: &str = r#"{"format""#;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 pub struct Receipt {
     pub tenant: TenantId,
     pub run: RunId,
@@ -37,7 +43,7 @@ pub struct Receipt {
     pub bundles: BTreeMap<Digest, Bundle>,
     pub names: Names,
     /// Set in a receipt that was made for the run's user.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default)]
     pub redaction: Option<Redaction>,
 }
 
@@ -57,6 +63,9 @@ pub struct Included {
     pub row: LedgerRow,
     #[serde(serialize_with = "tree::in_base64")]
     pub proof: Vec<Hash>,
+    /// Stands in place of a long private part that resembles an earlier one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub difference: Option<Difference>,
 }
 
 /// The seal covers what no proof can: the names, and that nothing was left out.
@@ -123,12 +132,6 @@ impl Redaction {
 }
 
 impl Receipt {
-    pub fn seal(&self, signer: &LogSigner) -> Result<String, KeyError> {
-        let receipt = serde_json::value::to_raw_value(self).map_err(|_| KeyError)?;
-        let seal = signer.sign(signer.origin(&self.tenant, 0), statement(&receipt).as_bytes())?;
-        serde_json::to_string(&File { format: FORMAT, receipt, seal }).map_err(|_| KeyError)
-    }
-
     fn unseal(text: &str, key: &LogKey) -> Result<Self, Refusal> {
         let text = text.trim_start_matches('\u{feff}').trim();
         let changed =
@@ -148,39 +151,54 @@ impl Receipt {
         })?;
         let has_one_spelling = serde_json::to_string(&file).is_ok_and(|again| again == text)
             && file.seal.lines().count() == 4;
-        if signed != statement(&file.receipt).as_bytes() || !has_one_spelling {
+        if signed != statement(Digest::of(file.receipt.get())).as_bytes() || !has_one_spelling {
             return Err(changed());
         }
         serde_json::from_str(file.receipt.get()).map_err(|_| changed())
     }
 
-    fn open_entries(&self, key: &LogKey) -> Result<Vec<Opened>, Refusal> {
+    /// Also returns the timeline. Long decisions are left without their arguments, or they would take the square of their size.
+    fn open_entries(&self, key: &LogKey) -> Result<(Vec<Opened>, Vec<Told>), Refusal> {
         let signed = key.checkpoint(&self.checkpoint)?;
         if !self.entries.is_sorted_by(|one, next| one.row.position < next.row.position) {
             return Err(altered("the receipt's entries are out of order"));
         }
-        let open = |Included { row, proof }: &Included| {
-            let (opened, leaf) = (Opened::of(row)?, tree::leaf_hash(row.entry.get().as_bytes()));
-            match tree::includes(
-                TreeHead { size: signed.size, root: signed.root },
-                row.position,
-                leaf,
-                proof,
-            ) && opened.entry.tenant == self.tenant
+        let (tree, mut parts) =
+            (TreeHead { size: signed.size, root: signed.root }, LongParts::default());
+        let mut rebuilt_bytes = 0;
+        let open = |included: &Included| {
+            let (Included { row, proof, .. }, mut opened) = (included, parts.open(included)?);
+            let leaf = tree::leaf_hash(row.entry.get().as_bytes());
+            if !tree::includes(tree, row.position, leaf, proof)
+                || opened.entry.tenant != self.tenant
             {
-                true => Ok(Opened {
-                    stated: self
-                        .redaction
-                        .as_ref()
-                        .and_then(|it| it.actions.get(&opened.entry.id))
-                        .cloned(),
-                    ..opened
-                }),
-                false => Err(altered(format!(
+                return Err(altered(format!(
                     "the entry at position {} is not in the signed log",
                     row.position
-                ))),
+                )));
             }
+            opened.stated =
+                self.redaction.as_ref().and_then(|it| it.actions.get(&opened.entry.id)).cloned();
+            let told = Told {
+                at: opened.entry.at,
+                position: opened.position,
+                text: opened.tell(&self.names),
+            };
+            if let Some(Private::Decision { input, .. }) =
+                opened.private.as_mut().filter(|_| included.is_long())
+            {
+                input.action.arguments = StrictJson::null();
+            }
+            if included.difference.is_some() {
+                let kept = serde_json::to_vec(&opened.private).map_err(altered)?;
+                rebuilt_bytes += kept.len() + told.text.len();
+            }
+            if rebuilt_bytes > MAX_RECEIPT_BYTES {
+                let most = MAX_RECEIPT_BYTES >> 20;
+                let why = format!("the receipt's differences stand for more than {most} MiB");
+                return Err(Refusal::new(Code::TooLarge, why));
+            }
+            Ok((opened, told))
         };
         self.entries.iter().map(open).collect()
     }
@@ -189,8 +207,8 @@ impl Receipt {
 /// Every certificate is judged at the time of its attestation, so the result never changes.
 pub fn verify_receipt(text: &str, key: &LogKey) -> Result<CheckedReceipt, Refusal> {
     let receipt = Receipt::unseal(text, key)?;
-    let opened = receipt.open_entries(key)?;
-    let mut audit = Audit::new(&receipt, &opened)?;
+    let (opened, timeline) = receipt.open_entries(key)?;
+    let mut audit = Audit::new(&receipt, &opened, timeline)?;
     audit.check_form()?;
     audit.check_release()?;
     audit.check_machines()?;
@@ -201,7 +219,11 @@ pub fn verify_receipt(text: &str, key: &LogKey) -> Result<CheckedReceipt, Refusa
 }
 
 impl<'a> Audit<'a> {
-    fn new(receipt: &'a Receipt, opened: &'a [Opened]) -> Result<Self, Refusal> {
+    fn new(
+        receipt: &'a Receipt,
+        opened: &'a [Opened],
+        timeline: Vec<Told>,
+    ) -> Result<Self, Refusal> {
         let own: Vec<_> =
             opened.iter().filter(|it| it.entry.run.as_ref() == Some(&receipt.run)).collect();
         let Some((Event::Delegation { by, agent, digest, .. }, private)) =
@@ -243,14 +265,7 @@ impl<'a> Audit<'a> {
             approvers: BTreeSet::new(),
             simulated: own.iter().any(|it| it.entry.simulated),
             machines: Vec::new(),
-            timeline: opened
-                .iter()
-                .map(|it| Told {
-                    at: it.entry.at,
-                    position: it.position,
-                    text: it.tell(&receipt.names),
-                })
-                .collect(),
+            timeline,
             proved: vec![format!("All {} entries are in the signed log.", opened.len())],
             asserted,
             withheld: receipt.redaction.as_ref().map(Redaction::withheld).unwrap_or_default(),
@@ -322,8 +337,8 @@ impl<'a> Audit<'a> {
 }
 
 /// Two lines, so that no checkpoint can be taken for it.
-fn statement(receipt: &RawValue) -> String {
-    format!("surety receipt v1\n{}\n", Digest::of(receipt.get()))
+fn statement(receipt: Digest) -> String {
+    format!("surety receipt v1\n{receipt}\n")
 }
 
 /// The broker signed it, and what it signed does not hold.

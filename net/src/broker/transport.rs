@@ -1,5 +1,6 @@
 //! JSON requests to a broker.
 
+use std::error::Error;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -100,6 +101,9 @@ impl Transport {
                     causes(&error)
                 ));
             }
+            if is_expiry_alert(&error) {
+                return ClientError::CertificateOutOfDate;
+            }
             unreachable(&self.url, &error.without_url())
         };
         let response = request.send().await.map_err(failed)?;
@@ -108,6 +112,20 @@ impl Transport {
         check(status, &body)?;
         Ok(body.into())
     }
+}
+
+/// A broker's TLS sends this alert for a certificate that has expired, and for one that is not valid yet.
+fn is_expiry_alert(error: &reqwest::Error) -> bool {
+    // An I/O error leaves what it wraps out of its chain of sources.
+    fn inner<'a>(error: &&'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 'static)> {
+        match (*error).downcast_ref::<std::io::Error>() {
+            Some(io) => io.get_ref().map(|it| -> &dyn Error { it }),
+            None => Error::source(*error),
+        }
+    }
+    let expired = rustls::Error::AlertReceived(rustls::AlertDescription::CertificateExpired);
+    std::iter::successors(Some::<&dyn Error>(error), inner)
+        .any(|it| it.downcast_ref() == Some(&expired))
 }
 
 pub fn unreachable(url: &Url, error: &dyn std::error::Error) -> ClientError {

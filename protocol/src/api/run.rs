@@ -131,9 +131,12 @@ pub struct Run {
     pub user: String,
     /// When it was asked for.
     pub created: Timestamp,
-    /// Its calls and their lookups, in order. A listing leaves them out.
+    /// The calls and lookups of its latest 200 steps, in order. A listing leaves them out.
     #[serde(default)]
     pub calls: Vec<CallSummary>,
+    /// Set if it has earlier steps: the `before` with which to list their calls.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_calls: Option<u32>,
 }
 
 impl Run {
@@ -166,6 +169,7 @@ impl Run {
             user,
             created,
             calls,
+            earlier_calls: None,
         }
     }
 }
@@ -247,6 +251,9 @@ pub struct CallSummary {
     pub capability: String,
     /// The canonical arguments, if they could be parsed.
     pub arguments: Option<Value>,
+    /// Set when the arguments are left out for their length. Ask for the step alone to get them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_long_arguments: bool,
     /// Where it stands.
     pub state: CallState,
     /// Why it did not succeed.
@@ -261,6 +268,28 @@ pub struct CallSummary {
     pub wait: Option<WaitId>,
 }
 
+/// Which of a run's calls to show. Without either member, those of its latest steps.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub struct CallQuery {
+    /// Those of the 200 steps before this one.
+    pub before: Option<u32>,
+    /// Those of this step alone, with their arguments however long.
+    pub step: Option<u32>,
+}
+
+/// Some of a run's calls, oldest first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct CallPage {
+    /// Each step's lookups come before its call.
+    pub calls: Vec<CallSummary>,
+    /// The `before` of the next page, if there are earlier steps.
+    pub next: Option<u32>,
+}
+
 impl CallSummary {
     #[doc(hidden)]
     pub fn new(step: u32, capability: String, state: CallState) -> Self {
@@ -270,6 +299,7 @@ impl CallSummary {
             fact,
             capability,
             arguments,
+            has_long_arguments: false,
             state,
             reason,
             idempotency_key,

@@ -4,6 +4,7 @@ pub mod decimal;
 pub mod members;
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -25,7 +26,11 @@ pub struct JsonError(#[from] serde_json::Error);
 /// A JSON document that every parser reads alike, together with the value that its text holds.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub struct StrictJson {
+pub struct StrictJson(Arc<Parsed>);
+
+/// Shared, since a model's request is large and a call holds it in several places.
+#[derive(Debug, PartialEq)]
+struct Parsed {
     text: String,
     value: Value,
 }
@@ -35,13 +40,18 @@ impl StrictJson {
     pub fn canonical(text: &str) -> Result<Self, JsonError> {
         let value = Unambiguous::up_to(Some(MAX_SAFE_INTEGER)).read(text)?;
         check_digits(text)?;
-        Ok(Self { text: to_string(&value)?, value })
+        Ok(Self(Arc::new(Parsed { text: to_string(&value)?, value })))
     }
 
     /// Keeps the text as it is written, so no number loses digits in it. Refuses duplicate keys and deep nesting.
     pub fn verbatim(text: String) -> Result<Self, JsonError> {
         let reader = Unambiguous { max_depth: MAX_VERBATIM_DEPTH, ..Unambiguous::up_to(None) };
-        Ok(Self { value: reader.read(&text)?, text })
+        Ok(Self(Arc::new(Parsed { value: reader.read(&text)?, text })))
+    }
+
+    /// What stands for arguments that are left out.
+    pub fn null() -> Self {
+        Self(Arc::new(Parsed { text: "null".to_owned(), value: Value::Null }))
     }
 
     /// In canonical form.
@@ -50,11 +60,11 @@ impl StrictJson {
     }
 
     pub fn text(&self) -> &str {
-        &self.text
+        &self.0.text
     }
 
     pub fn value(&self) -> &Value {
-        &self.value
+        &self.0.value
     }
 }
 
@@ -118,13 +128,13 @@ impl TryFrom<String> for StrictJson {
 
 impl Serialize for StrictJson {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.text)
+        serializer.serialize_str(self.text())
     }
 }
 
 impl From<StrictJson> for String {
     fn from(json: StrictJson) -> Self {
-        json.text
+        json.text().to_owned()
     }
 }
 

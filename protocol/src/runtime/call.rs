@@ -163,6 +163,9 @@ pub struct OutcomeReport {
     /// As in [`CallRequest`]. More may have joined while the request was at its service.
     #[serde(default)]
     pub twins: u32,
+    /// After a lookup, the call that needed it. The broker may decide it at once, instead of answering [`Next::AskAgain`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next: Option<CallRequest>,
 }
 
 /// Whether the status says that the service did nothing. A timeout or a conflict may mean that the

@@ -1,7 +1,7 @@
 //! How a runtime finds, holds and gives back a run.
 
 use serde::{Deserialize, Serialize};
-use surety_base::{AgentName, Bytes, Digest, Refusal, RunId, Timestamp, join_fields};
+use surety_base::{AgentName, Bytes, Digest, PersonId, Refusal, RunId, Timestamp, join_fields};
 
 use crate::runtime::journal::{JournalEntry, JournalHead};
 use crate::runtime::limits::Limits;
@@ -24,6 +24,9 @@ pub struct WorkQuery {
     /// Those that it serves. It finishes their calls once these have been approved.
     #[serde(default)]
     pub gateways: Vec<AgentName>,
+    /// The users who have their share of the runtime, and whose runs it does not want for now.
+    #[serde(default)]
+    pub served: Vec<PersonId>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -37,10 +40,13 @@ pub struct ClaimRequest {
     pub holding: Vec<RunId>,
     #[serde(default)]
     pub gateways: Vec<AgentName>,
+    /// As in [`WorkQuery`].
+    #[serde(default)]
+    pub served: Vec<PersonId>,
 }
 
 /// One runtime's hold on one run. A later claim's higher number fences it off.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ClaimId {
     pub run: RunId,
     pub number: u32,
@@ -60,6 +66,9 @@ pub struct RunStart {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Claim {
     pub id: ClaimId,
+    /// Whom the run acts for, so that a runtime can be fair between users.
+    #[serde(default)]
+    pub user: Option<PersonId>,
     /// How long the claim lasts after each renewal.
     pub lifetime_ms: u64,
     pub start: RunStart,

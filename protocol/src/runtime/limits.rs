@@ -21,10 +21,10 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             memory_mib: Bounded::of::<128>(),
-            fuel: Bounded::of::<10_000_000_000>(),
-            seconds: Bounded::of::<300>(),
-            steps: Bounded::of::<200>(),
-            message_kib: Bounded::of::<1024>(),
+            fuel: Bounded::of::<100_000_000_000>(),
+            seconds: Bounded::of::<900>(),
+            steps: Bounded::of::<5000>(),
+            message_kib: Bounded::of::<8192>(),
         }
     }
 }

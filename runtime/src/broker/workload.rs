@@ -84,6 +84,11 @@ impl WorkloadClient {
         self.transport.post(routes::RENEWALS, claim).await
     }
 
+    /// Those of the claims whose runs have ended, or are held under a later claim.
+    pub async fn losses(&self, claims: &[ClaimId]) -> Result<Vec<ClaimId>, ClientError> {
+        self.transport.post(routes::LOSSES, &claims).await
+    }
+
     pub async fn watch(&self, watch: &Watch) -> Result<Watched, ClientError> {
         self.transport.post(routes::WATCHES, watch).await
     }

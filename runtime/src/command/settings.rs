@@ -33,6 +33,10 @@ struct RawSettings {
     enrolment_secret: Option<SecretSource>,
     #[serde(default = "Bounded::of::<32>")]
     workers: Bounded<1, 4096>,
+    #[serde(default = "Bounded::of::<2048>")]
+    runs: Bounded<1, 8192>,
+    #[serde(default = "Bounded::of::<4096>")]
+    waiting_memory_mib: Bounded<0, 1_048_576>,
     #[serde(default)]
     processes: bool,
     #[serde(default)]
@@ -121,6 +125,8 @@ impl Settings {
                 .map_err(|why| source.error(&["enrolment_secret"], why))?
                 .or(host.enrolment_secret.map(|it| it.0)),
             workers: settings.workers.get() as usize,
+            runs: settings.runs.get().max(settings.workers.get()) as usize,
+            waiting_bytes: (settings.waiting_memory_mib.get() << 20) as usize,
             processes: settings.processes,
         };
         let gateways = settings.gateways.into_iter().map(|(name, gateway)| {

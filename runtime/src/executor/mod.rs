@@ -1,6 +1,7 @@
 //! Sends granted requests. This is the only code in the runtime that touches a credential.
 
 mod body;
+mod events;
 mod http;
 mod mcp;
 mod sigv4;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use futures_util::future::OptionFuture;
 use reqwest::header::HeaderMap;
 use surety_base::causes;
+use surety_protocol::agent::tool::Effect;
 use surety_protocol::runtime::call::{Grant, Operation, Outcome};
 use surety_protocol::runtime::head::Headers;
 use surety_protocol::runtime::reply::with_member;
@@ -61,8 +63,14 @@ struct Sending<'a> {
 }
 
 impl Executor {
-    /// Sends the request once.
-    pub(crate) async fn send(&self, grant: &Grant, asked: &Asked, tap: Option<&Tap>) -> Sent {
+    /// Sends the request once. It gives up a read or a model call when `run_ended` returns.
+    pub(crate) async fn send(
+        &self,
+        grant: &Grant,
+        asked: &Asked,
+        tap: Option<&Tap>,
+        run_ended: impl Future<Output = ()>,
+    ) -> Sent {
         let sending = Sending {
             grant,
             asked,
@@ -86,6 +94,9 @@ impl Executor {
         let outcome = tokio::select! {
             sent = sent => sent.unwrap_or_else(|error| Outcome::Unsent { reason: sending.describe(&*error) }),
             Some(()) = caller_left => Outcome::TimedOut { reason: "its caller left".to_owned() },
+            () = run_ended, if grant.request.is_model || grant.request.effect == Effect::Read => {
+                Outcome::TimedOut { reason: "its run has ended".to_owned() }
+            }
         };
         Sent { outcome, session }
     }
@@ -131,6 +142,11 @@ impl Sending<'_> {
             );
         }
         match request.reply.apply(body) {
+            // Pieces of a credential could make it whole, so it is scrubbed again.
+            Ok(body) if request.idle_timeout_ms.is_some() => {
+                let body = self.scrubber.clean(events::join_pieces(body).as_bytes());
+                Outcome::Replied { status, body, headers }
+            }
             Ok(body) => Outcome::Replied { status, body, headers },
             Err(reason) => Outcome::Withheld { status, reason },
         }

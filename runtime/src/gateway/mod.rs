@@ -143,7 +143,7 @@ impl Gateway {
                 }
                 GatewayNext::Execute(claim) => {
                     let run = claim.id.run.clone();
-                    head = worker::execute(services, &agent, *claim, tap.clone()).await;
+                    head = worker::execute(services, &agent, *claim, None, tap.clone()).await;
                     run
                 }
             };

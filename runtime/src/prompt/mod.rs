@@ -103,7 +103,10 @@ pub(crate) async fn run(
     let mut messages = vec![serde_json::json!({"role": "user", "content": question})];
     let (mut results, mut retries) = (Vec::<ToolResult>::new(), Retries::default());
     loop {
-        let mut reply = retries.ask(&mut door, model, spelled(&messages, &results)?).await?;
+        let request = spelled(&messages, &results)?;
+        // As parsed values, the messages take about twice their text.
+        door.guest_memory = 2 * request.len();
+        let mut reply = retries.ask(&mut door, model, request).await?;
         // Nothing says beforehand whether a model takes images.
         let is_refused = |why: &Refusal| {
             matches!(why.service_answer(), Some((400 | 404 | 413 | 415 | 422 | 500, _)))

@@ -49,8 +49,14 @@ pub async fn replay(
     let sandbox = Sandbox::new(false)?;
     let program =
         Program::of(Arc::new(definition), &sandbox).await.map_err(RuntimeError::Refused)?;
-    let claim =
-        Claim { id: ClaimId { run, number: 0 }, lifetime_ms: 0, start, journal, process: None };
+    let claim = Claim {
+        id: ClaimId { run, number: 0 },
+        user: None,
+        lifetime_ms: 0,
+        start,
+        journal,
+        process: None,
+    };
     let (mut guest, mut calls) = (program.start(&sandbox, &claim), Vec::new());
     for (step, entry) in claim.journal.into_iter().enumerate() {
         match guest.next().await {

@@ -72,6 +72,12 @@ impl Fetches {
             pending: Vec::new(),
         }
     }
+
+    /// At most, for the requests that are still being written.
+    pub(super) fn bytes_held(&self) -> usize {
+        let buffers = self.hooks.open_bodies.min(BUFFERED_BODIES) * self.hooks.chunks * CHUNK_BYTES;
+        buffers + self.pending.iter().map(|it| it.body.len()).sum::<usize>()
+    }
 }
 
 impl Guest {

@@ -87,6 +87,7 @@ impl Guest {
         capability: String,
         arguments: String,
     ) -> wasmtime::Result<Answer> {
+        self.door.guest_memory = self.memory.used() + self.fetches.bytes_held();
         let answer = self.door.call(capability, arguments).await?;
         self.clock.advance_to(answer.at);
         self.log.mute(self.door.is_replaying());

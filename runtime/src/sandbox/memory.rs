@@ -17,6 +17,10 @@ impl MemoryBudget {
         Self { left: limits.memory_bytes(), mib: limits.memory_mib.get() }
     }
 
+    pub(super) fn used(&self) -> usize {
+        ((self.mib << 20) as usize).saturating_sub(self.left)
+    }
+
     /// Ends the run, because a guest that is merely told "no" aborts with no reason.
     fn take(&mut self, bytes: usize) -> wasmtime::Result<bool> {
         self.left = self.left.checked_sub(bytes).ok_or_else(|| {

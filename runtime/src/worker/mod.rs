@@ -9,6 +9,7 @@ use std::convert::Infallible;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use surety_base::{Code, Refusal};
 use surety_net::ClientError;
 use surety_protocol::runtime::call::{CallRequest, Next, OutcomeReport};
@@ -23,6 +24,7 @@ use url::Url;
 use crate::agent::{Agent, AgentCode};
 use crate::backoff::Backoff;
 use crate::broker::WorkloadClient;
+use crate::capacity::Seat;
 use crate::executor::{Asked, OpenSession, Sent, Tap};
 use crate::process::matching::MATCH_TIMEOUT;
 use crate::program::{Event, Program};
@@ -54,19 +56,21 @@ enum Interruption {
     Abandon(RuntimeError),
 }
 
-/// Returns the status and headers of the last call that it made.
+/// Returns the status and headers of the last call that it made. A gateway's call has no seat: its connection bounds it.
 pub(crate) async fn execute(
     services: &Services,
     agent: &Agent,
     claim: Claim,
+    seat: Option<Seat>,
     tap: Option<Tap>,
 ) -> ReplyHead {
     let mut last_head = ReplyHead::default();
     match &agent.code {
+        // A process goes on computing while it waits, so it keeps its worker.
         AgentCode::Process(image) => parallel::execute(services, agent, image, claim).await,
         AgentCode::Sequential(program) => {
             let worker = Worker::new(services, agent, &claim);
-            worker.under_claim(worker.run(program, claim, tap, &mut last_head)).await;
+            worker.under_claim(worker.run(program, claim, seat, tap, &mut last_head)).await;
         }
     }
     last_head
@@ -103,12 +107,13 @@ impl<'a> Worker<'a> {
         &self,
         program: &Result<Program, Refusal>,
         claim: Claim,
+        seat: Option<Seat>,
         tap: Option<Tap>,
         last_head: &mut ReplyHead,
     ) -> Result<(), RuntimeError> {
         let mut journal = head_of(&claim);
         let ending = ending_of(match program {
-            Ok(program) => self.drive(program, claim, tap, &mut journal, last_head).await,
+            Ok(program) => self.drive(program, claim, seat, tap, &mut journal, last_head).await,
             Err(why) => Err(why.clone().into()),
         })?;
         self.hand_back(ending, journal, Vec::new()).await
@@ -139,6 +144,7 @@ impl<'a> Worker<'a> {
         &self,
         program: &Program,
         claim: Claim,
+        mut seat: Option<Seat>,
         tap: Option<Tap>,
         journal: &mut JournalHead,
         last_head: &mut ReplyHead,
@@ -147,7 +153,7 @@ impl<'a> Worker<'a> {
         let mut recorded = claim.journal.into_iter().enumerate();
         let mut lost = self.lost.subscribe();
         loop {
-            // Only the guest is ever interrupted: a request that is on its way is seen through and reported.
+            // An action that is on its way is never interrupted: it is seen through and reported.
             let event = tokio::select! {
                 event = guest.next() => event,
                 _ = lost.wait_for(|lost| *lost) => return Err(Interruption::claim_lost()),
@@ -163,9 +169,14 @@ impl<'a> Worker<'a> {
                     return Err(Refusal::new(Code::ReplayDiverged, message).into());
                 }
                 (Event::Call(call), None) => {
-                    let entry =
-                        self.step(journal.steps, &call.spelled, tap.as_ref(), &0.into()).await?;
+                    let twins = 0.into();
+                    let step = self.step(journal.steps, &call.spelled, tap.as_ref(), &twins);
+                    let entry = match &mut seat {
+                        Some(seat) => seat.wait_for(call.memory_held(), step).await?,
+                        None => step.await?,
+                    };
                     (*journal, *last_head) = (journal.after(&entry), entry.head.clone());
+                    OptionFuture::from(seat.as_mut().map(Seat::resume)).await;
                     call.answer(entry);
                 }
                 (Event::Ended(result), _) => return Ok(result?),
@@ -182,13 +193,15 @@ impl<'a> Worker<'a> {
         twins: &AtomicU32,
     ) -> Result<JournalEntry, Interruption> {
         let _in_step = self.services.steps.read().await;
+        let request = || {
+            let SpelledCall { capability, arguments } = call.clone();
+            let (claim, twins) = (self.claim.clone(), twins.load(Ordering::Relaxed));
+            CallRequest { claim, step, capability, arguments, twins }
+        };
         let ask = || {
             self.retry(|broker| async move {
-                let SpelledCall { capability, arguments } = call.clone();
-                let (claim, twins) = (self.claim.clone(), twins.load(Ordering::Relaxed));
-                let request = &CallRequest { claim, step, capability, arguments, twins };
                 let at = Instant::now();
-                Ok((broker.call(request).await?, Asked { at, by: broker }))
+                Ok((broker.call(&request()).await?, Asked { at, by: broker }))
             })
         };
         let (mut next, mut asked) = ask().await?;
@@ -210,8 +223,9 @@ impl<'a> Worker<'a> {
                     return Err(Refusal::new(Code::ReplayDiverged, message).into());
                 }
                 Next::Send(grant) => {
+                    let lost = self.services.losses.wait(&self.claim, &self.lost);
                     let Sent { outcome, session } =
-                        self.services.executor.send(&grant, &asked, tap).await;
+                        self.services.executor.send(&grant, &asked, tap, lost).await;
                     let report = &OutcomeReport {
                         claim: self.claim.clone(),
                         step,
@@ -219,13 +233,18 @@ impl<'a> Worker<'a> {
                         outcome,
                         session: session.as_ref().map(OpenSession::state),
                         twins: twins.load(Ordering::Relaxed),
+                        next: grant.fact.is_some().then(request),
                     };
                     self.sessions
                         .lock()
                         .await
                         .extend(session.map(|it| (grant.request.url.clone(), it)));
                     drop(grant);
-                    let next = self.report(report).await?;
+                    let next;
+                    (next, asked) = self.report(report).await?;
+                    if *self.lost.borrow() {
+                        return Err(Interruption::claim_lost());
+                    }
                     if matches!(next, Next::AskAgain) && report.fact.is_none() {
                         sleep(RESEND_PAUSE).await;
                     }
@@ -242,10 +261,14 @@ impl<'a> Worker<'a> {
     }
 
     /// Only this runtime knows the outcome, so it keeps trying even if its attestation is refused: an admin may fix that.
-    async fn report(&self, report: &OutcomeReport) -> Result<Next, RuntimeError> {
+    async fn report(&self, report: &OutcomeReport) -> Result<(Next, Asked), RuntimeError> {
         let (started, mut backoff) = (Instant::now(), Backoff::default());
         loop {
-            match self.retry(|broker| async move { broker.report(report).await }).await {
+            let reporting = self.retry(|broker| async move {
+                let at = Instant::now();
+                Ok((broker.report(report).await?, Asked { at, by: broker }))
+            });
+            match reporting.await {
                 Err(error) if started.elapsed() < REPORT_TIMEOUT && !error.is(&Code::Revoked) => {
                     backoff.pause().await
                 }

@@ -27,6 +27,9 @@ const REQUESTS_PER_STEP: u64 = 10;
 /// The rest is room for the unfinished steps of an earlier claim.
 const MAX_FLIGHTS: usize = MAX_PARALLEL_STEPS / 2;
 
+/// Requests that the program has given up on stay queued, and no longer count at its door.
+const MAX_QUEUED_BYTES: usize = 64 << 20;
+
 /// A process with all that outlasts one claim.
 struct Execution {
     process: Process,
@@ -192,16 +195,23 @@ impl Driver<'_> {
             let (Execution { process, exit, queue, time_left, requests_left, .. }, resumed) =
                 (&mut *self.execution, Instant::now());
             let goes_on = self.stop.is_none();
+            let queued_bytes: usize = queue.iter().map(|(_, it)| it.call.arguments.len()).sum();
+            let has_room = identifying.len() < MAX_FLIGHTS
+                && queue.len() < 4 * MAX_PARALLEL_STEPS
+                && queued_bytes < MAX_QUEUED_BYTES;
             let overdue = self.overdue.unwrap_or((0, resumed));
             tokio::select! {
                 biased;
-                () = &mut loss => self.stop_for(Interruption::claim_lost()),
+                () = &mut loss => {
+                    worker.lost.send_replace(true);
+                    self.stop_for(Interruption::claim_lost());
+                }
                 Some((step, result)) = self.steps.next() => self.land(step, result),
                 Some(identified) = identifying.next() => match identified {
                     Ok(request) => queue.push_back(request),
                     Err(error) => self.stop_for(error.into()),
                 },
-                Some(request) = process.requests.recv(), if goes_on && identifying.len() + queue.len() < 4 * MAX_PARALLEL_STEPS => {
+                Some(request) = process.requests.recv(), if goes_on && has_room => {
                     if *requests_left == 0 {
                         let message = format!("the program made over {REQUESTS_PER_STEP} requests for each of its `limits.steps`");
                         self.stop_for(Refusal::new(Code::StepLimit, message).into());

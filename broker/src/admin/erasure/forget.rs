@@ -101,7 +101,7 @@ impl Erasure {
             if !found.contains_key(&id)
                 && let Some(run) = self.store.run(tenant, &id).await?
             {
-                let calls = self.store.calls(&run, 0, u32::MAX).await?;
+                let calls = self.store.calls_of_note(&run).await?;
                 pending.extend(calls.into_iter().filter_map(|call| Some(call.waited.child?.0)));
                 pending.extend(run.spec.delegation.iter().filter_map(|it| it.parent().cloned()));
                 found.insert(id, run);

@@ -215,7 +215,8 @@ impl Erasure {
             self.store.commit(change).await?;
         }
         self.sequencer.sequence(tenant).await?;
-        for run in &runs {
+        // Newest first, since a later request of a conversation is stored as its difference from an earlier one.
+        for run in runs.iter().rev() {
             self.store.erase_run(run, by.map(|user| user.person.clone()), holds).await?;
         }
         Ok(Erased { runs: runs.len() as u64, kept, done: runs.is_empty() })

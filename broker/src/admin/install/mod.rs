@@ -211,8 +211,12 @@ impl Installer {
             );
         }
         for (name, service) in &project.services {
-            if let Err(CredentialError::Provider(why)) =
-                Secrets::shared(&self.store, tenant, name, service).await
+            if let Err(CredentialError::Provider(why)) = Secrets::shared(
+                &self.store.reader(tenant, surety_store::Source::Database),
+                name,
+                service,
+            )
+            .await
             {
                 warnings.push(why.message);
             }

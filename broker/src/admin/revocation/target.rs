@@ -41,7 +41,8 @@ impl Revoker {
                 return refuse(Code::InvalidRequest, format!("name the {scope} to revoke"));
             }
             Scope::Run => {
-                let person = self.views.visible_run(user, &parsed(name)?).await?.spec.user.person;
+                let person =
+                    self.views.visible_run(user, &parsed(name)?).await?.spec.user.person.clone();
                 if person != user.person {
                     admin()?;
                 }
@@ -154,8 +155,12 @@ impl Revoker {
         if owner.is_some() {
             return Ok((name.to_owned(), owner));
         }
-        let entry = self.store.entry(tenant, &parsed(name)?).await?;
-        let run = self.store.run_of_entry(tenant, &parsed(name)?).await?;
+        self.sequencer.sequence(tenant).await?;
+        let entry = self.store.entries(tenant, &[&parsed(name)?]).await?.pop();
+        let run = match entry.as_ref().and_then(|it| it.run.as_ref()) {
+            Some(id) => self.store.run_in_ledger(tenant, id).await?,
+            None => None,
+        };
         let id = match entry.map(|entry| entry.event) {
             Some(Event::Grant { .. } | Event::Access { .. }) => name.to_owned(),
             Some(Event::Regrant { grant, .. }) => grant.to_string(),
@@ -168,7 +173,7 @@ impl Revoker {
                 );
             }
         };
-        Ok((id, run.map(|run| run.spec.user.person)))
+        Ok((id, run.map(|run| run.spec.user.person.clone())))
     }
 }
 

@@ -37,7 +37,12 @@ impl StoredSecrets {
         let bundle = self.bundles.installed(&user.account.tenant).await?;
         let project = bundle.rules.project();
         let (service, _) = connectable(project, name)?;
-        Secrets::shared(&self.store, &user.account.tenant, name, service).await?;
+        Secrets::shared(
+            &self.store.reader(&user.account.tenant, surety_store::Source::Database),
+            name,
+            service,
+        )
+        .await?;
         let ticket = Ticket {
             nonce: hex::encode(random::bytes::<16>()),
             expires: self.store.now().await? + CONSENT_TIME,
@@ -72,7 +77,12 @@ impl StoredSecrets {
         self.settings
             .check_hosts(&service.provider_urls())
             .map_err(|why| Refusal::new(Code::ProviderRefused, why))?;
-        let secrets = Secrets::shared(&self.store, &user.account.tenant, name, service).await?;
+        let secrets = Secrets::shared(
+            &self.store.reader(&user.account.tenant, surety_store::Source::Database),
+            name,
+            service,
+        )
+        .await?;
         let ca = bundle.source.named_file(service.provider_ca.as_ref());
         let asked = authorization(project, name, &ticket, &state)?;
         let (content, given) = self.providers.connect(asked, ca, &secrets, &code.0).await?;

@@ -7,8 +7,8 @@ use surety_ledger::Private;
 use surety_policy::{Action, Allowed, Approval, CallingRun, DecisionInput, Escalation, Readings};
 use surety_protocol::agent::tool::Effect;
 use surety_protocol::authority::resource::ResourceId;
-use surety_protocol::{Scope, Target, WaitStatus};
-use surety_store::{Entitlements, FactSlot, NoteAct, Release, RunChange, Total};
+use surety_protocol::{Revocation, Scope, Target, WaitStatus};
+use surety_store::{Entitlements, FactSlot, NoteAct, Release, RunChange};
 
 use crate::execution::calls::step::Step;
 use crate::execution::lifecycle::wait::set_status;
@@ -19,7 +19,6 @@ use crate::state::revocations::targets_of_call;
 /// A decision's input, and what must still hold when it is committed.
 pub(super) struct DecisionContext {
     pub(super) input: DecisionInput,
-    totals: Vec<Total>,
     /// Revoking any of these stops the call. The run's own targets are not repeated here.
     pub(super) targets: Vec<Target>,
     approvers: Vec<(PersonId, Entitlements)>,
@@ -52,12 +51,6 @@ impl CallKind {
     }
 }
 
-impl DecisionContext {
-    pub(super) fn total_keys(&self) -> Vec<String> {
-        self.totals.iter().map(|total| total.key.clone()).collect()
-    }
-}
-
 impl Step<'_> {
     pub(super) async fn gather(&self, action: Action, kind: CallKind) -> Result<DecisionContext> {
         let (run, rules, store) = (&self.run, &self.bundle.rules, &self.path.store);
@@ -65,9 +58,8 @@ impl Step<'_> {
         let reads = rules.reads(&caller, &action)?;
         let (name, capability) = rules.capability(action.capability.as_str())?;
         let mut targets = targets_of_call(name, capability, &caller.user.person);
-        let totals = store.totals(run, &reads.charges).await?;
         let mut readings = Readings {
-            spent: totals.iter().map(|total| total.spent.clone()).collect(),
+            spent: self.reader.totals(run, &reads.charges).await?,
             external: self.external_decisions_on(&action),
             ..Readings::default()
         };
@@ -86,13 +78,15 @@ impl Step<'_> {
             (readings.approval, approvers) = self.approval_as_of_now().await?;
             readings.escalation = self.escalation(&action).await?;
         }
-        readings.revocation = self
-            .path
-            .revocations
-            .covering(&run.tenant, &[run.targets(), targets.clone()].concat())
-            .await?;
+        readings.revocation = self.revocation_behind(&targets).await?;
         let input = DecisionInput::new(caller, action, readings);
-        Ok(DecisionContext { input, totals, targets, approvers, kind, child })
+        Ok(DecisionContext { input, targets, approvers, kind, child })
+    }
+
+    /// One that covers the run, or any of `targets`.
+    pub(super) async fn revocation_behind(&self, targets: &[Target]) -> Result<Option<Revocation>> {
+        let all = [&self.run.targets(), targets].concat();
+        Ok(self.reader.revocations_of(&all).await?.pop().map(|stored| stored.revocation))
     }
 
     fn caller(&self) -> Result<CallingRun> {
@@ -130,12 +124,7 @@ impl Step<'_> {
             return Ok(Some(Escalation::already_waiting(needs)));
         }
         let keys = self.bundle.rules.rejection_keys(action, &self.run.spec.user.person);
-        Ok(self
-            .path
-            .store
-            .recent_rejection(&self.run, &keys)
-            .await?
-            .map(Escalation::rejected_before))
+        Ok(self.reader.recent_rejection(&self.run, &keys).await?.map(Escalation::rejected_before))
     }
 
     /// An approver counts only with the roles that they still have, and only if the session that they voted in has not been ended.
@@ -176,7 +165,7 @@ impl Step<'_> {
     /// A change that also depends on the delegation lasting, and on nothing behind the call being revoked.
     pub(super) fn authorised(&self, targets: &[Target]) -> Result<RunChange> {
         let mut change = self.change();
-        change.change.require_unrevoked(&[&self.run.targets(), targets].concat())?;
+        change.change.require_unrevoked(&[&self.run.targets(), targets].concat());
         self.run.spec.delegation.iter().for_each(|it| change.change.require_before(it.expires()));
         Ok(change)
     }
@@ -184,7 +173,7 @@ impl Step<'_> {
     /// Charges an allowed call's totals, uses up its approval, and raises the run's label to the class of its reply.
     pub(super) fn spend(&self, allowed: &Allowed, context: &DecisionContext) -> Result<RunChange> {
         let mut change = self.authorised_for(context)?;
-        change.set_totals(&context.totals, u64::saturating_add);
+        change.add_to_totals(context.input.spent.iter().map(|it| &it.charge), |amount| amount);
         if allowed.terms().obligations.alert {
             self.path.alerts.raise_alert(&mut change, Some(self.number()), None)?;
         }

@@ -14,7 +14,7 @@ use surety_store::{Blocker, Committed, RunChange, StoredCall, StoredLease};
 
 use crate::execution::calls::CallPath;
 use crate::execution::calls::context::DecisionContext;
-use crate::execution::calls::plan::{Act, Plan};
+use crate::execution::calls::plan::Plan;
 use crate::execution::calls::step::Step;
 use crate::failure::{Failure, Result, refuse};
 
@@ -105,10 +105,7 @@ impl Step<'_> {
         };
         wanted.require_secrets(&mut change.change);
         self.record_opening(&mut change, &opening, call, context)?;
-        Ok(Plan::new(Act::FetchCredential(
-            Box::new(change),
-            Box::new(CredentialFetch { wanted, opening }),
-        )))
+        Ok(Plan::FetchCredential(Box::new(change), Box::new(CredentialFetch { wanted, opening })))
     }
 
     fn record_opening(

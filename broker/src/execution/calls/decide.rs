@@ -10,7 +10,7 @@ use surety_store::FactSlot;
 
 use crate::execution::calls::context::{CallKind, DecisionContext};
 use crate::execution::calls::credential::is_about_credential;
-use crate::execution::calls::plan::{Act, Plan};
+use crate::execution::calls::plan::Plan;
 use crate::execution::calls::step::Step;
 use crate::failure::{Result, refuse};
 
@@ -21,14 +21,14 @@ impl Step<'_> {
         } else if self.stored_calls.iter().any(|call| call.request != self.asked.digest) {
             return diverged(request.step);
         } else if self.must_wait_with_another_step() {
-            return Ok(Plan::new(Act::Reply(Next::Wait)));
+            return Ok(Plan::Reply(Next::Wait));
         }
         match self.stored(None) {
             Some(call) if call.state != CallState::Waiting => {
                 return self.repeat(call.clone()).await;
             }
             Some(call) if self.run.state.blocker.is_some() || call.waited.claim == self.claim() => {
-                return Ok(Plan::new(Act::Reply(Next::Wait)));
+                return Ok(Plan::Reply(Next::Wait));
             }
             // A call whose wait has ended is decided again, with this claim's identity and facts.
             _ => {}
@@ -62,9 +62,7 @@ impl Step<'_> {
             Decision::Allow(allowed) if is_preflight => self.preflight(allowed.terms(), &context),
             Decision::Wait(terms) if is_preflight => self.preflight(&terms, &context),
             Decision::Stale(reason) if is_preflight => self.deny(context, reason),
-            decision if self.must_follow_another_step(&decision) => {
-                Ok(Plan::new(Act::Reply(Next::Later)))
-            }
+            decision if self.must_follow_another_step(&decision) => Ok(Plan::Reply(Next::Later)),
             Decision::Allow(allowed) => match self.check_near_duplicate().await? {
                 Ok(likenesses) => Ok(likenesses.note_in(self.perform(&allowed, context).await?)),
                 Err(reason) => self.deny(context, reason),
@@ -79,16 +77,14 @@ impl Step<'_> {
 
     async fn perform(&self, allowed: &Allowed, context: DecisionContext) -> Result<Plan<'_>> {
         let (_, capability) = self.bundle.rules.capability(allowed.action().capability.as_str())?;
-        let totals = context.total_keys();
-        let plan = match &capability.performer {
+        match &capability.performer {
             Performer::Service(_) => self.grant(allowed, context).await,
             Performer::Agent(_) => self.hand_off(allowed, context).await,
             Performer::Person(question) => self.await_answer(question, allowed, context),
             Performer::Storage(op) => {
                 self.access(op, capability.data_class, allowed, context).await
             }
-        };
-        Ok(Plan { totals, ..plan? })
+        }
     }
 
     /// A lookup is a call like any other: decided, granted and recorded by itself.
@@ -126,7 +122,7 @@ impl Step<'_> {
         let mut journal = self.path.store.journal(&self.run, first).await?.into_iter();
         match journal.find(|entry| entry.parallel.is_none_or(|it| it.step == step)) {
             Some(entry) if entry.request == self.asked.digest => {
-                Ok(Plan::new(Act::Reply(Next::Continue(entry))))
+                Ok(Plan::Reply(Next::Continue(entry)))
             }
             _ => diverged(step),
         }

@@ -9,7 +9,7 @@ use surety_policy::{Action, ExternalDecisions, OutsideScore, OwnerAnswer, Questi
 use surety_project::oversight::PolicyApi;
 
 use crate::execution::calls::context::DecisionContext;
-use crate::execution::calls::plan::{Act, Plan};
+use crate::execution::calls::plan::Plan;
 use crate::execution::calls::step::Step;
 use crate::failure::{Result, internal};
 
@@ -50,7 +50,7 @@ impl Step<'_> {
             bundle: self.bundle.version(),
             external: input.external.clone(),
         };
-        Plan::new(Act::Ask(Box::new(Consultation { question, so_far })))
+        Plan::Ask(Box::new(Consultation { question, so_far }))
     }
 
     pub(super) async fn ask(

@@ -81,7 +81,7 @@ impl Step<'_> {
     ) -> Result<Plan<'_>> {
         let (project, files) = (self.bundle.rules.project(), &self.bundle.source);
         let wanted = CredentialRequest::new(
-            &self.path.store,
+            self.reader,
             self.workload,
             &self.run,
             &call,

@@ -9,6 +9,7 @@ mod denial;
 mod external;
 mod grant;
 mod handoff;
+mod lookup_outcome;
 mod near_duplicate;
 mod parallel;
 mod plan;
@@ -17,30 +18,28 @@ mod repeat;
 mod request;
 mod step;
 mod storage;
-pub(super) mod striped_lock;
 mod tool_list;
 mod waiting;
 
 use std::sync::Arc;
 
-use surety_credentials::{Providers, VerifiedWorkload};
+use surety_credentials::{PeerCertificate, Providers};
 use surety_protocol::runtime::call::{CallRequest, Next};
-use surety_store::Store;
+use surety_store::{Committed, Reader, RunChange, Source, Store};
 
 use crate::execution::alerts::Alerts;
-use crate::execution::calls::plan::{Act, Plan, Progress};
-use crate::execution::calls::striped_lock::StripedLock;
-use crate::execution::claims::Claims;
+use crate::execution::calls::plan::{Plan, Progress};
 use crate::execution::items::Items;
 use crate::execution::lifecycle::Lifecycle;
 use crate::execution::outcomes::Outcomes;
 use crate::execution::runs::Runs;
-use crate::failure::{Failure, MAX_ATTEMPTS, Result, pause_after_conflict};
+use crate::failure::{Failure, MAX_ATTEMPTS, Result, pause_after_conflict, source_for};
 use crate::settings::Settings;
 use crate::state::bundles::Bundles;
 use crate::state::commits::Commits;
 use crate::state::revocations::Revocations;
 use crate::state::wakeups::Wakeups;
+use crate::state::workloads::Workloads;
 
 /// The only part that asks a provider for a call's credential.
 pub(crate) struct CallPath {
@@ -54,38 +53,42 @@ pub(crate) struct CallPath {
     pub(super) alerts: Arc<Alerts>,
     pub(super) lifecycle: Arc<Lifecycle>,
     pub(super) runs: Arc<Runs>,
-    pub(super) claims: Arc<Claims>,
     pub(super) outcomes: Arc<Outcomes>,
     pub(super) items: Arc<Items>,
-    pub(super) total_locks: StripedLock,
+    pub(super) workloads: Arc<Workloads>,
 }
 
 enum Round {
     Reply(Next),
-    /// Another server has answered, so the call must be loaded and decided again.
+    /// Another server has answered, or the cache was not enough, so the call must be loaded and decided again.
     Again,
 }
 
 impl CallPath {
     pub(crate) async fn call(
         &self,
-        workload: &VerifiedWorkload,
+        certificate: &PeerCertificate,
         request: &CallRequest,
     ) -> Result<Next> {
         let mut progress = Progress::default();
-        let next = self.run_rounds(workload, request, &mut progress).await;
+        let next = self.run_rounds(certificate, request, &mut progress).await;
         self.discard(progress.credential).await;
         next
     }
 
     async fn run_rounds(
         &self,
-        workload: &VerifiedWorkload,
+        certificate: &PeerCertificate,
         request: &CallRequest,
         progress: &mut Progress,
     ) -> Result<Next> {
         for round in 0..MAX_ATTEMPTS {
-            match self.round(workload, request, progress).await {
+            let source = source_for(round);
+            match self
+                .round(certificate, request, source, progress)
+                .await
+                .map_err(|it| it.given(source))
+            {
                 Ok(Round::Reply(next)) => return Ok(next),
                 Ok(Round::Again) => {}
                 // Something that the round read has changed, and nothing was stored.
@@ -100,33 +103,41 @@ impl CallPath {
     /// is relied on after it.
     async fn round(
         &self,
-        workload: &VerifiedWorkload,
+        certificate: &PeerCertificate,
         request: &CallRequest,
+        source: Source,
         progress: &mut Progress,
     ) -> Result<Round> {
-        // Released before any wait for another server, which must delay only the calls that need it.
-        let lock = self.total_locks.lock(&std::mem::take(&mut progress.totals)).await;
-        let step = self.load_step(workload, request, progress.clone()).await?;
-        let Plan { act, totals } = step.decide(request).await?;
-        progress.totals = totals;
-        match act {
-            Act::Ask(consultation) => {
-                drop(lock);
+        let reader = &self.store.reader(&certificate.tenant, source);
+        let (workload, bundle) = self.workloads.authenticate(certificate, reader).await?;
+        let run = reader.run(&request.claim.run).await?;
+        let step =
+            self.load_step(reader, &workload, bundle, run, request, progress.clone()).await?;
+        match step.decide(request).await? {
+            // Only a commit shows that the cache was right.
+            Plan::Ask(_) | Plan::Reply(_) if source == Source::Cache => Ok(Round::Again),
+            Plan::Ask(consultation) => {
+                // A wait for another server must delay only the calls that need it.
+                reader.end_turn();
                 progress.decisions.push(step.ask(*consultation).await?);
                 Ok(Round::Again)
             }
-            Act::FetchCredential(lease, fetch) => {
+            Plan::FetchCredential(lease, fetch) => {
                 self.discard(progress.credential.take()).await;
-                let committed = self.commits.commit(*lease).await?;
-                drop(lock);
+                let committed = self.commit(*lease, reader).await?;
                 progress.credential = Some(self.fetch(*fetch, &committed).await);
                 Ok(Round::Again)
             }
-            Act::Commit(change, reply) => {
-                let committed = self.commits.commit(*change).await?;
+            Plan::Commit(change, reply) => {
+                let committed = self.commit(*change, reader).await?;
                 reply.release(&committed, progress).map(Round::Reply)
             }
-            Act::Reply(next) => Ok(Round::Reply(next)),
+            Plan::Reply(next) => Ok(Round::Reply(next)),
         }
+    }
+
+    async fn commit(&self, mut change: RunChange, reader: &Reader<'_>) -> Result<Committed> {
+        change.change.require_all_read_by(reader);
+        self.commits.commit(change).await
     }
 }

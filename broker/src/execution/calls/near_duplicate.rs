@@ -4,7 +4,7 @@ use surety_base::{Code, Digest, Refusal, RunId};
 use surety_protocol::runtime::gateway::REPEAT_ARGUMENT;
 use surety_store::StoredCall;
 
-use crate::execution::calls::plan::{Act, Plan};
+use crate::execution::calls::plan::Plan;
 use crate::execution::calls::step::Step;
 use crate::failure::Result;
 
@@ -63,7 +63,7 @@ impl Step<'_> {
 impl Likenesses {
     /// Adds them to the plan's commit. If two near-duplicates are decided at once, one commit conflicts and is decided again.
     pub(super) fn note_in(self, mut plan: Plan<'_>) -> Plan<'_> {
-        if let Act::Commit(change, _) = &mut plan.act {
+        if let Plan::Commit(change, _) = &mut plan {
             self.0.iter().for_each(|(it, before)| change.note_likeness(*it, before.as_ref()));
         }
         plan

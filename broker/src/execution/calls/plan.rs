@@ -9,13 +9,7 @@ use crate::execution::calls::credential::{CredentialFetch, Fetched};
 use crate::execution::calls::external::{Consultation, ExternalAnswers};
 use crate::failure::Result;
 
-pub(super) struct Plan<'a> {
-    pub(super) act: Act<'a>,
-    /// The keys of the totals that the call charges. If there is another round, it locks them.
-    pub(super) totals: Vec<String>,
-}
-
-pub(super) enum Act<'a> {
+pub(super) enum Plan<'a> {
     /// Ask an outside policy or scorer, and go round again.
     Ask(Box<Consultation>),
     /// Commit a lease, get its credential from an outside provider, and go round again.
@@ -46,17 +40,11 @@ pub(super) struct Progress {
     pub(super) decisions: Vec<ExternalAnswers>,
     /// Revoked when the request ends, unless a grant has taken it.
     pub(super) credential: Option<Fetched>,
-    /// See [`Plan::totals`].
-    pub(super) totals: Vec<String>,
 }
 
-impl<'a> Plan<'a> {
-    pub(super) fn new(act: Act<'a>) -> Self {
-        Self { act, totals: Vec::new() }
-    }
-
+impl Plan<'_> {
     pub(super) fn commit(change: RunChange, reply: impl Into<Reply>) -> Self {
-        Self::new(Act::Commit(Box::new(change), reply.into()))
+        Self::Commit(Box::new(change), reply.into())
     }
 }
 

@@ -6,11 +6,11 @@ use surety_protocol::CallState;
 use surety_protocol::agent::tool::Effect;
 use surety_protocol::runtime::call::{Grant, Next, Outcome};
 use surety_protocol::runtime::claim::ClaimId;
-use surety_store::{Blocker, CallGrant, RunChange, StoredCall, StoredRun};
+use surety_store::{Blocker, CallGrant, RunChange, Source, StoredCall, StoredRun};
 
 use crate::execution::calls::CallPath;
 use crate::execution::calls::credential::is_about_credential;
-use crate::execution::calls::plan::{Act, Plan, Progress};
+use crate::execution::calls::plan::{Plan, Progress};
 use crate::execution::calls::step::{AgentRequest, Step};
 use crate::execution::claims::has_claim;
 use crate::execution::lifecycle::step::{presume_unknown, record_outcome};
@@ -40,8 +40,10 @@ impl CallPath {
             );
         }
         let bundle = self.bundles.for_workload(workload).await?;
+        let reader = &self.store.reader(workload.tenant(), Source::Database);
         let step = self
             .step_of(
+                reader,
                 workload,
                 bundle,
                 run,
@@ -56,10 +58,10 @@ impl CallPath {
             .await?;
         step.obstacle(&grant).map_or(Ok(()), Err)?;
         // Only Surety's own tokens can be exchanged, and they need no outside provider.
-        let Act::Commit(change, reply) = step.regrant(call, grant).await?.act else {
+        let Plan::Commit(change, reply) = step.regrant(call, grant).await? else {
             return Err(internal("a token's renewal needs an outside provider"));
         };
-        match reply.release(&self.commits.commit(*change).await?, &mut Progress::default())? {
+        match reply.release(&self.commit(*change, reader).await?, &mut Progress::default())? {
             Next::Send(grant) => Ok(grant),
             _ => Err(internal("a token's renewal gave no grant")),
         }
@@ -74,7 +76,7 @@ impl Step<'_> {
                 Some(Blocker::Provider { .. } | Blocker::Unsettled { .. })
             )
         {
-            return Ok(Plan::new(Act::Reply(Next::Wait)));
+            return Ok(Plan::Reply(Next::Wait));
         }
         let Some(mut grant) = call.grant.clone().filter(|_| call.state == CallState::Granted)
         else {
@@ -85,11 +87,7 @@ impl Step<'_> {
         let claim = self.claim();
         let maybe_sent =
             grant.holders.last().is_some_and(|last| last.claim != claim && !last.reported);
-        let revocation = self
-            .path
-            .revocations
-            .covering(&self.run.tenant, &[self.run.targets(), call.targets.clone()].concat())
-            .await?;
+        let revocation = self.revocation_behind(&call.targets).await?;
         let obstacle = revocation.map(|it| it.refusal()).or_else(|| self.obstacle(&grant));
         let mut change = self.change();
         if maybe_sent && (grant.request.effect == Effect::Once || obstacle.is_some()) {
@@ -131,7 +129,7 @@ impl Step<'_> {
             Settlement::Unsent(_) if is_about_credential(&why) => Settlement::Unsent(why),
             other => other,
         };
-        self.path.outcomes.settle(&mut change, &mut call, &mut grant, settlement, false).await?;
+        self.path.outcomes.settle(&mut change, &mut call, &mut grant, settlement, false)?;
         record_outcome(&mut change, &call, None, Some(outcome), false)?;
         self.conclude(change, call)
     }

@@ -71,7 +71,7 @@ impl Step<'_> {
             Digest::of_fields(&[run.as_bytes(), &self.number().to_be_bytes(), slot.as_bytes()]);
         let key = match capability.effect {
             Effect::Read => span,
-            _ => self.path.store.idempotency_key(&self.run, action.digest).await?,
+            _ => self.reader.idempotency_key(&self.run, action.digest).await?,
         };
         let request = ServiceRequest {
             session: self

@@ -12,11 +12,12 @@ use surety_protocol::runtime::call::CallRequest;
 use surety_protocol::runtime::journal::{MAX_JOURNAL_BYTES, request_digest};
 use surety_protocol::runtime::process::{CallKey, MAX_PARALLEL_STEPS};
 use surety_protocol::{CallState, Need, WaitKind, WaitStatus};
-use surety_store::{Entitlements, FactSlot, RunChange, StoredCall, StoredRun, StoredWait};
+use surety_store::{Entitlements, FactSlot, Reader, RunChange, StoredCall, StoredRun, StoredWait};
 
 use crate::execution::calls::CallPath;
 use crate::execution::calls::context::DecisionContext;
 use crate::execution::calls::plan::{Plan, Progress};
+use crate::execution::claims::held;
 use crate::execution::lifecycle::step::advance;
 use crate::failure::{Result, refuse};
 use crate::state::bundles::CompiledBundle;
@@ -24,6 +25,7 @@ use crate::state::bundles::CompiledBundle;
 /// A step, as one round has read it.
 pub(super) struct Step<'a> {
     pub(super) path: &'a CallPath,
+    pub(super) reader: &'a Reader<'a>,
     /// It holds the run's latest claim.
     pub(super) workload: &'a VerifiedWorkload,
     pub(super) bundle: Arc<CompiledBundle>,
@@ -58,12 +60,14 @@ pub(super) struct AgentRequest {
 impl CallPath {
     pub(super) async fn load_step<'a>(
         &'a self,
+        reader: &'a Reader<'a>,
         workload: &'a VerifiedWorkload,
+        bundle: Arc<CompiledBundle>,
+        run: Option<StoredRun>,
         request: &CallRequest,
         progress: Progress,
     ) -> Result<Step<'a>> {
-        let bundle = self.bundles.for_workload(workload).await?;
-        let run = self.claims.held_run(workload, &request.claim).await?;
+        let run = held(workload, &request.claim, run)?;
         check_request(workload, &run, request)?;
         let (agent, CallRequest { capability, arguments, .. }) = (&run.spec.agent, request);
         let key = agent.is_process.then(|| bundle.rules.call_key(agent, capability, arguments));
@@ -74,12 +78,13 @@ impl CallPath {
             twins: request.twins,
             built_in: BuiltIn::named(&request.capability),
         };
-        Ok(Step { progress, ..self.step_of(workload, bundle, run, asked).await? })
+        Ok(Step { progress, ..self.step_of(reader, workload, bundle, run, asked).await? })
     }
 
     /// The caller has checked that `workload` holds the run.
     pub(super) async fn step_of<'a>(
         &'a self,
+        reader: &'a Reader<'a>,
         workload: &'a VerifiedWorkload,
         bundle: Arc<CompiledBundle>,
         mut run: StoredRun,
@@ -107,9 +112,10 @@ impl CallPath {
                     run.state.label.max(self.store.label_of(&run, gateway_call).await?);
             }
         }
-        let entitlements = self.store.entitlements(&run.tenant, &run.spec.user.person).await?;
+        let entitlements = reader.entitlements(&run.spec.user.person).await?;
         Ok(Step {
             path: self,
+            reader,
             workload,
             bundle,
             run,
@@ -193,8 +199,8 @@ impl Step<'_> {
     }
 
     /// Stores the call, and tells the runtime what follows from it.
-    pub(super) fn conclude(&self, mut change: RunChange, call: StoredCall) -> Result<Plan<'_>> {
-        let next = advance(&mut change, call)?;
+    pub(super) fn conclude(&self, mut change: RunChange, mut call: StoredCall) -> Result<Plan<'_>> {
+        let next = advance(&mut change, &mut call)?;
         Ok(Plan::commit(change, next))
     }
 }

@@ -28,7 +28,8 @@ impl Claims {
         signed: &SignedHandback,
     ) -> Result<()> {
         let handback = &signed.handback;
-        let mut change = RunChange::new(self.held_run(workload, &handback.claim).await?);
+        let run = self.store.run(workload.tenant(), &handback.claim.run).await?;
+        let mut change = RunChange::new(super::held(workload, &handback.claim, run)?);
         if handback.journal != change.run.state.journal {
             return refuse(
                 Code::ReplayDiverged,

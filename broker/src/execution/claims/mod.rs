@@ -6,7 +6,7 @@ mod process;
 use std::sync::Arc;
 use std::time::Duration;
 
-use surety_base::{AgentName, Code, Refusal, RunId};
+use surety_base::{AgentName, Code, PersonId, Refusal, RunId};
 use surety_credentials::VerifiedWorkload;
 use surety_protocol::RunStatus;
 use surety_protocol::runtime::claim::{Claim, ClaimId, ClaimRequest, Work, WorkQuery};
@@ -32,6 +32,29 @@ pub(crate) fn has_claim(workload: &VerifiedWorkload, claim: &ClaimId, run: &Stor
     state.status() == RunStatus::Running
         && state.claim == claim.number
         && state.holder == Some(workload.id())
+}
+
+/// The claim's run, if `workload` was attested for its tenant and digest.
+pub(crate) fn spoken_for(
+    workload: &VerifiedWorkload,
+    claim: &ClaimId,
+    run: Option<StoredRun>,
+) -> Result<StoredRun> {
+    match run {
+        Some(run) if workload.speaks_for(&run) => Ok(run),
+        Some(_) => refuse(Code::WrongIdentity, "this identity is not for the run's agent digest"),
+        None => unknown_run(&claim.run),
+    }
+}
+
+/// The same, if `workload` also holds it under that claim.
+pub(crate) fn held(
+    workload: &VerifiedWorkload,
+    claim: &ClaimId,
+    run: Option<StoredRun>,
+) -> Result<StoredRun> {
+    let run = spoken_for(workload, claim, run)?;
+    if has_claim(workload, claim, &run) { Ok(run) } else { claim_lost() }
 }
 
 pub(crate) struct Claims {
@@ -61,7 +84,7 @@ impl Claims {
                     tenant,
                     self.claimable(
                         query.replay_version,
-                        (&query.holding, &query.gateways),
+                        (&query.holding, &query.gateways, &query.served),
                         &bundle,
                         workload,
                     ),
@@ -101,7 +124,7 @@ impl Claims {
             digest,
             self.claimable(
                 request.replay_version,
-                (&request.holding, &request.gateways),
+                (&request.holding, &request.gateways, &request.served),
                 &bundle,
                 workload,
             ),
@@ -147,12 +170,28 @@ impl Claims {
         if let Some(revocation) = self.revocations.covering(workload.tenant(), &own).await? {
             return Err(revocation.refusal().into());
         }
-        change.change.require_unrevoked(&own)?;
+        change.change.require_unrevoked(&own);
         let lifetime = self.settings.claim_lifetime();
         change.run.state.runtime = workload.identity().runtime;
         let id = change.claim(workload.id(), lifetime);
+        let user = Some(change.run.spec.user.person.clone());
         self.commits.commit(change).await?;
-        Ok(Some(Claim { id, lifetime_ms: lifetime.as_millis() as u64, start, journal, process }))
+        Ok(Some(Claim {
+            id,
+            user,
+            lifetime_ms: lifetime.as_millis() as u64,
+            start,
+            journal,
+            process,
+        }))
+    }
+
+    pub(crate) async fn lost(
+        &self,
+        workload: &VerifiedWorkload,
+        claims: Vec<ClaimId>,
+    ) -> Result<Vec<ClaimId>> {
+        Ok(self.store.lost_claims(workload.tenant(), claims).await?)
     }
 
     /// A claim that has lapsed can still be renewed, until another runtime takes the run.
@@ -167,34 +206,18 @@ impl Claims {
         }
     }
 
-    /// The run, if `workload` was attested for its tenant and digest.
     pub(crate) async fn run_of(
         &self,
         workload: &VerifiedWorkload,
         claim: &ClaimId,
     ) -> Result<StoredRun> {
-        let Some(run) = self.store.run(workload.tenant(), &claim.run).await? else {
-            return unknown_run(&claim.run);
-        };
-        if !workload.speaks_for(&run) {
-            return refuse(Code::WrongIdentity, "this identity is not for the run's agent digest");
-        }
-        Ok(run)
-    }
-
-    pub(crate) async fn held_run(
-        &self,
-        workload: &VerifiedWorkload,
-        claim: &ClaimId,
-    ) -> Result<StoredRun> {
-        let run = self.run_of(workload, claim).await?;
-        if has_claim(workload, claim, &run) { Ok(run) } else { claim_lost() }
+        spoken_for(workload, claim, self.store.run(workload.tenant(), &claim.run).await?)
     }
 
     fn claimable<'a>(
         &self,
         replay_version: u32,
-        (held, gateways): (&'a [RunId], &'a [AgentName]),
+        (held, gateways, served): (&'a [RunId], &'a [AgentName], &'a [PersonId]),
         bundle: &CompiledBundle,
         workload: &VerifiedWorkload,
     ) -> Claimable<'a> {
@@ -202,6 +225,7 @@ impl Claims {
             replay_version,
             held,
             gateways,
+            served,
             clearance: bundle.workload(workload).clearance,
             agents: bundle.agents_for(workload),
             takeovers: self.health.allows_takeovers(),

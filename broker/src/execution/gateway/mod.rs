@@ -236,7 +236,7 @@ impl Gateway {
             && self.still_stands(run, *touched, &request).await?
         {
             let has_ended = run.state.status().has_ended();
-            let calls = self.store.calls(run, 0, 0).await?;
+            let calls = self.store.calls(run, 0).await?;
             let targets: Vec<_> =
                 calls.into_iter().flat_map(|call| call.targets).chain(run.spec.targets()).collect();
             if let Some(revocation) =

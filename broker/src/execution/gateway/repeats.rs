@@ -171,7 +171,7 @@ impl Gateway {
         if run.state.status().has_ended()
             && run.state.received.is_none()
             && (run.has_an_uncollected_result()
-                || !self.store.calls(run, 0, 0).await?.iter().all(only_reads))
+                || !self.store.calls(run, 0).await?.iter().all(only_reads))
         {
             let mut change = RunChange::new(run.clone());
             change.run.state.received = Some(run.now);
@@ -203,7 +203,7 @@ impl Gateway {
     }
 
     async fn may_have_acted(&self, run: &StoredRun) -> Result<bool> {
-        let calls = self.store.calls(run, 0, 0).await?;
+        let calls = self.store.calls(run, 0).await?;
         let acted = |call: &StoredCall| {
             call.waited.child.is_some() || call.grant.as_ref().is_some_and(|grant| grant.charged)
         };

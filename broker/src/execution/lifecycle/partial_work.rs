@@ -22,7 +22,7 @@ impl Lifecycle {
             if seen.insert(id.clone())
                 && let Some(run) = self.store.run(tenant, &id).await?
             {
-                for call in self.store.calls(&run, 0, u32::MAX).await? {
+                for call in self.store.calls_of_note(&run).await? {
                     pending.extend(call.waited.child.iter().map(|(child, _)| child.clone()));
                     actions.extend(call.is_granted_action().then(|| (id.clone(), call)));
                 }

@@ -15,7 +15,7 @@ impl Lifecycle {
     pub(crate) async fn current_calls(&self, run: &StoredRun) -> Result<Vec<StoredCall>> {
         let mut calls = Vec::new();
         for step in run.state.open_steps() {
-            calls.extend(self.store.calls(run, step, step).await?);
+            calls.extend(self.store.calls(run, step).await?);
         }
         Ok(calls)
     }
@@ -42,7 +42,7 @@ impl Lifecycle {
 }
 
 /// Stores an open step's call or lookup. If that ends the step, its result joins the journal.
-pub(crate) fn advance(change: &mut RunChange, mut call: StoredCall) -> Result<Next> {
+pub(crate) fn advance(change: &mut RunChange, call: &mut StoredCall) -> Result<Next> {
     let next = if call.fact.is_some() || call.state == CallState::Granted {
         Next::AskAgain
     } else if call.needs_a_person() {
@@ -70,11 +70,9 @@ pub(crate) fn advance(change: &mut RunChange, mut call: StoredCall) -> Result<Ne
             parallel: None,
         };
         let entry = change.append_journal(call.step, entry, call.was_refused())?;
-        change.run.state.journal_bytes +=
-            call.arguments.as_ref().map_or(0, |json| json.text().len());
         Next::Continue(entry)
     };
-    change.put_call(&call)?;
+    change.put_call(call)?;
     Ok(next)
 }
 

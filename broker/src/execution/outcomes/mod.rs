@@ -6,29 +6,31 @@ pub(super) mod settlement;
 use std::sync::Arc;
 
 use surety_base::Code;
-use surety_credentials::{Providers, VerifiedWorkload};
+use surety_credentials::{PeerCertificate, Providers, VerifiedWorkload};
 use surety_project::model;
 use surety_protocol::CallState;
 use surety_protocol::agent::tool::Effect;
 use surety_protocol::runtime::call::{Next, Outcome, OutcomeReport};
-use surety_store::RunState;
-use surety_store::{CallGrant, FactSlot, Holder, RunChange, Store, StoredCall};
+use surety_store::{
+    CallGrant, FactSlot, Holder, Reader, RunChange, RunState, Source, Store, StoredCall,
+};
 
 use crate::execution::alerts::Alerts;
-use crate::execution::claims::{Claims, has_claim};
+use crate::execution::claims::{has_claim, spoken_for};
 use crate::execution::lifecycle::Lifecycle;
 use crate::execution::lifecycle::step::{advance, record_outcome, unknown_outcome};
 use crate::execution::outcomes::settlement::{Settlement, head_of};
 use crate::execution::views::Views;
-use crate::failure::{Result, refuse, until_committed};
+use crate::failure::{Failure, Result, refuse, until_committed};
 use crate::state::commits::Commits;
+use crate::state::workloads::Workloads;
 
 /// How often a request that is safe to repeat is sent before its outcome counts as unknown.
 const MAX_SENDS: u32 = 3;
 
 /// What stays in the totals for a call.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Cost {
+enum Cost {
     /// The service never got it.
     Nothing,
     /// The service refused it. It counts in `calls`, or an agent could try without end.
@@ -43,30 +45,66 @@ pub(crate) struct Outcomes {
     pub(super) alerts: Arc<Alerts>,
     pub(super) lifecycle: Arc<Lifecycle>,
     pub(super) views: Arc<Views>,
-    pub(super) claims: Arc<Claims>,
+    pub(super) workloads: Arc<Workloads>,
+}
+
+/// An outcome that is ready to commit.
+pub(crate) struct Recorded {
+    pub(crate) change: RunChange,
+    /// As the change stores it, if it is a lookup.
+    pub(crate) call: StoredCall,
+    next: Next,
 }
 
 impl Outcomes {
     pub(crate) async fn report(
         &self,
-        workload: &VerifiedWorkload,
+        certificate: &PeerCertificate,
         report: &OutcomeReport,
     ) -> Result<Next> {
-        until_committed(|| self.try_report(workload, report)).await
+        match self
+            .try_report(certificate, report, Source::Cache)
+            .await
+            .map_err(|it| it.given(Source::Cache))
+        {
+            Err(Failure::Conflict) => {
+                until_committed(|| self.try_report(certificate, report, Source::Database)).await
+            }
+            done => done,
+        }
     }
 
-    /// Needs no live claim: whoever was given a credential may always say what it did with it.
     async fn try_report(
         &self,
+        certificate: &PeerCertificate,
+        report: &OutcomeReport,
+        source: Source,
+    ) -> Result<Next> {
+        let reader = &self.store.reader(&certificate.tenant, source);
+        let (workload, _) = self.workloads.authenticate(certificate, reader).await?;
+        match self.record(reader, &workload, report).await? {
+            Some(Recorded { mut change, next, .. }) => {
+                change.change.require_all_read_by(reader);
+                self.commits.commit(change).await.map(|_| next)
+            }
+            None if source == Source::Cache => Err(Failure::Conflict),
+            None => Ok(Next::AskAgain),
+        }
+    }
+
+    /// `None` if it has been reported before. Needs no live claim: whoever was given a credential may always say what it did with it.
+    pub(crate) async fn record(
+        &self,
+        reader: &Reader<'_>,
         workload: &VerifiedWorkload,
         report: &OutcomeReport,
-    ) -> Result<Next> {
-        let run = self.claims.run_of(workload, &report.claim).await?;
+    ) -> Result<Option<Recorded>> {
+        let run = spoken_for(workload, &report.claim, reader.run(&report.claim.run).await?)?;
         let claim = report.claim.number;
         let slot = report.fact.clone().map(|name| FactSlot { name, claim });
         let is_reporter =
             |holder: &Holder| holder.claim == claim && holder.workload == workload.id();
-        let calls = self.store.calls(&run, report.step, report.step).await?;
+        let calls = self.store.calls(&run, report.step).await?;
         let granted = calls
             .into_iter()
             .find(|call| call.fact == slot)
@@ -77,7 +115,7 @@ impl Outcomes {
             return refuse(Code::WrongIdentity, "this call was not granted to this claim");
         };
         if grant.holders.iter().all(|holder| holder.reported || !is_reporter(holder)) {
-            return Ok(Next::AskAgain);
+            return Ok(None);
         }
         grant.holders.iter_mut().for_each(|holder| holder.reported |= is_reporter(holder));
 
@@ -122,8 +160,7 @@ impl Outcomes {
         } else {
             let was_slow =
                 grant.request.is_model && matches!(report.outcome, Outcome::TimedOut { .. });
-            self.settle(&mut change, &mut call, &mut grant, settlement, on_time && !was_slow)
-                .await?;
+            self.settle(&mut change, &mut call, &mut grant, settlement, on_time && !was_slow)?;
             call.head = head_of(&report.outcome, &call);
         }
         record_outcome(
@@ -135,7 +172,7 @@ impl Outcomes {
         )?;
 
         let next = if on_time {
-            advance(&mut change, call)?
+            advance(&mut change, &mut call)?
         } else {
             if call.fact.is_none()
                 && !change.run.state.has_ended_step(call.step)
@@ -146,12 +183,11 @@ impl Outcomes {
             change.put_call(&call)?;
             Next::AskAgain
         };
-        self.commits.commit(change).await?;
-        Ok(next)
+        Ok(Some(Recorded { change, call, next }))
     }
 
     /// Applies the settlement to the call, and corrects what it is charged.
-    pub(crate) async fn settle(
+    pub(crate) fn settle(
         &self,
         change: &mut RunChange,
         call: &mut StoredCall,
@@ -166,7 +202,7 @@ impl Outcomes {
         };
         grant.succeeded = matches!(settlement, Settlement::Succeeded(_));
         match &settlement {
-            Settlement::Succeeded(reply) => self.meter(change, grant, reply).await?,
+            Settlement::Succeeded(reply) => meter(change, grant, reply),
             Settlement::Rejected(why) if why.code == Code::ToolChanged => {
                 self.alerts.raise_alert(change, Some(call.step), Some(why))?
             }
@@ -192,59 +228,36 @@ impl Outcomes {
         if grant.holders.iter().all(|holder| holder.reported) {
             grant.in_flight_until = None;
         }
-        self.set_cost(change, grant, cost).await?;
+        set_cost(change, grant, cost);
         call.grant = Some(grant.clone());
         Ok(())
     }
+}
 
-    /// Replaces a model call's estimate with what its reply says that it used. After a lost send the estimate stays.
-    async fn meter(
-        &self,
-        change: &mut RunChange,
-        grant: &mut CallGrant,
-        reply: &str,
-    ) -> Result<()> {
-        let estimates: Vec<_> =
-            grant.charges.iter().filter(|charge| charge.estimated).cloned().collect();
-        let is_exact = !estimates.is_empty() && grant.charged && grant.unknown_sends == 0;
-        let Some(used) = is_exact.then(|| model::usage(reply)).flatten() else { return Ok(()) };
-        let totals = self.store.totals(&change.run, &estimates).await?;
-        change.set_totals(&totals, |spent, estimate| {
-            spent.saturating_sub(estimate).saturating_add(used)
+/// Replaces a model call's estimate with what its reply says that it used. After a lost send the estimate stays.
+fn meter(change: &mut RunChange, grant: &mut CallGrant, reply: &str) {
+    let is_exact =
+        grant.charges.iter().any(|it| it.estimated) && grant.charged && grant.unknown_sends == 0;
+    let Some(used) = is_exact.then(|| model::usage(reply)).flatten() else { return };
+    change.add_to_totals(grant.charges.iter().filter(|it| it.estimated), |estimate| {
+        i128::from(used) - estimate
+    });
+    grant.charges.iter_mut().filter(|it| it.estimated).for_each(|charge| charge.amount = used);
+}
+
+/// Gives back what the call did not cost, or charges it again when a late outcome shows that it did.
+fn set_cost(change: &mut RunChange, grant: &mut CallGrant, cost: Cost) {
+    let (charged, counted) = (cost == Cost::Everything, cost != Cost::Nothing);
+    let before = [
+        std::mem::replace(&mut grant.charged, charged),
+        !std::mem::replace(&mut grant.uncounted, !counted),
+    ];
+    for ((before, after), counts_calls) in
+        before.into_iter().zip([charged, counted]).zip([false, true])
+    {
+        let changed = grant.charges.iter().filter(|it| {
+            before != after && it.counter.is_refundable() && it.counts_calls == counts_calls
         });
-        grant
-            .charges
-            .iter_mut()
-            .filter(|charge| charge.estimated)
-            .for_each(|charge| charge.amount = used);
-        Ok(())
-    }
-
-    /// Gives back what the call did not cost, or charges it again when a late outcome shows that it did.
-    pub(crate) async fn set_cost(
-        &self,
-        change: &mut RunChange,
-        grant: &mut CallGrant,
-        cost: Cost,
-    ) -> Result<()> {
-        let (charged, counted) = (cost == Cost::Everything, cost != Cost::Nothing);
-        let before = [
-            std::mem::replace(&mut grant.charged, charged),
-            !std::mem::replace(&mut grant.uncounted, !counted),
-        ];
-        for ((before, after), counts_calls) in
-            before.into_iter().zip([charged, counted]).zip([false, true])
-        {
-            if before != after {
-                let mut charges = grant.charges.clone();
-                charges.retain(|it| it.counter.is_refundable() && it.counts_calls == counts_calls);
-                let totals = self.store.totals(&change.run, &charges).await?;
-                change.set_totals(
-                    &totals,
-                    if after { u64::saturating_add } else { u64::saturating_sub },
-                );
-            }
-        }
-        Ok(())
+        change.add_to_totals(changed, |amount| if after { amount } else { -amount });
     }
 }

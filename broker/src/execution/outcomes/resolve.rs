@@ -75,7 +75,7 @@ impl Outcomes {
         }
         let mut change = RunChange::new(run);
         let cost = if call.state == CallState::Done { Cost::Everything } else { Cost::Nothing };
-        self.set_cost(&mut change, grant, cost).await?;
+        super::set_cost(&mut change, grant, cost);
         let (by, grant) = (user.person.clone(), grant.entry.clone());
         let event = Event::Resolution { call: call.reference(), by, grant, state: call.state };
         self.store.remember(&mut change.change, &user.person, &user.account.subject)?;
@@ -102,7 +102,7 @@ impl Outcomes {
         };
         let frees_a_charge = step.is_some() && matches!(resolution, Resolution::Unsent);
         let calls = match step {
-            Some(step) => self.store.calls(run, step, step).await?,
+            Some(step) => self.store.calls(run, step).await?,
             None => self.lifecycle.current_calls(run).await?,
         };
         let is_one_of_several = calls.iter().filter(|call| call.needs_a_person()).count() > 1;

@@ -225,7 +225,7 @@ impl Runs {
                 if bundle.rules.project().has_items() {
                     change.note_caller_lineage()?;
                 }
-                change.change.require_unrevoked(&targets)?;
+                change.change.require_unrevoked(&targets);
             }
             Err(reason) => {
                 self.alerts.alert_if_out_of_bounds(&mut change, None, &reason)?;

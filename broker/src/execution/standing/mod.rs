@@ -186,7 +186,7 @@ impl StandingDelegations {
             return Err(revocation.refusal().into());
         }
         change.require_bundle(bundle.version());
-        change.require_unrevoked(&stored.targets())?;
+        change.require_unrevoked(&stored.targets());
         self.store.put_standing(&mut change, &stored)?;
         self.store.commit(change).await?;
         Ok(stored)

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use surety_base::{Code, PurposeName, RunId};
 use surety_protocol::canonical::parse_exact;
-use surety_protocol::{CallSummary, Run, RunPage, RunStatus, Until, WaitKind};
-use surety_store::{Blocker, Store, StoredCall, StoredRun, Viewer};
+use surety_protocol::{CallPage, CallQuery, CallSummary, Run, RunPage, RunStatus, Until, WaitKind};
+use surety_store::{Blocker, CallOutline, Store, StoredCall, StoredRun, Viewer};
 
 use crate::execution::lifecycle::Lifecycle;
 use crate::failure::{Result, refuse};
@@ -17,6 +17,7 @@ use crate::state::bundles::Bundles;
 use crate::state::wakeups::Wakeups;
 
 const PAGE: u32 = 100;
+const STEPS_IN_A_PAGE: u32 = 200;
 
 pub(crate) struct Views {
     pub(super) store: Store,
@@ -86,7 +87,7 @@ impl Views {
         Ok(resolved.map(|(name, _)| name.clone()).collect())
     }
 
-    /// The run with its output and calls.
+    /// The run with its output and its latest calls.
     pub(crate) async fn describe(&self, stored: &StoredRun) -> Result<Run> {
         let (mut run, waiting) = self.outline(stored).await?;
         if let Some(Blocker::Person { wait, .. }) =
@@ -100,13 +101,47 @@ impl Views {
             .output
             .as_deref()
             .map(|text| parse_exact(text).unwrap_or_else(|| text.into()));
-        for mut call in self.store.calls(stored, 0, u32::MAX).await? {
-            if are_arguments_withheld(stored, &call) {
-                call.arguments = None;
-            }
-            run.calls.push(summary(call));
-        }
+        let page = self.calls_before(stored, u32::MAX).await?;
+        (run.calls, run.earlier_calls) = (page.calls, page.next);
         Ok(run)
+    }
+
+    pub(crate) async fn list_calls(
+        &self,
+        user: &SignedIn,
+        id: &RunId,
+        query: &CallQuery,
+    ) -> Result<CallPage> {
+        let run = self.visible_run(user, id).await?;
+        let Some(step) = query.step else {
+            return self.calls_before(&run, query.before.unwrap_or(u32::MAX)).await;
+        };
+        let mut page = CallPage::default();
+        page.calls.extend(
+            self.store.calls(&run, step).await?.into_iter().map(|it| summary(&run, it, false)),
+        );
+        if page.calls.is_empty() {
+            refuse(Code::NotFound, format!("the run has no step {step}"))
+        } else {
+            Ok(page)
+        }
+    }
+
+    async fn calls_before(&self, run: &StoredRun, before: u32) -> Result<CallPage> {
+        let (mut page, end) = (CallPage::default(), before.min(run.state.last_step()));
+        // The step at `end` may have a call that has not ended.
+        let Some(last) = before.checked_sub(1).map(|last| last.min(end)) else { return Ok(page) };
+        let first = end.saturating_sub(STEPS_IN_A_PAGE);
+        for CallOutline { call, has_long_arguments } in
+            self.store.call_outlines(run, first..=last).await?
+        {
+            // Format 1 has them inside its records.
+            let is_long =
+                call.arguments.iter().any(|it| it.text().len() > CallOutline::MOST_ARGUMENT_BYTES);
+            page.calls.push(summary(run, call, has_long_arguments || is_long));
+        }
+        page.next = (first > 0).then_some(first);
+        Ok(page)
     }
 
     /// The run's summary, and the run of its tree that is active. A parent shows as waiting only while its sub-agent needs
@@ -166,10 +201,13 @@ pub(crate) fn alone(stored: &StoredRun) -> Run {
     run
 }
 
-fn summary(call: StoredCall) -> CallSummary {
+fn summary(run: &StoredRun, call: StoredCall, is_too_long: bool) -> CallSummary {
+    let is_withheld = are_arguments_withheld(run, &call);
     let mut summary = CallSummary::new(call.step, call.capability, call.state);
     summary.fact = call.fact.map(|fact| fact.name);
-    summary.arguments = call.arguments.map(|arguments| arguments.value().clone());
+    summary.arguments =
+        call.arguments.filter(|_| !is_withheld && !is_too_long).map(|it| it.value().clone());
+    summary.has_long_arguments = is_too_long && !is_withheld;
     summary.reason = call.reason;
     summary.grant = call.grant.as_ref().map(|grant| grant.entry.to_string());
     summary.child = call.waited.child.map(|(run, _)| run);

@@ -75,7 +75,7 @@ impl Waits {
         }
         wait.notes.push(StoredNote { by: user.person.clone(), at: run.now, act, text });
         let mut change = RunChange::new(run);
-        change.change.require_unrevoked(&targets)?;
+        change.change.require_unrevoked(&targets);
         change.change.require_before(wait.approval.expires);
         self.store.remember(&mut change.change, &user.person, &user.account.subject)?;
         Ok((change, call))

@@ -5,13 +5,13 @@ use std::time::Duration;
 use surety_attestation::ear::Ear;
 use surety_base::binding::Subject;
 use surety_base::{Bytes, Code, Digest, EntryId, Refusal, TenantId, Timestamp};
-use surety_credentials::{PeerCertificate, Unrecorded, VerifiedWorkload, spiffe_id};
+use surety_credentials::{Unrecorded, spiffe_id};
 use surety_ledger::{Draft, Event, IdentityRef};
 use surety_protocol::runtime::handshake::{IssuedIdentity, Submission, Verdict, Verdicts};
 use surety_protocol::{Scope, Target};
 use surety_store::{Change, IdentityRecord};
 
-use crate::failure::{Result, refuse};
+use crate::failure::Result;
 use crate::identity::attestation::{Accepted, Attestation};
 use crate::state::bundles::CompiledBundle;
 
@@ -134,25 +134,6 @@ impl Attestation {
         Ok(named.ok_or_else(|| {
             Refusal::new(Code::NotReleased, format!("{digest} has not been released"))
         }))
-    }
-
-    /// Checks a connection's certificate again for each request, since its identity may have ended meanwhile.
-    pub(crate) async fn authenticate(
-        &self,
-        certificate: &PeerCertificate,
-    ) -> Result<VerifiedWorkload> {
-        let Some(workload) = certificate.verify(&self.store).await? else {
-            let message =
-                format!("this identity was valid until {}: attest again", certificate.expires);
-            return refuse(Code::IdentityExpired, message);
-        };
-        self.bundles.for_workload(&workload).await?;
-        if let Some(revocation) =
-            self.revocations.covering(workload.tenant(), &workload.targets()).await?
-        {
-            return Err(revocation.refusal().into());
-        }
-        Ok(workload)
     }
 }
 

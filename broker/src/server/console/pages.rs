@@ -88,7 +88,10 @@ pub(super) async fn run(
 }
 
 pub(super) async fn receipt(broker: Shared, it: Session, Id(id): Id<RunId>) -> Page<Response> {
-    Ok(download(&format!("{id}.receipt.json"), broker.audit.receipts.receipt(&it.user, &id).await?))
+    Ok(download(
+        &format!("{id}.receipt.json"),
+        crate::server::audit::receipt_body(&broker, &it.user, &id).await?,
+    ))
 }
 
 pub(super) async fn evidence(

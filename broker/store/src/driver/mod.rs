@@ -1,39 +1,61 @@
 //! The little that differs between the two databases.
 //!
-//! SQL is written once, with `$1` parameters and these words in braces: `now`,
-//! `share` (a shared row lock), `migration_lock`, `each` and `json` (the rows of
-//! a JSON list), `position` (of one text in another), `notify`, `bytes`, `serial` and `clustered`.
+//! SQL is written once, with `$1` parameters and the words in braces that each driver's `DIALECT` spells out.
 
-mod listener;
+mod batch;
+mod clock;
+mod commit;
+mod connector;
 mod postgres;
 mod server;
 mod sqlite;
 mod statement;
+mod total_rows;
+mod totals;
 
 use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use serde::de::DeserializeOwned;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use crate::rollback_guard::RollbackGuard;
 use crate::{Database, StoreError, UnavailableReason};
 
+pub(crate) use commit::{ClaimState, Commit, RunCondition};
 pub use server::Server;
 pub(crate) use sqlite::make_whole;
-pub(crate) use statement::{Row, Statement, Value, list, spaced, sql};
+pub(crate) use statement::{Row, Statement, Value, list, row, spaced, sql};
+pub(crate) use total_rows::{TotalKey, TotalRows};
 
 pub(crate) struct Driver {
     backend: Backend,
+    pub(crate) known: Arc<Known>,
     pub(crate) rollback_guard: Arc<RollbackGuard>,
     closed: RwLock<Option<UnavailableReason>>,
     write_failed: AtomicBool,
 }
 
+/// What commits have shown of the database.
+pub(crate) struct Known {
+    /// A random number, which tells this broker from the others.
+    broker: i64,
+    pub(crate) clock: clock::Clock,
+    pub(crate) totals: Arc<totals::Totals>,
+    /// Set once the table `totals` is known to be empty. Nothing adds to it.
+    pub(crate) began_in_format_2: AtomicBool,
+}
+
+impl Known {
+    pub(crate) fn has_totals_of_format_1(&self) -> bool {
+        !self.began_in_format_2.load(Ordering::Relaxed)
+    }
+}
+
 enum Backend {
     Sqlite(sqlite::Sqlite),
-    Postgres(Box<postgres::Postgres>),
+    Postgres(Arc<postgres::Postgres>),
 }
 
 /// One moment of a database, for as long as it takes to read it all.
@@ -45,13 +67,27 @@ pub(crate) enum Snapshot {
 impl Driver {
     pub(crate) fn connect(database: &Database, create: bool) -> Result<Self, StoreError> {
         let rollback_guard = Arc::<RollbackGuard>::default();
+        let known = Arc::new(Known {
+            broker: i64::from_le_bytes(surety_base::random::bytes()),
+            clock: Default::default(),
+            totals: totals::Totals::new().into(),
+            began_in_format_2: false.into(),
+        });
         let backend = match database {
-            Database::Sqlite(path) => Backend::Sqlite(sqlite::Sqlite::open(path, create)?),
-            Database::Postgres(server) => {
-                Backend::Postgres(postgres::Postgres::new(server, rollback_guard.clone())?.into())
+            Database::Sqlite(path) => {
+                Backend::Sqlite(sqlite::Sqlite::open(path, create, known.clone())?)
             }
+            Database::Postgres(server) => Backend::Postgres(
+                postgres::Postgres::new(server, rollback_guard.clone(), known.clone())?.into(),
+            ),
         };
-        Ok(Self { backend, rollback_guard, closed: RwLock::default(), write_failed: false.into() })
+        Ok(Self {
+            backend,
+            known,
+            rollback_guard,
+            closed: RwLock::default(),
+            write_failed: false.into(),
+        })
     }
 
     pub(crate) async fn rows(&self, statement: Statement) -> Result<Vec<Row>, StoreError> {
@@ -73,7 +109,7 @@ impl Driver {
     }
 
     pub(crate) async fn count(&self, statement: Statement) -> Result<u64, StoreError> {
-        Ok(self.row(statement).await?.map_or(Ok(0), |mut row| row.integer())?.unsigned_abs())
+        self.row(statement).await?.map_or(Ok(0), |mut row| row.count())
     }
 
     pub(crate) async fn records<T: serde::de::DeserializeOwned>(
@@ -102,12 +138,21 @@ impl Driver {
     }
 
     /// Runs all the statements in order, or none if a required one touches no row.
-    pub(crate) async fn commit(&self, statements: Vec<Statement>) -> Result<(), StoreError> {
+    pub(crate) async fn commit(&self, writes: Vec<Statement>) -> Result<(), StoreError> {
+        self.submit(Commit { writes, ..Commit::default() }).await
+    }
+
+    /// Queues it behind the commits that came before, and waits until it is on disk.
+    pub(crate) async fn submit(&self, mut commit: Commit) -> Result<(), StoreError> {
         self.check_open()?;
-        let result = match &self.backend {
-            Backend::Sqlite(driver) => driver.commit(statements).await,
-            Backend::Postgres(driver) => Box::pin(driver.commit(statements)).await,
-        };
+        let (turn, (done, result)) = (std::mem::take(&mut commit.turn), oneshot::channel());
+        let job = batch::Job { ticket: self.known.totals.enqueue(&commit.totals), commit, done };
+        match &self.backend {
+            Backend::Sqlite(driver) => driver.enqueue(job),
+            Backend::Postgres(driver) => driver.enqueue(job),
+        }
+        drop(turn);
+        let result = result.await.map_err(StoreError::unavailable).flatten();
         if !matches!(result, Err(StoreError::Conflict)) {
             self.write_failed.store(result.is_err(), Ordering::Relaxed);
         }
@@ -122,7 +167,7 @@ impl Driver {
     ) -> Result<(), StoreError> {
         match &self.backend {
             Backend::Sqlite(_) => std::future::pending().await,
-            Backend::Postgres(driver) => Box::pin(driver.server.listen(channel, heard)).await,
+            Backend::Postgres(driver) => Box::pin(driver.connector.listen(channel, heard)).await,
         }
     }
 
@@ -155,10 +200,11 @@ impl Driver {
 
     /// After a table with a serial column was filled with another database's rows.
     pub(crate) async fn resume_serial(&self, table: &str) -> Result<(), StoreError> {
-        match &self.backend {
-            Backend::Sqlite(_) => Ok(()),
-            Backend::Postgres(driver) => driver.resume_serial(table).await,
-        }
+        let Backend::Postgres(_) = self.backend else { return Ok(()) };
+        let resume = format!(
+            "SELECT setval(pg_get_serial_sequence('{table}', 'arrival'), MAX(arrival)) FROM {table}"
+        );
+        self.commit(vec![sql!(resume)]).await
     }
 
     pub(crate) async fn check_rollback(&self) -> Result<(), StoreError> {

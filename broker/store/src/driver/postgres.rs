@@ -1,21 +1,23 @@
+use std::collections::HashMap;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use deadpool_postgres::{
-    ClientWrapper, Hook, HookError, Manager, Object, Pool, PoolError, Runtime,
-};
+use deadpool::managed::{Manager, Metrics, Object, Pool, PoolError, RecycleError, RecycleResult};
+use deadpool_postgres::ClientWrapper;
 use futures_util::TryStreamExt;
-use futures_util::future::{MaybeDone, maybe_done, poll_immediate};
+use futures_util::future::{BoxFuture, MaybeDone, maybe_done, poll_immediate};
+use surety_base::TenantId;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
-use tokio_postgres::NoTls;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 
-use super::{Row, Server, Statement, Value, sql};
+use super::batch::{Batch, Job, Verdict};
+use super::connector::{Connection, Connector};
+use super::{Known, Row, Server, Statement, Value, sql};
+use crate::StoreError;
 use crate::rollback_guard::RollbackGuard;
-use crate::{StoreError, UnavailableReason};
 
 /// For a connection, whether a new one or one that is busy.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -25,13 +27,20 @@ const LONGEST_WORK: Duration = Duration::from_secs(120);
 const PIPELINE: usize = 64;
 /// What the store relies on, whatever the server's defaults. A broker that stalls must not keep its locks.
 const SESSION: &str = "SET default_transaction_isolation = 'read committed'; \
-                       SET idle_in_transaction_session_timeout = '10s'; \
+                       SET idle_in_transaction_session_timeout = '10s'; SET jit = off; \
                        SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') IN ('off', 'local')";
-const DIALECT: [(&str, &str); 12] = [
+/// A commit finds every row by its key. A plan that was made for a small table would read all of it once it has grown.
+const BEGIN: &str = "BEGIN; SET LOCAL enable_seqscan = off; SET LOCAL enable_hashjoin = off; \
+                     SET LOCAL enable_mergejoin = off; SET LOCAL plan_cache_mode = force_generic_plan";
+/// How often a batch is tried, if it meets a deadlock or a row that another broker has just added.
+const TRIES: usize = 5;
+const NO_RESULT: StoreError = StoreError::Corrupt("a result");
+const DIALECT: [(&str, &str); 13] = [
     ("{clustered}", ""),
     // Not `now()`, which stands still while a transaction waits for a lock.
     ("{now}", "(EXTRACT(EPOCH FROM clock_timestamp()) * 1000)::BIGINT"),
     ("{share}", "FOR SHARE"),
+    ("{update}", "FOR NO KEY UPDATE"),
     ("{migration_lock}", "pg_advisory_xact_lock(hashtext('surety migrations'))"),
     ("{each}", "json_array_elements_text"),
     ("{json}", "::JSON"),
@@ -45,79 +54,135 @@ const DIALECT: [(&str, &str); 12] = [
 ];
 
 pub(crate) struct Postgres {
-    pool: Pool,
-    pub(super) server: Server,
+    pool: Pool<Sessions>,
+    pub(super) connector: Arc<Connector>,
+    known: Arc<Known>,
+    /// What waits behind each tenant's batch that is under way. Tenants are apart, so that one's lock delays no other.
+    lanes: Mutex<HashMap<TenantId, Vec<Batch>>>,
 }
 
-pub(crate) struct Snapshot(Object);
+pub(crate) struct Snapshot(ClientWrapper);
+
+/// Makes the pool's connections, and checks each before any other use.
+struct Sessions {
+    connector: Arc<Connector>,
+    rollback_guard: Arc<RollbackGuard>,
+}
+
+impl Manager for Sessions {
+    type Type = ClientWrapper;
+    type Error = StoreError;
+
+    async fn create(&self) -> Result<ClientWrapper, StoreError> {
+        let Connection { client, task, .. } = self.connector.connect().await?;
+        let client = ClientWrapper::new(client, task);
+        client.batch_execute(SESSION).await?;
+        self.rollback_guard.check_rollback(|statement| query(&client, statement)).await?;
+        Ok(client)
+    }
+
+    async fn recycle(&self, client: &mut ClientWrapper, _: &Metrics) -> RecycleResult<StoreError> {
+        if client.is_closed() { Err(RecycleError::message("it is closed")) } else { Ok(()) }
+    }
+}
 
 impl Postgres {
     pub(super) fn new(
         server: &Server,
         rollback_guard: Arc<RollbackGuard>,
+        known: Arc<Known>,
     ) -> Result<Self, StoreError> {
-        let manager = match &server.tls {
-            Some(tls) => Manager::new(server.config.clone(), tls.clone()),
-            None => Manager::new(server.config.clone(), NoTls),
-        };
-        let admit = Hook::async_fn(move |client, _| {
-            let rollback_guard = rollback_guard.clone();
-            Box::pin(async move {
-                let admitting = async {
-                    client.batch_execute(SESSION).await?;
-                    rollback_guard.check_rollback(|statement| query(client, statement)).await
-                };
-                let verdict =
-                    timeout(TIMEOUT, admitting).await.map_err(StoreError::unavailable).flatten();
-                verdict.map_err(|why| match why {
-                    StoreError::Closed(why) => HookError::message(why.as_str()),
-                    other => HookError::message(other.to_string()),
-                })
-            })
-        });
-        let pool = Pool::builder(manager)
-            .max_size(server.connections)
-            .post_create(admit)
-            .runtime(Runtime::Tokio1)
-            .wait_timeout(Some(TIMEOUT))
-            .create_timeout(Some(TIMEOUT));
-        Ok(Self { pool: pool.build().map_err(StoreError::unavailable)?, server: server.clone() })
+        let connector = Connector::new(server);
+        let sessions = Sessions { connector: connector.clone(), rollback_guard };
+        let pool = Pool::builder(sessions).max_size(server.connections).build();
+        Ok(Self {
+            pool: pool.map_err(StoreError::unavailable)?,
+            connector,
+            known,
+            lanes: Mutex::default(),
+        })
     }
 
     pub(super) async fn rows(&self, statement: Statement) -> Result<Vec<Row>, StoreError> {
-        let mut loan = self.borrow().await?;
-        let rows = timeout(LONGEST_WORK, query(loan.client()?, statement)).await;
-        loan.give_back(rows.map_err(StoreError::unavailable).flatten())
+        self.with_connection(|client| Box::pin(query(client, statement))).await
     }
 
-    pub(super) async fn commit(&self, statements: Vec<Statement>) -> Result<(), StoreError> {
-        let mut loan = self.borrow().await?;
-        let result = timeout(LONGEST_WORK, transact(loan.client()?, &statements)).await;
-        loan.give_back(result.map_err(StoreError::unavailable).flatten())
+    /// Takes whatever has queued once the tenant's last batch has ended, and waits for no timer.
+    pub(super) fn enqueue(self: &Arc<Self>, job: Job) {
+        // One that cannot share a transaction still keeps its place if it was decided on the totals before it.
+        let is_ordered = job.commit.is_batchable() || !job.commit.totals.is_empty();
+        let driver = self.clone();
+        let Some(tenant) = job.commit.tenant.clone().filter(|_| is_ordered) else {
+            return drop(tokio::spawn(async move { driver.commit(Batch::of(job)).await }));
+        };
+        let mut lanes = self.lanes();
+        let is_idle = !lanes.contains_key(&tenant);
+        Batch::join(lanes.entry(tenant.clone()).or_default(), job);
+        if is_idle {
+            tokio::spawn(async move {
+                while let Some(batch) = driver.next_batch(&tenant) {
+                    driver.commit(batch).await;
+                }
+            });
+        }
     }
 
-    pub(super) async fn resume_serial(&self, table: &str) -> Result<(), StoreError> {
-        let resume = format!(
-            "SELECT setval(pg_get_serial_sequence('{table}', 'arrival'), MAX(arrival)) FROM {table}"
-        );
-        self.commit(vec![sql!(resume)]).await
+    fn next_batch(&self, tenant: &TenantId) -> Option<Batch> {
+        let mut lanes = self.lanes();
+        match lanes.get_mut(tenant).filter(|lane| !lane.is_empty()) {
+            Some(lane) => Some(lane.remove(0)),
+            None => lanes.remove(tenant).and(None),
+        }
+    }
+
+    async fn commit(&self, batch: Batch) {
+        let attempts = async {
+            let mut loan = self.borrow().await?;
+            let mut result = Err(StoreError::Conflict);
+            for _ in 0..if batch.is_shared() { TRIES } else { 1 } {
+                result = in_time(transact(loan.client()?, &batch, &self.known)).await;
+                if !matches!(result, Err(StoreError::Conflict)) {
+                    break;
+                }
+            }
+            loan.give_back(result)
+        };
+        let result = self.connector.watching(attempts).await;
+        batch.finish(&self.known, result);
+    }
+
+    async fn with_connection<T>(
+        &self,
+        work: impl FnOnce(&ClientWrapper) -> BoxFuture<'_, Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
+        let working = async {
+            let mut loan = self.borrow().await?;
+            let result = in_time(work(loan.client()?)).await;
+            loan.give_back(result)
+        };
+        self.connector.watching(working).await
     }
 
     async fn borrow(&self) -> Result<Loan, StoreError> {
-        self.pool.get().await.map(|client| Loan(Some(client))).map_err(|error| match error {
-            // A hook can only fail with text.
-            PoolError::PostCreateHook(HookError::Message(why)) => why
-                .parse::<UnavailableReason>()
-                .map_or_else(|_| StoreError::Unavailable(why.into()), Into::into),
-            PoolError::Backend(error) => error.into(),
-            other => StoreError::unavailable(other),
-        })
+        match timeout(TIMEOUT, self.pool.get()).await.map_err(StoreError::unavailable)? {
+            Ok(client) => Ok(Loan(Some(client))),
+            Err(PoolError::Backend(error)) => Err(error),
+            Err(other) => Err(StoreError::unavailable(other)),
+        }
     }
+
+    fn lanes(&self) -> MutexGuard<'_, HashMap<TenantId, Vec<Batch>>> {
+        self.lanes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+async fn in_time<T>(work: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
+    timeout(LONGEST_WORK, work).await.map_err(StoreError::unavailable).flatten()
 }
 
 /// A connection that goes back to the pool only if its work ended well. Any other may be
 /// inside a transaction, or to a server that has hung or is no longer the primary.
-struct Loan(Option<Object>);
+struct Loan(Option<Object<Sessions>>);
 
 impl Loan {
     fn client(&mut self) -> Result<&ClientWrapper, StoreError> {
@@ -140,11 +205,9 @@ impl Drop for Loan {
 
 impl Snapshot {
     pub(super) async fn of(server: &Server) -> Result<Self, StoreError> {
-        let client = Postgres::new(server, Arc::default())?
-            .pool
-            .get()
-            .await
-            .map_err(StoreError::unavailable)?;
+        let sessions =
+            Sessions { connector: Connector::new(server), rollback_guard: Arc::default() };
+        let client = in_time(sessions.create()).await?;
         let begin = "SET idle_in_transaction_session_timeout = 0; BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
         client.batch_execute(begin).await?;
         Ok(Self(client))
@@ -168,92 +231,187 @@ impl Snapshot {
 }
 
 async fn query(client: &ClientWrapper, statement: Statement) -> Result<Vec<Row>, StoreError> {
-    client
-        .query(&prepare(client, &statement).await?, &values(&statement))
-        .await?
-        .iter()
-        .map(read)
-        .collect()
+    if statement.rows().next().is_none() {
+        return Ok(Vec::new());
+    }
+    run(client, prepare(client, &statement).await?, &statement, true).await
 }
 
-async fn transact(client: &ClientWrapper, statements: &[Statement]) -> Result<(), StoreError> {
-    // Alone: if it failed among the others, each of them would commit by itself.
-    client.batch_execute("BEGIN").await?;
-    let writing = async {
-        for together in statements.chunks(PIPELINE) {
-            write_together(client, together).await?;
+/// It takes two round trips, or for a batch that a statement can fail, four.
+async fn transact(
+    client: &ClientWrapper,
+    batch: &Batch,
+    known: &Known,
+) -> Result<Verdict, StoreError> {
+    let working = async {
+        let conditions = batch.conditions();
+        let (mut beginning, first) =
+            (pin!(maybe_done(client.batch_execute(BEGIN))), conditions.statements(known));
+        // If it failed, each statement after it would commit by itself. So only reads are sent before its answer.
+        match batch.is_shared() {
+            true => drop(poll_immediate(&mut beginning).await),
+            false => beginning.as_mut().await,
         }
-        Ok(())
+        beginning.as_mut().output_mut().map_or(Ok(()), |begun| std::mem::replace(begun, Ok(())))?;
+        let answers = pipeline(client, &first, true).await;
+        beginning.as_mut().await;
+        beginning.take_output().ok_or(NO_RESULT)??;
+
+        let (verdict, mut writes) = conditions.judge(known, answers?)?;
+        // The writes may wait for further locks. Only an error stops a `COMMIT` that has been sent.
+        let unless_late = "SELECT 1 / CASE WHEN {now} < $1 THEN 1 ELSE 0 END";
+        writes.extend(verdict.deadline.map(|deadline| sql!(unless_late, deadline)));
+        // After an error, PostgreSQL takes `COMMIT` for `ROLLBACK`. A required statement that touches no row is no error.
+        let commits_at_once = batch.is_shared();
+        writes.extend(commits_at_once.then(|| sql!("COMMIT")));
+        pipeline(client, &writes, false).await?;
+        if !commits_at_once {
+            client.batch_execute("COMMIT").await?;
+        }
+        Ok(verdict)
     };
-    let written = writing.await;
-    client.batch_execute(if written.is_ok() { "COMMIT" } else { "ROLLBACK" }).await?;
-    written
+    let result = working.await;
+    // After any other error the connection is dropped.
+    if !matches!(result, Ok(_) | Err(StoreError::Unavailable(_))) {
+        client.batch_execute("ROLLBACK").await?;
+    }
+    result
 }
 
-/// Sends them all before it waits for any. The first that fails gives the error, since later ones may fail because of it.
-async fn write_together(
+/// Sends many statements before it waits for any, and with `asks` returns the rows of each question.
+/// The first that fails gives the error, since later ones may fail because of it.
+async fn pipeline(
     client: &ClientWrapper,
     statements: &[Statement],
-) -> Result<(), StoreError> {
-    let mut sent = Vec::new();
+    asks: bool,
+) -> Result<Vec<Vec<Row>>, StoreError> {
+    let (mut sent, mut answers) = (Vec::new(), Vec::new());
     for statement in statements {
-        let mut preparing = pin!(prepare(client, statement));
-        let prepared = match poll_immediate(&mut preparing).await {
-            Some(known) => known?,
-            // Its answer comes behind the earlier ones, which must be read meanwhile.
-            None => {
-                let earlier = finish(std::mem::take(&mut sent)).await;
-                earlier.and(preparing.await)?
-            }
-        };
-        let mut writing = Box::pin(maybe_done(async move {
-            let touched = client.execute(&prepared, &values(statement)).await?;
-            if touched == 0 && statement.required { Err(StoreError::Conflict) } else { Ok(()) }
+        let keeps_rows = asks && statement.is_a_question();
+        let mut prepared = None;
+        if statement.rows().next().is_some() {
+            let mut preparing = pin!(prepare(client, statement));
+            prepared = Some(match poll_immediate(&mut preparing).await {
+                Some(known) => known?,
+                // Its answer comes behind the earlier ones, which must be read meanwhile.
+                None => {
+                    let earlier = finish(std::mem::take(&mut sent), &mut answers).await;
+                    earlier.and(preparing.await)?
+                }
+            });
+        }
+        let mut running = Box::pin(maybe_done(async move {
+            let rows = match prepared {
+                Some(prepared) => run(client, prepared, statement, keeps_rows).await?,
+                None => Vec::new(),
+            };
+            Ok(keeps_rows.then_some(rows))
         }));
         // The server takes requests in the order in which they are first polled.
-        poll_immediate(&mut writing).await;
-        sent.push(writing);
+        poll_immediate(&mut running).await;
+        sent.push(running);
+        if sent.len() >= PIPELINE {
+            finish(std::mem::take(&mut sent), &mut answers).await?;
+        }
     }
-    finish(sent).await
+    finish(sent, &mut answers).await.map(|()| answers)
 }
 
 async fn finish(
-    sent: Vec<Pin<Box<MaybeDone<impl Future<Output = Result<(), StoreError>>>>>>,
+    sent: Vec<Pin<Box<MaybeDone<impl Future<Output = Result<Option<Vec<Row>>, StoreError>>>>>>,
+    answers: &mut Vec<Vec<Row>>,
 ) -> Result<(), StoreError> {
-    for mut writing in sent {
-        writing.as_mut().await;
-        writing.as_mut().take_output().ok_or(StoreError::Corrupt("a result"))??;
+    for mut running in sent {
+        running.as_mut().await;
+        answers.extend(running.as_mut().take_output().ok_or(NO_RESULT)??);
     }
     Ok(())
+}
+
+async fn run(
+    client: &ClientWrapper,
+    prepared: tokio_postgres::Statement,
+    statement: &Statement,
+    keeps_rows: bool,
+) -> Result<Vec<Row>, StoreError> {
+    let parameters = parameters(statement);
+    let values = parameters.iter().map(|value| -> &dyn ToSql { value.as_ref() });
+    let (mut found, mut rows) = (pin!(client.query_raw(&prepared, values).await?), Vec::new());
+    while let Some(row) = found.try_next().await? {
+        rows.extend(keeps_rows.then(|| read(&row)).transpose()?);
+    }
+    match statement.required && found.rows_affected().unwrap_or(0) == 0 {
+        true => Err(StoreError::Conflict),
+        false => Ok(rows),
+    }
 }
 
 async fn prepare(
     client: &ClientWrapper,
     statement: &Statement,
 ) -> Result<tokio_postgres::Statement, StoreError> {
-    let types = statement.values.iter().map(|value| match value {
-        Value::Integer(_) => Type::INT8,
-        Value::Text(_) => Type::TEXT,
-        Value::Bytes(_) => Type::BYTEA,
+    let types = statement.rows().take(1).flatten().map(|value| match (value, statement.width) {
+        (Value::Integer(_), None) => Type::INT8,
+        (Value::Text(_), None) => Type::TEXT,
+        (Value::Bytes(_), None) => Type::BYTEA,
+        (Value::Integer(_), Some(_)) => Type::INT8_ARRAY,
+        (Value::Text(_), Some(_)) => Type::TEXT_ARRAY,
+        (Value::Bytes(_), Some(_)) => Type::BYTEA_ARRAY,
     });
     let types: Vec<Type> = types.collect();
-    Ok(client.prepare_typed_cached(&statement.in_dialect('$', &DIALECT), &types).await?)
+    Ok(client.prepare_typed_cached(&in_dialect(statement), &types).await?)
 }
 
-fn values(statement: &Statement) -> Vec<&(dyn ToSql + Sync)> {
-    let values = statement.values.iter().map(|value| -> &(dyn ToSql + Sync) {
-        match value {
-            Value::Integer(value) => value,
-            Value::Text(value) => value,
-            Value::Bytes(value) => value,
+/// A statement in bulk takes an array for each parameter, and joins their rows.
+fn in_dialect(statement: &Statement) -> String {
+    if statement.width.is_none() {
+        return statement.in_dialect("$", &[&DIALECT]);
+    }
+    let (arrays, columns) = (statement.parameters("$"), statement.parameters("c"));
+    let given = format!("unnest({arrays}) WITH ORDINALITY AS given({columns}, number)");
+    let words: [(&str, &str); 3] = [
+        ("{values}", &format!("SELECT {columns} FROM {given}")),
+        ("{from_rows}", &format!("FROM {given}")),
+        ("{using_rows}", &format!("USING {given}")),
+    ];
+    let text = statement.in_dialect("given.c", &[&DIALECT, &words]);
+    match statement.is_a_question() {
+        // `OFFSET` makes it run for each row in turn, which is also the order of its locks.
+        true => format!(
+            "SELECT given.number - 1, found.* FROM {given} CROSS JOIN LATERAL ({text} OFFSET 0) AS found"
+        ),
+        false => text,
+    }
+}
+
+fn parameters(statement: &Statement) -> Vec<Box<dyn ToSql + Send + Sync + '_>> {
+    let column = |index: usize| statement.rows().filter_map(move |row| row.get(index));
+    // A value of another type than the first of its column would become `NULL`, which no column takes.
+    macro_rules! all {
+        ($index:expr, $kind:path) => {{
+            let each =
+                column($index).map(|it| if let $kind(value) = it { Some(value) } else { None });
+            Box::new(each.collect::<Vec<_>>())
+        }};
+    }
+    let first = statement.rows().take(1).flatten().enumerate();
+    let each = first.map(|(index, value)| -> Box<dyn ToSql + Send + Sync> {
+        match (value, statement.width) {
+            (Value::Integer(value), None) => Box::new(value),
+            (Value::Text(value), None) => Box::new(value),
+            (Value::Bytes(value), None) => Box::new(value),
+            (Value::Integer(_), Some(_)) => all!(index, Value::Integer),
+            (Value::Text(_), Some(_)) => all!(index, Value::Text),
+            (Value::Bytes(_), Some(_)) => all!(index, Value::Bytes),
         }
     });
-    values.collect()
+    each.collect()
 }
 
 fn read(row: &tokio_postgres::Row) -> Result<Row, StoreError> {
     let values = row.columns().iter().enumerate().map(|(index, column)| match *column.type_() {
         Type::INT8 => row.try_get(index).map(Value::Integer),
+        Type::INT4 => row.try_get(index).map(|it: i32| Value::Integer(it.into())),
         Type::BYTEA => row.try_get(index).map(Value::Bytes),
         _ => row.try_get(index).map(Value::Text),
     });
@@ -264,6 +422,17 @@ impl From<tokio_postgres::Error> for StoreError {
     fn from(error: tokio_postgres::Error) -> Self {
         match error.code() {
             Some(&SqlState::T_R_DEADLOCK_DETECTED | &SqlState::T_R_SERIALIZATION_FAILURE) => {
+                Self::Conflict
+            }
+            // A deadline has passed: see `transact`.
+            Some(&SqlState::DIVISION_BY_ZERO) => Self::Conflict,
+            // A batch has read that the row is absent, and could not lock that.
+            Some(&SqlState::UNIQUE_VIOLATION)
+                if matches!(
+                    error.as_db_error().and_then(|it| it.table()),
+                    Some("runs" | "run_starts" | "total_groups")
+                ) =>
+            {
                 Self::Conflict
             }
             _ => Self::unavailable(error),

@@ -19,7 +19,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Server {
-    pub(super) config: Config,
+    /// Each names one host.
+    pub(super) hosts: Vec<Config>,
     /// If there is TLS, the server's certificate is always verified.
     pub(super) tls: Option<MakeRustlsConnect>,
     pub(super) connections: usize,
@@ -45,7 +46,7 @@ impl Server {
             return Err(wrong(&"write it as a `postgres://` URL"));
         }
         let rest = Secret::new(format!("{address}?{}", pairs.join("&")));
-        let mut config: Config =
+        let config: Config =
             rest.expose().parse().map_err(|why| wrong(&surety_base::causes(&why)))?;
         let has_tls = match mode.as_deref() {
             Some("disable") => false,
@@ -63,19 +64,38 @@ impl Server {
         let tls = has_tls
             .then(|| surety_net::postgres::connector(roots.as_deref(), mode.as_deref()))
             .transpose();
-        let timeout = config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
-        config
-            .ssl_mode(if has_tls { SslMode::Require } else { SslMode::Disable })
+        let hosts = each_host(&config, if has_tls { SslMode::Require } else { SslMode::Disable });
+        Ok(Self { hosts, tls: tls.map_err(|why| wrong(&why))?, connections })
+    }
+}
+
+/// The driver would try them in turn by itself, but would wait for ever on one that accepts and never answers.
+fn each_host(all: &Config, ssl_mode: SslMode) -> Vec<Config> {
+    let one = |index: usize| {
+        let mut one = Config::new();
+        match all.get_hosts().get(index) {
+            Some(Host::Tcp(name)) => _ = one.host(name),
+            Some(Host::Unix(folder)) => _ = one.host_path(folder),
+            None => {}
+        }
+        all.get_hostaddrs().get(index).map(|it| one.hostaddr(*it));
+        all.get_ports().get(index).or(all.get_ports().first()).map(|it| one.port(*it));
+        all.get_user().map(|it| one.user(it));
+        all.get_password().map(|it| one.password(it));
+        all.get_dbname().map(|it| one.dbname(it));
+        all.get_options().map(|it| one.options(it));
+        one.application_name(all.get_application_name().unwrap_or("surety broker"))
+            .ssl_mode(ssl_mode)
+            .ssl_negotiation(all.get_ssl_negotiation())
+            .channel_binding(all.get_channel_binding())
             .target_session_attrs(TargetSessionAttrs::ReadWrite)
-            .connect_timeout(timeout)
+            .connect_timeout(all.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT))
             .tcp_user_timeout(SILENCE)
             .keepalives_idle(SILENCE / 2)
             .keepalives_interval(SILENCE / 10);
-        if config.get_application_name().is_none() {
-            config.application_name("surety broker");
-        }
-        Ok(Self { config, tls: tls.map_err(|why| wrong(&why))?, connections })
-    }
+        one
+    };
+    (0..all.get_hosts().len().max(all.get_hostaddrs().len())).map(one).collect()
 }
 
 fn is_local(config: &Config) -> bool {

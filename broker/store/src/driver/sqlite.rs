@@ -5,19 +5,25 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rusqlite::types::{Assign, ValueRef};
-use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql, TransactionBehavior, params_from_iter};
+use rusqlite::{
+    CachedStatement, Connection, ErrorCode, OpenFlags, ToSql, TransactionBehavior, params_from_iter,
+};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Row, Statement, Value};
+use super::batch::{Batch, Job, Verdict};
+use super::{Known, Row, Statement, Value};
 use crate::StoreError;
 
 const READERS: usize = 4;
 const QUEUE: usize = 1024;
-const DIALECT: [(&str, &str); 12] = [
+const DIALECT: [(&str, &str); 15] = [
     ("{clustered}", " WITHOUT ROWID"),
     ("{now}", "CAST(ROUND(unixepoch('subsec') * 1000) AS INTEGER)"),
     // The one writer already orders every commit.
     ("{share}", ""),
+    ("{update}", ""),
+    ("{from_rows}", ""),
+    ("{using_rows}", ""),
     ("{migration_lock}", "1"),
     ("{each}", "json_each"),
     ("{json}", ""),
@@ -29,11 +35,6 @@ const DIALECT: [(&str, &str); 12] = [
     ("{bytes}", "BLOB"),
     ("{serial}", "INTEGER PRIMARY KEY AUTOINCREMENT"),
 ];
-
-struct Job {
-    statements: Vec<Statement>,
-    done: oneshot::Sender<Result<(), StoreError>>,
-}
 
 struct Query {
     statement: Statement,
@@ -49,7 +50,7 @@ pub(crate) struct Sqlite {
     /// Threads of its own. Tokio's pool grows to dozens under load, and each keeps the memory of its largest read.
     readers: mpsc::Sender<Query>,
     reading: Vec<Joined>,
-    writer: mpsc::Sender<Job>,
+    writer: mpsc::UnboundedSender<Job>,
     _writing: Joined,
 }
 
@@ -72,7 +73,7 @@ impl Drop for Joined {
 pub(crate) struct Snapshot(Arc<Mutex<Connection>>);
 
 impl Sqlite {
-    pub(super) fn open(path: &Path, create: bool) -> Result<Self, StoreError> {
+    pub(super) fn open(path: &Path, create: bool, known: Arc<Known>) -> Result<Self, StoreError> {
         if !create && !path.exists() {
             return Err(StoreError::NotInitialised);
         }
@@ -82,7 +83,9 @@ impl Sqlite {
             .execute_batch("PRAGMA wal_autocheckpoint = 8000; PRAGMA cache_size = -12000;")?;
         let connections = || (0..READERS).map(|_| connect(path)).collect::<Result<Vec<_>, _>>();
         let (at_hand, for_threads) = (connections()?, connections()?);
-        let ((writer, jobs), (readers, queries)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
+        // The limits on requests bound the number of commits.
+        let ((writer, jobs), (readers, queries)) =
+            (mpsc::unbounded_channel(), mpsc::channel(QUEUE));
         let mut driver = Self {
             path: path.to_owned(),
             inode: inode_of(path),
@@ -90,7 +93,9 @@ impl Sqlite {
             readers,
             reading: Vec::new(),
             writer,
-            _writing: Joined::spawn("sqlite-writer", move || write_until_closed(connection, jobs))?,
+            _writing: Joined::spawn("sqlite-writer", move || {
+                write_until_closed(connection, jobs, &known)
+            })?,
         };
         let queries = Arc::new(Mutex::new(queries));
         for connection in for_threads {
@@ -125,10 +130,9 @@ impl Sqlite {
         Some(rows.map_err(Into::into))
     }
 
-    pub(super) async fn commit(&self, statements: Vec<Statement>) -> Result<(), StoreError> {
-        let (done, result) = oneshot::channel();
-        self.writer.send(Job { statements, done }).await.map_err(StoreError::unavailable)?;
-        result.await.map_err(StoreError::unavailable)?
+    pub(super) fn enqueue(&self, job: Job) {
+        // If the writer has ended, dropping the job tells its caller.
+        let _ = self.writer.send(job);
     }
 }
 
@@ -164,7 +168,7 @@ impl Snapshot {
             let connection = connection.lock().unwrap_or_else(PoisonError::into_inner);
             connection
                 .prepare(&select)?
-                .query_map([], read_row)?
+                .query_map([], |row| read_row(row, None))?
                 .try_for_each(|row| rows.blocking_send(row?).map_err(StoreError::unavailable))
         });
         reading.await.map_err(StoreError::unavailable)?
@@ -186,7 +190,7 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     let flags = OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_URI);
     let connection = Connection::open_with_flags(path, flags)?;
     connection.busy_timeout(Duration::from_secs(10))?;
-    connection.set_prepared_statement_cache_capacity(128);
+    connection.set_prepared_statement_cache_capacity(160);
     // FULL, because with less a power cut can lose an acknowledged commit.
     connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")?;
     // So that an erased key does not stay in a free page.
@@ -197,36 +201,38 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
 }
 
 /// Commits whatever has queued with one sync, and waits for no timer.
-fn write_until_closed(mut connection: Connection, mut jobs: mpsc::Receiver<Job>) {
-    let mut batch = Vec::new();
-    while jobs.blocking_recv_many(&mut batch, QUEUE) > 0 {
-        let results = write_batch(&mut connection, &batch)
-            .unwrap_or_else(|error| vec![Err(error.into()); batch.len()]);
-        for (job, result) in batch.drain(..).zip(results) {
-            // The caller may have gone; its change stands all the same.
-            let _ = job.done.send(result);
-        }
+fn write_until_closed(
+    mut connection: Connection,
+    mut queue: mpsc::UnboundedReceiver<Job>,
+    known: &Known,
+) {
+    let mut jobs = Vec::new();
+    while queue.blocking_recv_many(&mut jobs, QUEUE) > 0 {
+        let mut batches = Vec::new();
+        jobs.drain(..).for_each(|job| Batch::join(&mut batches, job));
+        let results = transact(&mut connection, &batches, known)
+            .unwrap_or_else(|error| batches.iter().map(|_| Err(error.clone())).collect());
+        batches.into_iter().zip(results).for_each(|(batch, result)| batch.finish(known, result));
     }
 }
 
-fn write_batch(
+fn transact(
     connection: &mut Connection,
-    batch: &[Job],
-) -> rusqlite::Result<Vec<Result<(), StoreError>>> {
-    // A savepoint copies each page that it changes, and most batches have nothing to undo.
-    let hopeful = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    if batch.iter().flat_map(|job| &job.statements).all(|it| write(&hopeful, it).is_ok()) {
-        return hopeful.commit().map(|()| vec![Ok(()); batch.len()]);
-    }
-    hopeful.finish()?;
-
+    batches: &[Batch],
+    known: &Known,
+) -> Result<Vec<Result<Verdict, StoreError>>, StoreError> {
     let mut transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let mut results = Vec::new();
-    for job in batch {
+    for batch in batches {
+        // A savepoint copies each page that it changes, so it is only for a batch whose conflict must not undo others.
+        if batch.is_shared() || batches.len() == 1 {
+            results.push(Ok(write(&transaction, batch, known)?));
+            continue;
+        }
         let savepoint = transaction.savepoint()?;
-        let result = job.statements.iter().try_for_each(|statement| write(&savepoint, statement));
+        let result = write(&savepoint, batch, known);
         match result {
-            Ok(()) => savepoint.commit()?,
+            Ok(_) => savepoint.commit()?,
             // Fails if SQLite has undone the whole transaction, as it may on a full disk.
             Err(_) => savepoint.finish()?,
         }
@@ -236,14 +242,42 @@ fn write_batch(
     Ok(results)
 }
 
-fn write(connection: &Connection, statement: &Statement) -> Result<(), StoreError> {
-    let mut prepared = connection.prepare_cached(&statement.in_dialect('?', &DIALECT))?;
-    let values = params_from_iter(&statement.values);
-    let touched = match prepared.column_count() {
-        0 => prepared.execute(values)? > 0,
-        _ => prepared.exists(values)?,
+fn write(connection: &Connection, batch: &Batch, known: &Known) -> Result<Verdict, StoreError> {
+    let (conditions, mut answers) = (batch.conditions(), Vec::new());
+    for statement in conditions.statements(known) {
+        match statement.is_a_question() {
+            true => answers.push(read(connection, &statement)?),
+            false => execute(connection, &statement)?,
+        }
+    }
+    let (verdict, writes) = conditions.judge(known, answers)?;
+    writes.iter().try_for_each(|statement| execute(connection, statement))?;
+    Ok(verdict)
+}
+
+fn execute(connection: &Connection, statement: &Statement) -> Result<(), StoreError> {
+    let mut prepared = prepare(connection, statement)?;
+    for values in statement.rows().map(params_from_iter) {
+        let touched = match prepared.column_count() {
+            0 => prepared.execute(values)? > 0,
+            _ => prepared.exists(values)?,
+        };
+        if statement.required && !touched {
+            return Err(StoreError::Conflict);
+        }
+    }
+    Ok(())
+}
+
+fn prepare<'a>(
+    connection: &'a Connection,
+    statement: &Statement,
+) -> rusqlite::Result<CachedStatement<'a>> {
+    let values = match statement.text.contains("{values}") {
+        true => format!("VALUES ({})", statement.parameters("?")),
+        false => String::new(),
     };
-    if statement.required && !touched { Err(StoreError::Conflict) } else { Ok(()) }
+    connection.prepare_cached(&statement.in_dialect("?", &[&DIALECT, &[("{values}", &values)]]))
 }
 
 fn read_until_closed(connection: &Connection, queries: &Mutex<mpsc::Receiver<Query>>) {
@@ -254,16 +288,23 @@ fn read_until_closed(connection: &Connection, queries: &Mutex<mpsc::Receiver<Que
 }
 
 fn read(connection: &Connection, statement: &Statement) -> rusqlite::Result<Vec<Row>> {
-    let mut prepared = connection.prepare_cached(&statement.in_dialect('?', &DIALECT))?;
-    prepared.query_map(params_from_iter(&statement.values), read_row)?.collect()
+    let (mut prepared, mut found) = (prepare(connection, statement)?, Vec::new());
+    for (number, values) in (0..).zip(statement.rows()) {
+        let mut rows = prepared.query(params_from_iter(values))?;
+        while let Some(row) = rows.next()? {
+            found.push(read_row(row, statement.width.map(|_| number))?);
+        }
+    }
+    Ok(found)
 }
 
-fn read_row(row: &rusqlite::Row) -> rusqlite::Result<Row> {
+fn read_row(row: &rusqlite::Row, asked_by: Option<i64>) -> rusqlite::Result<Row> {
     let values = (0..row.as_ref().column_count()).map(|column| match row.get_ref(column)? {
         ValueRef::Integer(value) => Ok(Value::Integer(value)),
         ValueRef::Blob(bytes) => Ok(Value::Bytes(bytes.to_vec())),
         _ => row.get(column).map(Value::Text),
     });
+    let values = asked_by.map(|number| Ok(Value::Integer(number))).into_iter().chain(values);
     Ok(Row(values.collect::<rusqlite::Result<Vec<_>>>()?.into_iter()))
 }
 

@@ -1,6 +1,7 @@
 //! Statements, their parameters, and the rows that they give.
 
 use std::borrow::Cow;
+use std::fmt::Write;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -12,41 +13,84 @@ use surety_base::{
 use crate::StoreError;
 
 /// The text is a constant, or made from the schema's names, so that no value can become syntax.
+#[derive(Clone)]
 pub(crate) struct Statement {
     pub(crate) text: Cow<'static, str>,
     pub(crate) values: Vec<Value>,
     pub(crate) required: bool,
+    /// Set for a statement in bulk, which runs for each so many values.
+    pub(crate) width: Option<usize>,
 }
 
 macro_rules! sql {
     ($text:expr $(, $value:expr)* $(,)?) => {
-        $crate::driver::Statement { text: $text.into(), values: vec![$($value.into()),*], required: false }
+        $crate::driver::Statement {
+            text: $text.into(),
+            values: vec![$($value.into()),*],
+            required: false,
+            width: None,
+        }
     };
 }
 pub(crate) use sql;
 
+/// One row of values for [`Statement::for_each`].
+macro_rules! row {
+    ($($value:expr),* $(,)?) => { [$($crate::driver::Value::from($value)),*] };
+}
+pub(crate) use row;
+
 impl Statement {
+    /// One statement on PostgreSQL, however many rows there are. A query's rows each start with the number of the row
+    /// that found them. An `INSERT` needs `{values}`, an `UPDATE` needs `{from_rows}`, and a `DELETE` needs `{using_rows}`.
+    pub(crate) fn for_each<const N: usize>(
+        text: &'static str,
+        rows: impl IntoIterator<Item = [Value; N]>,
+    ) -> Self {
+        Self { values: rows.into_iter().flatten().collect(), width: Some(N), ..sql!(text) }
+    }
+
     /// Makes the commit depend on this finding or changing a row.
     pub(crate) fn required(self) -> Self {
         Self { required: true, ..self }
     }
 
+    /// Whether a transaction keeps its rows.
+    pub(super) fn is_a_question(&self) -> bool {
+        !self.required && self.text.starts_with("SELECT")
+    }
+
+    /// The values for each time that it runs.
+    pub(super) fn rows(&self) -> impl Iterator<Item = &[Value]> {
+        let (width, times) = match self.width {
+            Some(width) => (width, self.values.len() / width.max(1)),
+            None => (self.values.len(), 1),
+        };
+        (0..times).filter_map(move |time| self.values.get(time * width..(time + 1) * width))
+    }
+
+    /// Each parameter's number after `mark`, with commas between them.
+    pub(super) fn parameters(&self, mark: &str) -> String {
+        let each = (1..=self.width.unwrap_or(0)).map(|number| format!("{mark}{number}"));
+        each.collect::<Vec<_>>().join(", ")
+    }
+
     /// `mark` is what stands before a parameter's number.
-    pub(super) fn in_dialect(&self, mark: char, words: &[(&str, &str)]) -> String {
+    pub(super) fn in_dialect(&self, mark: &str, words: &[&[(&str, &str)]]) -> String {
         let (mut local, mut rest) =
             (String::with_capacity(self.text.len() * 2), self.text.as_ref());
         while let Some(at) = rest.bytes().position(|byte| matches!(byte, b'$' | b'{')) {
             let (plain, special) = rest.split_at(at);
             local.push_str(plain);
-            rest = match words.iter().find_map(|(word, it)| Some((it, special.strip_prefix(word)?)))
-            {
+            let mut words = words.iter().copied().flatten();
+            rest = match words.find_map(|(word, it)| Some((it, special.strip_prefix(word)?))) {
                 Some((word, after)) => {
                     local.push_str(word);
                     after
                 }
                 None => {
                     let (sign, after) = special.split_at(1);
-                    local.push(if sign == "$" { mark } else { '{' });
+                    local.push_str(if sign == "$" { mark } else { sign });
                     after
                 }
             };
@@ -55,6 +99,7 @@ impl Statement {
     }
 }
 
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Value {
     Integer(i64),
     Text(String),
@@ -110,6 +155,29 @@ impl Row {
         Ok(value)
     }
 
+    pub(crate) fn count(&mut self) -> Result<u64, StoreError> {
+        self.integer().map(i64::unsigned_abs)
+    }
+
+    /// The first column from a query in bulk: which of its rows of values found this.
+    pub(crate) fn asked_by(&mut self) -> Result<usize, StoreError> {
+        self.integer()?.try_into().map_err(|_| WRONG_COLUMN)
+    }
+
+    /// Sets the place of each row of values that a query in bulk has found something for.
+    pub(super) fn fill<'a, T: 'a>(
+        places: impl Iterator<Item = &'a mut T>,
+        rows: Vec<Self>,
+        read: impl Fn(&mut Self) -> Result<T, StoreError>,
+    ) -> Result<(), StoreError> {
+        let mut places: Vec<_> = places.collect();
+        for mut row in rows {
+            let place = places.get_mut(row.asked_by()?).ok_or(WRONG_COLUMN)?;
+            **place = read(&mut row)?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn bytes(&mut self) -> Result<Vec<u8>, StoreError> {
         let Some(Value::Bytes(value)) = self.0.next() else { return Err(WRONG_COLUMN) };
         Ok(value)
@@ -132,5 +200,8 @@ pub(crate) fn list(names: &[impl serde::Serialize]) -> Result<String, StoreError
 
 /// Words as one column, in which `{position}` finds a whole one.
 pub(crate) fn spaced(words: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
-    words.into_iter().fold(" ".to_owned(), |text, word| format!("{text}{word} "))
+    let mut text = " ".to_owned();
+    // Writing to a string cannot fail.
+    words.into_iter().for_each(|word| _ = write!(text, "{word} "));
+    text
 }

@@ -57,7 +57,7 @@ pub(super) struct Door {
     addresses: Addresses,
     authority: Authority,
     gives_advice: bool,
-    /// Bounds the memory that the bodies of requests take.
+    /// Bounds the memory that the bodies of requests take: each takes a place for each MiB.
     room: Semaphore,
     /// By method and address: the refusal, and how often it has been recorded.
     undeclared: Mutex<HashMap<String, (Refusal, u32)>>,
@@ -126,7 +126,9 @@ impl Door {
         body: Body,
         is_lost: Arc<AtomicBool>,
     ) -> Response {
-        let _place = self.room.acquire().await;
+        let most = self.limits.message_bytes() as u64;
+        let bytes = hyper::body::Body::size_hint(&body).exact().map_or(most, |it| it.min(most));
+        let _places = self.room.acquire_many(bytes.div_ceil(1 << 20).max(1) as u32).await;
         let Ok(body) = axum::body::to_bytes(body, self.limits.message_bytes()).await else {
             return refused(self.too_large());
         };

@@ -1,8 +1,8 @@
 //! What the ledger is searched by. Each key is a 64-bit hash.
 
 use serde::{Deserialize, Serialize};
-use surety_base::{AgentName, Digest, Name, PersonId, RunId, TenantId};
-use surety_ledger::{Entry, Event};
+use surety_base::{AgentName, Digest, EntryId, Name, PersonId, RunId, TenantId};
+use surety_ledger::Event;
 use surety_protocol::Scope;
 use surety_protocol::authority::spelling::fold;
 
@@ -25,6 +25,10 @@ impl From<IndexKey> for SearchTerm {
 impl IndexKey {
     pub(crate) fn run(id: &RunId) -> Self {
         Self::of("run", id)
+    }
+
+    pub(crate) fn entry(id: &EntryId) -> Self {
+        Self::of("entry", id)
     }
 
     pub fn person(id: &PersonId) -> Self {
@@ -60,9 +64,20 @@ impl IndexKey {
         Self(!Self::of(kind, keyring.keyed_hash(&[kind, tenant.as_str(), id])).0)
     }
 
-    /// Those that the public part gives by itself.
-    pub(crate) fn all_in(entry: &Entry) -> impl Iterator<Item = Self> {
-        let event = &entry.event;
+    pub(crate) fn is_private(self) -> bool {
+        self.0 < 0
+    }
+
+    pub(crate) fn encode_all(terms: &[Self]) -> Vec<u8> {
+        terms.iter().flat_map(|term| term.0.to_le_bytes()).collect()
+    }
+
+    pub(crate) fn decode_all(bytes: &[u8]) -> Vec<Self> {
+        bytes.as_chunks().0.iter().map(|term| Self(i64::from_le_bytes(*term))).collect()
+    }
+
+    /// Those that the event gives by itself.
+    pub(crate) fn all_in(event: &Event) -> impl Iterator<Item = Self> {
         let definitions = event.definitions().into_iter().flat_map(|(agent, digest)| {
             agent.map(Self::agent).into_iter().chain(digest.map(Self::digest))
         });

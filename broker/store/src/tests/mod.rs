@@ -30,19 +30,25 @@ macro_rules! on_both {
         mod sqlite {
             $(#[tokio::test]
             async fn $test() {
-                super::$test(super::Fixture::new(None).await).await;
+                super::$test(crate::tests::Fixture::new(None).await).await;
             })*
         }
         mod postgres {
             $(#[tokio::test]
             async fn $test() {
-                if let Some(database) = super::new_postgres_database(stringify!($test)).await {
-                    super::$test(super::Fixture::new(Some(database)).await).await;
+                if let Some(database) = crate::tests::new_postgres_database(stringify!($test)).await {
+                    super::$test(crate::tests::Fixture::new(Some(database)).await).await;
                 }
             })*
         }
     };
 }
+
+mod batches;
+mod caches;
+mod log;
+mod payloads;
+mod upgrade;
 
 on_both![
     reopens_only_with_its_master_key,
@@ -100,6 +106,20 @@ impl Fixture {
     }
 
     async fn new_run(&self, subject: &str, purpose: &str) -> StoredRun {
+        self.new_run_with(subject, purpose, None).await
+    }
+
+    /// Another broker's store.
+    async fn replica(&self) -> Store {
+        Store::open(&self.database, &self.master).await.unwrap()
+    }
+
+    async fn new_run_with(
+        &self,
+        subject: &str,
+        purpose: &str,
+        gateway_call: Option<GatewayCall>,
+    ) -> StoredRun {
         let (issuer, now) = ("main".parse().unwrap(), self.store.now().await.unwrap());
         let spec = RunSpec {
             gateway_call_above: None,
@@ -129,7 +149,7 @@ impl Fixture {
             delegation_entry: EntryId::generate(),
             request: digest(),
             limits: Default::default(),
-            gateway_call: None,
+            gateway_call,
             created: now,
         };
         let input = "the input".to_owned();
@@ -165,6 +185,28 @@ impl Fixture {
 
 fn conflicts<T>(result: Result<T, StoreError>) -> bool {
     matches!(result, Err(StoreError::Conflict))
+}
+
+/// On one payment's total.
+fn charge(amount: u64) -> [Charge; 1] {
+    let (name, resource) =
+        ("refunded".parse().unwrap(), serde_json::from_str("\"payment/1\"").unwrap());
+    let counter =
+        Counter::Total { name, run: None, resource, person: None, day: None, currency: None };
+    [Charge {
+        carried: None,
+        unfolded: None,
+        counts_calls: false,
+        estimated: false,
+        counter,
+        amount,
+    }]
+}
+
+fn revocation(target: Target, now: surety_base::Timestamp) -> StoredRevocation {
+    let id = RevocationId::from_cause(Digest::of(EntryId::generate().as_str()));
+    let revocation = Revocation::new(id, target, None, now);
+    StoredRevocation { revocation, lifetime: Lifetime::Final, signalled: None }
 }
 
 async fn reopens_only_with_its_master_key(it: Fixture) {
@@ -245,22 +287,7 @@ async fn a_commit_depends_on_the_bundle_and_the_clock(it: Fixture) {
 }
 
 async fn racing_charges_never_lose_an_update(it: Fixture) {
-    let resource = serde_json::from_str("\"payment/1\"").unwrap();
-    let charges = [Charge {
-        carried: None,
-        unfolded: None,
-        counts_calls: false,
-        estimated: false,
-        counter: Counter::Total {
-            name: "refunded".parse().unwrap(),
-            run: None,
-            resource,
-            person: None,
-            day: None,
-            currency: None,
-        },
-        amount: 300,
-    }];
+    let charges = charge(300);
     let mut racers = tokio::task::JoinSet::new();
     let mut runs = Vec::new();
     for _ in 0..12 {
@@ -270,12 +297,13 @@ async fn racing_charges_never_lose_an_update(it: Fixture) {
         let (store, charges, run) = (it.store.clone(), charges.clone(), run.clone());
         racers.spawn(async move {
             loop {
-                let totals = store.totals(&run, &charges).await.unwrap();
-                if totals[0].spent.before + 300 > 1000 {
+                let reader = store.reader(&run.tenant, Source::Database);
+                if reader.totals(&run, &charges).await.unwrap()[0].before + 300 > 1000 {
                     return false;
                 }
                 let mut change = RunChange::new(run.clone());
-                change.set_totals(&totals, u64::saturating_add);
+                change.add_to_totals(&charges, |amount| amount);
+                change.change.require_all_read_by(&reader);
                 match store.commit_run(change).await {
                     Err(StoreError::Conflict) => {}
                     committed => return committed.map(|_| true).unwrap(),
@@ -284,7 +312,8 @@ async fn racing_charges_never_lose_an_update(it: Fixture) {
         });
     }
     assert_eq!(racers.join_all().await.into_iter().filter(|charged| *charged).count(), 3);
-    assert_eq!(it.store.totals(&runs[0], &charges).await.unwrap()[0].spent.before, 900);
+    let reader = it.store.reader(&it.tenant, Source::Database);
+    assert_eq!(reader.totals(&runs[0], &charges).await.unwrap()[0].before, 900);
 }
 
 async fn claims_lapse_and_are_fenced(it: Fixture) {
@@ -295,6 +324,7 @@ async fn claims_lapse_and_are_fenced(it: Fixture) {
         let wanted = Claimable {
             agents: crate::AgentKinds::All,
             gateways: &[],
+            served: &[],
             replay_version: version,
             held,
             takeovers: true,
@@ -320,6 +350,7 @@ async fn claims_lapse_and_are_fenced(it: Fixture) {
     let queued_only = Claimable {
         agents: crate::AgentKinds::All,
         gateways: &[],
+        served: &[],
         replay_version: 1,
         held: &[],
         takeovers: false,
@@ -362,6 +393,7 @@ async fn tenants_share_nothing(it: Fixture) {
     let wanted = Claimable {
         agents: crate::AgentKinds::All,
         gateways: &[],
+        served: &[],
         replay_version: 1,
         held: &[],
         takeovers: true,
@@ -407,7 +439,7 @@ async fn run_data_is_encrypted_and_tied_to_its_row(it: Fixture) {
     assert_eq!(entry.private, Some(Digest::of(private.get())));
 
     let driver: &Driver = &it.store.driver;
-    let blobs = "SELECT entry FROM ledger UNION ALL SELECT sealed_private FROM ledger \
+    let blobs = "SELECT sealed_part FROM private_parts \
                  UNION ALL SELECT sealed_start FROM run_starts UNION ALL SELECT sealed_subject FROM people";
     for mut row in driver.rows(sql!(blobs)).await.unwrap() {
         let stored = String::from_utf8_lossy(&row.bytes().unwrap()).into_owned();
@@ -450,22 +482,14 @@ async fn a_revocation_is_announced_to_other_brokers() {
     let Some(database) = new_postgres_database("a_revocation_is_announced").await else { return };
     let it = Fixture::new(Some(database)).await;
     it.install("# ours").await;
-    let other = Store::open(&it.database, &it.master).await.unwrap();
+    let other = it.replica().await;
     let (announce, mut announced) = tokio::sync::mpsc::unbounded_channel();
     // Nothing says when the other has begun to listen.
     let revoking = async {
         while announced.is_empty() {
             let (target, now) = (Target::new(Scope::Run, "a"), it.store.now().await.unwrap());
-            let id = RevocationId::from_cause(Digest::of(EntryId::generate().as_str()));
-            let revocation = Revocation::new(id, target, None, now);
             let mut change = Change::new(&it.tenant);
-            change
-                .revoke(&StoredRevocation {
-                    revocation,
-                    lifetime: Lifetime::Final,
-                    signalled: None,
-                })
-                .unwrap();
+            change.revoke(&revocation(target, now)).unwrap();
             it.store.commit(change).await.unwrap();
         }
     };

@@ -1,0 +1,54 @@
+//! From a connection's certificate to a workload that may act now.
+
+use std::sync::Arc;
+
+use surety_base::Code;
+use surety_credentials::{PeerCertificate, VerifiedWorkload};
+use surety_store::{Reader, Source, Store};
+
+use crate::failure::{Result, refuse};
+use crate::state::bundles::{Bundles, CompiledBundle};
+
+pub(crate) struct Workloads {
+    pub(super) store: Store,
+    pub(super) bundles: Arc<Bundles>,
+}
+
+impl Workloads {
+    /// It is checked again for each request, since its identity may have ended meanwhile. Also returns the bundle in force.
+    pub(crate) async fn authenticate(
+        &self,
+        certificate: &PeerCertificate,
+        reader: &Reader<'_>,
+    ) -> Result<(VerifiedWorkload, Arc<CompiledBundle>)> {
+        let checking = async {
+            let Some(workload) = certificate.verify(reader).await? else {
+                let message =
+                    format!("this identity was valid until {}: attest again", certificate.expires);
+                return refuse(Code::IdentityExpired, message);
+            };
+            let bundle = self.bundles.read_for_workload(&workload, reader).await?;
+            match reader.revocations_of(&workload.targets()).await?.pop() {
+                Some(stored) => Err(stored.revocation.refusal().into()),
+                None => Ok((workload, bundle)),
+            }
+        };
+        checking.await.inspect_err(|_| reader.forget_identity(certificate.fingerprint()))
+    }
+
+    pub(crate) async fn authenticate_now(
+        &self,
+        certificate: &PeerCertificate,
+    ) -> Result<VerifiedWorkload> {
+        let reader = self.store.reader(&certificate.tenant, Source::Database);
+        Ok(self.authenticate(certificate, &reader).await?.0)
+    }
+
+    /// Enough to read a request's body: its identity held when it was last checked. The request must check it again.
+    pub(crate) async fn recognise(&self, certificate: &PeerCertificate) -> Result<()> {
+        match self.store.remembers_identity(&certificate.tenant, certificate.fingerprint()) {
+            true => Ok(()),
+            false => self.authenticate_now(certificate).await.map(drop),
+        }
+    }
+}
