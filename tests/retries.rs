@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde_json::Value;
 
-use crate::harness::{Dev, Folder, Guest, Tool, each_database, refund_of, text};
+use crate::harness::{Dev, Folder, GATEWAY, Guest, Tool, each_database, refund_of, text};
 
 const REFUND: &str = "payments.refund";
 
@@ -69,6 +69,20 @@ fn a_retry_keeps_its_key_in_any_run_of_the_tree() {
     fail_first(&dev.tool, StatusCode::TOO_MANY_REQUESTS);
     dev.start("parent", "", &refund_of("pay_1", 100)).succeeds();
     assert_eq!(keys(&dev.tool), [0, 0, 2]);
+}
+
+#[test]
+fn a_gateway_does_not_start_a_sub_agent_again_because_it_is_declared_a_read() {
+    let folder = Folder::new();
+    folder.capability("helper", "agent = 'child'\neffect = 'read'");
+    folder.agent("child", Guest::default().call_with_input(REFUND));
+    folder.replace(GATEWAY, "capabilities = [", "capabilities = [\"helper\", ");
+    let dev = Dev::with(folder, "");
+    let (mcp, refund) = (dev.mcp("requester"), refund_of("pay_1", 100));
+    for _ in 0..3 {
+        assert_eq!(mcp.outcome("helper", &refund), "done");
+    }
+    assert_eq!(keys(&dev.tool), [0]);
 }
 
 #[test]

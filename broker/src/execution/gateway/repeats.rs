@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use surety_base::{Code, Digest, Refusal, RunId, TenantId, Timestamp};
 use surety_policy::{Action, Rules};
+use surety_project::capability::{Capability, Performer};
 use surety_project::manifest::GatewaySettings;
 use surety_protocol::RunStatus;
 use surety_protocol::agent::tool::Effect;
@@ -43,8 +44,11 @@ impl Gateway {
         let by_tool_name =
             rules.project().capabilities.keys().find(|name| name.tool_name() == call.capability);
         let name = by_tool_name.map_or(call.capability.as_str(), |name| name.as_str());
-        let capability =
-            rules.capability(name).ok().map(|(_, it)| it).filter(|it| it.effect != Effect::Read);
+        // A sub-agent can act, whatever `effect` its own capability declares.
+        let acts = |it: &&Capability| {
+            it.effect != Effect::Read || matches!(it.performer, Performer::Agent(_))
+        };
+        let capability = rules.capability(name).ok().map(|(_, it)| it).filter(acts);
         // A model's request is passed on as it is written.
         let is_model = rules.capability(name).is_ok_and(|(_, it)| it.model().is_some());
         let canonical = (!is_model).then(|| StrictJson::canonical(&call.arguments).ok()).flatten();
@@ -166,7 +170,8 @@ impl Gateway {
             self.store.commit(change).await?;
         }
         let only_reads = |call: &StoredCall| {
-            call.grant.as_ref().is_some_and(|it| it.request.effect == Effect::Read)
+            call.waited.child.is_none()
+                && call.grant.as_ref().is_some_and(|it| it.request.effect == Effect::Read)
         };
         if run.state.status().has_ended()
             && run.state.received.is_none()
