@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Database, Site, block_on, provided};
+use crate::harness::{Database, Site, block_on, provided, text};
 
 #[test]
 fn brokers_leave_a_primary_that_accepts_and_never_answers_for_its_promoted_standby() {
@@ -28,7 +28,9 @@ fn brokers_leave_a_primary_that_accepts_and_never_answers_for_its_promoted_stand
     site.refund("pay_1", 600, "").ends("waiting", "approval_required");
     site.restart_broker();
     site.refund("pay_2", 5, "").succeeds();
-    site.assert_receipts_hold();
+    site.write("log.key", text(&site.surety("audit key").succeeds()["key"]));
+    site.ledger("");
+    site.surety("audit verify ledger.jsonl --key log.key").succeeds();
     site.broker = None;
     standby.signal("QUIT");
     primary.signal_all("CONT");

@@ -16,6 +16,8 @@ fn with_script(flags: &str, prepare: impl FnOnce(&Folder)) -> Option<Dev> {
     let folder = Folder::for_processes()?;
     prepare(&folder);
     folder.script_agent();
+    // So that an endless loop soon ends.
+    folder.append("project/agents/script/agent.toml", "[limits]\nsteps = 200");
     Some(Dev::with(folder, flags))
 }
 

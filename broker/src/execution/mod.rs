@@ -108,6 +108,7 @@ impl Execution {
             revocations: state.revocations.clone(),
         });
         let calls = Arc::new(CallPath {
+            retry_turns: calls::retry_turns::RetryTurns::new(),
             settings: settings.clone(),
             store: store.clone(),
             wakeups: state.wakeups.clone(),

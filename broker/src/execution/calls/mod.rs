@@ -16,6 +16,7 @@ mod plan;
 mod preflight;
 mod repeat;
 mod request;
+pub(super) mod retry_turns;
 mod step;
 mod storage;
 mod tool_list;
@@ -29,6 +30,7 @@ use surety_store::{Committed, Reader, RunChange, Source, Store};
 
 use crate::execution::alerts::Alerts;
 use crate::execution::calls::plan::{Plan, Progress};
+use crate::execution::calls::retry_turns::RetryTurns;
 use crate::execution::items::Items;
 use crate::execution::lifecycle::Lifecycle;
 use crate::execution::outcomes::Outcomes;
@@ -56,6 +58,7 @@ pub(crate) struct CallPath {
     pub(super) outcomes: Arc<Outcomes>,
     pub(super) items: Arc<Items>,
     pub(super) workloads: Arc<Workloads>,
+    pub(super) retry_turns: RetryTurns,
 }
 
 enum Round {
@@ -108,6 +111,10 @@ impl CallPath {
         source: Source,
         progress: &mut Progress,
     ) -> Result<Round> {
+        let turn = match source {
+            Source::Cache => None,
+            Source::Database => self.retry_turns.take(&request.claim.run).await,
+        };
         let reader = &self.store.reader(&certificate.tenant, source);
         let (workload, bundle) = self.workloads.authenticate(certificate, reader).await?;
         let run = reader.run(&request.claim.run).await?;
@@ -119,10 +126,12 @@ impl CallPath {
             Plan::Ask(consultation) => {
                 // A wait for another server must delay only the calls that need it.
                 reader.end_turn();
+                drop(turn);
                 progress.decisions.push(step.ask(*consultation).await?);
                 Ok(Round::Again)
             }
             Plan::FetchCredential(lease, fetch) => {
+                drop(turn);
                 self.discard(progress.credential.take()).await;
                 let committed = self.commit(*lease, reader).await?;
                 progress.credential = Some(self.fetch(*fetch, &committed).await);
