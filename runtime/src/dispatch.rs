@@ -83,13 +83,13 @@ impl Dispatcher {
             .identities
             .ask(&services.own, |broker| async move { broker.work(query).await });
         let work = tokio::select! {
-                   work = work, if has_room => work?,
-        () = changed, if !has_room || !query.served.is_empty() => return Ok(()),
-                   Some(ended) = self.tasks.join_next_with_id() => {
-                       self.note(ended);
-                       return Ok(());
-                   }
-               };
+            work = work, if has_room => work?,
+            () = changed, if !has_room || !query.served.is_empty() => return Ok(()),
+            Some(ended) = self.tasks.join_next_with_id() => {
+                self.note(ended);
+                return Ok(());
+            }
+        };
         let mut progress = work.digests.is_empty();
         let mut result = Ok(());
         // One claim for each digest in a turn, so that a busy agent starves no other.
