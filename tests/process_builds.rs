@@ -260,3 +260,34 @@ fn a_change_to_a_package_that_is_installed_from_its_folder_outdates_the_build() 
     folder.build_agent(AGENT).succeeds();
     assert_eq!(Dev::with(folder, "").start("clerk", "", &json!({})).succeeds()["output"], 2);
 }
+
+#[test]
+fn a_python_package_is_started_as_its_own_settings_say() {
+    let Some(folder) = Folder::for_processes() else { return };
+    folder.write(
+        "project/agents/script/pyproject.toml",
+        "[project]\nname = 'x'\nscripts.x = 'rates.cli:main'",
+    );
+    folder.write("project/agents/script/noxfile.py", "print(0)");
+    folder.write("project/agents/script/src/rates/cli.py", "def main(): print(1)");
+    folder.write("project/agents/script/src/rates/__init__.py", "from .cli import main as cli");
+    folder.write("project/agents/module/tests/__main__.py", "print(3)");
+    folder.write("project/agents/module/src/rates/__main__.py", "print(2)");
+    for name in ["script", "module"] {
+        folder.surety(&format!("agent init project/agents/{name}")).succeeds();
+        folder.build_agent(&format!("project/agents/{name}")).succeeds();
+    }
+    folder.write("poetry/pyproject.toml", "[tool.poetry]\nscripts.x = 'rates:main'");
+    folder.surety("agent init poetry").succeeds();
+    assert_eq!(folder.read("poetry/requirements.txt"), ".\n");
+    folder.process_agent("missing", "command = ['no-such-program']\npython = 'requirements.txt'");
+    folder.write("project/agents/missing/requirements.txt", "");
+    folder.build_agent("project/agents/missing").succeeds();
+
+    folder.replace(SETTINGS, "\nagents = [", "\nagents = ['script', 'module', ");
+    let dev = Dev::with(folder, "");
+    assert_eq!(dev.start("script", "", &json!({})).succeeds()["output"], 1);
+    assert_eq!(dev.start("module", "", &json!({})).succeeds()["output"], 2);
+    let failed = dev.start("missing", "", &json!({}));
+    assert!(failed.ends("failed", "agent_failed").contains("no-such-program"), "{failed:?}");
+}

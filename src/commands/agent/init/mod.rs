@@ -1,5 +1,7 @@
 //! `surety agent init`: a manifest for a program that exists already.
 
+mod pyproject;
+
 use std::collections::BTreeSet;
 use std::path::Path;
 
@@ -11,6 +13,8 @@ use surety_cli::files::{write_public, wrong};
 use surety_cli::output::{Output, notice};
 use surety_project::manifest::MANIFEST_FILE;
 use surety_project::overrides::quoted;
+
+use self::pyproject::{EntryPoint, Pyproject};
 
 const REQUIREMENTS: &str = "requirements.txt";
 const PACKAGE: &str = "package.json";
@@ -71,9 +75,13 @@ pub(super) fn execute(dir: &Path, output: Output) -> Result<()> {
 impl Program<'_> {
     /// The lines of `[process]`.
     fn settings(&self) -> Result<String> {
-        let (python, node) = (self.python_script(), self.node_script()?);
-        let command = match (&python, &node, self.ending_in(&IMAGE_ENDINGS).as_slice()) {
-            (Some(script), ..) => format!("\"python\", {}", quoted(script)),
+        let (node, images) = (self.node_script()?, self.ending_in(&IMAGE_ENDINGS));
+        let python = self.python_start(node.is_some() || !images.is_empty())?;
+        let command = match (&python, &node, images.as_slice()) {
+            (Some(start), ..) => start
+                .arguments
+                .iter()
+                .fold(quoted("python"), |all, it| format!("{all}, {}", quoted(it))),
             (_, Some(script), _) => format!("\"node\", {}", quoted(script)),
             (None, None, [image]) => return Ok(format!("image = {}\n", quoted(image))),
             _ => {
@@ -84,7 +92,8 @@ impl Program<'_> {
             }
         };
         if python.is_some() && !self.names.contains(REQUIREMENTS) {
-            write_public(&self.folder.join(REQUIREMENTS), self.dependencies_of_pyproject()?)?;
+            let requirements = Pyproject::read(self.folder)?.requirements();
+            write_public(&self.folder.join(REQUIREMENTS), requirements)?;
             notice(&format!(
                 "Wrote {REQUIREMENTS}. The agent gets the packages that it lists, and no others."
             ));
@@ -94,17 +103,25 @@ impl Program<'_> {
         let files = [("python", REQUIREMENTS), ("node", PACKAGE)]
             .into_iter()
             .filter(|(_, file)| self.folder.join(file).exists());
-        Ok(files.fold(format!("command = [{command}]\n"), |text, (key, file)| {
-            format!("{text}{key} = \"{file}\"\n")
-        }))
+        let files: String = files.map(|(key, file)| format!("{key} = \"{file}\"\n")).collect();
+        let is_in_src = python.is_some_and(|it| it.is_in_src);
+        let path = if is_in_src { "env.PYTHONPATH = \"src\"\n" } else { "" };
+        Ok(format!("command = [{command}]\n{files}{path}"))
     }
 
-    fn python_script(&self) -> Option<String> {
+    /// Beside a Node script or an image, a Python package is taken for one of its tools.
+    fn python_start(&self, has_another_program: bool) -> Result<Option<EntryPoint>> {
         let mut scripts = self.ending_in(&[".py"]);
         if scripts.len() > 1 {
             scripts.retain(|it| self.text(it).contains("__main__") && !it.starts_with("test_"));
         }
-        self.usual(&[".py"]).or(only(scripts))
+        let start = |script| EntryPoint { arguments: vec![script], is_in_src: false };
+        let (usual, lone) = (self.usual(&[".py"]).map(start), only(scripts).map(start));
+        if usual.is_some() || has_another_program {
+            return Ok(usual.or(lone));
+        }
+        let pyproject = Pyproject::read(self.folder)?;
+        Ok(pyproject.console_script().or(lone).or_else(|| pyproject.main_module()))
     }
 
     fn node_script(&self) -> Result<Option<String>> {
@@ -116,26 +133,6 @@ impl Program<'_> {
             .map(str::to_owned)
             .or(self.usual(&NODE_ENDINGS))
             .or(only(self.ending_in(&NODE_ENDINGS))))
-    }
-
-    fn dependencies_of_pyproject(&self) -> Result<String> {
-        const FILE: &str = "pyproject.toml";
-        let project: Value =
-            toml::from_str(&self.text(FILE)).map_err(wrong(&self.folder.join(FILE)))?;
-        let listed = project.pointer("/project/dependencies").and_then(Value::as_array);
-        if listed.is_none()
-            && (project.get("project").is_some_and(|it| it.get("dynamic").is_some())
-                || project.pointer("/tool/poetry").is_some())
-        {
-            // Only its own build tool can say what it needs.
-            return Ok(".\n".to_owned());
-        }
-        Ok(listed
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str)
-            .map(|it| format!("{it}\n"))
-            .collect())
     }
 
     /// The variables that its scripts seem to read a key from.
@@ -180,8 +177,8 @@ impl Program<'_> {
     }
 }
 
-fn only(mut names: Vec<String>) -> Option<String> {
-    names.pop().filter(|_| names.is_empty())
+fn only<T>(mut all: Vec<T>) -> Option<T> {
+    all.pop().filter(|_| all.is_empty())
 }
 
 fn name_of(folder: &Path) -> String {
