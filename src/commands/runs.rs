@@ -215,8 +215,12 @@ pub(super) fn describe_call(call: &CallSummary) -> String {
         call.arguments.as_ref().map(|json| format!(" {}", excerpt(&json.to_string(), 200)));
     let arguments =
         arguments.or(call.has_long_arguments.then(|| format!(" (see `--step {}`)", call.step)));
-    let reason =
-        call.reason.as_ref().map(|reason| format!(", {}", reason.code)).unwrap_or_default();
+    // A request that fitted no capability has no arguments, and only its refusal says what it was.
+    let reason = match (&call.reason, &arguments) {
+        (Some(reason), None) => format!(", {}: {}", reason.code, excerpt(&reason.message, 300)),
+        (Some(reason), Some(_)) => format!(", {}", reason.code),
+        (None, _) => String::new(),
+    };
     let child = call.child.as_ref().map(|child| format!(", as {child}")).unwrap_or_default();
     format!(
         "{}{}{fact}: {}{reason}{child}",
