@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use cedar_policy::{ActionConstraint, EntityUid, Policy, PolicySet};
 use serde_json::{Value, json};
 
+use super::members::ContextMembers;
 use super::written::{Written, set_of, with_stack_to_parse};
 
 /// A larger bucket is parsed when the bundle is compiled. Parsing it during a call would block other calls on that thread.
@@ -19,7 +20,13 @@ pub(super) struct Index(Buckets<Buckets<PolicyBucket>>);
 #[derive(Default)]
 struct PolicyBucket {
     policies: Vec<Arc<Written>>,
+    reads: ContextMembers,
     set: OnceLock<Option<Box<PolicySet>>>,
+}
+
+pub(super) struct ParsedSet<'a> {
+    pub(super) policies: &'a PolicySet,
+    pub(super) reads: &'a ContextMembers,
 }
 
 #[derive(Default)]
@@ -32,12 +39,19 @@ impl Index {
     /// Its id must be new.
     pub(super) fn add(&mut self, policy: &Policy) -> Arc<Written> {
         let written = Arc::new(Written::of(policy));
-        let (capabilities, agents) = (capabilities_of(policy), agents_of(policy));
+        let (agents, reads) = with_stack_to_parse(|| {
+            // Cedar parses the text again for this.
+            let json = policy.to_json().ok();
+            (json.as_ref().and_then(agents_of), ContextMembers::read_by(json.as_ref()))
+        });
+        let capabilities = capabilities_of(policy);
         // Filing it under each pair could take far more room than its text.
         let is_a_grid = [&capabilities, &agents].iter().all(|it| it.iter().flatten().count() > 1);
         for capability in places(capabilities.as_ref().filter(|_| !is_a_grid)) {
             for agent in places(agents.as_ref()) {
-                self.0.bucket(capability).bucket(agent).policies.push(written.clone());
+                let bucket = self.0.bucket(capability).bucket(agent);
+                bucket.policies.push(written.clone());
+                bucket.reads.extend(&reads);
             }
         }
         written
@@ -52,16 +66,17 @@ impl Index {
     }
 
     /// No policy is in two of them. `None` if one cannot be made.
-    pub(super) fn sets_for(&self, capability: &str, agent: &str) -> Option<Vec<&PolicySet>> {
+    pub(super) fn sets_for(&self, capability: &str, agent: &str) -> Option<Vec<ParsedSet<'_>>> {
         let buckets = self.0.buckets_for(capability).flat_map(|agents| agents.buckets_for(agent));
         buckets.filter(|bucket| !bucket.policies.is_empty()).map(PolicyBucket::set).collect()
     }
 }
 
 impl PolicyBucket {
-    fn set(&self) -> Option<&PolicySet> {
+    fn set(&self) -> Option<ParsedSet<'_>> {
         let policies = self.policies.iter().map(|it| it.parse_once().cloned());
-        self.set.get_or_init(|| set_of(policies).map(Box::new)).as_deref()
+        let policies = self.set.get_or_init(|| set_of(policies).map(Box::new)).as_deref()?;
+        Some(ParsedSet { policies, reads: &self.reads })
     }
 }
 
@@ -97,9 +112,7 @@ pub(super) fn capabilities_of(policy: &Policy) -> Option<BTreeSet<String>> {
 }
 
 /// `None` unless the first thing that it tests is the agent's name.
-fn agents_of(policy: &Policy) -> Option<BTreeSet<String>> {
-    // Cedar parses the text again for this.
-    let json = with_stack_to_parse(|| policy.to_json().ok())?;
+fn agents_of(json: &Value) -> Option<BTreeSet<String>> {
     let condition = json.pointer("/conditions/0")?;
     let mut first =
         condition.get("body").filter(|_| condition.get("kind") == Some(&json!("when")))?;
@@ -190,7 +203,11 @@ mod tests {
             {
                 assert_eq!(
                     effects(
-                        index.sets_for(capability, agent).unwrap().into_iter(),
+                        index
+                            .sets_for(capability, agent)
+                            .unwrap()
+                            .into_iter()
+                            .map(|it| it.policies),
                         capability,
                         agent
                     ),

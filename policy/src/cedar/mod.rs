@@ -2,6 +2,7 @@
 
 mod annotations;
 mod index;
+mod members;
 mod request;
 mod schema;
 mod spellings;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 use cedar_policy::{
     AuthorizationError, Authorizer, Effect, Entities, Policy, PolicyId, PolicySet, Request,
 };
-use index::{Index, capabilities_of};
+use index::{Index, ParsedSet, capabilities_of};
 use miette::Diagnostic;
 use surety_base::settings::{SettingsError, Source, suggestion};
 use surety_base::{CapabilityName, Code, Layer, Name, Refusal};
@@ -54,6 +55,18 @@ struct Rule {
     exceptions: Option<spellings::Spellings>,
     /// Where it is written, as an error with no message yet.
     place: SettingsError,
+}
+
+/// The policies that could apply to a call, and the entities that they may ask about.
+struct Scope<'a> {
+    sets: Vec<ParsedSet<'a>>,
+    entities: Entities,
+}
+
+impl Scope<'_> {
+    fn reads(&self, member: &str) -> bool {
+        self.sets.iter().any(|set| set.reads.contains(member))
+    }
 }
 
 /// The rules that matched a permitted call, and all that they ask for.
@@ -148,9 +161,13 @@ impl Policies {
     /// Every resource of the call must be permitted.
     pub(crate) fn evaluate(&self, query: &Query) -> Result<Permit, Refusal> {
         let input = query.input;
-        let entities = request::entities(input, query.subject)?;
+        let sets = self.index.sets_for(input.action.capability.as_str(), input.agent.name.as_str());
+        let sets = sets.ok_or_else(|| {
+            Refusal::new(Code::PolicyError, UNREADABLE).by(Layer::Policy, "request")
+        })?;
+        let scope = Scope { sets, entities: request::entities(input, query.subject)? };
         let unless_forbidden = |request: &Request| {
-            let matched = self.matching(input, request, &entities)?;
+            let matched = self.matching(request, &scope)?;
             let forbids: Vec<_> =
                 matched.iter().copied().filter(|it| it.effect() == Effect::Forbid).collect();
             if !forbids.is_empty() {
@@ -163,10 +180,10 @@ impl Policies {
         };
         let mut permit = Permit::default();
         let mut resources = input.action.resources.iter();
-        for request in query.requests()? {
+        for request in query.requests(&scope)? {
             let (resource, mut rules) = (resources.next(), Vec::new());
             for (id, rule) in unless_forbidden(&request)? {
-                if !self.is_excepted(id, query, resource, &entities)? {
+                if !self.is_excepted(id, query, resource, &scope)? {
                     rules.push((id, rule));
                 }
             }
@@ -182,7 +199,7 @@ impl Policies {
         // Another spelling can forbid a call or add obligations to it, but permits nothing.
         let respellings = self.spellings.as_ref().map(|it| it.of(query, true)).transpose()?;
         for respelling in respellings.into_iter().flatten() {
-            let rules = unless_forbidden(&query.respelled(&respelling)?)?;
+            let rules = unless_forbidden(&query.respelled(&respelling, &scope)?)?;
             for (id, rule) in
                 rules.into_iter().filter(|(_, rule)| rule.obligations != Obligations::default())
             {
@@ -199,14 +216,14 @@ impl Policies {
         id: &PolicyId,
         query: &Query,
         resource: Option<&ResourceId>,
-        entities: &Entities,
+        scope: &Scope,
     ) -> Result<bool, Refusal> {
         let Some(spellings) = self.rules.get(id).and_then(|rule| rule.exceptions.as_ref()) else {
             return Ok(false);
         };
         for other in spellings.of(query, false)?.iter().filter(|it| Some(&it.resource) == resource)
         {
-            let matched = self.matching(query.input, &query.respelled(other)?, entities)?;
+            let matched = self.matching(&query.respelled(other, scope)?, scope)?;
             if matched.iter().all(|policy| policy.id() != id) {
                 return Ok(true);
             }
@@ -215,19 +232,14 @@ impl Policies {
     }
 
     /// By their ids. Where a `forbid` matches, some `permit`s may be left out.
-    fn matching(
+    fn matching<'a>(
         &self,
-        input: &DecisionInput,
         request: &Request,
-        entities: &Entities,
-    ) -> Result<Vec<&Policy>, Refusal> {
-        let sets = self.index.sets_for(input.action.capability.as_str(), input.agent.name.as_str());
-        let sets = sets.ok_or_else(|| {
-            Refusal::new(Code::PolicyError, UNREADABLE).by(Layer::Policy, "request")
-        })?;
+        Scope { sets, entities }: &Scope<'a>,
+    ) -> Result<Vec<&'a Policy>, Refusal> {
         let responses: Vec<_> = sets
             .iter()
-            .map(|set| Authorizer::new().is_authorized(request, set, entities))
+            .map(|set| Authorizer::new().is_authorized(request, set.policies, entities))
             .collect();
         // Cedar skips a policy that fails, even a `forbid`.
         let failures = responses.iter().flat_map(|it| it.diagnostics().errors()).map(|error| {
@@ -240,7 +252,10 @@ impl Policies {
             return Err(Refusal::new(Code::PolicyError, error).by(Layer::Policy, id));
         }
         let ids: BTreeSet<_> = responses.iter().flat_map(|it| it.diagnostics().reason()).collect();
-        Ok(ids.into_iter().filter_map(|id| sets.iter().find_map(|set| set.policy(id))).collect())
+        Ok(ids
+            .into_iter()
+            .filter_map(|id| sets.iter().find_map(|set| set.policies.policy(id)))
+            .collect())
     }
 }
 

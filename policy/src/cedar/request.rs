@@ -15,8 +15,8 @@ use surety_protocol::Risk;
 use surety_protocol::authority::resource::ResourceId;
 use surety_protocol::canonical::parse_reply;
 
-use super::ENTITY_TYPES;
 use super::spellings::Respelling;
+use super::{ENTITY_TYPES, Scope};
 use crate::DecisionInput;
 
 /// The user, as a member of each of their roles.
@@ -43,9 +43,9 @@ pub(crate) struct Query<'a> {
 
 impl Query<'_> {
     /// One request for each resource, or one for the service when the call names none.
-    pub(super) fn requests(&self) -> Result<Vec<Request>, Refusal> {
+    pub(super) fn requests(&self, scope: &Scope) -> Result<Vec<Request>, Refusal> {
         let action = &self.input.action;
-        let shared = context(self, &action.arguments_in_minor_units(self.capability))?;
+        let shared = context(self, &action.arguments_in_minor_units(self.capability), scope)?;
         if action.resources.is_empty() {
             let performer =
                 self.capability.service().map_or(action.capability.as_str(), |name| name.as_str());
@@ -58,8 +58,9 @@ impl Query<'_> {
     pub(super) fn respelled(
         &self,
         Respelling { resource, id, arguments }: &Respelling,
+        scope: &Scope,
     ) -> Result<Request, Refusal> {
-        self.request(&context(self, arguments)?, Some(resource), id)
+        self.request(&context(self, arguments, scope)?, Some(resource), id)
     }
 
     fn request(
@@ -85,6 +86,7 @@ impl Query<'_> {
 fn context(
     Query { input, capability, risk, agent, .. }: &Query,
     arguments: &Value,
+    scope: &Scope,
 ) -> Result<Vec<(String, Expression)>, Refusal> {
     let mut facts = Map::new();
     for (name, reply) in &input.facts {
@@ -97,28 +99,33 @@ fn context(
         })?;
         facts.insert(name.to_string(), value);
     }
-    fields(&json!({
-        "arguments": arguments,
-        "nulls": null_paths(arguments),
-        "amounts": input.action.amounts,
-        "currencies": input.action.currencies,
-        "facts": facts,
-        "agent": agent,
-        "purpose": input.delegation.purpose,
-        "environment": input.environment,
-        "attestation": input.workload.trust,
-        "profile": input.workload.profile,
-        "assurance": input.assurance(),
-        "risk": risk,
-        "label": input.label,
-        "delegation": {
-            "depth": input.delegation.depth(),
-            "trust": input.delegation.own.trust.thousandths(),
-            "unattended": input.delegation.standing().is_some(),
-        },
-        "data_class": capability.data_class,
-        "lookup_for": input.action.lookup_for,
-    }))
+    let delegation = &input.delegation;
+    let members: [(&str, &dyn Fn() -> Value); 16] = [
+        ("arguments", &|| arguments.clone()),
+        ("nulls", &|| json!(null_paths(arguments))),
+        ("amounts", &|| json!(input.action.amounts)),
+        ("currencies", &|| json!(input.action.currencies)),
+        ("facts", &|| json!(facts)),
+        ("agent", &|| json!(agent)),
+        ("purpose", &|| json!(delegation.purpose)),
+        ("environment", &|| json!(input.environment)),
+        ("attestation", &|| json!(input.workload.trust)),
+        ("profile", &|| json!(input.workload.profile)),
+        ("assurance", &|| json!(input.assurance())),
+        ("risk", &|| json!(risk)),
+        ("label", &|| json!(input.label)),
+        ("delegation", &|| {
+            json!({
+                "depth": delegation.depth(),
+                "trust": delegation.own.trust.thousandths(),
+                "unattended": delegation.standing().is_some(),
+            })
+        }),
+        ("data_class", &|| json!(capability.data_class)),
+        ("lookup_for", &|| json!(input.action.lookup_for)),
+    ];
+    let read = members.into_iter().filter(|(name, _)| scope.reads(name));
+    fields(&read.map(|(name, value)| (name, value())).collect())
 }
 
 /// Where the arguments have a null member, which can mean "clear this field". A list stands for each of its items.
