@@ -72,10 +72,10 @@ pub(crate) fn site_with(agents: usize) -> Site {
     let admin = site.client(json!({}));
     for first in (0..agents / 2).step_by(50) {
         let revoke = async |number: usize| {
-            admin
-                .revoke(&RevocationRequest::new(Scope::Subject, Some(format!("gone-{number}"))))
-                .await
-                .unwrap()
+            let mut request =
+                RevocationRequest::new(Scope::Subject, Some(format!("gone-{number}")));
+            request.unseen = true;
+            admin.revoke(&request).await.unwrap()
         };
         block_on(join_all((first..first + 50).map(revoke)));
     }

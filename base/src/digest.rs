@@ -2,14 +2,17 @@ use std::fmt;
 use std::str::FromStr;
 
 use aws_lc_rs::digest::{SHA256, digest};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::InvalidValueError;
 
+const PREFIX: &str = "sha256:";
+
 /// A SHA-256 digest, written `sha256:` and 64 hex digits.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(try_from = "String", into = "String")]
+#[cfg_attr(feature = "schema", schemars(with = "String"))]
+#[serde(try_from = "String")]
 pub struct Digest([u8; 32]);
 
 impl Digest {
@@ -33,16 +36,25 @@ impl Digest {
 
     /// The 64 hex digits, without the `sha256:` prefix.
     pub fn to_hex(&self) -> String {
-        hex::encode(self.0)
+        self.with_text(|text| text.trim_start_matches(PREFIX).to_owned())
+    }
+
+    fn with_text<T>(&self, work: impl FnOnce(&str) -> T) -> T {
+        let mut text = [0; PREFIX.len() + 64];
+        let (prefix, digits) = text.split_at_mut(PREFIX.len());
+        prefix.copy_from_slice(PREFIX.as_bytes());
+        // The sizes fit, and the digits are ASCII, so neither step can fail.
+        let _ = hex::encode_to_slice(self.0, digits);
+        work(str::from_utf8(&text).unwrap_or_default())
     }
 }
 
 /// Each field, preceded by its length as eight big-endian bytes.
 pub fn join_fields(fields: &[&[u8]]) -> Vec<u8> {
-    let mut joined = Vec::new();
+    let mut joined = Vec::with_capacity(fields.iter().map(|it| 8 + it.len()).sum());
     for field in fields {
-        joined.extend((field.len() as u64).to_be_bytes());
-        joined.extend(*field);
+        joined.extend_from_slice(&(field.len() as u64).to_be_bytes());
+        joined.extend_from_slice(field);
     }
     joined
 }
@@ -53,7 +65,7 @@ impl FromStr for Digest {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let lower = text.trim().to_ascii_lowercase();
         let mut hash = [0; 32];
-        hex::decode_to_slice(lower.strip_prefix("sha256:").unwrap_or(&lower), &mut hash).map_err(
+        hex::decode_to_slice(lower.strip_prefix(PREFIX).unwrap_or(&lower), &mut hash).map_err(
             |_| InvalidValueError::new(text, "a digest", "write `sha256:` and 64 hex digits"),
         )?;
         Ok(Self(hash))
@@ -70,17 +82,19 @@ impl TryFrom<String> for Digest {
 
 impl From<Digest> for String {
     fn from(digest: Digest) -> Self {
-        digest.to_string()
+        digest.with_text(str::to_owned)
+    }
+}
+
+impl Serialize for Digest {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.with_text(|text| serializer.serialize_str(text))
     }
 }
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut text = [0; 71];
-        let (prefix, digits) = text.split_at_mut(7);
-        prefix.copy_from_slice(b"sha256:");
-        hex::encode_to_slice(self.0, digits).map_err(|_| fmt::Error)?;
-        f.write_str(str::from_utf8(&text).map_err(|_| fmt::Error)?)
+        self.with_text(|text| f.write_str(text))
     }
 }
 

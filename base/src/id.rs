@@ -5,6 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 const MAX_NAME_LENGTH: usize = 64;
 
@@ -38,9 +39,10 @@ fn check_name(text: &str, expected: &'static str) -> Result<(), InvalidValueErro
 }
 
 /// The millisecond, then 80 random bits. Rows that are written together then share their indexes' pages.
-fn in_time_order(prefix: &str) -> String {
-    let (time, rest) = (crate::Timestamp::now().unix_millis(), crate::random::bytes::<10>());
-    format!("{prefix}_{time:012x}{}", hex::encode(rest))
+fn in_time_order(prefix: &str) -> SmolStr {
+    let time = crate::Timestamp::now().unix_millis();
+    let rest = u128::from_le_bytes(crate::random::bytes()) >> 48;
+    format!("{prefix}_{time:012x}{rest:020x}").into()
 }
 
 macro_rules! name {
@@ -48,8 +50,10 @@ macro_rules! name {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+        #[cfg_attr(feature = "schema", schemars(with = "String"))]
         #[serde(try_from = "String")]
-        pub struct $type(String);
+        // A call copies names by the hundred, and this type copies without allocating.
+        pub struct $type(SmolStr);
 
         impl $type {
             /// The name as text.
@@ -62,8 +66,7 @@ macro_rules! name {
             type Error = InvalidValueError;
 
             fn try_from(text: String) -> Result<Self, Self::Error> {
-                check_name(&text, $expected)?;
-                Ok(Self(text))
+                text.parse()
             }
         }
 
@@ -71,7 +74,7 @@ macro_rules! name {
             type Err = InvalidValueError;
 
             fn from_str(text: &str) -> Result<Self, Self::Err> {
-                text.to_owned().try_into()
+                check_name(text, $expected).map(|()| Self(text.into()))
             }
         }
 
@@ -158,21 +161,21 @@ impl LeaseId {
 impl WaitId {
     #[doc(hidden)]
     pub fn generate(kind: impl fmt::Display) -> Self {
-        Self(format!("{kind}_{}", hex::encode(crate::random::bytes::<12>())))
+        Self(format!("{kind}_{}", hex::encode(crate::random::bytes::<12>())).into())
     }
 }
 
 impl StandingId {
     /// A new random id.
     pub fn generate() -> Self {
-        Self(format!("standing_{}", hex::encode(crate::random::bytes::<12>())))
+        Self(format!("standing_{}", hex::encode(crate::random::bytes::<12>())).into())
     }
 }
 
 impl RevocationId {
     #[doc(hidden)]
     pub fn from_cause(cause: crate::Digest) -> Self {
-        Self(format!("revocation_{:.24}", cause.to_hex()))
+        Self(format!("revocation_{:.24}", cause.to_hex()).into())
     }
 }
 
@@ -180,7 +183,7 @@ impl RunId {
     /// The same cause gives the same id, and so starts one run.
     #[doc(hidden)]
     pub fn from_cause(cause: crate::Digest) -> Self {
-        Self(format!("run_{:.24}", cause.to_hex()))
+        Self(format!("run_{:.24}", cause.to_hex()).into())
     }
 
     /// Whether a user chose the id. Such an id may hold personal data.
@@ -211,11 +214,11 @@ impl EntryId {
 
 impl PersonId {
     pub fn generate() -> Self {
-        Self(format!("person_{}", hex::encode(crate::random::bytes::<16>())))
+        Self(format!("person_{}", hex::encode(crate::random::bytes::<16>())).into())
     }
 
     pub fn from_keyed_hash(hash: &str) -> Self {
-        Self(format!("person_{}", hash.chars().take(32).collect::<String>()))
+        Self(format!("person_{}", hash.chars().take(32).collect::<String>()).into())
     }
 }
 

@@ -213,12 +213,17 @@ impl Rules {
     }
 
     /// The limits of the purpose, or of each edge, or the capability's budgets: whichever are `layer`'s.
-    pub(crate) fn check_totals(&self, input: &DecisionInput, layer: Layer) -> Result<(), Refusal> {
-        let DecisionInput { action, user, now, .. } = input;
+    pub(crate) fn check_totals(
+        &self,
+        input: &DecisionInput,
+        charges: &[Charge],
+        layer: Layer,
+    ) -> Result<(), Refusal> {
         let delegation = &*input.charged_delegation();
         self.check_currencies(input, delegation, layer)?;
-        let (_, capability) = self.capability(action.capability.as_str())?;
-        for charge in self.charges(action, delegation, &user.person, *now) {
+        let (_, capability) = self.capability(input.action.capability.as_str())?;
+        let edges: Vec<_> = delegation.edges().map(|edge| (edge.to.key(), edge)).collect();
+        for charge in charges {
             let limit = charge.counter.name();
             let (key, code) = match &charge.counter {
                 Counter::Edge { edge, .. } => (Some(edge), Code::LimitExceeded),
@@ -226,7 +231,7 @@ impl Rules {
                 Counter::Total { currency: None, .. } => (None, Code::LimitExceeded),
                 Counter::Total { .. } => continue,
             };
-            let edge = delegation.edges().find(|edge| Some(&edge.to.key()) == key);
+            let edge = edges.iter().find(|(own, _)| Some(own) == key).map(|(_, edge)| *edge);
             let most = match (layer, edge) {
                 (Layer::Budget, None) => {
                     capability.totals.get(limit).and_then(|total| total.max).map(|most| most.get())
@@ -241,7 +246,7 @@ impl Rules {
                     .map(|most| most.get()),
                 _ => None,
             };
-            let total = input.total_after(&charge);
+            let total = input.total_after(charge);
             if let Some(most) = most.filter(|most| total > *most) {
                 let (whose, table) = match edge.map(|edge| &edge.to) {
                     None => ("the total", "totals"),

@@ -150,9 +150,10 @@ impl Rules {
             self.purpose_for(&delegation.purpose, user, delegation.standing().is_some())?;
         layers::check_agent(input, capability)?;
         layers::check_purpose(input, purpose)?;
-        self.check_totals(input, Layer::Purpose)?;
+        let charges = self.charges(action, &input.charged_delegation(), &user.person, input.now);
+        self.check_totals(input, &charges, Layer::Purpose)?;
         layers::check_delegation(input, capability)?;
-        self.check_totals(input, Layer::Delegation)?;
+        self.check_totals(input, &charges, Layer::Delegation)?;
         let authority =
             delegation.own.authority.intersection(&purpose.authority(delegation.expires()));
         let child = capability
@@ -160,7 +161,7 @@ impl Rules {
             .map(|_| self.delegate_to_child(input, capability, purpose, &authority))
             .transpose()?;
         layers::check_workload(input, capability)?;
-        self.check_totals(input, Layer::Budget)?;
+        self.check_totals(input, &charges, Layer::Budget)?;
         self.check_destination(input, capability)?;
         self.guard(Stage::Arguments, &delegation.purpose, Some(name), action.arguments.text())?;
         self.guard_stream(input, capability)?;

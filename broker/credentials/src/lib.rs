@@ -6,6 +6,7 @@
 //!
 //! This crate is internal to Surety. Its API may change in any release.
 
+mod access_token;
 mod authority;
 mod claims;
 mod egress;

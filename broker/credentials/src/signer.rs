@@ -130,7 +130,12 @@ impl Signer {
         serde_json::from_slice(&BASE64URL.decode(claims).ok()?).ok()
     }
 
-    pub(crate) fn sign(&self, algorithm: Algorithm, kind: &str, claims: &Value) -> Result<String> {
+    pub(crate) fn sign(
+        &self,
+        algorithm: Algorithm,
+        kind: &str,
+        claims: &impl Serialize,
+    ) -> Result<String> {
         self.sign_under(algorithm, |id| json!({"alg": algorithm, "typ": kind, "kid": id}), claims)
     }
 
@@ -138,14 +143,18 @@ impl Signer {
         &self,
         algorithm: Algorithm,
         header: impl Fn(&str) -> Value,
-        claims: &Value,
+        claims: &impl Serialize,
     ) -> Result<String> {
         let keys = &self.keys().signing;
         let [es256, rs256] = &keys.jwks;
         let jwk = if algorithm == Algorithm::Es256 { es256 } else { rs256 };
         let header = header(jwk.get("kid").and_then(Value::as_str).ok_or(UNUSABLE)?);
-        let [header, claims] = [&header, claims].map(|part| BASE64URL.encode(part.to_string()));
-        let signed = format!("{header}.{claims}");
+        let (mut json, mut signed) = (Vec::with_capacity(4096), String::with_capacity(4096));
+        serde_json::to_writer(&mut json, claims)
+            .map_err(|_| CredentialError::Encoding("a token"))?;
+        BASE64URL.encode_string(header.to_string(), &mut signed);
+        signed.push('.');
+        BASE64URL.encode_string(json, &mut signed);
         let signature = match algorithm {
             Algorithm::Es256 => keys.es256.sign(signed.as_bytes())?.0,
             Algorithm::Rs256 => {
@@ -159,7 +168,9 @@ impl Signer {
                 made.map(|()| signature).map_err(|_| UNUSABLE)?
             }
         };
-        Ok(format!("{signed}.{}", BASE64URL.encode(signature)))
+        signed.push('.');
+        BASE64URL.encode_string(signature, &mut signed);
+        Ok(signed)
     }
 
     fn keys(&self) -> Arc<Keys> {

@@ -108,7 +108,7 @@ impl Execution {
             revocations: state.revocations.clone(),
         });
         let calls = Arc::new(CallPath {
-            retry_turns: calls::retry_turns::RetryTurns::new(),
+            retrying_runs: Default::default(),
             settings: settings.clone(),
             store: store.clone(),
             wakeups: state.wakeups.clone(),

@@ -165,7 +165,8 @@ async fn call(
     Recognised(certificate): Recognised,
     Body(request): Body<CallRequest, MESSAGE_MIB>,
 ) -> Result<Json<Next>> {
-    broker.execution.calls.call(&certificate, &request).await.map(Json)
+    // Its future is large, and each layer of the router would otherwise copy it.
+    Box::pin(broker.execution.calls.call(&certificate, &request)).await.map(Json)
 }
 
 async fn report(
@@ -173,9 +174,10 @@ async fn report(
     Recognised(certificate): Recognised,
     Body(report): Body<OutcomeReport, MESSAGE_MIB>,
 ) -> Result<Json<Next>> {
-    match broker.execution.calls.report_and_call(&certificate, &report).await {
+    let execution = &broker.execution;
+    match Box::pin(execution.calls.report_and_call(&certificate, &report)).await {
         Some(next) => Ok(Json(next)),
-        None => broker.execution.outcomes.report(&certificate, &report).await.map(Json),
+        None => Box::pin(execution.outcomes.report(&certificate, &report)).await.map(Json),
     }
 }
 

@@ -262,8 +262,7 @@ CREATE TABLE total_groups (
     id {bytes} NOT NULL,
     -- For each total, eight bytes that name it and eight of its amount.
     amounts {bytes} NOT NULL,
-    -- The broker that may decide on them next, and until when. Both are 0 if any may.
-    reserved_by BIGINT NOT NULL,
-    reserved_until BIGINT NOT NULL,
+    -- The end of the last time slot that a broker has booked to charge them.
+    booked_until BIGINT NOT NULL DEFAULT 0,
     PRIMARY KEY (tenant, id)
 ){clustered};

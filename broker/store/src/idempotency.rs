@@ -16,7 +16,7 @@ impl Reader<'_> {
         action: Digest,
     ) -> Result<Digest, StoreError> {
         let successes: u64 =
-            self.amounts(vec![run.success_counter(action)]).await?.into_values().sum();
+            self.amounts(vec![run.success_counter(action)], self.source).await?.into_values().sum();
         let seed = run.spec.key_seed();
         Ok(Digest::of_fields(&[seed.as_bytes(), action.as_bytes(), &successes.to_be_bytes()]))
     }

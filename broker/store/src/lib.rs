@@ -52,6 +52,7 @@ mod sealing;
 mod secret;
 mod session;
 mod standing;
+mod striped_lock;
 mod tenant;
 #[cfg(test)]
 mod tests;
@@ -93,6 +94,7 @@ pub use run_search::{AgentKinds, Claimable, Viewer};
 pub use sealing::MasterKey;
 pub use secret::{Owner, SecretPlace, SecretRecord, StoredSecret};
 pub use standing::StoredStanding;
+pub use striped_lock::{StripedLock, Turn};
 pub use tenant::{Release, TenantHead};
 pub use wait::{NoteAct, StoredNote, StoredWait};
 pub use webhook::Delivery;

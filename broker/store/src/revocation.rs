@@ -7,7 +7,7 @@ use surety_base::{RevocationId, TenantId, Timestamp};
 use surety_protocol::{FeedEvent, FeedPage, Revocation, Target};
 
 use crate::dependency::Dependency;
-use crate::driver::{Commit, Statement, list, row, spaced, sql};
+use crate::driver::{Statement, list, spaced, sql};
 use crate::{Change, Reader, Source, Store, StoreError, record};
 
 const FEED_CHANNEL: &str = "surety_feed";
@@ -93,7 +93,7 @@ impl Change {
     }
 
     pub fn require_unrevoked(&mut self, targets: &[Target]) {
-        require_unrevoked(&mut self.commit, &self.tenant, targets);
+        self.commit.require_unrevoked(targets);
     }
 }
 
@@ -106,14 +106,9 @@ impl Reader<'_> {
         if self.source == Source::Database {
             return self.store.revocations_of(self.tenant, targets).await;
         }
-        require_unrevoked(&mut self.assumed(), self.tenant, targets);
+        self.assumed().require_unrevoked(targets);
         Ok(Vec::new())
     }
-}
-
-fn require_unrevoked(commit: &mut Commit, tenant: &TenantId, targets: &[Target]) {
-    let text = "SELECT 1 FROM revocations WHERE tenant = $1 AND target = $2 AND state <> 'lifted'";
-    targets.iter().for_each(|it| commit.require_no_row(text, row![tenant, it.to_string()]));
 }
 
 impl Store {

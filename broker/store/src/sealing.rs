@@ -1,7 +1,7 @@
 //! Encryption at rest. The master key wraps a root key, which wraps the
 //! broker's signing keys and one key for each run and each person.
 
-use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, MAX_TAG_LEN, NONCE_LEN, Nonce, UnboundKey};
 use aws_lc_rs::hmac;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -44,11 +44,15 @@ impl SealingKey {
 
     pub(crate) fn seal(&self, place: Place, plain: &[u8]) -> Result<Vec<u8>, StoreError> {
         let nonce = random::bytes::<NONCE_LEN>();
-        let mut body = plain.to_vec();
-        self.cipher()?
-            .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), aad(place), &mut body)
-            .map_err(|_| UNREADABLE)?;
-        Ok([&[FORMAT], nonce.as_slice(), &body].concat())
+        let mut sealed = Vec::with_capacity(1 + NONCE_LEN + plain.len() + MAX_TAG_LEN);
+        [&[FORMAT], nonce.as_slice(), plain]
+            .into_iter()
+            .for_each(|it| sealed.extend_from_slice(it));
+        let (nonce, body) =
+            (Nonce::assume_unique_for_key(nonce), sealed.split_at_mut(1 + NONCE_LEN).1);
+        let tag = self.cipher()?.seal_in_place_separate_tag(nonce, aad(place), body);
+        sealed.extend_from_slice(tag.map_err(|_| UNREADABLE)?.as_ref());
+        Ok(sealed)
     }
 
     pub(crate) fn open(

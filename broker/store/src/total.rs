@@ -22,12 +22,16 @@ impl Reader<'_> {
         };
         let keys: Vec<_> = charges.iter().map(keys_of).collect();
         let all = keys.concat();
+        let (driver, mut source) = (&self.store.driver, self.source);
         // A second turn could deadlock with the first.
         if !self.assumed().turn.is_held() {
-            let turn = self.store.driver.known.totals.take_turn(&all).await;
+            let turn = driver.known.totals.take_turn(&all).await;
             self.assumed().turn = turn;
+            if driver.wait_for_time_slot(self.tenant, &all).await? {
+                source = Source::Database;
+            }
         }
-        let amounts = self.amounts(all).await?;
+        let amounts = self.amounts(all, source).await?;
         let spent = |(charge, keys): (&Charge, Vec<_>)| {
             let before = keys
                 .iter()
@@ -43,6 +47,7 @@ impl Reader<'_> {
     pub(crate) async fn amounts(
         &self,
         keys: Vec<TotalKey>,
+        source: Source,
     ) -> Result<BTreeMap<TotalKey, u64>, StoreError> {
         let known = &self.store.driver.known.totals;
         let (mut amounts, mut unknown) = (BTreeMap::new(), Vec::new());
@@ -50,7 +55,7 @@ impl Reader<'_> {
             let read_before = self.assumed().totals.get(&key).and_then(|it| it.expects);
             let amount = read_before.or_else(|| known.after_queue(&key));
             let amount =
-                amount.or_else(|| (self.source == Source::Cache).then(|| known.last_seen(&key)));
+                amount.or_else(|| (source == Source::Cache).then(|| known.last_seen(&key)));
             unknown.extend(amount.is_none().then_some(key));
             amounts.insert(key, amount.unwrap_or(0));
         }
@@ -88,8 +93,8 @@ impl RunChange {
 impl Store {
     /// Without any, a commit has one query less.
     pub(crate) async fn look_for_totals_of_format_1(&self) -> Result<(), StoreError> {
-        let has_none = self.driver.row(sql!("SELECT 1 FROM totals LIMIT 1")).await?.is_none();
-        self.driver.known.began_in_format_2.store(has_none, Ordering::Relaxed);
+        let has_any = self.driver.row(sql!("SELECT 1 FROM totals LIMIT 1")).await?.is_some();
+        self.driver.known.may_have_old_totals.store(has_any, Ordering::Relaxed);
         Ok(())
     }
 }

@@ -221,8 +221,14 @@ impl Target {
     }
 }
 
+impl From<&Target> for String {
+    fn from(target: &Target) -> Self {
+        [target.scope.as_str(), ":", &target.id].concat()
+    }
+}
+
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.scope, self.id)
+        f.write_str(&String::from(self))
     }
 }

@@ -12,29 +12,37 @@ const MAX_SEPARATORS: usize = 8;
 /// Removes the differences of case, Unicode form, accents, invisible characters, outer spaces, and
 /// the ways to write one number or one UUID. Each part between `/` is folded by itself.
 pub fn fold(name: &str) -> String {
-    let plain = fold_letters(name);
-    plain.split('/').map(fold_part).collect::<Vec<_>>().join("/")
+    let mut folded = String::with_capacity(name.len() + 1);
+    for part in fold_letters(name).split('/') {
+        fold_part(part, &mut folded);
+        folded.push('/');
+    }
+    folded.pop();
+    folded
 }
 
 /// A template such as `order-{id}` or `{shop}:{id}` puts an id beside other text, after a separator.
-fn fold_part(part: &str) -> String {
-    let (mut folded, mut rest) = (String::new(), part.trim());
+fn fold_part(part: &str, folded: &mut String) {
+    let mut rest = part.trim();
     for _ in 0..MAX_SEPARATORS {
         if let Some(id) = uuid(rest).or_else(|| number(rest)) {
-            return folded + &id;
+            return folded.push_str(&id);
         }
         let Some(at) = rest.find(SEPARATORS) else { break };
         let (word, tail) = rest.split_at(at);
         let (separator, tail) = tail.split_at(1);
-        folded += &number(word.trim()).unwrap_or(word.trim().to_owned());
-        folded += separator;
+        folded.push_str(number(word.trim()).as_deref().unwrap_or(word.trim()));
+        folded.push_str(separator);
         rest = tail.trim();
     }
-    folded + rest
+    folded.push_str(rest);
 }
 
 /// The part of [`fold`] that also suits a piece of a name.
 pub fn fold_letters(text: &str) -> String {
+    if text.is_ascii() {
+        return text.to_ascii_lowercase();
+    }
     // Upper case first, so that `ß` meets `ss` and `ς` meets `σ`.
     let lower = text.nfkd().flat_map(char::to_uppercase).flat_map(char::to_lowercase);
     lower.filter(|c| !is_combining_mark(*c) && !is_invisible(*c)).nfkc().collect()
@@ -46,6 +54,9 @@ fn is_invisible(c: char) -> bool {
 
 /// PostgreSQL takes a UUID in braces, and with hyphens after any four digits or none.
 fn uuid(text: &str) -> Option<String> {
+    if text.len() < 32 {
+        return None;
+    }
     let digits = text.trim_start_matches("urn:uuid:").trim_matches(['{', '}']).replace('-', "");
     if digits.len() != 32 || !digits.bytes().all(|byte| byte.is_ascii_hexdigit()) {
         return None;
@@ -56,6 +67,9 @@ fn uuid(text: &str) -> Option<String> {
 
 /// PostgreSQL 16 reads `+07`, `0x7` and `0_7` as the integer 7, and `7.0` and `0.7e1` as the numeric.
 fn number(text: &str) -> Option<String> {
+    if text.starts_with(char::is_alphabetic) {
+        return None;
+    }
     let text = text.replace('_', "");
     let (sign, digits) =
         text.strip_prefix('-').map_or(("", text.trim_start_matches('+')), |it| ("-", it));

@@ -25,7 +25,7 @@ impl Step<'_> {
         }
         match self.stored(None) {
             Some(call) if call.state != CallState::Waiting => {
-                return self.repeat(call.clone()).await;
+                return Box::pin(self.repeat(call.clone())).await;
             }
             Some(call) if self.run.state.blocker.is_some() || call.waited.claim == self.claim() => {
                 return Ok(Plan::Reply(Next::Wait));
@@ -38,7 +38,7 @@ impl Step<'_> {
             .stored(None)
             .and_then(|call| Some((&call.capability, call.waited.amendment.as_ref()?)));
         let action = match (amended, self.asked.built_in) {
-            (_, Some(BuiltIn::ToolList)) => return self.list_tools().await,
+            (_, Some(BuiltIn::ToolList)) => return Box::pin(self.list_tools()).await,
             (Some((capability, arguments)), _) => rules.action(capability, arguments.text()),
             (None, Some(BuiltIn::Preflight)) => self.action_asked_about(&request.arguments),
             (None, Some(BuiltIn::Fetch)) => rules.fetched(&self.run.spec.agent, &request.arguments),
@@ -57,32 +57,32 @@ impl Step<'_> {
         }
         match rules.decide(&context.input, &self.run.subject) {
             Decision::NeedExternalDecision(question) => Ok(self.consultation(&context, question)),
-            Decision::NeedFact(fact) => self.look_up(context, fact).await,
+            Decision::NeedFact(fact) => Box::pin(self.look_up(context, fact)).await,
             Decision::Deny(reason) => self.deny(context, reason),
             Decision::Allow(allowed) if is_preflight => self.preflight(allowed.terms(), &context),
             Decision::Wait(terms) if is_preflight => self.preflight(&terms, &context),
             Decision::Stale(reason) if is_preflight => self.deny(context, reason),
             decision if self.must_follow_another_step(&decision) => Ok(Plan::Reply(Next::Later)),
-            Decision::Allow(allowed) => match self.check_near_duplicate().await? {
-                Ok(likenesses) => Ok(likenesses.note_in(self.perform(&allowed, context).await?)),
-                Err(reason) => self.deny(context, reason),
-            },
-            Decision::Wait(terms) => match self.check_near_duplicate().await? {
-                Ok(likenesses) => Ok(likenesses.note_in(self.await_approval(*terms, context)?)),
-                Err(reason) => self.deny(context, reason),
-            },
+            Decision::Allow(allowed) => {
+                self.unless_near_duplicate(context, |it| self.perform(&allowed, it)).await
+            }
+            Decision::Wait(terms) => {
+                let wait = |it| std::future::ready(self.await_approval(*terms, it));
+                self.unless_near_duplicate(context, wait).await
+            }
             Decision::Stale(reason) => self.await_entitlements(reason, context),
         }
     }
 
+    /// The rarer plans are boxed, since the largest would set the size of every call's future.
     async fn perform(&self, allowed: &Allowed, context: DecisionContext) -> Result<Plan<'_>> {
         let (_, capability) = self.bundle.rules.capability(allowed.action().capability.as_str())?;
         match &capability.performer {
             Performer::Service(_) => self.grant(allowed, context).await,
-            Performer::Agent(_) => self.hand_off(allowed, context).await,
+            Performer::Agent(_) => Box::pin(self.hand_off(allowed, context)).await,
             Performer::Person(question) => self.await_answer(question, allowed, context),
             Performer::Storage(op) => {
-                self.access(op, capability.data_class, allowed, context).await
+                Box::pin(self.access(op, capability.data_class, allowed, context)).await
             }
         }
     }

@@ -16,7 +16,6 @@ mod plan;
 mod preflight;
 mod repeat;
 mod request;
-pub(super) mod retry_turns;
 mod step;
 mod storage;
 mod tool_list;
@@ -26,11 +25,10 @@ use std::sync::Arc;
 
 use surety_credentials::{PeerCertificate, Providers};
 use surety_protocol::runtime::call::{CallRequest, Next};
-use surety_store::{Committed, Reader, RunChange, Source, Store};
+use surety_store::{Committed, Reader, RunChange, Source, Store, StripedLock};
 
 use crate::execution::alerts::Alerts;
 use crate::execution::calls::plan::{Plan, Progress};
-use crate::execution::calls::retry_turns::RetryTurns;
 use crate::execution::items::Items;
 use crate::execution::lifecycle::Lifecycle;
 use crate::execution::outcomes::Outcomes;
@@ -58,7 +56,9 @@ pub(crate) struct CallPath {
     pub(super) outcomes: Arc<Outcomes>,
     pub(super) items: Arc<Items>,
     pub(super) workloads: Arc<Workloads>,
-    pub(super) retry_turns: RetryTurns,
+    /// The calls of one run that must be decided again go one at a time. Each commit to a run fails every decision that
+    /// rests on the run as it was, so retrying all together would take time as the square of their number.
+    pub(super) retrying_runs: StripedLock,
 }
 
 enum Round {
@@ -113,7 +113,7 @@ impl CallPath {
     ) -> Result<Round> {
         let turn = match source {
             Source::Cache => None,
-            Source::Database => self.retry_turns.take(&request.claim.run).await,
+            Source::Database => Some(self.retrying_runs.lock(&[&request.claim.run]).await),
         };
         let reader = &self.store.reader(&certificate.tenant, source);
         let (workload, bundle) = self.workloads.authenticate(certificate, reader).await?;
@@ -127,14 +127,14 @@ impl CallPath {
                 // A wait for another server must delay only the calls that need it.
                 reader.end_turn();
                 drop(turn);
-                progress.decisions.push(step.ask(*consultation).await?);
+                progress.decisions.push(Box::pin(step.ask(*consultation)).await?);
                 Ok(Round::Again)
             }
             Plan::FetchCredential(lease, fetch) => {
                 drop(turn);
                 self.discard(progress.credential.take()).await;
                 let committed = self.commit(*lease, reader).await?;
-                progress.credential = Some(self.fetch(*fetch, &committed).await);
+                progress.credential = Some(Box::pin(self.fetch(*fetch, &committed)).await);
                 Ok(Round::Again)
             }
             Plan::Commit(change, reply) => {

@@ -1,34 +1,39 @@
 //! A model that asks a gateway again seldom spells its call the same. Taken as new, such a call would be paid twice.
 
-use surety_base::{Code, Digest, Refusal, RunId};
+use surety_base::{Code, Refusal, RunId};
 use surety_protocol::runtime::gateway::REPEAT_ARGUMENT;
 use surety_store::StoredCall;
 
+use crate::execution::calls::context::DecisionContext;
 use crate::execution::calls::plan::Plan;
 use crate::execution::calls::step::Step;
 use crate::failure::Result;
 
-/// The hashes under which near-duplicates will find this call, each with the run that it points to until then.
-#[derive(Default)]
-pub(super) struct Likenesses(Vec<(Digest, Option<RunId>)>);
-
 impl Step<'_> {
-    /// Refuses a call while a nearly identical one stands. If the caller has marked it as new, only one with the same mark counts.
-    pub(super) async fn check_near_duplicate(
-        &self,
-    ) -> Result<std::result::Result<Likenesses, Refusal>> {
+    /// Denies a call while a nearly identical one stands. If the caller has marked it as new, only one with the same mark
+    /// counts. If two near-duplicates are decided at once, one commit conflicts and is decided again.
+    pub(super) async fn unless_near_duplicate<'s, F: Future<Output = Result<Plan<'s>>>>(
+        &'s self,
+        context: DecisionContext,
+        go_ahead: impl FnOnce(DecisionContext) -> F,
+    ) -> Result<Plan<'s>> {
         let is_first_decision = self.stored(None).is_none();
         let call = self.run.spec.gateway_call.as_ref().filter(|_| is_first_decision);
-        let mut taken = Likenesses::default();
+        // The hashes under which near-duplicates will find this call, each with the run that it points to until then.
+        let mut taken = Vec::new();
         for likeness in call.into_iter().flat_map(|it| &it.likenesses) {
             let latest = self.path.store.latest_alike(&self.run.tenant, *likeness).await?;
             match self.refusal_because_of(latest.as_ref()).await? {
-                Some(why) if taken.0.is_empty() => return Ok(Err(why)),
+                Some(why) if taken.is_empty() => return self.deny(context, why),
                 Some(_) => {}
-                None => taken.0.push((*likeness, latest)),
+                None => taken.push((*likeness, latest)),
             }
         }
-        Ok(Ok(taken))
+        let mut plan = go_ahead(context).await?;
+        if let Plan::Commit(change, _) = &mut plan {
+            taken.iter().for_each(|(it, before)| change.note_likeness(*it, before.as_ref()));
+        }
+        Ok(plan)
     }
 
     async fn refusal_because_of(&self, alike: Option<&RunId>) -> Result<Option<Refusal>> {
@@ -57,15 +62,5 @@ impl Step<'_> {
              If you mean a second action, add the argument \"{REPEAT_ARGUMENT}\": \"{id}\""
         );
         Ok(Some(Refusal::new(Code::NearDuplicate, message)))
-    }
-}
-
-impl Likenesses {
-    /// Adds them to the plan's commit. If two near-duplicates are decided at once, one commit conflicts and is decided again.
-    pub(super) fn note_in(self, mut plan: Plan<'_>) -> Plan<'_> {
-        if let Plan::Commit(change, _) = &mut plan {
-            self.0.iter().for_each(|(it, before)| change.note_likeness(*it, before.as_ref()));
-        }
-        plan
     }
 }

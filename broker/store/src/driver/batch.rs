@@ -6,15 +6,20 @@
 use std::collections::{BTreeMap, HashMap};
 
 use surety_base::{RunId, TenantId, Timestamp};
+use surety_protocol::Target;
 use tokio::sync::oneshot;
 
 use super::commit::{ClaimState, Commit, RunCondition};
-use super::total_rows::{Reservation, TotalKey, TotalRows};
+use super::time_slots::GroupResult;
+use super::total_rows::{GroupId, TotalKey, TotalRows};
 use super::totals::Ticket;
 use super::{Known, Row, Statement, Value, row, sql};
 use crate::StoreError;
 use crate::log::pending::Pending;
 
+/// A transaction costs as much as several commits do, so a busy broker first decides the requests that have already
+/// arrived. It stops at this many, so that the database does not stand idle.
+pub(super) const WORTH_A_TRANSACTION: usize = 16;
 const MOST_COMMITS: usize = 512;
 const MOST_BYTES: usize = 16 << 20;
 const UNANSWERED: StoreError = StoreError::Corrupt("a commit's conditions");
@@ -38,8 +43,12 @@ pub(super) struct Conditions<'a> {
     batch: &'a Batch,
     /// Whether each finds a row.
     checks: BTreeMap<&'static str, BTreeMap<&'a [Value], bool>>,
+    /// Whether each is revoked.
+    targets: BTreeMap<&'a Target, bool>,
     runs: BTreeMap<&'a RunId, RunRow>,
     totals: TotalRows,
+    /// Those that a commit was decided on.
+    groups: BTreeMap<GroupId, GroupResult>,
 }
 
 #[derive(Clone, Copy)]
@@ -58,6 +67,7 @@ enum RunRow {
 pub(super) struct Verdict {
     passed: Vec<bool>,
     totals: BTreeMap<TotalKey, u64>,
+    groups: BTreeMap<GroupId, GroupResult>,
     /// The earliest of the commits that passed.
     pub(super) deadline: Option<Timestamp>,
 }
@@ -85,18 +95,23 @@ impl Batch {
         self.is_shared
     }
 
+    pub(super) fn is_worth_a_transaction(&self) -> bool {
+        !self.is_shared || self.jobs.len() >= WORTH_A_TRANSACTION
+    }
+
     fn has_room(&self) -> bool {
         self.is_shared && self.jobs.len() < MOST_COMMITS && self.bytes < MOST_BYTES
     }
 
     pub(super) fn conditions(&self) -> Conditions<'_> {
         let totals = TotalRows::unread(self.commits().flat_map(|it| it.totals.keys().copied()));
-        let (checks, runs) = Default::default();
-        let mut all = Conditions { batch: self, checks, runs, totals };
+        let (checks, targets, runs, groups) = Default::default();
+        let mut all = Conditions { batch: self, checks, targets, runs, totals, groups };
         for commit in self.commits() {
             for check in &commit.checks {
                 all.checks.entry(check.text).or_default().insert(&check.values, false);
             }
+            all.targets.extend(commit.unrevoked.iter().map(|target| (target, false)));
             all.runs.extend(commit.runs.iter().map(|run| (&run.id, RunRow::Absent)));
         }
         all
@@ -104,10 +119,11 @@ impl Batch {
 
     /// Tells each caller, once the transaction has ended.
     pub(super) fn finish(mut self, known: &Known, result: Result<Verdict, StoreError>) {
-        let (Verdict { passed, totals, .. }, error) = match result {
+        let (Verdict { passed, totals, groups, .. }, error) = match result {
             Ok(verdict) => (verdict, StoreError::Conflict),
             Err(error) => (Verdict::default(), error),
         };
+        known.time_slots.note(groups);
         known.totals.settle(self.jobs.iter_mut().map(|job| &mut job.ticket), totals);
         for (index, job) in self.jobs.into_iter().enumerate() {
             let has_passed = passed.get(index) == Some(&true);
@@ -133,6 +149,10 @@ impl Conditions<'_> {
             width: rows.keys().next().map(|values| values.len()),
             ..sql!(*text)
         }));
+        all.push(Statement::for_each(
+            "SELECT 1 FROM revocations WHERE tenant = $1 AND target = $2 AND state <> 'lifted'",
+            self.targets.keys().map(|target| row![tenant, String::from(*target)]),
+        ));
         all.extend(commits().flat_map(|it| it.guards.iter().cloned()));
         all.push(Statement::for_each(
             "SELECT version, claim_expires FROM runs WHERE tenant = $1 AND run = $2 {update}",
@@ -155,10 +175,13 @@ impl Conditions<'_> {
             return Ok((Verdict { passed: vec![true], ..Verdict::default() }, writes));
         };
         let now = self.read(answers)?;
-        known.clock.note(now);
+        match batch.commits().any(|it| it.not_before > Some(now)) {
+            true => known.clock.set_back(now),
+            false => known.clock.note(now),
+        }
         let mut totals = self.totals.amounts.clone();
         let passed: Vec<bool> =
-            batch.commits().map(|it| self.admit(it, &mut totals, known.broker, now)).collect();
+            batch.commits().map(|it| self.admit(it, &mut totals, now)).collect();
         // Its guards have run, and some of them write.
         if !batch.is_shared && passed.contains(&false) {
             return Err(StoreError::Conflict);
@@ -173,7 +196,7 @@ impl Conditions<'_> {
         writes.extend(entries.insert(tenant)?);
         writes.extend(admitted.iter().flat_map(|commit| commit.writes.iter().cloned()));
         let deadline = admitted.iter().filter_map(|commit| commit.deadline).min();
-        Ok((Verdict { passed, totals, deadline }, writes))
+        Ok((Verdict { passed, totals, groups: self.groups, deadline }, writes))
     }
 
     /// Returns the database's clock.
@@ -184,6 +207,7 @@ impl Conditions<'_> {
         for found in self.checks.values_mut() {
             Row::fill(found.values_mut(), next()?, |_| Ok(true))?;
         }
+        Row::fill(self.targets.values_mut(), next()?, |_| Ok(true))?;
         Row::fill(self.runs.values_mut(), next()?, |row| {
             Ok(RunRow::Stored { version: row.integer()?, claim_expires: row.time()? })
         })?;
@@ -196,17 +220,15 @@ impl Conditions<'_> {
         &mut self,
         commit: &Commit,
         totals: &mut BTreeMap<TotalKey, u64>,
-        broker: i64,
         now: Timestamp,
     ) -> bool {
-        let decided_on = || commit.totals.iter().filter(|(_, it)| it.expects.is_some());
-        let holds = decided_on().all(|(key, _)| !self.totals.is_kept_from(key, broker, now))
-            && commit.not_before.is_none_or(|time| time <= now)
+        let holds = commit.not_before.is_none_or(|time| time <= now)
             && commit.deadline.is_none_or(|time| now < time)
             && commit.checks.iter().all(|check| {
                 let found = self.checks.get(check.text).and_then(|it| it.get(&*check.values));
                 found == Some(&check.finds)
             })
+            && commit.unrevoked.iter().all(|target| self.targets.get(target) == Some(&false))
             && (commit.runs.iter())
                 .all(|it| self.runs.get(&it.id).is_some_and(|row| row.meets(it, now)));
         if !holds {
@@ -215,9 +237,11 @@ impl Conditions<'_> {
         let after =
             commit.totals.iter().map(|(key, it)| Some((*key, it.applied_to(*totals.get(key)?)?)));
         let after = after.collect::<Option<Vec<_>>>();
-        for (key, change) in decided_on() {
-            let is_stale = change.expects != totals.get(key).copied();
-            self.totals.reserve(key, is_stale.then(|| Reservation::new(broker, now)));
+        for (key, change) in commit.totals.iter().filter(|(_, it)| it.expects.is_some()) {
+            let group = self.groups.entry(key.group).or_default();
+            group.stale_commits += u32::from(change.expects != totals.get(key).copied());
+            group.has_won |= after.is_some();
+            group.booked_until = self.totals.booked_until(&key.group).filter(|it| now < *it);
         }
         let Some(after) = after else { return false };
         totals.extend(after);

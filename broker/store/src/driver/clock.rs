@@ -24,6 +24,11 @@ impl Clock {
         }
     }
 
+    /// For a reading that is earlier than an estimate was.
+    pub(super) fn set_back(&self, now: Timestamp) {
+        *self.lock() = Some((now, Instant::now()));
+    }
+
     /// A little behind the database's, unless that has been set back.
     pub(crate) fn estimate(&self) -> Option<Timestamp> {
         // A reading may have been rounded up.

@@ -1,11 +1,13 @@
 //! What a commit depends on and what it writes, in the form in which many can share a transaction.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use surety_base::{RunId, TenantId, Timestamp};
+use surety_protocol::Target;
 
-use super::totals::{TotalChange, Turn};
+use super::totals::TotalChange;
 use super::{Statement, TotalKey, Value};
+use crate::Turn;
 use crate::log::pending::Pending;
 
 /// Locks are taken in the order of these fields, so that commits do not deadlock.
@@ -17,6 +19,8 @@ pub(crate) struct Commit {
     /// Takes that lock exclusively.
     pub(crate) tenant_lock: Option<Statement>,
     pub(crate) checks: Vec<Check>,
+    /// A call names each of these several times, and its neighbours name many of the same.
+    pub(crate) unrevoked: BTreeSet<Target>,
     pub(crate) guards: Vec<Statement>,
     pub(crate) runs: Vec<RunCondition>,
     pub(crate) totals: BTreeMap<TotalKey, TotalChange>,
@@ -66,6 +70,14 @@ impl Commit {
         self.checks.push(Check { text, values: values.into(), finds: false });
     }
 
+    pub(crate) fn require_unrevoked(&mut self, targets: &[Target]) {
+        for target in targets {
+            if !self.unrevoked.contains(target) {
+                self.unrevoked.insert(target.clone());
+            }
+        }
+    }
+
     pub(crate) fn require_before(&mut self, deadline: Timestamp) {
         self.deadline = self.deadline.into_iter().chain([deadline]).min();
     }
@@ -76,9 +88,10 @@ impl Commit {
     }
 
     /// Joins a commit of the same tenant to this one.
-    pub(crate) fn absorb(&mut self, other: Self) {
+    pub(crate) fn absorb(&mut self, mut other: Self) {
         self.tenant_lock = self.tenant_lock.take().or(other.tenant_lock);
         self.checks.extend(other.checks);
+        self.unrevoked.append(&mut other.unrevoked);
         self.guards.extend(other.guards);
         self.runs.extend(other.runs);
         for (key, TotalChange { expects, adds }) in other.totals {
@@ -110,6 +123,7 @@ impl Commit {
     /// For a transaction that spans tenants. `None` if it has a condition that is not a statement.
     pub(crate) fn into_statements(self) -> Option<Vec<Statement>> {
         let is_plain = self.checks.is_empty()
+            && self.unrevoked.is_empty()
             && self.runs.is_empty()
             && self.totals.is_empty()
             && self.not_before.or(self.deadline).is_none();

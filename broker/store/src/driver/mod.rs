@@ -6,10 +6,12 @@ mod batch;
 mod clock;
 mod commit;
 mod connector;
+mod intake;
 mod postgres;
 mod server;
 mod sqlite;
 mod statement;
+mod time_slots;
 mod total_rows;
 mod totals;
 
@@ -37,19 +39,18 @@ pub(crate) struct Driver {
     write_failed: AtomicBool,
 }
 
-/// What commits have shown of the database.
+/// What this broker brings to each transaction, and learns from it.
 pub(crate) struct Known {
-    /// A random number, which tells this broker from the others.
-    broker: i64,
     pub(crate) clock: clock::Clock,
     pub(crate) totals: Arc<totals::Totals>,
-    /// Set once the table `totals` is known to be empty. Nothing adds to it.
-    pub(crate) began_in_format_2: AtomicBool,
+    pub(crate) time_slots: time_slots::TimeSlots,
+    /// Cleared once the table `totals` is known to be empty. Nothing adds to it.
+    pub(crate) may_have_old_totals: AtomicBool,
 }
 
 impl Known {
     pub(crate) fn has_totals_of_format_1(&self) -> bool {
-        !self.began_in_format_2.load(Ordering::Relaxed)
+        self.may_have_old_totals.load(Ordering::Relaxed)
     }
 }
 
@@ -68,10 +69,10 @@ impl Driver {
     pub(crate) fn connect(database: &Database, create: bool) -> Result<Self, StoreError> {
         let rollback_guard = Arc::<RollbackGuard>::default();
         let known = Arc::new(Known {
-            broker: i64::from_le_bytes(surety_base::random::bytes()),
             clock: Default::default(),
             totals: totals::Totals::new().into(),
-            began_in_format_2: false.into(),
+            time_slots: Default::default(),
+            may_have_old_totals: true.into(),
         });
         let backend = match database {
             Database::Sqlite(path) => {

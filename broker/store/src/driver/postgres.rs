@@ -120,14 +120,19 @@ impl Postgres {
         Batch::join(lanes.entry(tenant.clone()).or_default(), job);
         if is_idle {
             tokio::spawn(async move {
-                while let Some(batch) = driver.next_batch(&tenant) {
+                while let Some(batch) = driver.next_batch(&tenant).await {
                     driver.commit(batch).await;
                 }
             });
         }
     }
 
-    fn next_batch(&self, tenant: &TenantId) -> Option<Batch> {
+    async fn next_batch(&self, tenant: &TenantId) -> Option<Batch> {
+        let is_small =
+            |lane: &Vec<Batch>| matches!(&**lane, [only] if !only.is_worth_a_transaction());
+        if self.lanes().get(tenant).is_some_and(is_small) {
+            tokio::task::yield_now().await;
+        }
         let mut lanes = self.lanes();
         match lanes.get_mut(tenant).filter(|lane| !lane.is_empty()) {
             Some(lane) => Some(lane.remove(0)),

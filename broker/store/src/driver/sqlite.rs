@@ -11,6 +11,7 @@ use rusqlite::{
 use tokio::sync::{mpsc, oneshot};
 
 use super::batch::{Batch, Job, Verdict};
+use super::intake::Intake;
 use super::{Known, Row, Statement, Value};
 use crate::StoreError;
 
@@ -50,7 +51,7 @@ pub(crate) struct Sqlite {
     /// Threads of its own. Tokio's pool grows to dozens under load, and each keeps the memory of its largest read.
     readers: mpsc::Sender<Query>,
     reading: Vec<Joined>,
-    writer: mpsc::UnboundedSender<Job>,
+    intake: Arc<Intake>,
     _writing: Joined,
 }
 
@@ -92,7 +93,7 @@ impl Sqlite {
             at_hand: at_hand.into(),
             readers,
             reading: Vec::new(),
-            writer,
+            intake: Intake::new(writer),
             _writing: Joined::spawn("sqlite-writer", move || {
                 write_until_closed(connection, jobs, &known)
             })?,
@@ -131,8 +132,7 @@ impl Sqlite {
     }
 
     pub(super) fn enqueue(&self, job: Job) {
-        // If the writer has ended, dropping the job tells its caller.
-        let _ = self.writer.send(job);
+        self.intake.add(job);
     }
 }
 
@@ -191,6 +191,8 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     let connection = Connection::open_with_flags(path, flags)?;
     connection.busy_timeout(Duration::from_secs(10))?;
     connection.set_prepared_statement_cache_capacity(160);
+    // A reader's cache is emptied by each commit, and the system has the pages anyway.
+    connection.execute_batch("PRAGMA cache_size = -500;")?;
     // FULL, because with less a power cut can lose an acknowledged commit.
     connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")?;
     // So that an erased key does not stay in a free page.
@@ -203,13 +205,13 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
 /// Commits whatever has queued with one sync, and waits for no timer.
 fn write_until_closed(
     mut connection: Connection,
-    mut queue: mpsc::UnboundedReceiver<Job>,
+    mut queue: mpsc::UnboundedReceiver<Vec<Job>>,
     known: &Known,
 ) {
     let mut jobs = Vec::new();
     while queue.blocking_recv_many(&mut jobs, QUEUE) > 0 {
         let mut batches = Vec::new();
-        jobs.drain(..).for_each(|job| Batch::join(&mut batches, job));
+        jobs.drain(..).flatten().for_each(|job| Batch::join(&mut batches, job));
         let results = transact(&mut connection, &batches, known)
             .unwrap_or_else(|error| batches.iter().map(|_| Err(error.clone())).collect());
         batches.into_iter().zip(results).for_each(|(batch, result)| batch.finish(known, result));

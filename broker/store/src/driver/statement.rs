@@ -125,7 +125,7 @@ macro_rules! values {
         }
     )*};
     (text: $($type:ty),*) => {
-        values! { $($type => |it| Self::Text(it.to_string());)* }
+        values! { $($type => |it| Self::Text(it.as_str().to_owned());)* }
     };
 }
 
@@ -136,9 +136,11 @@ values! {
     Timestamp => |it| Self::Integer(it.unix_millis());
     Duration => |it| Self::Integer(i64::try_from(it.as_millis()).unwrap_or(i64::MAX / 2));
     String => |it| Self::Text(it);
+    &str => |it| Self::Text(it.to_owned());
+    Digest => |it| Self::Text(it.into());
     Vec<u8> => |it| Self::Bytes(it);
 }
-values!(text: &str, Digest, &TenantId, &RunId, &PersonId, &AgentName, &PurposeName, &EntryId, &WaitId, &StandingId, &RevocationId, &LeaseId, &Name);
+values!(text: &TenantId, &RunId, &PersonId, &AgentName, &PurposeName, &EntryId, &WaitId, &StandingId, &RevocationId, &LeaseId, &Name);
 
 /// A result row, read from left to right.
 pub(crate) struct Row(pub(super) std::vec::IntoIter<Value>);
@@ -200,7 +202,7 @@ pub(crate) fn list(names: &[impl serde::Serialize]) -> Result<String, StoreError
 
 /// Words as one column, in which `{position}` finds a whole one.
 pub(crate) fn spaced(words: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
-    let mut text = " ".to_owned();
+    let mut text = String::with_capacity(1024) + " ";
     // Writing to a string cannot fail.
     words.into_iter().for_each(|word| _ = write!(text, "{word} "));
     text

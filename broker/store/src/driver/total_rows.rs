@@ -1,7 +1,6 @@
 //! How running totals are stored. A call charges several of one delegation, and several of one resource, so each such group is one row.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use surety_base::{TenantId, Timestamp};
 
@@ -9,13 +8,13 @@ use super::{Row, Statement, row};
 use crate::StoreError;
 
 const UNREADABLE: StoreError = StoreError::Corrupt("a total");
-/// Time enough to decide a call again.
-const RESERVATION: Duration = Duration::from_millis(250);
+
+pub(crate) type GroupId = [u8; 16];
 
 /// Keyed hashes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct TotalKey {
-    pub(crate) group: [u8; 16],
+    pub(crate) group: GroupId,
     /// Format 1 has a row for each. Such a row counts until the total is first written to its group.
     pub(crate) counter: [u8; 32],
 }
@@ -26,29 +25,15 @@ type Member = [u8; 8];
 /// Some totals, and the groups that they are in. An absent one is zero.
 pub(crate) struct TotalRows {
     pub(crate) amounts: BTreeMap<TotalKey, u64>,
-    groups: BTreeMap<[u8; 16], Group>,
+    groups: BTreeMap<GroupId, Group>,
 }
 
 #[derive(Default)]
 struct Group {
     members: BTreeMap<Member, u64>,
-    reservation: Option<Reservation>,
+    booked_until: Option<Timestamp>,
     is_stored: bool,
     has_changed: bool,
-}
-
-/// A broker whose call met a stale amount has the group to itself until the call is decided again. Otherwise a busy
-/// broker, whose queued calls each count on the last, would always be ahead of it.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct Reservation {
-    broker: i64,
-    until: Timestamp,
-}
-
-impl Reservation {
-    pub(super) fn new(broker: i64, now: Timestamp) -> Self {
-        Self { broker, until: now + RESERVATION }
-    }
 }
 
 impl TotalKey {
@@ -71,11 +56,9 @@ impl TotalRows {
     ) -> [Statement; 2] {
         let text = match locks {
             true => {
-                "SELECT amounts, reserved_by, reserved_until FROM total_groups WHERE tenant = $1 AND id = $2 {update}"
+                "SELECT amounts, booked_until FROM total_groups WHERE tenant = $1 AND id = $2 {update}"
             }
-            false => {
-                "SELECT amounts, reserved_by, reserved_until FROM total_groups WHERE tenant = $1 AND id = $2"
-            }
+            false => "SELECT amounts, booked_until FROM total_groups WHERE tenant = $1 AND id = $2",
         };
         let old = self.amounts.keys().filter(|_| has_format_1);
         [
@@ -94,10 +77,9 @@ impl TotalRows {
             let bytes = row.bytes()?;
             let (pairs, []) = bytes.as_chunks().0.as_chunks() else { return Err(UNREADABLE) };
             let members = pairs.iter().map(|[member, it]| (*member, u64::from_le_bytes(*it)));
-            let reservation = Reservation { broker: row.integer()?, until: row.time()? };
             Ok(Group {
                 members: members.collect(),
-                reservation: (reservation.until.unix_millis() != 0).then_some(reservation),
+                booked_until: Some(row.time()?),
                 is_stored: true,
                 has_changed: false,
             })
@@ -109,17 +91,9 @@ impl TotalRows {
         Ok(())
     }
 
-    /// Whether another broker has reserved it.
-    pub(super) fn is_kept_from(&self, key: &TotalKey, broker: i64, now: Timestamp) -> bool {
-        let reservation = self.groups.get(&key.group).and_then(|it| it.reservation);
-        reservation.is_some_and(|it| it.broker != broker && now < it.until)
-    }
-
-    pub(super) fn reserve(&mut self, key: &TotalKey, reservation: Option<Reservation>) {
-        if let Some(group) = self.groups.get_mut(&key.group).filter(|it| it.is_stored) {
-            group.has_changed |= group.reservation != reservation;
-            group.reservation = reservation;
-        }
+    /// The end of the last time slot that a broker has booked on it.
+    pub(super) fn booked_until(&self, group: &GroupId) -> Option<Timestamp> {
+        self.groups.get(group)?.booked_until
     }
 
     /// An absent group could not be locked. If another broker has added it since, the `INSERT` fails as a conflict.
@@ -139,19 +113,17 @@ impl TotalRows {
                 |(id, it)| {
                     let pairs =
                         it.members.iter().flat_map(|(member, it)| [*member, it.to_le_bytes()]);
-                    let (by, until) =
-                        it.reservation.map_or((0, 0), |it| (it.broker, it.until.unix_millis()));
-                    row![tenant, id.to_vec(), pairs.flatten().collect::<Vec<_>>(), by, until]
+                    row![tenant, id.to_vec(), pairs.flatten().collect::<Vec<_>>()]
                 },
             )
         };
         [
             Statement::for_each(
-                "INSERT INTO total_groups (tenant, id, amounts, reserved_by, reserved_until) {values}",
+                "INSERT INTO total_groups (tenant, id, amounts) {values}",
                 rows(false),
             ),
             Statement::for_each(
-                "UPDATE total_groups SET amounts = $3, reserved_by = $4, reserved_until = $5 {from_rows} WHERE tenant = $1 AND id = $2",
+                "UPDATE total_groups SET amounts = $3 {from_rows} WHERE tenant = $1 AND id = $2",
                 rows(true),
             ),
         ]

@@ -3,16 +3,14 @@
 //! Calls on one total are decided one after another on this prediction, and so commit together. It only saves
 //! work: each commit names the amount that it expects, and conflicts if the database has another.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
-
 use super::TotalKey;
 use crate::cache::Cache;
+use crate::{StripedLock, Turn};
 
-const STRIPES: usize = 4096;
 /// After this a call goes ahead without its turn, so that one which hangs blocks no other for long.
 const TURN_TIMEOUT: Duration = Duration::from_secs(5);
 const BYTES_EACH: usize = 100;
@@ -28,7 +26,7 @@ pub(crate) struct Totals {
     /// As this broker last saw them. Zeros are left out.
     committed: Cache<TotalKey, u64>,
     queue: Mutex<Queue>,
-    stripes: Vec<Arc<AsyncMutex<()>>>,
+    groups: StripedLock,
 }
 
 #[derive(Default)]
@@ -36,10 +34,6 @@ struct Queue {
     changes: HashMap<TotalKey, Vec<(u64, TotalChange)>>,
     tickets: u64,
 }
-
-/// While it is held, no other call at this broker decides on the same totals.
-#[derive(Default)]
-pub(crate) struct Turn(Vec<OwnedMutexGuard<()>>);
 
 /// A commit's place in the prediction. Dropping it takes the commit out.
 pub(super) struct Ticket {
@@ -56,30 +50,15 @@ impl TotalChange {
     }
 }
 
-impl Turn {
-    pub(crate) fn is_held(&self) -> bool {
-        !self.0.is_empty()
-    }
-}
-
 impl Totals {
     pub(super) fn new() -> Self {
-        let stripes = std::iter::repeat_with(Arc::default).take(STRIPES).collect();
-        Self { committed: Cache::new(4 << 20), queue: Mutex::default(), stripes }
+        Self { committed: Cache::new(4 << 20), queue: Mutex::default(), groups: Default::default() }
     }
 
+    /// While it is held, no other call at this broker decides on the same totals.
     pub(crate) async fn take_turn(&self, keys: &[TotalKey]) -> Turn {
-        // In order, so that two calls cannot deadlock.
-        let numbers: BTreeSet<_> =
-            keys.iter().map(|key| u128::from_le_bytes(key.group) as usize % STRIPES).collect();
-        let locking = async {
-            let mut guards = Vec::new();
-            for stripe in numbers.into_iter().filter_map(|number| self.stripes.get(number)) {
-                guards.push(stripe.clone().lock_owned().await);
-            }
-            Turn(guards)
-        };
-        tokio::time::timeout(TURN_TIMEOUT, locking).await.unwrap_or_default()
+        let groups: Vec<_> = keys.iter().map(|key| key.group).collect();
+        tokio::time::timeout(TURN_TIMEOUT, self.groups.lock(&groups)).await.unwrap_or_default()
     }
 
     /// `None` if no commit is queued for it.

@@ -7,7 +7,7 @@ use super::*;
 on_both![
     a_conflict_fails_only_its_own_change_and_those_that_counted_on_it,
     one_change_to_a_run_wins_in_a_batch,
-    a_broker_that_lost_a_total_has_the_next_turn_on_it,
+    brokers_that_compete_for_a_total_book_time_slots,
     two_brokers_that_start_one_run_conflict
 ];
 
@@ -63,7 +63,7 @@ async fn one_change_to_a_run_wins_in_a_batch(it: Fixture) {
     );
 }
 
-async fn a_broker_that_lost_a_total_has_the_next_turn_on_it(it: Fixture) {
+async fn brokers_that_compete_for_a_total_book_time_slots(it: Fixture) {
     let (busy, other) = (&it.store, &it.replica().await);
     let spend = async |store: &Store, source| {
         let run = it.new_run("requester", "refunds").await;
@@ -74,22 +74,36 @@ async fn a_broker_that_lost_a_total_has_the_next_turn_on_it(it: Fixture) {
         change.change.require_all_read_by(&reader);
         store.commit_run(change).await
     };
-    let reserve_until = async |time: Timestamp| {
-        let text = "UPDATE total_groups SET reserved_until = $1 WHERE reserved_until > 0";
+    let booked_until = async || {
+        let row = busy.driver.row(sql!("SELECT MAX(booked_until) FROM total_groups")).await;
+        row.unwrap().unwrap().time().unwrap()
+    };
+    let book_until = async |time: Timestamp| {
+        let text = "UPDATE total_groups SET booked_until = $1";
         busy.driver.commit(vec![sql!(text, time).required()]).await.unwrap();
     };
-    let now = busy.now().await.unwrap();
-    spend(busy, Source::Database).await.unwrap();
-    assert!(conflicts(spend(other, Source::Cache).await));
-    reserve_until(now + 60 * MINUTE).await;
-    assert!(conflicts(spend(busy, Source::Database).await));
-    spend(other, Source::Database).await.unwrap();
-    spend(busy, Source::Database).await.unwrap();
+    let never = Timestamp::from_unix_millis(0);
+    for _ in 0..2 {
+        spend(busy, Source::Database).await.unwrap();
+        assert!(conflicts(spend(other, Source::Cache).await));
+    }
+    spend(busy, Source::Cache).await.unwrap();
+    assert_eq!(booked_until().await, never);
 
-    // One that does not come back keeps nobody waiting.
-    assert!(conflicts(spend(other, Source::Cache).await));
-    reserve_until(now).await;
+    // It has lost twice, so it books the slot after the last, waits for it, and reads the total afresh.
+    let taken_until = busy.now().await.unwrap() + Duration::from_millis(500);
+    book_until(taken_until).await;
+    spend(other, Source::Cache).await.unwrap();
+    assert!(busy.now().await.unwrap() >= taken_until);
+    assert!(booked_until().await > taken_until);
+
+    // A booking fails no commit. One from before the clock was set back is replaced.
+    let far_ahead = taken_until + 60 * MINUTE;
+    book_until(far_ahead).await;
     spend(busy, Source::Database).await.unwrap();
+    assert_eq!(booked_until().await, far_ahead);
+    spend(busy, Source::Cache).await.unwrap();
+    assert!(booked_until().await < far_ahead);
 }
 
 async fn two_brokers_that_start_one_run_conflict(it: Fixture) {
