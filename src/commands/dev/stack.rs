@@ -59,6 +59,15 @@ struct Starting<'a> {
 impl Stack {
     /// The runtime is attested, and the caller serves it.
     pub(crate) async fn start(args: &Args) -> Result<(Self, Runtime)> {
+        if args
+            .overrides
+            .iter()
+            .any(|it| it.under("runtime").and_then(|it| it.under("health_listen")).is_some())
+        {
+            return Err(Failure::usage(
+                "`dev` does not serve `runtime.health_listen`: use `surety runtime serve` for health checks and metrics",
+            ));
+        }
         let is_projects =
             |change: &&Override| change.under("broker").or(change.under("runtime")).is_none();
         let mut overrides: Vec<Override> =
