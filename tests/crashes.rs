@@ -134,6 +134,7 @@ fn an_unknown_outcome_stays_charged_until_a_person_settles_it() {
     let waiting = settled(&dev, run.id());
     waiting.ends("waiting", "outcome_unknown");
     assert_eq!(waiting.json["calls"][1]["state"], "unknown");
+    assert_eq!(waiting.json["calls"][1]["needs_resolving"], true);
     assert_eq!(
         waiting.json["calls"][1]["idempotency_key"],
         dev.tool.refunds("pay_1")[0].header("idempotency-key")

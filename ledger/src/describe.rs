@@ -235,12 +235,11 @@ impl Opened {
         match (self.decision().map(|input| &input.action).or(self.stated.as_ref()), &self.private) {
             (Some(action), _) => {
                 let arguments = preview(action.arguments.value()).join(", ");
-                format!(
-                    "{}, `{}` ({}),",
-                    step(call),
-                    action.capability,
-                    excerpt(&arguments, MAX_QUOTED_CHARS)
-                )
+                let arguments = match arguments.is_empty() {
+                    true => arguments,
+                    false => format!(" ({})", excerpt(&arguments, MAX_QUOTED_CHARS)),
+                };
+                format!("{}, `{}`{arguments},", step(call), action.capability)
             }
             (_, Some(Private::Unreadable { capability, .. })) => {
                 format!("{}, {:?},", step(call), excerpt(capability, 100))

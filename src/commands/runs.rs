@@ -5,9 +5,7 @@ use surety_cli::duration::Timeout;
 use surety_cli::failure::{Exit, Failure, Result};
 use surety_cli::output::{Output, labelled, notice, table};
 use surety_client::Client;
-use surety_protocol::{
-    Answer, CallQuery, CallState, CallSummary, Resolution, Run, RunPage, RunStatus, Until,
-};
+use surety_protocol::{Answer, CallQuery, CallSummary, Resolution, Run, RunPage, RunStatus, Until};
 
 use super::approvals;
 use super::run::parse_json;
@@ -198,8 +196,7 @@ fn describe(run: &Run) -> String {
     text += &labelled(run.reason.iter().map(|reason| ("reason", reason)));
     text += &labelled(run.output.iter().map(|output| ("output", output)));
     text.extend(run.wait.iter().map(|wait| approvals::notes(wait) + &approvals::next_step(wait)));
-    let unknown =
-        run.calls.last().filter(|call| call.state == CallState::Unknown && call.fact.is_none());
+    let unknown = run.calls.iter().find(|call| call.needs_resolving);
     if let Some(CallSummary { idempotency_key: Some(key), step, .. }) = unknown {
         text += &labelled([
             ("next", format!("look for the Idempotency-Key {key} at the service, then run")),

@@ -256,6 +256,9 @@ pub struct CallSummary {
     pub has_long_arguments: bool,
     /// Where it stands.
     pub state: CallState,
+    /// Set for an action whose outcome is unknown, until a person has resolved it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_resolving: bool,
     /// Why it did not succeed.
     pub reason: Option<Refusal>,
     /// The `Idempotency-Key` that the service got, for finding the request there.
@@ -300,6 +303,7 @@ impl CallSummary {
             capability,
             arguments,
             has_long_arguments: false,
+            needs_resolving: false,
             state,
             reason,
             idempotency_key,

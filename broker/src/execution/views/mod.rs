@@ -203,7 +203,9 @@ pub(crate) fn alone(stored: &StoredRun) -> Run {
 
 fn summary(run: &StoredRun, call: StoredCall, is_too_long: bool) -> CallSummary {
     let is_withheld = are_arguments_withheld(run, &call);
+    let needs_resolving = call.needs_a_person();
     let mut summary = CallSummary::new(call.step, call.capability, call.state);
+    summary.needs_resolving = needs_resolving;
     summary.fact = call.fact.map(|fact| fact.name);
     summary.arguments =
         call.arguments.filter(|_| !is_withheld && !is_too_long).map(|it| it.value().clone());
