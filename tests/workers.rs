@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::Router;
 use serde_json::json;
 
-use crate::harness::{Site, block_on, eventually, free_port, serve};
+use crate::harness::{Folder, Site, block_on, eventually, free_port, serve};
 
 /// A model that never answers. Each request that is open holds a reference to what this returns.
 fn with_a_hung_model(settings: &str) -> (Site, Arc<()>, String) {
@@ -55,9 +55,34 @@ fn a_run_that_waits_for_a_model_holds_no_worker_and_its_end_frees_the_call() {
 
     site.surety(&format!("runs cancel {}", runs[0].id())).succeeds();
     await_open(&open, 5);
+    let call = eventually("the outcome", || {
+        let call = site.surety(&format!("runs show {}", runs[0].id())).json["calls"][0].clone();
+        (call["state"] == "unknown").then_some(call)
+    });
+    assert_eq!(call.get("needs_resolving"), None);
     site.surety("revoke agent talker").succeeds();
     await_open(&open, 0);
     await_metric(&site, &metrics, "surety_runtime_held_runs 0");
+}
+
+#[test]
+fn revoking_a_capability_or_a_connection_frees_its_calls() {
+    for target in ["capability chat", "connection model"] {
+        let (site, open, _) = with_a_hung_model("");
+        let run = site.start("talker", "--detach", &json!("Begin."));
+        await_open(&open, 1);
+        site.surety(&format!("revoke {target}")).succeeds();
+        await_open(&open, 0);
+        let ended = site.surety(&format!("runs wait {}", run.id()));
+        assert_eq!(ended.json["status"], "failed");
+        assert!(ended.json["calls"].to_string().contains("revoked"), "{ended:?}");
+    }
+}
+
+#[test]
+fn dev_says_that_it_serves_no_metrics_of_its_runtimes() {
+    let refused = Folder::new().surety("dev project --set runtime.health_listen=127.0.0.1:1");
+    assert!(refused.is_refused(2, "invalid_request").contains("surety runtime serve"));
 }
 
 #[test]

@@ -112,6 +112,12 @@ impl Counter {
         }
     }
 
+    /// For a rate, when calls begin to count in the next tick.
+    pub fn ends(&self) -> Option<Timestamp> {
+        let Self::Rate { tick, .. } = self else { return None };
+        Some(Timestamp::from_unix_seconds((tick + 1) * TICK_SECONDS))
+    }
+
     fn earlier(&self) -> Vec<Self> {
         let Self::Rate { edge, tick } = self else { return Vec::new() };
         (tick - EARLIER_TICKS..*tick).map(|tick| Self::Rate { edge: edge.clone(), tick }).collect()

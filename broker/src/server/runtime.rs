@@ -10,7 +10,7 @@ use surety_base::{AgentName, Digest};
 use surety_protocol::routes;
 use surety_protocol::runtime::call::{CallRequest, Next, OutcomeReport};
 use surety_protocol::runtime::claim::{
-    Claim, ClaimId, ClaimRequest, SignedHandback, Work, WorkQuery,
+    Claim, ClaimId, ClaimRequest, Prerequisite, SignedHandback, Work, WorkQuery,
 };
 use surety_protocol::runtime::handshake::{Challenge, Submission, Verdicts};
 use surety_protocol::runtime::process::{CallKey, SpelledCall, Watch, Watched};
@@ -155,9 +155,9 @@ async fn renew(
 async fn losses(
     broker: Shared,
     Attested(workload): Attested,
-    Body(claims): Body<Vec<ClaimId>>,
-) -> Result<Json<Vec<ClaimId>>> {
-    broker.execution.claims.lost(&workload, claims).await.map(Json)
+    Body(all): Body<Vec<Prerequisite>, MESSAGE_MIB>,
+) -> Result<Json<Vec<Prerequisite>>> {
+    broker.execution.claims.lost(&workload, all).await.map(Json)
 }
 
 async fn call(

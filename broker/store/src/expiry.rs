@@ -14,9 +14,8 @@ impl Store {
     pub async fn delete_expired(&self) -> Result<(), StoreError> {
         self.caches.forget_unused();
         self.payloads.forget_unused();
-        let known = &self.driver.known;
-        known.totals.forget_unused();
-        known.time_slots.forget_unused(known.clock.estimate());
+        self.driver.known.totals.forget_unused();
+        self.driver.known.time_slots.forget_unused();
         for (table, key) in TABLES {
             let select = format!(
                 "SELECT tenant, {key} FROM {table} WHERE expires <= (SELECT {{now}}) LIMIT 256"

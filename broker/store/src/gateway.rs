@@ -30,10 +30,22 @@ pub struct GatewayCall {
     pub likenesses: Vec<Digest>,
 }
 
+impl GatewayCall {
+    /// The end of the window that `time` is in.
+    pub(crate) fn window_end(&self, time: Timestamp) -> Timestamp {
+        let (seconds, length) = (time.unix_seconds(), self.window_seconds().cast_signed());
+        Timestamp::from_unix_seconds((seconds / length + 1).saturating_mul(length))
+    }
+
+    fn window_seconds(&self) -> u64 {
+        self.window.as_secs().max(1)
+    }
+}
+
 impl Store {
     /// The window of the clock that the caller's limits count in at `time`.
     pub fn window_at(&self, gateway_call: &GatewayCall, time: Timestamp) -> Window {
-        let window = time.unix_seconds().unsigned_abs() / gateway_call.window.as_secs().max(1);
+        let window = time.unix_seconds().unsigned_abs() / gateway_call.window_seconds();
         let of = |window: u64| {
             RunId::from_cause(self.secret_digest(&[
                 "session",

@@ -10,6 +10,9 @@ use crate::dependency::Dependency;
 use crate::driver::{Statement, list, spaced, sql};
 use crate::{Change, Reader, Source, Store, StoreError, record};
 
+pub(crate) const IS_REVOKED: &str =
+    "SELECT 1 FROM revocations WHERE tenant = $1 AND target = $2 AND state <> 'lifted'";
+
 const FEED_CHANNEL: &str = "surety_feed";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

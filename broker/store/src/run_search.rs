@@ -6,9 +6,10 @@ use surety_base::{
     AgentName, DataClass, Digest, PersonId, PurposeName, RunId, TenantId, Timestamp,
 };
 use surety_policy::Agent;
-use surety_protocol::runtime::claim::ClaimId;
+use surety_protocol::runtime::claim::Prerequisite;
 
 use crate::driver::{Row, Statement, list, row, sql};
+use crate::revocation::IS_REVOKED;
 use crate::run::select_runs;
 use crate::{Store, StoreError, StoredRun};
 
@@ -139,18 +140,35 @@ impl Store {
         rows.iter_mut().map(|row| Ok((row.text()?, row.text()?, row.count()?))).collect()
     }
 
-    /// Those whose runs have ended, wait, or are held under a later claim.
-    pub async fn lost_claims(
+    /// Those of them that no longer hold.
+    pub async fn lost(
         &self,
         tenant: &TenantId,
-        claims: Vec<ClaimId>,
-    ) -> Result<Vec<ClaimId>, StoreError> {
-        let text = "SELECT 1 FROM runs WHERE tenant = $1 AND run = $2 AND claim = $3 AND status = 'running'";
-        let select =
-            Statement::for_each(text, claims.iter().map(|it| row![tenant, &it.run, it.number]));
-        let mut rows = self.driver.rows(select).await?;
-        let held = rows.iter_mut().map(Row::asked_by).collect::<Result<BTreeSet<_>, _>>()?;
-        Ok((0..).zip(claims).filter(|(index, _)| !held.contains(index)).map(|(_, it)| it).collect())
+        all: Vec<Prerequisite>,
+    ) -> Result<Vec<Prerequisite>, StoreError> {
+        let (mut claims, mut targets) = (Vec::new(), Vec::new());
+        all.into_iter().for_each(|it| match it {
+            Prerequisite::Claim(claim) => claims.push(claim),
+            Prerequisite::Target(target) => targets.push(target),
+        });
+        let found = async |select| {
+            let mut rows = self.driver.rows(select).await?;
+            rows.iter_mut().map(Row::asked_by).collect::<Result<BTreeSet<_>, _>>()
+        };
+        let held = found(Statement::for_each(
+            "SELECT 1 FROM runs WHERE tenant = $1 AND run = $2 AND claim = $3 AND status = 'running'",
+            claims.iter().map(|it| row![tenant, &it.run, it.number]),
+        ))
+        .await?;
+        let revoked = found(Statement::for_each(
+            IS_REVOKED,
+            targets.iter().map(|it| row![tenant, String::from(it)]),
+        ))
+        .await?;
+        let claims = (0..).zip(claims).filter(|(index, _)| !held.contains(index));
+        let targets = (0..).zip(targets).filter(|(index, _)| revoked.contains(index));
+        let claims = claims.map(|(_, it)| Prerequisite::Claim(it));
+        Ok(claims.chain(targets.map(|(_, it)| Prerequisite::Target(it))).collect())
     }
 
     pub async fn tenants_with_flagged_runs(&self) -> Result<Vec<TenantId>, StoreError> {

@@ -32,6 +32,11 @@ impl Reader<'_> {
             }
         }
         let amounts = self.amounts(all, source).await?;
+        // It has not read the next tick or window, so it must commit before any call can count there.
+        let window = run.spec.caller().map(|it| it.window_end(run.now));
+        let ends =
+            charges.iter().flat_map(|it| [it.counter.ends(), it.carried.as_ref().and(window)]);
+        ends.flatten().for_each(|end| self.assumed().require_before(end));
         let spent = |(charge, keys): (&Charge, Vec<_>)| {
             let before = keys
                 .iter()

@@ -7,6 +7,7 @@ use surety_base::{Code, Layer, Name, PersonId, RevocationId, RunId, Timestamp, w
 
 words! {
     /// What a revocation is aimed at.
+    #[derive(Hash)]
     Scope {
         /// One call's grant, or a standing delegation.
         Grant = "grant",
@@ -196,7 +197,7 @@ pub struct AlertPage {
 }
 
 /// One thing that can be revoked. Its id holds no space.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Target {
     pub scope: Scope,
     pub id: String,

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use surety_base::{Name, Refusal, Timestamp};
 use url::Url;
 
+use crate::Target;
 use crate::agent::tool::{Effect, McpOperation};
 use crate::canonical::StrictJson;
 use crate::runtime::claim::ClaimId;
@@ -54,6 +55,16 @@ pub struct Grant {
     pub issued: Timestamp,
     /// How long the credential lasts. Nothing is sent after that.
     pub lifetime_ms: u64,
+    /// If it can be dropped, what a revocation of this call alone would name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub targets: Vec<Target>,
+}
+
+impl ServiceRequest {
+    /// Whether it may be given up half way. An action is always seen through, so that its outcome is known.
+    pub fn can_be_dropped(&self) -> bool {
+        self.is_model || self.effect == Effect::Read
+    }
 }
 
 /// Where and how to send a call. The runtime's own settings have no say in it.

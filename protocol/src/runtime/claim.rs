@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use surety_base::{AgentName, Bytes, Digest, PersonId, Refusal, RunId, Timestamp, join_fields};
 
+use crate::Target;
 use crate::runtime::journal::{JournalEntry, JournalHead};
 use crate::runtime::limits::Limits;
 use crate::runtime::process::ProcessClaim;
@@ -50,6 +51,16 @@ pub struct ClaimRequest {
 pub struct ClaimId {
     pub run: RunId,
     pub number: u32,
+}
+
+/// What a read or a model call in flight rests on. The runtime drops the call once any of them is lost.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Prerequisite {
+    /// Lost when its run has ended, waits, or is held under a later claim.
+    Claim(ClaimId),
+    /// Lost when it is revoked.
+    Target(Target),
 }
 
 /// Everything that decides how a run behaves, besides its definition and journal.

@@ -14,7 +14,7 @@ use surety_protocol::api::definition::DefinitionFiles;
 use surety_protocol::routes;
 use surety_protocol::runtime::call::{CallRequest, Next, OutcomeReport};
 use surety_protocol::runtime::claim::{
-    Claim, ClaimId, ClaimRequest, SignedHandback, Work, WorkQuery,
+    Claim, ClaimId, ClaimRequest, Prerequisite, SignedHandback, Work, WorkQuery,
 };
 use surety_protocol::runtime::gateway::{CallStatus, CommandRequest, GatewayIssuers};
 use surety_protocol::runtime::gateway::{GatewayNext, GatewayRequest, GatewayUser, Offer};
@@ -84,9 +84,9 @@ impl WorkloadClient {
         self.transport.post(routes::RENEWALS, claim).await
     }
 
-    /// Those of the claims whose runs have ended, or are held under a later claim.
-    pub async fn losses(&self, claims: &[ClaimId]) -> Result<Vec<ClaimId>, ClientError> {
-        self.transport.post(routes::LOSSES, &claims).await
+    /// Those of them that no longer hold.
+    pub async fn losses(&self, all: &[Prerequisite]) -> Result<Vec<Prerequisite>, ClientError> {
+        self.transport.post(routes::LOSSES, &all).await
     }
 
     pub async fn watch(&self, watch: &Watch) -> Result<Watched, ClientError> {

@@ -12,7 +12,6 @@ use std::time::Duration;
 use futures_util::future::OptionFuture;
 use reqwest::header::HeaderMap;
 use surety_base::causes;
-use surety_protocol::agent::tool::Effect;
 use surety_protocol::runtime::call::{Grant, Operation, Outcome};
 use surety_protocol::runtime::head::Headers;
 use surety_protocol::runtime::reply::with_member;
@@ -63,13 +62,13 @@ struct Sending<'a> {
 }
 
 impl Executor {
-    /// Sends the request once. It gives up a read or a model call when `run_ended` returns.
+    /// Sends the request once. It gives up a read or a model call when `authority_ended` returns.
     pub(crate) async fn send(
         &self,
         grant: &Grant,
         asked: &Asked,
         tap: Option<&Tap>,
-        run_ended: impl Future<Output = ()>,
+        authority_ended: impl Future<Output = ()>,
     ) -> Sent {
         let sending = Sending {
             grant,
@@ -94,8 +93,8 @@ impl Executor {
         let outcome = tokio::select! {
             sent = sent => sent.unwrap_or_else(|error| Outcome::Unsent { reason: sending.describe(&*error) }),
             Some(()) = caller_left => Outcome::TimedOut { reason: "its caller left".to_owned() },
-            () = run_ended, if grant.request.is_model || grant.request.effect == Effect::Read => {
-                Outcome::TimedOut { reason: "its run has ended".to_owned() }
+            () = authority_ended, if grant.request.can_be_dropped() => {
+                Outcome::TimedOut { reason: "it was cancelled or revoked".to_owned() }
             }
         };
         Sent { outcome, session }

@@ -223,7 +223,7 @@ impl<'a> Worker<'a> {
                     return Err(Refusal::new(Code::ReplayDiverged, message).into());
                 }
                 Next::Send(grant) => {
-                    let lost = self.services.losses.wait(&self.claim, &self.lost);
+                    let lost = self.services.losses.wait(&self.claim, &self.lost, &grant.targets);
                     let Sent { outcome, session } =
                         self.services.executor.send(&grant, &asked, tap, lost).await;
                     let report = &OutcomeReport {

@@ -114,7 +114,8 @@ impl Step<'_> {
         let (id, event, private) = entry(issued.reference.clone());
         change.record(id, event, private)?;
         change.put_call(&call)?;
-        let pending = PendingGrant { fact, request, issued, at: self.run.now };
+        let targets = if request.can_be_dropped() { call.targets } else { Vec::new() };
+        let pending = PendingGrant { fact, request, issued, at: self.run.now, targets };
         Ok(Plan::commit(change, Reply::Grant(Box::new(pending))))
     }
 }

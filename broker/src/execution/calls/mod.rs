@@ -25,7 +25,7 @@ use std::sync::Arc;
 
 use surety_credentials::{PeerCertificate, Providers};
 use surety_protocol::runtime::call::{CallRequest, Next};
-use surety_store::{Committed, Reader, RunChange, Source, Store, StripedLock};
+use surety_store::{Committed, KeyedLock, Reader, RunChange, Source, Store};
 
 use crate::execution::alerts::Alerts;
 use crate::execution::calls::plan::{Plan, Progress};
@@ -58,7 +58,7 @@ pub(crate) struct CallPath {
     pub(super) workloads: Arc<Workloads>,
     /// The calls of one run that must be decided again go one at a time. Each commit to a run fails every decision that
     /// rests on the run as it was, so retrying all together would take time as the square of their number.
-    pub(super) retrying_runs: StripedLock,
+    pub(super) retrying_runs: KeyedLock,
 }
 
 enum Round {

@@ -2,6 +2,7 @@
 
 use surety_base::{Name, Timestamp};
 use surety_credentials::Issued;
+use surety_protocol::Target;
 use surety_protocol::runtime::call::{Grant, Next, ServiceRequest};
 use surety_store::{Committed, RunChange};
 
@@ -31,6 +32,7 @@ pub(super) struct PendingGrant {
     pub(super) request: ServiceRequest,
     pub(super) issued: Issued,
     pub(super) at: Timestamp,
+    pub(super) targets: Vec<Target>,
 }
 
 /// What a request carries from one round to the next.
@@ -57,7 +59,7 @@ impl From<Next> for Reply {
 impl Reply {
     /// Unseals a grant's credential, and takes it out of `progress` so that it is not revoked.
     pub(super) fn release(self, committed: &Committed, progress: &mut Progress) -> Result<Next> {
-        let PendingGrant { fact, request, issued, at } = match self {
+        let PendingGrant { fact, request, issued, at, targets } = match self {
             Self::Next(next) => return Ok(next),
             Self::Grant(grant) => *grant,
         };
@@ -67,6 +69,13 @@ impl Reply {
         let lifetime_ms =
             issued.reference.expires.since(issued.lease.record.created).as_millis() as u64;
         let credential = issued.credential.release(committed)?;
-        Ok(Next::Send(Box::new(Grant { fact, request, credential, issued: at, lifetime_ms })))
+        Ok(Next::Send(Box::new(Grant {
+            fact,
+            request,
+            credential,
+            issued: at,
+            lifetime_ms,
+            targets,
+        })))
     }
 }

@@ -9,7 +9,9 @@ use std::time::Duration;
 use surety_base::{AgentName, Code, PersonId, Refusal, RunId};
 use surety_credentials::VerifiedWorkload;
 use surety_protocol::RunStatus;
-use surety_protocol::runtime::claim::{Claim, ClaimId, ClaimRequest, Work, WorkQuery};
+use surety_protocol::runtime::claim::{
+    Claim, ClaimId, ClaimRequest, Prerequisite, Work, WorkQuery,
+};
 use surety_store::{Claimable, RunChange, Store, StoreError, StoredRun};
 
 use crate::execution::alerts::Alerts;
@@ -189,9 +191,9 @@ impl Claims {
     pub(crate) async fn lost(
         &self,
         workload: &VerifiedWorkload,
-        claims: Vec<ClaimId>,
-    ) -> Result<Vec<ClaimId>> {
-        Ok(self.store.lost_claims(workload.tenant(), claims).await?)
+        all: Vec<Prerequisite>,
+    ) -> Result<Vec<Prerequisite>> {
+        Ok(self.store.lost(workload.tenant(), all).await?)
     }
 
     /// A claim that has lapsed can still be renewed, until another runtime takes the run.

@@ -16,6 +16,7 @@ use super::totals::Ticket;
 use super::{Known, Row, Statement, Value, row, sql};
 use crate::StoreError;
 use crate::log::pending::Pending;
+use crate::revocation::IS_REVOKED;
 
 /// A transaction costs as much as several commits do, so a busy broker first decides the requests that have already
 /// arrived. It stops at this many, so that the database does not stand idle.
@@ -150,7 +151,7 @@ impl Conditions<'_> {
             ..sql!(*text)
         }));
         all.push(Statement::for_each(
-            "SELECT 1 FROM revocations WHERE tenant = $1 AND target = $2 AND state <> 'lifted'",
+            IS_REVOKED,
             self.targets.keys().map(|target| row![tenant, String::from(*target)]),
         ));
         all.extend(commits().flat_map(|it| it.guards.iter().cloned()));

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use surety_base::{TenantId, Timestamp};
 
@@ -21,6 +21,7 @@ const FOR_EACH_CALL: Duration = Duration::from_millis(2);
 const LONGEST_SLOT: Duration = Duration::from_millis(120);
 /// A booking that ends later than this was made before the database's clock was set back.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
+const REMEMBERED_FOR: Duration = Duration::from_secs(10);
 const TRIES: usize = 5;
 
 /// Only for the groups that brokers have lately competed for.
@@ -36,6 +37,7 @@ struct Contention {
     /// The end of the last slot, whoever booked it.
     booked_until: Option<Timestamp>,
     own: Option<Slot>,
+    noted: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -63,7 +65,7 @@ impl TimeSlots {
                 continue;
             }
             let group = all.entry(id).or_default();
-            group.booked_until = result.booked_until;
+            (group.booked_until, group.noted) = (result.booked_until, Some(Instant::now()));
             group.calls = group.calls.saturating_add(result.stale_commits);
             if has_lost {
                 group.lost_batches = group.lost_batches.saturating_add(1);
@@ -76,9 +78,8 @@ impl TimeSlots {
         }
     }
 
-    /// One that is still contended is found again by the next batch.
-    pub(crate) fn forget_unused(&self, now: Option<Timestamp>) {
-        self.lock().retain(|_, it| now < it.booked_until);
+    pub(crate) fn forget_unused(&self) {
+        self.lock().retain(|_, it| it.noted.is_some_and(|at| at.elapsed() < REMEMBERED_FOR));
     }
 
     /// Counts a call. Returns the length of the slot that it needs, unless it may be decided now.
@@ -96,8 +97,12 @@ impl TimeSlots {
     }
 
     fn note_own(&self, groups: &BTreeSet<GroupId>, slot: Slot) {
-        let booked =
-            || Contention { booked_until: Some(slot.ends), own: Some(slot), ..Default::default() };
+        let booked = || Contention {
+            booked_until: Some(slot.ends),
+            own: Some(slot),
+            noted: Some(Instant::now()),
+            ..Default::default()
+        };
         self.lock().extend(groups.iter().map(|id| (*id, booked())));
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::TotalKey;
 use crate::cache::Cache;
-use crate::{StripedLock, Turn};
+use crate::{KeyedLock, Turn};
 
 /// After this a call goes ahead without its turn, so that one which hangs blocks no other for long.
 const TURN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -26,7 +26,7 @@ pub(crate) struct Totals {
     /// As this broker last saw them. Zeros are left out.
     committed: Cache<TotalKey, u64>,
     queue: Mutex<Queue>,
-    groups: StripedLock,
+    groups: KeyedLock,
 }
 
 #[derive(Default)]

@@ -8,6 +8,7 @@ on_both![
     a_conflict_fails_only_its_own_change_and_those_that_counted_on_it,
     one_change_to_a_run_wins_in_a_batch,
     brokers_that_compete_for_a_total_book_time_slots,
+    a_call_on_a_rate_commits_only_within_its_tick,
     two_brokers_that_start_one_run_conflict
 ];
 
@@ -104,6 +105,20 @@ async fn brokers_that_compete_for_a_total_book_time_slots(it: Fixture) {
     assert_eq!(booked_until().await, far_ahead);
     spend(busy, Source::Cache).await.unwrap();
     assert!(booked_until().await < far_ahead);
+}
+
+async fn a_call_on_a_rate_commits_only_within_its_tick(it: Fixture) {
+    for (ticks_ago, is_late) in [(1, true), (-1000, false)] {
+        let run = it.new_run("requester", "refunds").await;
+        let tick = run.now.unix_seconds() / 10 - ticks_ago;
+        let rate =
+            charge(1).map(|it| Charge { counter: Counter::Rate { edge: "a".into(), tick }, ..it });
+        let reader = it.store.reader(&it.tenant, Source::Database);
+        reader.totals(&run, &rate).await.unwrap();
+        let mut change = RunChange::new(run);
+        change.change.require_all_read_by(&reader);
+        assert_eq!(conflicts(it.store.commit_run(change).await), is_late);
+    }
 }
 
 async fn two_brokers_that_start_one_run_conflict(it: Fixture) {
