@@ -140,7 +140,7 @@ impl Store {
         rows.iter_mut().map(|row| Ok((row.text()?, row.text()?, row.count()?))).collect()
     }
 
-    /// Those of them that no longer hold.
+    /// The claims among `all` that are no longer held, and the targets that are revoked.
     pub async fn lost(
         &self,
         tenant: &TenantId,

@@ -55,7 +55,7 @@ pub struct Grant {
     pub issued: Timestamp,
     /// How long the credential lasts. Nothing is sent after that.
     pub lifetime_ms: u64,
-    /// If it can be dropped, what a revocation of this call alone would name.
+    /// The runtime drops the call if one of these is revoked. Empty for an action, which is never dropped.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub targets: Vec<Target>,
 }

@@ -84,7 +84,7 @@ impl WorkloadClient {
         self.transport.post(routes::RENEWALS, claim).await
     }
 
-    /// Those of them that no longer hold.
+    /// The claims among `all` that are no longer held, and the targets that are revoked.
     pub async fn losses(&self, all: &[Prerequisite]) -> Result<Vec<Prerequisite>, ClientError> {
         self.transport.post(routes::LOSSES, &all).await
     }

@@ -48,7 +48,7 @@ pub(super) struct Conditions<'a> {
     targets: BTreeMap<&'a Target, bool>,
     runs: BTreeMap<&'a RunId, RunRow>,
     totals: TotalRows,
-    /// Those that a commit was decided on.
+    /// How the commits fared on each group of totals, which decides whether to book a time slot.
     groups: BTreeMap<GroupId, GroupResult>,
 }
 

@@ -24,7 +24,7 @@ impl Clock {
         }
     }
 
-    /// For a reading that is earlier than an estimate was.
+    /// Replaces the reading at once. For when the database's clock has turned out to be behind an estimate.
     pub(super) fn set_back(&self, now: Timestamp) {
         *self.lock() = Some((now, Instant::now()));
     }
