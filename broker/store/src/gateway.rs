@@ -33,8 +33,12 @@ pub struct GatewayCall {
 impl GatewayCall {
     /// The end of the window that `time` is in.
     pub(crate) fn window_end(&self, time: Timestamp) -> Timestamp {
-        let (seconds, length) = (time.unix_seconds(), self.window_seconds().cast_signed());
-        Timestamp::from_unix_seconds((seconds / length + 1).saturating_mul(length))
+        let seconds = (self.window_number(time) + 1).saturating_mul(self.window_seconds());
+        Timestamp::from_unix_seconds(seconds.try_into().unwrap_or(i64::MAX))
+    }
+
+    fn window_number(&self, time: Timestamp) -> u64 {
+        time.unix_seconds().unsigned_abs() / self.window_seconds()
     }
 
     fn window_seconds(&self) -> u64 {
@@ -45,7 +49,7 @@ impl GatewayCall {
 impl Store {
     /// The window of the clock that the caller's limits count in at `time`.
     pub fn window_at(&self, gateway_call: &GatewayCall, time: Timestamp) -> Window {
-        let window = time.unix_seconds().unsigned_abs() / gateway_call.window_seconds();
+        let window = gateway_call.window_number(time);
         let of = |window: u64| {
             RunId::from_cause(self.secret_digest(&[
                 "session",

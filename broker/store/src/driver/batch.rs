@@ -20,7 +20,7 @@ use crate::revocation::IS_REVOKED;
 
 /// A transaction costs as much as several commits do, so a busy broker first decides the requests that have already
 /// arrived. It stops at this many, so that the database does not stand idle.
-pub(super) const WORTH_A_TRANSACTION: usize = 16;
+pub(super) const WORTH_A_TRANSACTION: usize = 32;
 const MOST_COMMITS: usize = 512;
 const MOST_BYTES: usize = 16 << 20;
 const UNANSWERED: StoreError = StoreError::Corrupt("a commit's conditions");
