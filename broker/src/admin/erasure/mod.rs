@@ -9,7 +9,7 @@ use surety_base::{Code, PersonId, Refusal, TenantId, Timestamp};
 use surety_ledger::Event;
 use surety_protocol::api::audit::{Erased, ErasureRequest};
 use surety_protocol::{Scope, Target};
-use surety_store::{Change, Owner, Store, StoredHold, StoredRun};
+use surety_store::{Change, Owner, Store, StoreError, StoredHold, StoredRun};
 
 use crate::admin::revocation::Revoker;
 use crate::admin::secrets::StoredSecrets;
@@ -216,8 +216,14 @@ impl Erasure {
         }
         self.sequencer.sequence(tenant).await?;
         // Newest first, since a later request of a conversation is stored as its difference from an earlier one.
-        for run in runs.iter().rev() {
-            self.store.erase_run(run, by.map(|user| user.person.clone()), holds).await?;
+        for (erased, run) in (0..).zip(runs.iter().rev()) {
+            match self.store.erase_run(run, by.map(|user| user.person.clone()), holds).await {
+                // Trying the batch again would not count those that are gone, so the next batch takes the rest.
+                Err(StoreError::Conflict) if erased > 0 => {
+                    return Ok(Erased { runs: erased, kept: 0, done: false });
+                }
+                result => result?,
+            }
         }
         Ok(Erased { runs: runs.len() as u64, kept, done: runs.is_empty() })
     }
