@@ -137,7 +137,12 @@ impl Receipt {
         let changed =
             || altered("the receipt is not as the broker wrote it: keep the file byte for byte");
         let file: File = serde_json::from_str(text).map_err(|_| changed())?;
-        if file.format != FORMAT {
+        if text.contains(['\n', '\r']) {
+            return Err(altered(
+                "the receipt has line breaks, so an editor or a tool such as `jq` has reformatted it: \
+                 its signature covers the bytes as the broker wrote them, so get it again",
+            ));
+        } else if file.format != FORMAT {
             return Err(altered(format!(
                 "the receipt has format {}: it was changed, or needs a newer release of Surety",
                 file.format

@@ -57,7 +57,9 @@ pub(super) fn execute(args: &Args, output: Output) -> Result<Exit> {
     let (mut file, earlier) =
         (open(&args.file)?, args.checkpoint.as_deref().map(open).transpose()?);
     let start = String::from_utf8_lossy(file.fill_buf().map_err(wrong(&args.file))?);
-    let checked = if !start.trim_start_matches('\u{feff}').trim_start().starts_with(RECEIPT_START) {
+    // Without spaces, so that a receipt which was reformatted is refused as that.
+    let start: String = start.trim_start_matches('\u{feff}').split_whitespace().collect();
+    let checked = if !start.starts_with(RECEIPT_START) {
         verify_export(file, &key, earlier).map(Checked::Export)
     } else if earlier.is_some() {
         return Err(Failure::usage("`--checkpoint` is for an export, and this is a receipt"));
