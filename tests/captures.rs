@@ -7,7 +7,7 @@ use crate::harness::{Folder, Ran, text};
 
 impl Case {
     /// `verify --offline`, with each flag of `files` whose file this case has. An empty flag is positional.
-    fn verify(&self, folder: &Folder, line: &str, files: &[(&str, &str)]) -> Ran {
+    pub(crate) fn verify(&self, folder: &Folder, line: &str, files: &[(&str, &str)]) -> Ran {
         println!("{}: {line}", self.folder.display());
         let present = files
             .iter()
@@ -24,7 +24,7 @@ impl Case {
     }
 
     /// Verifies with a profile drafted from the same evidence.
-    fn meets_its_own_draft(&self, folder: &Folder, line: &str, files: &[(&str, &str)]) {
+    pub(crate) fn meets_its_own_draft(&self, folder: &Folder, line: &str, files: &[(&str, &str)]) {
         let drafted = self.verify(folder, &format!("{line} --emit-profile"), files).succeeds();
         folder.write("draft.toml", text(&drafted["profile"]));
         let appraised =
@@ -129,6 +129,7 @@ fn azure_reports_and_quotes() {
             };
             folder.replace("draft.toml", "[tpm]", "[tpm]\nmeasures_runtime = true");
             assert_eq!(host_trusted(), false);
+            folder.replace("draft.toml", "enrolment.", "enrolment = \"any\" #");
             folder.replace("draft.toml", "measurements =", "measurements = \"any\" #");
             assert_eq!(host_trusted(), true);
         }

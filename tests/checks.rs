@@ -74,6 +74,8 @@ fn whether_an_snp_report_is_acceptable() {
         only(bench.signed(committed_or_launch, &[23, 255]), "snp.minimum_tcb", "tcb_too_old");
     }
     only(bench.signed(0x0A, &[0x07]), "snp.guest_policy", "guest_policy");
+    let migratable = bench.resigned(0x0A, &[0x07]);
+    only(bench.verify(&migratable, "", "--root roots.pem"), "snp.guest_policy", "guest_policy");
     only(bench.under("[\"smt\"]", "[]"), "snp.guest_policy", "guest_policy");
     only(
         bench.under("vmpl = 0", "vmpl = 0\npolicy_must_require = [\"single_socket\"]"),
@@ -209,7 +211,8 @@ fn whether_a_quote_is_acceptable() {
         "tpm.event_log",
         "event_log_mismatch",
     );
-    only(bench.verify(&mislogged, "", ""), "tpm.event_log", "event_log_mismatch");
+    bench.folder.write("ak", good.tpm.as_ref().unwrap().key.as_ref().unwrap());
+    only(bench.verify(&mislogged, "", "--ak ak"), "tpm.event_log", "event_log_mismatch");
     bench.appraise(&mislogged, &bench.profile_with("sha256.0 =", "# ")).finds("accepted", &[]);
     assert_eq!(
         bench.changed_quote(|it| it.event_log = Some(Vec::new())).check("tpm.event_log"),
@@ -228,7 +231,7 @@ fn whether_a_quote_is_acceptable() {
                 it
             },
             "",
-            "",
+            "--ak ak",
         )
     };
     logging(11).finds("accepted", &[]);
@@ -245,7 +248,8 @@ fn whether_a_quote_is_acceptable() {
     log_alone.tpm.as_mut().unwrap().pcrs = None;
     bench.verify(&log_alone, "", "").finds("unavailable", &[]);
     bench.verify(&good, "", "--emit-profile").is_refused(1, "untrusted_root");
-    only(logging(9), "tpm.event_log", "event_log_mismatch");
+    logging(9).finds("accepted", &[]);
+    only(logging(8), "tpm.event_log", "event_log_mismatch");
 
     // An EK and its certificate are public: without an activation they prove nothing of the quote.
     let unpinned = bench.profile_with("enrolment.attestation_keys", "# ");
@@ -253,6 +257,22 @@ fn whether_a_quote_is_acceptable() {
     let anyone = unpinned.replace("enrolment.endorsement_keys", "enrolment = \"any\" #");
     only(bench.appraise(&good, &anyone), "tpm.key_origin", "unproven_key");
     assert!(bench.appraise(&good, &anyone.replace("[tpm]", "[tpm]\nkey_origin = \"any\"")).succeeds()["unproven"].to_string().contains("key's origin"));
+}
+
+#[test]
+fn a_quote_is_refused_unless_the_user_gives_something_that_vouches_for_its_key() {
+    for platform in [Platform::Tpm, Platform::SevSnpTpm] {
+        let (bench, other) = (Bench::new(platform), Bench::new(platform));
+        let evidence = Bench::evidence_of(&bench.machine);
+        // The root vouches only for the EK, whose certificate anybody can copy.
+        only(bench.verify(&evidence, "", "--root roots.pem"), "tpm.key_origin", "unproven_key");
+        let with_key_of = |it: &Bench| {
+            bench.folder.write("ak", Bench::evidence_of(&it.machine).tpm.unwrap().key.unwrap());
+            bench.verify(&evidence, "", "--root roots.pem --ak ak")
+        };
+        with_key_of(&bench).finds("accepted", &[]);
+        only(with_key_of(&other), "tpm.signature", "bad_signature");
+    }
 }
 
 #[test]

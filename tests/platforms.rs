@@ -26,15 +26,20 @@ pub(crate) fn refunds_on(hardware: &str, platform: &str) {
     assert!(
         dev.entries("attestation")
             .iter()
-            .all(|entry| entry["activated"] == platform.ends_with("tpm"))
+            .all(|entry| entry["activated"] == matches!(platform, "tpm" | "sev-snp-tpm"))
     );
 }
 
 #[test]
 fn the_main_job_runs_on_every_platform_that_needs_no_system_package() {
-    for (hardware, platform) in
-        [("sim-tpm", "tpm"), ("sim-azure", "azure"), ("sim-snp-tpm", "sev-snp-tpm")]
-    {
+    for (hardware, platform) in [
+        ("sim-tpm", "tpm"),
+        ("sim-azure", "azure"),
+        ("sim-snp-tpm", "sev-snp-tpm"),
+        ("sim-tdx", "tdx"),
+        ("sim-azure-tdx", "azure-tdx"),
+        ("sim-nitro-tpm", "nitro-tpm"),
+    ] {
         refunds_on(hardware, platform);
     }
 }
@@ -55,6 +60,15 @@ fn invariant_1_the_broker_refuses_each_fault() {
         ("sim-tpm", "stale-nonce", "binding_mismatch"),
         ("sim-azure", "wrong-pcr", "wrong_pcr"),
         ("sim-azure", "stale-nonce", "binding_mismatch"),
+        ("sim-tdx", "debug", "debug_enabled"),
+        ("sim-tdx", "old-tcb", "tcb_too_old"),
+        ("sim-tdx", "revoked-chain", "revoked"),
+        ("sim-tdx", "wrong-pcr", "wrong_pcr"),
+        ("sim-tdx", "stale-nonce", "binding_mismatch"),
+        ("sim-azure-tdx", "stale-nonce", "binding_mismatch"),
+        ("sim-nitro-tpm", "wrong-pcr", "wrong_pcr"),
+        ("sim-nitro-tpm", "expired-chain", "invalid_certificate"),
+        ("sim-nitro-tpm", "stale-nonce", "binding_mismatch"),
     ] {
         folder
             .surety(&format!("dev project --platform {platform} --fault {fault}"))

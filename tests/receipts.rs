@@ -30,7 +30,7 @@ fn verify(folder: &Folder) -> Ran {
 
 #[test]
 fn a_receipt_verifies_offline_on_each_platform_and_tells_the_story() {
-    for platform in ["sim-snp", "sim-tpm", "sim-azure", "sim-snp-tpm"] {
+    for platform in ["sim-snp", "sim-tpm", "sim-azure", "sim-snp-tpm", "sim-tdx", "sim-nitro-tpm"] {
         let dev = Dev::with(Folder::new(), &format!("--platform {platform}"));
         let run = approved_refund(&dev);
         dev.surety("broker keys rotate-signing --now --config .surety/broker.toml").succeeds();
@@ -102,6 +102,10 @@ fn no_byte_of_a_receipt_can_change_and_only_its_user_or_an_auditor_gets_it() {
         dev.write("receipt.json", changed);
         verify(&dev).ends("rejected", "altered");
     }
+    dev.write("receipt.json", format!("{:#}", receipt.parse::<Value>().unwrap()));
+    let reformatted = verify(&dev);
+    assert!(reformatted.json["reason"].to_string().contains("reformatted"));
+    reformatted.ends("rejected", "altered");
     dev.write("receipt.json", format!("\u{feff}{receipt}\r\n"));
     verify(&dev).succeeds();
     dev.write("log.key", LogSigner::from_seed(&[1; 32]).unwrap().key(&"dev".parse().unwrap(), 0));

@@ -1,4 +1,4 @@
-//! Azure's HCL report: an SEV-SNP report that vouches for JSON, which holds the vTPM's key.
+//! Azure's HCL report: JSON that an SEV-SNP report or a TD quote vouches for, which holds the vTPM's key.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde::Deserialize;
@@ -9,14 +9,15 @@ use crate::check::{Checks, malformed, unsupported, within_limit};
 use crate::foreign;
 use crate::key::PublicKey;
 use crate::reader::Reader;
-use crate::snp::{REPORT_LENGTH, Report};
+use crate::snp::REPORT_LENGTH;
 use crate::tpm::Hash;
 
 const SNP_REPORT: u32 = 2;
 const TDX_REPORT: u32 = 4;
 
 pub(crate) struct HclReport<'a> {
-    pub(crate) snp_report: &'a [u8],
+    /// On Intel TDX there is a TD report in its place, which only its own machine can check.
+    pub(crate) snp_report: Option<&'a [u8]>,
     /// At its stated length, without the padding after it.
     runtime_data: &'a [u8],
     hash: Hash,
@@ -40,6 +41,12 @@ struct Document {
     user_data: Vec<u8>,
 }
 
+impl RuntimeData {
+    pub(crate) fn vm_id(&self) -> Option<&str> {
+        self.vm_configuration.get("vmUniqueId")?.as_str()
+    }
+}
+
 impl<'a> HclReport<'a> {
     pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self, Refusal> {
         within_limit("the HCL report", bytes, 64)?;
@@ -50,41 +57,49 @@ impl<'a> HclReport<'a> {
                 "it does not start with `HCLA`: read it from the vTPM's NV index 0x01400001",
             ));
         }
-        let snp_report = reader.take(REPORT_LENGTH)?;
+        let report = reader.take(REPORT_LENGTH)?;
         let (_size, version, kind, hash) =
             (reader.u32()?, reader.u32()?, reader.u32()?, reader.u32()?);
         let hash = match (version, kind, hash) {
-            (_, TDX_REPORT, _) => return Err(foreign::named(foreign::TDX)),
-            (1, SNP_REPORT, 1) => Hash::Sha256,
-            (1, SNP_REPORT, 2) => Hash::Sha384,
-            (1, SNP_REPORT, 3) => Hash::Sha512,
+            (1, SNP_REPORT | TDX_REPORT, 1) => Hash::Sha256,
+            (1, SNP_REPORT | TDX_REPORT, 2) => Hash::Sha384,
+            (1, SNP_REPORT | TDX_REPORT, 3) => Hash::Sha512,
             _ => {
                 return Err(unsupported(format!(
                     "HCL data of version {version}, report type {kind} and hash type {hash}"
                 )));
             }
         };
+        let snp_report = (kind == SNP_REPORT).then_some(report);
         Ok(Self { snp_report, runtime_data: reader.sized()?, hash })
     }
 
-    pub(crate) fn examine(&self, report: &Report, checks: &mut Checks) -> Option<RuntimeData> {
-        // The guest itself runs at a higher VMPL, from where it could ask for a report over any JSON.
-        checks.require(
-            "azure.vmpl",
-            report.vmpl() == 0,
-            Code::GuestPolicy,
-            "0, the paravisor's",
-            report.vmpl(),
-        );
+    /// Refuses one that lacks its TD quote, or has one that it has no use for.
+    pub(crate) fn beside(self, has_td_quote: bool) -> Result<Self, Refusal> {
+        match (self.snp_report.is_some(), has_td_quote) {
+            (false, false) => {
+                Err(malformed("it is from Intel TDX: add its TD quote, with `--td-quote`"))
+            }
+            (true, true) => Err(malformed("it is from SEV-SNP: leave the TD quote out")),
+            _ => Ok(self),
+        }
+    }
+
+    /// `report_data` is what the processor has signed.
+    pub(crate) fn examine(
+        &self,
+        report_data: &[u8; 64],
+        checks: &mut Checks,
+    ) -> Option<RuntimeData> {
         let mut hash = self.hash.of(self.runtime_data);
         hash.resize(64, 0);
-        let covered = hash == report.report_data();
+        let covered = hash == report_data;
         checks
             .require(
                 "azure.runtime_data",
                 covered,
                 Code::BindingMismatch,
-                hex::encode(report.report_data()),
+                hex::encode(report_data),
                 hex::encode(hash),
             )
             .then(|| {
@@ -96,7 +111,7 @@ impl<'a> HclReport<'a> {
             })?
     }
 
-    fn read(&self) -> Result<RuntimeData, Refusal> {
+    pub(crate) fn read(&self) -> Result<RuntimeData, Refusal> {
         let document: Document = serde_json::from_slice(self.runtime_data).map_err(malformed)?;
         let key =
             document.keys.iter().find(|key| key.get("kid").is_some_and(|id| id == "HCLAkPub"));

@@ -1,8 +1,9 @@
 use serde::Serialize;
 use serde_json::{Map, Value, json};
+use surety_base::Platform;
 
-use crate::Genuine;
 use crate::snp::{Product, Report, Tcb};
+use crate::{Genuine, nitro, tdx};
 
 /// What genuine evidence states, as JSON members. Bytes are in hex.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -29,6 +30,9 @@ impl Claims {
         let mut claims = Self::default();
         claims.add(json!({"platform": genuine.platform, "simulated": genuine.is_simulated()}));
         claims.add(genuine.snp_report().map(of_report).unwrap_or_default());
+        claims.add(genuine.td_report().map(of_td_report).unwrap_or_default());
+        claims.add(genuine.nitro_document().map(of_document).unwrap_or_default());
+        claims.add(json!({"vm_id": genuine.vm_id()}));
         if let Some(azure) = &genuine.azure {
             claims.add(json!({"vm_configuration": azure.vm_configuration, "user_data": hex::encode(&azure.user_data)}));
         }
@@ -67,5 +71,44 @@ fn of_report(report: &Report) -> Value {
         "reported_tcb": levels(report.reported_tcb()),
         "committed_tcb": levels(report.committed_tcb()),
         "launch_tcb": levels(report.launch_tcb()),
+    })
+}
+
+fn of_td_report(report: &tdx::Report) -> Value {
+    let (body, pck, tcb) = (&report.body, &report.pck, report.tcb.as_ref().ok());
+    json!({
+        "version": report.version,
+        "mrtd": hex::encode(body.mrtd),
+        "rtmrs": body.rtmrs.map(hex::encode),
+        "report_data": hex::encode(body.report_data),
+        "mrconfigid": hex::encode(body.mrconfigid),
+        "mrowner": hex::encode(body.mrowner),
+        "mrownerconfig": hex::encode(body.mrownerconfig),
+        "mrseam": hex::encode(body.mrseam),
+        "mrservicetd": body.mrservicetd.map(hex::encode),
+        "td_attributes": format!("{:#x}", body.attributes),
+        "debug": report.allows_debug(),
+        "xfam": format!("{:#x}", body.xfam),
+        "tee_tcb_svn": hex::encode(body.tee_tcb_svn),
+        "tee_tcb_svn2": body.tee_tcb_svn2.map(hex::encode),
+        "chip_id": hex::encode(pck.ppid),
+        "fmspc": hex::encode(pck.fmspc),
+        "pck_cpu_svn": hex::encode(pck.cpu_svn),
+        "pck_pce_svn": pck.pce_svn,
+        "tcb_status": tcb.map(|it| it.status),
+        "advisory_ids": tcb.map(|it| &it.advisories),
+        "tcb_evaluation_data_number": tcb.map(|it| it.evaluation),
+    })
+}
+
+fn of_document(document: &nitro::Document) -> Value {
+    json!({
+        "module_id": document.module_id(),
+        "timestamp": document.timestamp,
+        "debug": (document.platform() == Platform::NitroEnclave).then(|| document.allows_debug()),
+        "nonce": document.nonce().map(hex::encode),
+        "user_data": document.user_data.as_ref().map(hex::encode),
+        "public_key": document.public_key.as_ref().map(hex::encode),
+        "pcrs": document.pcrs(),
     })
 }

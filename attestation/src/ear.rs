@@ -37,6 +37,8 @@ pub struct Ear<'a> {
     pub identity: Option<(&'a str, Digest)>,
     /// The digest of the profile that was met.
     pub profile: Option<Digest>,
+    /// See [`crate::Profile::is_conclusive`]. False without a profile.
+    pub is_conclusive: bool,
     pub nonce: &'a [u8],
     pub issued: Timestamp,
     pub expires: Timestamp,
@@ -66,7 +68,7 @@ impl Ear<'_> {
         }
         // A reader that knows nothing of Surety's claims must not take a simulator
         // for hardware, or mere authenticity for an appraisal.
-        let status = if trust.simulated || self.profile.is_none() { WARNING } else { AFFIRMING };
+        let status = if trust.simulated || !self.is_conclusive { WARNING } else { AFFIRMING };
         let mut appraisal =
             vec![(STATUS.into(), status.into()), (SURETY_CLAIMS.into(), Value::Map(surety))];
         appraisal

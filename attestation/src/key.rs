@@ -141,6 +141,15 @@ impl PublicKey {
         }
     }
 
+    /// For an ECDSA signature that is its two numbers side by side, each as long as a coordinate.
+    pub(crate) fn verifies_fixed(&self, hash: Hash, message: &[u8], signature: &[u8]) -> bool {
+        let Self::Ec { curve, .. } = self else { return false };
+        signature.split_at_checked(curve.coordinate_length()).is_some_and(|(r, s)| {
+            r.len() == s.len()
+                && self.verifies(Scheme::Ecdsa, hash, message, &ecdsa_signature(r, s))
+        })
+    }
+
     /// Older TPMs salt RSA-PSS with as many bytes as fit, which AWS-LC does not accept.
     pub(crate) fn verifies_with_longest_salt(
         &self,

@@ -7,7 +7,7 @@
 //! or the network.
 //!
 //! [`device`] collects evidence; TPMs need the feature `tpm`. With the feature
-//! `kds`, `Kds` fetches AMD's certificates. Hidden items are internal, and may change in any release.
+//! `kds`, `Kds` fetches AMD's certificates and Intel's collateral. Hidden items are internal, and may change in any release.
 
 mod appraisal;
 mod azure;
@@ -20,10 +20,12 @@ mod foreign;
 #[cfg(feature = "kds")]
 mod kds;
 mod key;
+pub mod nitro;
 mod profile;
 mod reader;
 mod roots;
 pub mod snp;
+pub mod tdx;
 pub mod tpm;
 mod verdict;
 mod verify;
@@ -33,7 +35,7 @@ pub use appraisal::{Applicant, Appraised};
 pub use check::{Check, Outcome};
 pub use claims::Claims;
 pub use device::{Attester, AttesterError};
-pub use evidence::{Evidence, TpmEvidence, nonce_binding};
+pub use evidence::{Evidence, TdxEvidence, TpmEvidence, nonce_binding};
 #[cfg(feature = "kds")]
 pub use kds::Kds;
 pub use profile::{Profile, ProfileError};
@@ -48,8 +50,8 @@ pub use verify::{Genuine, verify};
 #[doc(hidden)]
 pub use {
     profile::from_hex,
-    x509::{der_items, to_pem},
+    x509::{der_items, on_the_way_up, to_pem, trusted_items},
 };
 
-/// What an SEV-SNP report's `REPORT_DATA` holds for `binding`: its SHA-512.
+/// What an SEV-SNP report or a TD quote holds as its report data for `binding`: its SHA-512.
 pub use surety_base::binding::report_data;

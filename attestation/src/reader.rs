@@ -23,7 +23,7 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn array<const N: usize>(&mut self) -> Result<[u8; N], Refusal> {
+    pub(crate) fn array<const N: usize>(&mut self) -> Result<[u8; N], Refusal> {
         self.take(N)?.try_into().map_err(malformed)
     }
 

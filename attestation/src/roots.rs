@@ -4,7 +4,7 @@ use surety_base::Refusal;
 
 use crate::Profile;
 use crate::check::malformed;
-use crate::x509::{self, Name, common_name, der_items};
+use crate::x509::{self, Name, common_name};
 
 /// The organisation in the name of every certificate that the simulators make.
 pub const SIMULATOR_ORGANISATION: &str = "Surety simulator (not hardware)";
@@ -24,9 +24,15 @@ const ARKS: [&[u8]; 3] = amd!("ark.der");
 /// They vouch for nothing by themselves, and only save a user from giving them.
 pub(crate) const AMD_SIGNERS: [&[u8]; 3] = amd!("ask.der");
 
-static AMD_ROOTS: LazyLock<Vec<Root>> = LazyLock::new(|| {
-    ARKS.iter().filter_map(|der| Root::new(der.to_vec(), |_, _| Vendor::Amd).ok()).collect()
-});
+const INTEL_ROOT: &[u8] = include_bytes!("../roots/intel/sgx-root-ca.der");
+const AWS_ROOT: &[u8] = include_bytes!("../roots/aws/nitro-root-g1.der");
+
+static BUILT_IN: LazyLock<Vec<Root>> =
+    LazyLock::new(|| built_in().filter_map(|der| Root::new(der.to_vec()).ok()).collect());
+
+fn built_in<'a>() -> impl Iterator<Item = &'a [u8]> {
+    ARKS.into_iter().chain([INTEL_ROOT, AWS_ROOT])
+}
 
 /// The certificates at which a chain may end. Evidence never adds to them.
 #[derive(Clone, Debug)]
@@ -43,20 +49,30 @@ pub(crate) struct Root {
     /// So that a chain parses only the roots that it names.
     pub(crate) subject: Name,
     vendor: Vendor,
+    /// One that only has the name of AMD's, Intel's or AWS's root is a simulator's.
+    pub(crate) is_built_in: bool,
 }
 
+/// What a root can vouch for, which its name decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Vendor {
+pub(crate) enum Vendor {
     Amd,
-    /// Named like one of AMD's roots, and not one of them.
-    SnpSimulator,
+    Intel,
+    Aws,
     Tpm,
 }
 
 impl Roots {
-    /// AMD's root keys for Milan, Genoa and Turin. No TPM vendor's root is built in.
+    /// The root keys of AMD, Intel and AWS Nitro. No TPM vendor's root is built in.
+    pub fn built_in() -> Self {
+        Self { roots: BUILT_IN.clone(), extra_versions: Vec::new(), tpm_lists: Vec::new() }
+    }
+
+    /// Only AMD's root keys, for Milan, Genoa and Turin.
     pub fn amd() -> Self {
-        Self { roots: AMD_ROOTS.clone(), extra_versions: Vec::new(), tpm_lists: Vec::new() }
+        let mut all = Self::built_in();
+        all.roots.retain(|root| root.vendor == Vendor::Amd);
+        all
     }
 
     /// Also trusts each certificate in `bundle`, which is PEM or DER.
@@ -84,48 +100,43 @@ impl Roots {
     /// Whether any root could vouch for a TPM.
     #[doc(hidden)]
     pub fn has_tpm_roots(&self) -> bool {
-        self.for_tpm().next().is_some()
+        self.of(Vendor::Tpm).next().is_some()
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &Root> {
         self.roots.iter()
     }
 
-    pub(crate) fn for_snp(&self) -> impl Iterator<Item = &Root> {
-        self.all().filter(|root| root.vendor != Vendor::Tpm)
-    }
-
-    pub(crate) fn for_tpm(&self) -> impl Iterator<Item = &Root> {
-        self.all().filter(|root| root.vendor == Vendor::Tpm)
+    pub(crate) fn of(&self, vendor: Vendor) -> impl Iterator<Item = &Root> {
+        self.all().filter(move |root| root.vendor == vendor)
     }
 }
 
 impl Root {
-    fn new(der: Vec<u8>, vendor: fn(&str, &[u8]) -> Vendor) -> Result<Self, Refusal> {
+    fn new(der: Vec<u8>) -> Result<Self, Refusal> {
         let certificate = x509::parse(&der)?;
-        let name = certificate.subject();
-        Ok(Self { subject: Name::of(name), vendor: vendor(common_name(name), &der), der })
+        let vendor = match common_name(certificate.subject()) {
+            name if name.starts_with("ARK-") => Vendor::Amd,
+            "Intel SGX Root CA" => Vendor::Intel,
+            "aws.nitro-enclaves" => Vendor::Aws,
+            _ => Vendor::Tpm,
+        };
+        let (subject, is_built_in) =
+            (Name::of(certificate.subject()), built_in().any(|it| it == der));
+        Ok(Self { der, subject, vendor, is_built_in })
     }
 
     pub(crate) fn read(bundle: &[u8]) -> Result<Vec<Self>, Refusal> {
-        let read = |der: Vec<u8>| {
-            Self::new(der, |name, der| match name.starts_with("ARK-") {
-                true if AMD_ROOTS.iter().any(|root| root.der == der) => Vendor::Amd,
-                true => Vendor::SnpSimulator,
-                false => Vendor::Tpm,
-            })
+        let items = x509::trusted_items(bundle)?;
+        let read = |(number, der)| {
+            Self::new(der).map_err(|why| malformed(format!("item {number}: {}", why.message)))
         };
-        let roots: Vec<_> =
-            der_items(bundle)?.into_iter().map(read).collect::<Result<_, Refusal>>()?;
+        let roots: Vec<_> = (1..).zip(items).map(read).collect::<Result<_, _>>()?;
         if roots.is_empty() { Err(malformed("there is no certificate in it")) } else { Ok(roots) }
     }
 
-    pub(crate) fn is_amds(&self) -> bool {
-        self.vendor == Vendor::Amd
-    }
-
     pub(crate) fn is_simulators(&self) -> bool {
-        self.vendor == Vendor::SnpSimulator || names_simulator(&self.der)
+        (self.vendor != Vendor::Tpm && !self.is_built_in) || names_simulator(&self.der)
     }
 }
 

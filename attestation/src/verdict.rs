@@ -2,19 +2,23 @@
 
 use serde::Serialize;
 use serde_json::json;
-use surety_base::{Code, Digest, Platform, Refusal, Timestamp, Trust};
+use surety_base::{Code, Digest, Refusal, Timestamp, Trust};
 
 use crate::check::{Check, Checks, Outcome, malformed};
 use crate::key::PublicKey;
-use crate::tpm::{Activated, Pcrs, replay};
+use crate::tpm::{Activated, Pcrs, check_replay, replay};
 use crate::verify::examine;
 use crate::x509::{self, Chain, der_items};
 use crate::{Claims, Evidence, Genuine, Profile, Roots, appraisal};
 
-const AZURE_CHECKS: &str = "azure.format azure.vmpl azure.runtime_data azure.key";
+const AZURE_CHECKS: &str = "azure.format azure.runtime_data azure.key";
 const SNP_CHECKS: &str = "snp.format snp.version snp.certificate snp.chain snp.validity snp.revocation snp.signature snp.signer \
                           snp.certified_tcb snp.chip_id snp.product snp.debug snp.guest_policy snp.vmpl snp.minimum_tcb \
                           snp.measurement snp.host_data snp.cloud_provider";
+const TDX_CHECKS: &str = "tdx.format tdx.certificate tdx.chain tdx.validity tdx.revocation tdx.enclave_report tdx.key \
+                          tdx.signature tdx.collateral tdx.tcb_level tdx.debug tdx.attributes tdx.tcb_status \
+                          tdx.measurement tdx.config_id tdx.rtmrs tdx.event_log";
+const NITRO_CHECKS: &str = "nitro.format nitro.chain nitro.validity nitro.revocation nitro.signature nitro.debug nitro.pcrs";
 const TPM_CHECKS: &str = "tpm.format tpm.signature tpm.key_attributes tpm.pcr_digest tpm.certificate tpm.chain tpm.validity \
                           tpm.revocation tpm.signature_hash tpm.key_origin tpm.pcrs tpm.event_log";
 const PROFILE_CHECKS: &str = "platform root enrolment";
@@ -31,14 +35,16 @@ pub struct Verifier {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Expected {
-    /// The SEV-SNP report's data, which is filled out with zeros. On Azure it is not the caller's to choose.
+    /// The SEV-SNP report's or TD quote's data, which is filled out with zeros. On Azure it is not the caller's to choose.
     pub report_data: Option<Vec<u8>>,
-    /// The quote's qualifying data. For an HCL report with no quote, its user data.
+    /// The TPM quote's qualifying data, or the Nitro document's nonce. For an HCL report with no quote, its user data.
     pub nonce: Option<Vec<u8>>,
-    /// The launch measurement.
+    /// The launch measurement, which on TDX is MRTD.
     pub measurement: Option<Vec<u8>>,
     /// Proof that the quote's key is in the endorsement key's TPM.
     pub activated: Option<Activated>,
+    /// The caller vouches for the TPM quote's key, as when it has put its own copy in the evidence. A profile ignores this.
+    pub trusts_attestation_key: bool,
 }
 
 /// The answer as a whole.
@@ -128,7 +134,9 @@ impl Verifier {
             fresh = check_expected(genuine, expected, &mut checks);
             match &self.profile {
                 Some(profile) => profile.check(genuine, None, &mut checks),
-                None => appraisal::check_defaults(genuine, &mut checks),
+                None => {
+                    appraisal::check_defaults(genuine, expected.trusts_attestation_key, &mut checks)
+                }
             }
             if self.strict {
                 self.check_strictly(genuine, fresh, &mut checks);
@@ -138,10 +146,13 @@ impl Verifier {
             (Some(_), None) => "no profile was given",
             _ => "an earlier check rules it out",
         };
-        let has_report = evidence.snp_report.is_some() || evidence.hcl_report.is_some();
+        let is_azures_snp = evidence.hcl_report.is_some() && evidence.tdx.is_none();
         let lists = [
             (AZURE_CHECKS, evidence.hcl_report.is_some()),
-            (SNP_CHECKS, has_report),
+            ("azure.vmpl", is_azures_snp),
+            (SNP_CHECKS, evidence.snp_report.is_some() || is_azures_snp),
+            (TDX_CHECKS, evidence.tdx.is_some()),
+            (NITRO_CHECKS, evidence.nitro_document.is_some()),
             (TPM_CHECKS, evidence.tpm.is_some()),
             (PROFILE_CHECKS, true),
         ];
@@ -163,7 +174,7 @@ impl Verifier {
         if let Some(genuine) = genuine.as_ref().filter(|_| verdict.status == Status::Accepted) {
             let trust = appraisal::trust(genuine, self.profile.as_ref());
             verdict.appraised = self.profile.is_some();
-            verdict.unproven = unproven(genuine, &trust, fresh, &checks);
+            verdict.unproven = appraisal::unproven(genuine, &trust, fresh, &checks);
             verdict.trust = Some(trust);
         }
         Verdict { genuine, ..verdict }
@@ -190,6 +201,9 @@ impl Verifier {
         if genuine.snp.is_some() && !genuine.snp_revocation_checked {
             checks.lack("snp.revocation", why);
         }
+        if genuine.tdx.is_some() && !genuine.tdx_revocation_checked {
+            checks.lack("tdx.revocation", why);
+        }
         if genuine.quote().is_some_and(|quote| quote.certified.is_some())
             && !genuine.tpm_revocation_checked
         {
@@ -197,7 +211,7 @@ impl Verifier {
         }
     }
 
-    /// Replays an event log, and compares each PCR that it extends with `pcrs`, if they are given.
+    /// Replays an event log, and compares the PCRs that it extends with `pcrs`, if they are given.
     #[doc(hidden)]
     pub fn judge_event_log(&self, log: &[u8], pcrs: Option<&Pcrs>) -> Verdict {
         let mut checks = Checks::default();
@@ -208,23 +222,14 @@ impl Verifier {
         let Some(replayed) = checks.attempt("event_log.format", "a TCG event log", replayed) else {
             return Verdict::of(checks);
         };
-        if let Some(given) = pcrs {
-            let pairs: Vec<_> = replayed
-                .0
-                .iter()
-                .filter_map(|(pcr, value)| Some((pcr, value, given.0.get(pcr)?)))
-                .collect();
-            let differing = pairs.iter().find(|(_, replayed, given)| replayed != given);
-            let actual = differing
-                .map_or(format!("{} in common", pairs.len()), |((bank, index), value, _)| {
-                    format!("{bank} PCR {index} = {}", hex::encode(value))
-                });
+        const NAME: &str = "event_log.pcrs";
+        if pcrs.is_some_and(|given| !check_replay(NAME, &replayed, given, |_| true, &mut checks)) {
             checks.require(
-                "event_log.pcrs",
-                differing.is_none() && !pairs.is_empty(),
+                NAME,
+                false,
                 Code::EventLogMismatch,
                 "the given PCR values",
-                actual,
+                "none of them",
             );
         }
         if self.strict {
@@ -255,7 +260,10 @@ impl Verifier {
     ) -> Verdict {
         let mut checks = Checks::default();
         let mut claims = Claims::default();
-        let items = der_items(certificate).and_then(|own| Ok([own, der_items(others)?].concat()));
+        let items = der_items(certificate).and_then(|own| {
+            let others = x509::on_the_way_up(&own, x509::trusted_items(others)?);
+            Ok([own, others].concat())
+        });
         let parsed = items.as_ref().map_err(Clone::clone).and_then(|items| {
             let all = x509::parse_all(items)?;
             let leaf = all.first().filter(|_| !certificate.is_empty()).ok_or_else(|| malformed("an empty file"))?.clone();
@@ -327,12 +335,22 @@ fn check_expected(genuine: &Genuine, expected: &Expected, checks: &mut Checks) -
         let matches = actual
             .strip_prefix(wanted.as_slice())
             .is_some_and(|rest| rest.iter().all(|byte| padded && *byte == 0));
-        checks.require(name, matches, Code::WrongNonce, hex::encode(wanted), hex::encode(actual))
-            && !wanted.is_empty()
+        checks.require(
+            name,
+            matches,
+            Code::WrongNonce,
+            hex::encode(wanted),
+            if actual.is_empty() { "none".to_owned() } else { hex::encode(actual) },
+        ) && !wanted.is_empty()
     };
     let mut fresh = true;
-    if let Some(report) = genuine.snp_report().filter(|_| genuine.platform != Platform::Azure) {
-        fresh &= compare("snp.report_data", &expected.report_data, report.report_data(), true);
+    if let Some(data) = genuine.report_data().filter(|_| genuine.azure.is_none()) {
+        let name = if genuine.snp.is_some() { "snp.report_data" } else { "tdx.report_data" };
+        fresh &= compare(name, &expected.report_data, data, true);
+    }
+    if let Some(document) = genuine.nitro_document() {
+        fresh &=
+            compare("nitro.nonce", &expected.nonce, document.nonce().unwrap_or_default(), false);
     }
     match (genuine.quote(), &genuine.azure) {
         (Some(quote), _) => fresh &= compare("tpm.nonce", &expected.nonce, quote.nonce(), false),
@@ -344,8 +362,8 @@ fn check_expected(genuine: &Genuine, expected: &Expected, checks: &mut Checks) -
         (None, None) => {}
     }
     if let Some(wanted) = &expected.measurement {
-        let actual = genuine.snp_report().map(|report| report.measurement().as_slice());
-        let found = actual.map_or("no SEV-SNP report".to_owned(), hex::encode);
+        let actual = genuine.launch_measurement().map(|it| it.as_slice());
+        let found = actual.map_or("no launch measurement".to_owned(), hex::encode);
         checks.require(
             "measurement",
             actual == Some(wanted),
@@ -355,40 +373,4 @@ fn check_expected(genuine: &Genuine, expected: &Expected, checks: &mut Checks) -
         );
     }
     fresh
-}
-
-fn unproven(genuine: &Genuine, trust: &Trust, fresh: bool, checks: &Checks) -> Vec<&'static str> {
-    let passed = |name| checks.outcome(name) == Some(Outcome::Passed);
-    let (snp, quote) = (genuine.snp.is_some(), genuine.quote());
-    let measured = passed("snp.measurement") || passed("measurement");
-    let gaps = [
-        (trust.simulated, "anything about a real machine: this is a simulator's evidence"),
-        (
-            quote.is_some() && !passed("tpm.key_origin"),
-            "the attestation key's origin: anyone can make a key, and sign such a quote with it",
-        ),
-        (!fresh, "that it is recent: no nonce was checked"),
-        (snp && !measured, "what the machine launched: no measurement was checked"),
-        (
-            genuine.azure.is_some() && !measured,
-            "that the vTPM is Azure's: any SEV-SNP guest can make an HCL report",
-        ),
-        (
-            (quote.is_some() || genuine.azure.is_some()) && !passed("tpm.pcrs"),
-            "what the machine booted: no PCR was compared with a reference value",
-        ),
-        (snp && !passed("snp.minimum_tcb"), "that the firmware is up to date"),
-        (snp && !genuine.snp_revocation_checked, "that AMD has not revoked its signing key"),
-        (
-            quote.is_some_and(|quote| quote.certified.is_some()) && !genuine.tpm_revocation_checked,
-            "that the TPM's certificates are not revoked",
-        ),
-        (!passed("enrolment"), "whose machine it is"),
-        (!trust.simulated && !trust.memory_encrypted, "that its memory is hidden from the host"),
-        (
-            genuine.platform == Platform::SevSnpTpm,
-            "that the vTPM is out of the host's reach, or in the same VM as the report",
-        ),
-    ];
-    gaps.into_iter().filter(|(open, _)| *open).map(|(_, what)| what).collect()
 }

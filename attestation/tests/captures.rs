@@ -6,8 +6,15 @@ mod provided;
 #[path = "../../tests/harness/vectors.rs"]
 mod vectors;
 
+use coset::cbor::Value as Cbor;
+use coset::{CoseSign1, TaggedCborSerializable};
 use serde_json::Value;
-use surety_attestation::{Evidence, Roots, Timestamp, TpmEvidence, der_items, verify};
+use surety_attestation::ear::Ear;
+use surety_attestation::{
+    Digest, Evidence, Expected, Profile, Roots, TdxEvidence, Timestamp, TpmEvidence, Verifier,
+    der_items, verify,
+};
+use surety_base::key::SigningKey;
 use vectors::{Case, cases};
 
 /// Flips a bit in every `stride`th byte of one part, from `first` on.
@@ -17,7 +24,8 @@ fn assert_flips_are_refused(
     (first, stride): (usize, usize),
     part: fn(&mut Evidence) -> &mut [u8],
 ) {
-    let (roots, at) = (Roots::amd(), Timestamp::from_unix_seconds(at.as_i64().unwrap_or_default()));
+    let (roots, at) =
+        (Roots::built_in(), Timestamp::from_unix_seconds(at.as_i64().unwrap_or_default()));
     verify(good, &roots, at).unwrap();
     for offset in (first % stride..part(&mut good.clone()).len()).step_by(stride) {
         let mut changed = good.clone();
@@ -72,6 +80,90 @@ fn flipping_any_signed_byte_is_refused() {
         assert_flips_are_refused(&evidence, at, (index, azure.len()), |it| {
             &mut it.hcl_report.as_mut().unwrap()[32 + 1184 + 20..]
         });
+    }
+}
+
+#[test]
+fn flipping_any_signed_byte_of_a_td_quote_or_its_collateral_is_refused() {
+    let mut all = cases("tdx");
+    all.retain(|it| it.expected["result"] == "accept" && it.expected["tcb_status"].is_string());
+    for (index, case) in all.iter().enumerate() {
+        let (mut evidence, at) = (Evidence::default(), &case.expected["verify_at_unix"]);
+        let tdx = evidence.tdx.insert(TdxEvidence::default());
+        tdx.quote = case.read("quote.bin");
+        (tdx.tcb_info, tdx.qe_identity) =
+            (Some(case.read("tcb-info.json")), Some(case.read("qe-identity.json")));
+        evidence.certificates = case.read("tcb-info-issuer-chain.pem");
+        // The quotes share the offsets between them.
+        let offsets = (index, all.len());
+        assert_flips_are_refused(&evidence, at, offsets, |it| {
+            let quote = &mut it.tdx.as_mut().unwrap().quote;
+            let certificates = quote.windows(10).position(|it| it == b"-----BEGIN").unwrap();
+            &mut quote[..certificates]
+        });
+        assert_flips_are_refused(&evidence, at, offsets, |it| {
+            signed_part(&mut it.tdx.as_mut().unwrap().tcb_info)
+        });
+        assert_flips_are_refused(&evidence, at, offsets, |it| {
+            signed_part(&mut it.tdx.as_mut().unwrap().qe_identity)
+        });
+    }
+}
+
+fn signed_part(document: &mut Option<Vec<u8>>) -> &mut [u8] {
+    let document = document.as_mut().unwrap();
+    let end = document.windows(12).position(|it| it == b",\"signature\"").unwrap();
+    &mut document[..end]
+}
+
+#[test]
+fn flipping_any_byte_of_a_nitro_document_is_refused() {
+    let all: Vec<_> = ["nitro-tpm", "nitro-enclave"].into_iter().flat_map(cases).collect();
+    for (index, case) in all.iter().enumerate() {
+        let (mut evidence, at) = (Evidence::default(), &case.expected["verify_at_unix"]);
+        evidence.nitro_document = Some(case.read("document.cbor"));
+        assert_flips_are_refused(&evidence, at, (index, all.len()), |it| {
+            it.nitro_document.as_mut().unwrap()
+        });
+    }
+}
+
+#[test]
+fn a_result_is_affirming_only_under_a_profile_that_pins_the_machine_and_allows_no_debugging() {
+    for case in cases("snp").iter().filter(|it| it.folder.ends_with("genoa-v5-oak")) {
+        let at = Timestamp::from_unix_seconds(case.expected["verify_at_unix"].as_i64().unwrap());
+        let mut evidence = Evidence::default();
+        (evidence.snp_report, evidence.certificates) =
+            (Some(case.read("report.bin")), case.read("vcek.der"));
+        let draft = Profile::draft(&verify(&evidence, &Roots::built_in(), at).unwrap()).unwrap();
+        for (old, new, status) in [
+            ("", "", 2),
+            ("policy_may_allow = [", "policy_may_allow = [\"debug\", ", 32),
+            ("measurements =", "measurements = \"any\" #", 32),
+        ] {
+            let profile = Profile::parse("profile", &draft.replacen(old, new, 1)).unwrap();
+            let verifier = Verifier::new(Roots::built_in()).with_profile(profile.clone());
+            let result = Ear {
+                trust: &verifier.judge(&evidence, &Expected::default(), at).trust.unwrap(),
+                identity: None,
+                profile: Some(Digest::of(&draft)),
+                is_conclusive: profile.is_conclusive(),
+                nonce: b"a nonce",
+                issued: at,
+                expires: at,
+            };
+            let signed = result.sign(&SigningKey::generate().unwrap(), "key").unwrap();
+            let payload = CoseSign1::from_tagged_slice(&signed).unwrap().payload.unwrap();
+            let member = |map: &Cbor, label: Cbor| {
+                map.as_map().unwrap().iter().find(|it| it.0 == label).unwrap().1.clone()
+            };
+            let submodules = member(&coset::cbor::from_reader(&*payload).unwrap(), 266.into());
+            assert_eq!(
+                member(&member(&submodules, "sev-snp".into()), 1000.into()),
+                status.into(),
+                "{new}"
+            );
+        }
     }
 }
 

@@ -103,7 +103,7 @@ codes! {
         WrongNonce = "wrong_nonce",
         /// A certificate, or the authority that this rests on, has been revoked.
         Revoked = "revoked",
-        /// The quoted PCRs are not in the profile.
+        /// The quoted PCRs or RTMRs are not in the profile.
         WrongPcr = "wrong_pcr",
         /// The given PCR values are not the ones that were quoted.
         PcrMismatch = "pcr_mismatch",

@@ -16,6 +16,28 @@ pub enum Platform {
     Azure,
     /// An SEV-SNP report and a hypervisor's vTPM over one binding, as on GCP and AWS.
     SevSnpTpm,
+    /// Intel TDX.
+    Tdx,
+    /// Azure's Intel TDX paravisor with its vTPM.
+    AzureTdx,
+    /// An EC2 instance's NitroTPM.
+    NitroTpm,
+    /// An AWS Nitro enclave. Its evidence is verified, and earns no identity.
+    NitroEnclave,
+}
+
+impl Platform {
+    /// Whether its processor can encrypt a guest's memory, and says so in the evidence.
+    #[doc(hidden)]
+    pub fn is_confidential(self) -> bool {
+        !matches!(self, Self::Tpm | Self::NitroTpm | Self::NitroEnclave)
+    }
+
+    /// Whether Azure's paravisor stands between the processor and the guest.
+    #[doc(hidden)]
+    pub fn is_azure(self) -> bool {
+        matches!(self, Self::Azure | Self::AzureTdx)
+    }
 }
 
 impl fmt::Display for Platform {
@@ -25,6 +47,10 @@ impl fmt::Display for Platform {
             Self::Tpm => "tpm",
             Self::Azure => "azure",
             Self::SevSnpTpm => "sev-snp-tpm",
+            Self::Tdx => "tdx",
+            Self::AzureTdx => "azure-tdx",
+            Self::NitroTpm => "nitro-tpm",
+            Self::NitroEnclave => "nitro-enclave",
         })
     }
 }
@@ -37,7 +63,7 @@ impl fmt::Display for Platform {
 pub struct Trust {
     /// The kind of hardware.
     pub platform: Platform,
-    /// The launch measurement, or for a TPM alone the digest of the quoted PCRs, in hex.
+    /// The launch measurement, or for a TPM or NitroTPM alone a digest of its PCRs, in hex.
     pub measurement: String,
     /// The evidence comes from a simulator, and proves nothing about a machine.
     pub simulated: bool,

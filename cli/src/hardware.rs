@@ -20,6 +20,8 @@ pub enum Hardware {
     Azure,
     /// SEV-SNP and a vTPM together, as on GCP and AWS
     SevSnpTpm,
+    /// Intel TDX
+    Tdx,
     /// A simulated SEV-SNP processor
     SimSnp,
     /// A simulated TPM in this process
@@ -28,6 +30,12 @@ pub enum Hardware {
     SimAzure,
     /// A simulated SEV-SNP processor and TPM together
     SimSnpTpm,
+    /// A simulated Intel TDX guest
+    SimTdx,
+    /// A simulated Azure confidential VM on Intel TDX
+    SimAzureTdx,
+    /// A simulated EC2 instance with a NitroTPM
+    SimNitroTpm,
     /// A managed swtpm, which must be installed
     Swtpm,
 }
@@ -41,11 +49,17 @@ impl Hardware {
             Self::Tpm | Self::SimTpm | Self::Swtpm => Some(Platform::Tpm),
             Self::Azure | Self::SimAzure => Some(Platform::Azure),
             Self::SevSnpTpm | Self::SimSnpTpm => Some(Platform::SevSnpTpm),
+            Self::Tdx | Self::SimTdx => Some(Platform::Tdx),
+            Self::SimAzureTdx => Some(Platform::AzureTdx),
+            Self::SimNitroTpm => Some(Platform::NitroTpm),
         }
     }
 
     pub fn is_simulated(self) -> bool {
-        matches!(self, Self::SimSnp | Self::SimTpm | Self::SimAzure | Self::SimSnpTpm | Self::Swtpm)
+        !matches!(
+            self,
+            Self::Auto | Self::SevSnp | Self::Tpm | Self::Azure | Self::SevSnpTpm | Self::Tdx
+        )
     }
 
     pub fn simulated_parser() -> impl TypedValueParser<Value = Self> {

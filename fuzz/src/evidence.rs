@@ -8,16 +8,17 @@ use std::sync::LazyLock;
 use surety_attestation::snp::certificates_in_table;
 use surety_attestation::tpm::{Activation, Pcrs, public_key_der, replay};
 use surety_attestation::{
-    Attester, Evidence, Expected, Platform, Profile, Roots, Status, Timestamp, TpmEvidence,
-    Verdict, Verifier, der_items, to_pem,
+    Attester, Evidence, Expected, Platform, Profile, Roots, Status, TdxEvidence, Timestamp,
+    TpmEvidence, Verdict, Verifier, der_items, to_pem,
 };
 use surety_hw_sim::Simulator;
 
 const BINDING: &[u8] = b"a binding";
-const START_OF_2030: i64 = 1_893_456_000;
 
 static BOTH: LazyLock<Machine> = LazyLock::new(|| Machine::new(Platform::SevSnpTpm));
 static AZURE: LazyLock<Machine> = LazyLock::new(|| Machine::new(Platform::Azure));
+static TDX: LazyLock<Machine> = LazyLock::new(|| Machine::new(Platform::Tdx));
+static NITRO: LazyLock<Machine> = LazyLock::new(|| Machine::new(Platform::NitroTpm));
 
 #[derive(Clone, Copy, Debug)]
 pub enum Target {
@@ -31,21 +32,32 @@ pub enum Target {
     EventLog,
     Evidence,
     Profile,
+    TdQuote,
+    Collateral,
+    Ccel,
+    NitroDocument,
 }
 
 struct Machine {
     evidence: Evidence,
     profile: String,
     verifier: Verifier,
+    /// Intel's collateral and Nitro's certificates are dated as they are made.
+    made: Timestamp,
 }
 
 impl Machine {
     fn new(platform: Platform) -> Self {
         let simulator = Simulator::builder(platform).seed(1).start().unwrap();
         let profile = simulator.profile();
-        let verifier =
-            Verifier::new(Roots::amd()).with_profile(Profile::parse("profile", &profile).unwrap());
-        Self { evidence: simulator.attest(BINDING).unwrap(), profile, verifier }
+        let verifier = Verifier::new(Roots::built_in())
+            .with_profile(Profile::parse("profile", &profile).unwrap());
+        Self {
+            evidence: simulator.attest(BINDING).unwrap(),
+            profile,
+            verifier,
+            made: Timestamp::now(),
+        }
     }
 
     fn tpm(&self) -> TpmEvidence {
@@ -54,13 +66,8 @@ impl Machine {
 
     /// Whether the changed evidence is accepted.
     fn accepts(&self, change: impl FnOnce(&mut Evidence)) -> bool {
-        let judge = |evidence| {
-            self.verifier.judge(
-                evidence,
-                &Expected::binding(BINDING),
-                Timestamp::from_unix_seconds(START_OF_2030),
-            )
-        };
+        let judge =
+            |evidence| self.verifier.judge(evidence, &Expected::binding(BINDING), self.made);
         let mut changed = self.evidence.clone();
         change(&mut changed);
         let _ = Activation::begin(&changed);
@@ -68,14 +75,14 @@ impl Machine {
         let accepted = verdict.status == Status::Accepted;
         assert_eq!(verdict.reason.is_none(), accepted, "a refusal has a reason");
         if accepted {
-            // The endorsement key is only stated, until an activation proves it.
+            // The endorsement key is only stated, until an activation proves it. A corpus has documents from earlier times.
             let claims = |verdict: &Verdict| {
                 format!(
                     "{:?}",
                     verdict
                         .claims
                         .iter()
-                        .filter(|(name, _)| *name != "endorsement_key")
+                        .filter(|(name, _)| !matches!(*name, "endorsement_key" | "timestamp"))
                         .collect::<Vec<_>>()
                 )
             };
@@ -87,10 +94,14 @@ impl Machine {
     fn accepts_tpm(&self, change: impl FnOnce(&mut TpmEvidence)) -> bool {
         self.accepts(|evidence| change(evidence.tpm.as_mut().unwrap()))
     }
+
+    fn accepts_tdx(&self, change: impl FnOnce(&mut TdxEvidence)) -> bool {
+        self.accepts(|evidence| change(evidence.tdx.as_mut().unwrap()))
+    }
 }
 
 impl Target {
-    pub const ALL: [(Self, &str); 10] = [
+    pub const ALL: [(Self, &str); 14] = [
         (Self::SnpReport, "snp_report"),
         (Self::CertificateTable, "certificate_table"),
         (Self::Certificates, "certificates"),
@@ -101,6 +112,10 @@ impl Target {
         (Self::EventLog, "event_log"),
         (Self::Evidence, "evidence"),
         (Self::Profile, "profile"),
+        (Self::TdQuote, "td_quote"),
+        (Self::Collateral, "collateral"),
+        (Self::Ccel, "ccel"),
+        (Self::NitroDocument, "nitro_document"),
     ];
 
     pub fn check(self, bytes: &[u8]) {
@@ -137,12 +152,20 @@ impl Target {
                 Evidence::from_cbor(bytes).is_ok_and(|evidence| BOTH.accepts(|it| *it = evidence))
             }
             Self::Profile => Profile::parse("profile", &String::from_utf8_lossy(bytes)).is_ok(),
+            Self::TdQuote => TDX.accepts_tdx(|it| it.quote = owned),
+            Self::Collateral => {
+                TDX.accepts_tdx(|it| it.tcb_info = Some(owned.clone()))
+                    | TDX.accepts_tdx(|it| it.qe_identity = Some(owned))
+            }
+            Self::Ccel => TDX.accepts_tdx(|it| it.event_log = Some(owned)),
+            Self::NitroDocument => NITRO.accepts(|it| it.nitro_document = Some(owned)),
         }
     }
 
     /// Inputs that it accepts.
     pub fn samples(self) -> Vec<Vec<u8>> {
         let (evidence, tpm) = (BOTH.evidence.clone(), BOTH.tpm());
+        let tdx = || TDX.evidence.tdx.clone().unwrap();
         let certificates = der_items(&evidence.certificates).unwrap();
         match self {
             Self::SnpReport => vec![evidence.snp_report.unwrap()],
@@ -181,7 +204,11 @@ impl Target {
             }
             Self::EventLog => vec![tpm.event_log.unwrap()],
             Self::Evidence => vec![evidence.to_cbor().unwrap()],
-            Self::Profile => vec![BOTH.profile.clone().into_bytes()],
+            Self::Profile => [&BOTH, &TDX, &NITRO].map(|it| it.profile.clone().into_bytes()).into(),
+            Self::TdQuote => vec![tdx().quote],
+            Self::Collateral => vec![tdx().tcb_info.unwrap(), tdx().qe_identity.unwrap()],
+            Self::Ccel => vec![tdx().event_log.unwrap()],
+            Self::NitroDocument => vec![NITRO.evidence.nitro_document.clone().unwrap()],
         }
     }
 }

@@ -41,7 +41,7 @@ fn no_change_panics_or_alters_what_is_accepted() {
 
 #[test]
 fn no_truncation_of_signed_bytes_is_accepted() {
-    for target in [Target::SnpReport, Target::Quote] {
+    for target in [Target::SnpReport, Target::Quote, Target::NitroDocument] {
         for sample in target.samples() {
             assert!(
                 (0..sample.len()).all(|length| !target.accepts(&sample[..length])),

@@ -5,8 +5,11 @@ use std::path::{Path, PathBuf};
 use aws_lc_rs::digest::{Context, SHA384};
 use surety_attestation::Platform;
 
+use crate::azure::Paravisor;
 use crate::keys::Keys;
+use crate::nitro::Nitro;
 use crate::snp::Processor;
+use crate::tdx::TrustDomain;
 use crate::tpm::{Options, Tpm};
 use crate::{Fault, Simulator, SimulatorError};
 
@@ -55,7 +58,7 @@ impl Builder {
         Self { swtpm: true, ..self }
     }
 
-    /// Sends no certificate with its SEV-SNP reports, as many hosts do. See [`crate::FakeKds`].
+    /// Sends no certificate with its SEV-SNP reports, as many hosts do, and no collateral with its TD quotes. See [`crate::FakeKds`].
     pub fn without_certificates(self) -> Self {
         Self { sends_certificates: false, ..self }
     }
@@ -73,8 +76,15 @@ impl Builder {
                 .and_then(|path| measure(&path))
                 .map_err(SimulatorError::file("this program"))?,
         };
-        let processor = (platform != Platform::Tpm)
-            .then(|| Processor::new(&keys, measurement, fault))
+        let processor =
+            matches!(platform, Platform::SevSnp | Platform::Azure | Platform::SevSnpTpm)
+                .then(|| Processor::new(&keys, measurement, fault))
+                .transpose()?;
+        let trust_domain = matches!(platform, Platform::Tdx | Platform::AzureTdx)
+            .then(|| TrustDomain::new(&keys, measurement, fault, platform.is_azure()))
+            .transpose()?;
+        let nitro = matches!(platform, Platform::NitroTpm | Platform::NitroEnclave)
+            .then(|| Nitro::new(&keys, &measurement, fault, platform == Platform::NitroEnclave))
             .transpose()?;
         // Where there are two chains, the fault is in AMD's.
         let in_amds_chain = |fault: &Fault| {
@@ -83,12 +93,25 @@ impl Builder {
         let options = Options {
             swtpm: self.swtpm,
             state: self.state.as_deref(),
-            azure: processor.as_ref().filter(|_| platform == Platform::Azure),
+            azure: platform
+                .is_azure()
+                .then(|| processor.as_ref().map_or(Paravisor::Tdx, Paravisor::Snp)),
             measurement: &measurement,
             fault: fault.filter(|fault| !in_amds_chain(fault)),
         };
-        let tpm = (platform != Platform::SevSnp).then(|| Tpm::new(&keys, options)).transpose()?;
-        Ok(Simulator { platform, measurement, processor, tpm, fault, sends_certificates })
+        let has_tpm =
+            matches!(platform, Platform::Tpm | Platform::SevSnpTpm) || platform.is_azure();
+        let tpm = has_tpm.then(|| Tpm::new(&keys, options)).transpose()?;
+        Ok(Simulator {
+            platform,
+            measurement,
+            processor,
+            trust_domain,
+            nitro,
+            tpm,
+            fault,
+            sends_certificates,
+        })
     }
 }
 

@@ -9,13 +9,13 @@ use surety_attestation::{InvalidValueError, Platform};
 pub enum Fault {
     /// The guest was launched with debugging allowed.
     Debug,
-    /// The SNP firmware is older than the profile's minimum.
+    /// The firmware is older than the profile allows.
     OldTcb,
-    /// The vendor has revoked its signing key, or for a TPM alone the EK's certificate.
+    /// AMD has revoked its signing key, Intel the platform's certificate, or a TPM's vendor the EK's.
     RevokedChain,
-    /// The chip's or the EK's certificate has expired.
+    /// The certificate of the chip, the EK or the Nitro module has expired.
     ExpiredChain,
-    /// Something else was booted, so PCR 4 differs.
+    /// Something else was booted, so a PCR or an RTMR differs.
     WrongPcr,
     /// The attestation key would sign anything.
     UnrestrictedAk,
@@ -36,11 +36,14 @@ const NAMES: [(Fault, &str); 7] = [
 impl Fault {
     pub(crate) fn applies_to(self, platform: Platform) -> bool {
         match self {
-            Self::Debug | Self::OldTcb => platform != Platform::Tpm,
+            Self::Debug => platform.is_confidential() || platform == Platform::NitroEnclave,
+            Self::OldTcb => platform.is_confidential(),
             Self::WrongPcr => platform != Platform::SevSnp,
             // An HCL report gives no key's attributes: the paravisor is trusted for them.
             Self::UnrestrictedAk => matches!(platform, Platform::Tpm | Platform::SevSnpTpm),
-            Self::RevokedChain | Self::ExpiredChain | Self::StaleNonce => true,
+            // No list comes with a Nitro document, whose certificate lasts three hours.
+            Self::RevokedChain => platform.is_confidential() || platform == Platform::Tpm,
+            Self::ExpiredChain | Self::StaleNonce => true,
         }
     }
 }

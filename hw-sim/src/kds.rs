@@ -4,11 +4,13 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use surety_attestation::to_pem;
 
 use crate::Simulator;
+use crate::tdx::{FMSPC, Intel};
 
-/// A stand-in for AMD's key distribution service, on loopback. It stops when it is dropped.
+/// A stand-in for AMD's key distribution service and for a caching service of Intel's collateral, on loopback. It stops when it is dropped.
 pub struct FakeKds {
     address: SocketAddr,
     state: Arc<Mutex<State>>,
@@ -16,7 +18,8 @@ pub struct FakeKds {
 
 #[derive(Default)]
 struct State {
-    documents: HashMap<String, Vec<u8>>,
+    /// The header lines and the body, by path and query.
+    documents: HashMap<String, (String, Vec<u8>)>,
     failures: VecDeque<(u16, Option<String>)>,
     requests: Vec<String>,
 }
@@ -42,8 +45,9 @@ impl FakeKds {
         format!("http://{}", self.address)
     }
 
-    /// Serves the machine's VCEK, chain and revocation list where AMD would.
+    /// Serves the machine's VCEK, chain and revocation list where AMD would, or its collateral where Intel would.
     pub fn enrol(&self, machine: &Simulator) {
+        machine.trust_domain.iter().for_each(|it| self.enrol_at_intel(&it.intel));
         let Some(processor) = &machine.processor else { return };
         let [bootloader, tee, .., snp, microcode] = processor.tcb;
         let levels = format!(
@@ -59,9 +63,36 @@ impl FakeKds {
         self.publish("/vcek/v1/Milan/crl", processor.revocation_list.clone());
     }
 
+    fn enrol_at_intel(&self, intel: &Intel) {
+        let chain = [&intel.signer, &intel.root].map(|der| to_pem("CERTIFICATE", der)).concat();
+        for (name, header, document) in [
+            (format!("tcb?fmspc={FMSPC}"), "TCB-Info-Issuer-Chain", intel.tcb_info()),
+            ("qe/identity".to_owned(), "SGX-Enclave-Identity-Issuer-Chain", intel.qe_identity()),
+        ] {
+            let target = format!("/tdx/certification/v4/{name}");
+            self.publish_with_chain(
+                &target,
+                header,
+                chain.as_bytes(),
+                document.unwrap_or_default(),
+            );
+        }
+        self.publish(
+            "/sgx/certification/v4/pckcrl?ca=platform&encoding=der",
+            intel.pck_list.clone(),
+        );
+        self.publish("/sgx/certification/v4/rootcacrl", hex::encode(&intel.root_list).into_bytes());
+    }
+
     /// Serves `body` at this path and query.
     pub fn publish(&self, target: &str, body: Vec<u8>) {
-        lock(&self.state).documents.insert(target.to_owned(), body);
+        lock(&self.state).documents.insert(target.to_owned(), (String::new(), body));
+    }
+
+    /// Also sends its signer's chain in `header`, as Intel does.
+    pub fn publish_with_chain(&self, target: &str, header: &str, pem: &[u8], body: Vec<u8>) {
+        let line = format!("{header}: {}\r\n", percent_encode(pem, NON_ALPHANUMERIC));
+        lock(&self.state).documents.insert(target.to_owned(), (line, body));
     }
 
     /// Answers one more request with `status`, and with this `Retry-After`.
@@ -93,15 +124,18 @@ fn answer(mut socket: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
     let target = head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default();
     let mut state = lock(state);
     state.requests.push(target.to_owned());
-    let (status, pause, body) = match (state.failures.pop_front(), state.documents.get(target)) {
-        (Some((status, pause)), _) => (status, pause, Vec::new()),
-        (None, Some(body)) => (200, None, body.clone()),
-        (None, None) => (404, None, Vec::new()),
+    let (status, (headers, body)) = match (state.failures.pop_front(), state.documents.get(target))
+    {
+        (Some((status, Some(pause))), _) => {
+            (status, (format!("Retry-After: {pause}\r\n"), Vec::new()))
+        }
+        (Some((status, None)), _) => (status, Default::default()),
+        (None, Some(document)) => (200, document.clone()),
+        (None, None) => (404, Default::default()),
     };
-    let pause = pause.map(|pause| format!("Retry-After: {pause}\r\n")).unwrap_or_default();
     write!(
         socket,
-        "HTTP/1.1 {status} Answer\r\n{pause}Content-Length: {}\r\nConnection: close\r\n\r\n",
+        "HTTP/1.1 {status} Answer\r\n{headers}Content-Length: {}\r\nConnection: close\r\n\r\n",
         body.len()
     )?;
     socket.write_all(&body)

@@ -10,7 +10,7 @@
 //!
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! let machine = Simulator::builder(Platform::SevSnp).fault(Fault::OldTcb).start()?;
-//! let verifier = Verifier::new(Roots::amd()).with_profile(Profile::parse("profile", &machine.profile())?);
+//! let verifier = Verifier::new(Roots::built_in()).with_profile(Profile::parse("profile", &machine.profile())?);
 //! let verdict = verifier.judge(&machine.attest(b"nonce")?, &Expected::binding(b"nonce"), Timestamp::now());
 //! assert_eq!(verdict.status, Status::Rejected);
 //! assert_eq!(verdict.reason.map(|reason| reason.code.to_string()), Some("tcb_too_old".into()));
@@ -18,15 +18,20 @@
 //! # }
 //! ```
 
+mod azure;
 mod builder;
 mod certificate;
 mod error;
 mod fault;
 mod kds;
 mod keys;
+mod layout;
+mod nitro;
 mod profile;
+mod signer;
 mod simulator;
 mod snp;
+mod tdx;
 mod tpm;
 
 pub use builder::Builder;

@@ -3,6 +3,7 @@
 use surety_attestation::{Digest, TenantId, to_pem};
 
 use crate::Simulator;
+use crate::nitro::pcrs_after;
 use crate::snp::CURRENT_TCB;
 use crate::tpm::Boot;
 
@@ -55,19 +56,53 @@ root = {}
                 pem(&processor.root),
             );
         }
+        if let Some(intel) = self.trust_domain.as_ref().map(|it| &it.intel) {
+            text += &format!(
+                r#"enrolment.chips = ["{}"]
+
+[tdx]
+measurements = ["{}"]
+config_ids = ["{}"]
+tcb_status = ["UpToDate"]
+root = {}
+"#,
+                hex::encode(intel.ppid),
+                hex::encode(self.measurement),
+                hex::encode([0; 48]),
+                pem(&intel.root),
+            );
+            text += &match self.platform.is_azure() {
+                true => "rtmrs = \"any\"\n".to_owned(),
+                false => {
+                    set("tdx.rtmrs", "rtmr", 3, Boot::of_trust_domain(&self.measurement).rtmrs())
+                }
+            };
+        }
+        if let Some(nitro) = &self.nitro {
+            text += &format!(
+                "enrolment.vms = [\"{}\"]\n\n[nitro]\nroot = {}\n",
+                nitro.instance,
+                pem(&nitro.root)
+            );
+            text +=
+                &set("nitro.pcrs", "sha384.", 8, pcrs_after(&self.measurement, nitro.is_enclave));
+        }
         if self.tpm.is_some() {
             text += "\n[tpm]\n";
             text.extend(
                 self.endorsement()
                     .map(|it| format!("revocation = \"any\"\nroots = {}\n", pem(&it.root))),
             );
-            text += "\n[[tpm.pcrs]]\n";
-            let firmware_pcrs = (0..8).zip(Boot::of(&self.measurement).pcrs());
-            text.extend(
-                firmware_pcrs
-                    .map(|(index, value)| format!("sha256.{index} = \"{}\"\n", hex::encode(value))),
-            );
+            text += &set("tpm.pcrs", "sha256.", 8, Boot::of(&self.measurement).pcrs());
         }
         text
     }
+}
+
+/// The first `count` registers, as one table of an array.
+fn set(array: &str, prefix: &str, count: usize, values: Vec<Vec<u8>>) -> String {
+    let lines = (0..count)
+        .zip(values)
+        .map(|(index, it)| format!("{prefix}{index} = \"{}\"\n", hex::encode(it)));
+    format!("\n[[{array}]]\n{}", lines.collect::<String>())
 }

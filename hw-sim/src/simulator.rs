@@ -4,7 +4,9 @@ use surety_attestation::{
 };
 
 use crate::error::Failure;
+use crate::nitro::Nitro;
 use crate::snp::Processor;
+use crate::tdx::TrustDomain;
 use crate::tpm::{Chip, Endorsement, Origin, Tpm};
 use crate::{Builder, Fault, SimulatorError};
 
@@ -13,6 +15,8 @@ pub struct Simulator {
     pub(crate) platform: Platform,
     pub(crate) measurement: [u8; 48],
     pub(crate) processor: Option<Processor>,
+    pub(crate) trust_domain: Option<TrustDomain>,
+    pub(crate) nitro: Option<Nitro>,
     pub(crate) tpm: Option<Tpm>,
     pub(crate) fault: Option<Fault>,
     pub(crate) sends_certificates: bool,
@@ -35,6 +39,8 @@ impl Simulator {
             .processor
             .iter()
             .map(|processor| &processor.root)
+            .chain(self.trust_domain.iter().map(|it| &it.intel.root))
+            .chain(self.nitro.iter().map(|it| &it.root))
             .chain(self.endorsement().map(|it| &it.root));
         roots.map(|der| to_pem("CERTIFICATE", der)).collect()
     }
@@ -47,13 +53,24 @@ impl Simulator {
         }
     }
 
-    /// An edited report, signed again by the chip: for a fault that has no name here.
+    /// An edited SEV-SNP report or TD quote, signed again by the machine: for a fault that has no name here.
     pub fn sign_report(&self, report: &[u8]) -> Result<Vec<u8>, SimulatorError> {
-        Ok(self
-            .processor
-            .as_ref()
-            .ok_or(Failure::from("it has no SEV-SNP processor"))?
-            .sign(report)?)
+        match (&self.processor, &self.trust_domain) {
+            (Some(processor), _) => Ok(processor.sign(report)?),
+            (_, Some(trust_domain)) => Ok(trust_domain.sign(report)?),
+            _ => Err(Failure::from("it has no SEV-SNP processor and no trust domain").into()),
+        }
+    }
+
+    /// An edited TCB info or enclave identity, signed again by its vendor.
+    pub fn sign_collateral(&self, document: &[u8]) -> Result<Vec<u8>, SimulatorError> {
+        let sign = || {
+            let members: serde_json::Map<_, _> = serde_json::from_slice(document)?;
+            let (name, body) =
+                members.iter().find(|it| it.0 != "signature").ok_or("it is empty")?;
+            self.trust_domain.as_ref().ok_or("it has no trust domain")?.intel.sign(name, body)
+        };
+        Ok(sign()?)
     }
 
     /// The `TPMT_SIGNATURE` of an edited quote. swtpm, like a real TPM, would refuse.
@@ -82,6 +99,22 @@ impl Simulator {
                 Origin::Endorsement(endorsement) => {
                     evidence.revocation_lists.extend(&endorsement.revocation_list)
                 }
+            }
+        }
+        if let Some(nitro) = &self.nitro {
+            evidence.nitro_document = Some(nitro.document(Digest::of(binding).as_bytes())?);
+        }
+        if let Some(trust_domain @ TrustDomain { intel, .. }) = &self.trust_domain {
+            let of_paravisor =
+                evidence.hcl_report.as_deref().and_then(crate::azure::td_report_data);
+            let tdx = evidence
+                .tdx
+                .insert(trust_domain.evidence(&of_paravisor.unwrap_or(report_data(binding)))?);
+            if self.sends_certificates {
+                (tdx.tcb_info, tdx.qe_identity) =
+                    (Some(intel.tcb_info()?), Some(intel.qe_identity()?));
+                evidence.certificates = intel.signer.clone();
+                evidence.revocation_lists = [intel.root_list.as_slice(), &intel.pck_list].concat();
             }
         }
         let Some(processor) = &self.processor else { return Ok(evidence) };

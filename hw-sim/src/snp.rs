@@ -4,16 +4,15 @@ use aws_lc_rs::agreement::{ECDH_P384, PrivateKey};
 use aws_lc_rs::encoding::{AsDer, PublicKeyX509Der};
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{ECDSA_P384_SHA384_FIXED_SIGNING, EcdsaKeyPair};
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use surety_attestation::Digest;
 use x509_cert::der::Encode;
 use x509_cert::der::asn1::Ia5StringRef;
 use x509_cert::ext::Extension;
 
 use crate::Fault;
-use crate::certificate::{Authority, Draft, extension};
+use crate::certificate::{Authority, Draft, extension, lifetime};
 use crate::error::Failure;
 use crate::keys::Keys;
+use crate::signer::Signer;
 
 /// Milan's layout. The microcode level is over 127, so it takes two bytes in DER.
 pub(crate) const CURRENT_TCB: [u8; 8] = [4, 0, 0, 0, 0, 0, 24, 219];
@@ -42,8 +41,8 @@ impl Processor {
         measurement: [u8; 48],
         fault: Option<Fault>,
     ) -> Result<Self, Failure> {
-        let root = Authority::new(keys, "ARK-Milan", None)?;
-        let signer = Authority::new(keys, "SEV-Milan", Some(&root))?;
+        let root = Authority::new(keys, Signer::rsa, "ARK-Milan", None)?;
+        let signer = Authority::new(keys, Signer::rsa, "SEV-Milan", Some(&root))?;
         let (chip_id, scalar) = (keys.bytes("chip id"), keys.bytes::<48>("VCEK"));
         let tcb = if fault == Some(Fault::OldTcb) { OLD_TCB } else { CURRENT_TCB };
         let public = PrivateKey::from_private_key(&ECDH_P384, &scalar)?.compute_public_key()?;
@@ -52,7 +51,7 @@ impl Processor {
             subject: "SEV-VCEK",
             key: AsDer::<PublicKeyX509Der>::as_der(&public)?.as_ref(),
             extensions: vcek_extensions(&chip_id, tcb)?,
-            expired: fault == Some(Fault::ExpiredChain),
+            lifetime: lifetime(fault),
         })?;
         Ok(Self {
             revocation_list: root.revocation_list(fault == Some(Fault::RevokedChain))?,
@@ -86,38 +85,6 @@ impl Processor {
         Ok(report)
     }
 
-    /// What Azure's paravisor keeps in the vTPM, for an RSA attestation key.
-    pub(crate) fn hcl_report(&self, modulus: &[u8]) -> Result<Vec<u8>, Failure> {
-        let key = format!(
-            r#"{{"kid":"HCLAkPub","key_ops":["sign"],"kty":"RSA","e":"AQAB","n":"{}"}}"#,
-            BASE64_URL_SAFE_NO_PAD.encode(modulus)
-        );
-        let json = format!(
-            r#"{{"keys":[{key}],"vm-configuration":{{"tpm-enabled":true}},"user-data":"{}"}}"#,
-            "0".repeat(128)
-        );
-        let mut report_data = [0; 64];
-        report_data
-            .iter_mut()
-            .zip(Digest::of(&json).as_bytes())
-            .for_each(|(byte, hashed)| *byte = *hashed);
-        let words = |words: &[usize]| {
-            words.iter().flat_map(|word| (*word as u32).to_le_bytes()).collect::<Vec<_>>()
-        };
-        let header = words(&[2, 32 + REPORT_LENGTH + 20 + json.len(), 2, 0, 0, 0, 0]);
-        // The data's size and version, an SEV-SNP report, SHA-256, and the JSON's length.
-        let data = words(&[20 + json.len(), 1, 2, 1, json.len()]);
-        Ok([
-            b"HCLA".as_slice(),
-            &header,
-            &self.report(&report_data)?,
-            &data,
-            json.as_bytes(),
-            &[0; 64],
-        ]
-        .concat())
-    }
-
     fn signed_fields(&self, report_data: &[u8; 64]) -> Vec<u8> {
         let tcb = self.tcb;
         let firmware = [29, 55, 1];
@@ -138,13 +105,7 @@ impl Processor {
             (0x1EC, &firmware),                  // COMMITTED_BUILD, MINOR, MAJOR
             (0x1F0, &tcb),                       // LAUNCH_TCB
         ];
-        let mut report = Vec::with_capacity(REPORT_LENGTH);
-        for (offset, bytes) in fields {
-            report.resize(offset, 0);
-            report.extend(bytes);
-        }
-        report.resize(SIGNED_LENGTH, 0);
-        report
+        crate::layout::at_offsets(&fields, SIGNED_LENGTH)
     }
 }
 

@@ -9,7 +9,7 @@ use surety_hw_sim::{Fault, Simulator, SimulatorError};
 fn judge(machine: &Simulator) -> Verdict {
     let profile = Profile::parse("profile", &machine.profile()).unwrap();
     let evidence = machine.attest(b"nonce").unwrap();
-    Verifier::new(Roots::amd()).with_profile(profile).judge(
+    Verifier::new(Roots::built_in()).with_profile(profile).judge(
         &evidence,
         &Expected::binding(b"nonce"),
         Timestamp::now(),
@@ -18,7 +18,16 @@ fn judge(machine: &Simulator) -> Verdict {
 
 #[test]
 fn a_sound_machine_is_accepted_as_simulated() {
-    for platform in [Platform::SevSnp, Platform::Tpm, Platform::Azure, Platform::SevSnpTpm] {
+    for platform in [
+        Platform::SevSnp,
+        Platform::Tpm,
+        Platform::Azure,
+        Platform::SevSnpTpm,
+        Platform::Tdx,
+        Platform::AzureTdx,
+        Platform::NitroTpm,
+        Platform::NitroEnclave,
+    ] {
         let verdict = judge(&Simulator::builder(platform).measurement([1; 48]).start().unwrap());
         assert_eq!(verdict.status, Status::Accepted, "{platform}: {:?}", verdict.reason);
         assert!(verdict.trust.unwrap().simulated);

@@ -55,9 +55,8 @@ impl Bench {
     /// The chip really signs the report, with `bytes` at `offset`.
     pub(crate) fn resigned(&self, offset: usize, bytes: &[u8]) -> Evidence {
         let mut evidence = Self::evidence_of(&self.machine);
-        let report = evidence
-            .snp_report
-            .as_deref_mut()
+        let report = (evidence.tdx.as_mut().map(|tdx| tdx.quote.as_mut_slice()))
+            .or(evidence.snp_report.as_deref_mut())
             .or(evidence.hcl_report.as_mut().map(|hcl| &mut hcl[32..32 + 1184]))
             .unwrap();
         report[offset..offset + bytes.len()].copy_from_slice(bytes);

@@ -43,6 +43,12 @@ enum Kind {
     Azure,
     /// Both, side by side as on GCP and AWS
     SnpTpm,
+    /// An Intel TDX guest, and a stand-in for Intel's collateral service
+    Tdx,
+    /// The same and a TPM, laid out as in an Azure confidential VM
+    AzureTdx,
+    /// A NitroTPM's attestation documents
+    NitroTpm,
 }
 
 /// A file's name, and its contents if the evidence has that part.
@@ -55,6 +61,9 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
         Kind::Snp => Platform::SevSnp,
         Kind::Azure => Platform::Azure,
         Kind::SnpTpm => Platform::SevSnpTpm,
+        Kind::Tdx => Platform::Tdx,
+        Kind::AzureTdx => Platform::AzureTdx,
+        Kind::NitroTpm => Platform::NitroTpm,
     };
     let builder = args.shape.apply(Simulator::builder(platform));
     let machine = if args.in_process { builder } else { builder.swtpm() }.start()?;
@@ -110,15 +119,12 @@ fn write_samples(machine: &Simulator, folder: &Path) -> Result<Variables> {
         ("SURETY_SIM_NONCE", hex::encode(nonce)),
     ]);
     variables.insert("SURETY_SIM_MEASUREMENT", hex::encode(machine.measurement()));
-    variables.extend(
-        evidence
-            .snp_report
-            .as_ref()
-            .map(|_| ("SURETY_SIM_REPORT_DATA", hex::encode(report_data(&binding)))),
-    );
-    variables.extend(
-        evidence.tpm.as_ref().map(|_| ("SURETY_SIM_QUOTE_NONCE", Digest::of(&binding).to_hex())),
-    );
+    if evidence.snp_report.is_some() || (evidence.tdx.is_some() && evidence.hcl_report.is_none()) {
+        variables.insert("SURETY_SIM_REPORT_DATA", hex::encode(report_data(&binding)));
+    }
+    if evidence.tpm.is_some() || evidence.nitro_document.is_some() {
+        variables.insert("SURETY_SIM_QUOTE_NONCE", Digest::of(&binding).to_hex());
+    }
     for (variable, name, contents) in [
         ("SURETY_SIM_EVIDENCE", "evidence.cbor", evidence.to_cbor()?),
         ("SURETY_SIM_ROOTS", "roots.pem", machine.roots().into_bytes()),
@@ -144,9 +150,13 @@ fn parts(evidence: Evidence) -> Result<Vec<Part>> {
     let mut parts = vec![
         ("report.bin", evidence.snp_report),
         ("hcl-report.bin", evidence.hcl_report),
+        ("document.cbor", evidence.nitro_document),
         ("certs.pem", pem("CERTIFICATE", &evidence.certificates)?),
         ("crls.pem", pem("X509 CRL", &evidence.revocation_lists)?),
     ];
+    if let Some(tdx) = evidence.tdx {
+        parts.extend([("td-quote.bin", Some(tdx.quote)), ("ccel.bin", tdx.event_log)]);
+    }
     let Some(tpm) = evidence.tpm else { return Ok(parts) };
     parts.extend([
         ("ak.pem", pem("PUBLIC KEY", &public_key_der(tpm.key.as_deref().unwrap_or_default())?)?),

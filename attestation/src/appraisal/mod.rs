@@ -1,13 +1,18 @@
 //! Do we accept it?
 
+mod enrolment;
 mod snp;
+mod tdx;
 mod tpm;
+mod trust;
 
-use surety_base::{Code, Digest, Platform, Refusal, Secret, TenantId, Trust};
+use surety_base::{Code, Digest, Refusal, Secret, TenantId, Trust};
 
 use crate::check::Checks;
-use crate::profile::Dated;
+use crate::profile::{Dated, Expect, Hex};
 use crate::{Genuine, Profile};
+
+pub(crate) use trust::{trust, unproven};
 
 const SKIPPED: &str = "the profile says \"any\"";
 
@@ -87,11 +92,9 @@ impl Profile {
             return;
         }
         let kind = |simulated| if simulated { "a simulator" } else { "hardware" };
-        let pinned = settings.snp.iter().zip(&genuine.snp).all(|(reference, (_, root))| {
-            match reference.root.0.as_slice() {
-                [] => root.is_amds(),
-                pinned => pinned.contains(root),
-            }
+        let pinned = genuine.vendors_root().is_none_or(|root| match settings.simulators_roots() {
+            [] => root.is_built_in,
+            pinned => pinned.contains(root),
         });
         let fits = pinned && (self.is_simulated() || !genuine.is_simulated());
         let expected = format!("{} under the profile's roots", kind(self.is_simulated()));
@@ -104,6 +107,18 @@ impl Profile {
 
         if let Some((reference, report)) = settings.snp.as_ref().zip(genuine.snp_report()) {
             reference.check(report, genuine, checks);
+        }
+        if let Some((reference, report)) = settings.tdx.as_ref().zip(genuine.td_report()) {
+            reference.check(report, genuine, checks);
+        }
+        if let Some((reference, document)) = settings.nitro.as_ref().zip(genuine.nitro_document()) {
+            check_debug("nitro.debug", document.allows_debug(), reference.allow_debug, checks);
+            match reference.pcrs.values() {
+                None => checks.skip("nitro.pcrs", SKIPPED),
+                Some(sets) => {
+                    tpm::check_pcrs("nitro.pcrs", sets, Some(document.pcrs()), genuine, checks)
+                }
+            }
         }
         if let Some(reference) = &settings.tpm {
             reference.check(settings.enrolment.values(), genuine, checks);
@@ -130,79 +145,53 @@ impl Profile {
         }
         self.check_enrolment(genuine, applicant, checks);
     }
-
-    fn check_enrolment(
-        &self,
-        genuine: &Genuine,
-        applicant: Option<Applicant>,
-        checks: &mut Checks,
-    ) {
-        let Some(enrolment) = self.0.enrolment.values() else {
-            return checks.skip("enrolment", SKIPPED);
-        };
-        let chip = genuine.snp_report().and_then(|report| report.chip_id());
-        let key = genuine.quote().map(|quote| quote.key_id);
-        let endorsement_key =
-            genuine.quote().and_then(|quote| quote.endorsement_key).filter(|_| genuine.activated);
-        let listed = chip.is_some_and(|chip| enrolment.chips.iter().any(|known| known.0 == chip))
-            || key.is_some_and(|key| enrolment.attestation_keys.contains(&key))
-            || endorsement_key.is_some_and(|key| enrolment.endorsement_keys.contains(&key))
-            || applicant.is_some_and(|it| {
-                enrolment.knows(it.enrolment_secret)
-                    || (it.is_vouched_for && self.enrols_by_secret())
-            });
-        let only_secrets = enrolment.chips.is_empty()
-            && enrolment.attestation_keys.is_empty()
-            && enrolment.endorsement_keys.is_empty();
-        if applicant.is_none() && only_secrets {
-            return checks.skip("enrolment", "only a broker checks an enrolment secret");
-        }
-        let names = [
-            chip.map(|chip| format!("the chip {}", hex::encode(chip))),
-            key.map(|key| format!("the attestation key {key}")),
-            endorsement_key.map(|key| format!("the endorsement key {key}")),
-        ];
-        let names: Vec<_> = names.into_iter().flatten().collect();
-        let actual = if names.is_empty() { "no chip or key".to_owned() } else { names.join(", ") };
-        checks.require(
-            "enrolment",
-            listed,
-            Code::NotEnrolled,
-            "a listed chip, key or enrolment secret",
-            actual,
-        );
-    }
 }
 
 /// What is checked when there is no profile.
-pub(crate) fn check_defaults(genuine: &Genuine, checks: &mut Checks) {
+pub(crate) fn check_defaults(genuine: &Genuine, trusts_key: bool, checks: &mut Checks) {
     if let Some(report) = genuine.snp_report() {
-        snp::check_debug(report, false, checks);
+        snp::check_defaults(report, checks);
+    }
+    if let Some(report) = genuine.td_report() {
+        tdx::check_defaults(report, genuine, checks);
+    }
+    if let Some(document) = genuine.nitro_document() {
+        check_debug("nitro.debug", document.allows_debug(), false, checks);
     }
     if let Some(quote) = genuine.quote() {
-        tpm::check_defaults(quote, genuine, checks);
+        tpm::check_defaults(quote, genuine, trusts_key, checks);
     }
 }
 
-/// Claims no more than the evidence and the profile together prove.
-pub(crate) fn trust(genuine: &Genuine, profile: Option<&Profile>) -> Trust {
-    let measurement = match (genuine.snp_report(), genuine.quote()) {
-        (Some(report), _) => hex::encode(report.measurement()),
-        (None, quote) => quote.map(|quote| hex::encode(&quote.pcr_digest)).unwrap_or_default(),
-    };
-    let mut trust = Trust::least(genuine.platform, measurement);
-    trust.simulated = genuine.is_simulated() || profile.is_some_and(Profile::is_simulated);
-    trust.memory_encrypted =
-        !trust.simulated && genuine.snp_report().is_some_and(|report| !report.allows_debug());
-    let reaches_runtime = profile
-        .and_then(|profile| Some((profile.0.snp.as_ref()?, &profile.0.tpm)))
-        .is_some_and(|(snp, tpm)| {
-            let through_vtpm = genuine.platform == Platform::Azure
-                && tpm.as_ref().is_some_and(|tpm| tpm.measures_runtime);
-            snp.measurements.values().is_some() && (snp.measures_runtime || through_vtpm)
-        });
-    trust.host_trusted = !(trust.memory_encrypted && reaches_runtime);
-    trust
+fn check_debug(name: &'static str, is_on: bool, allowed: bool, checks: &mut Checks) {
+    if allowed {
+        return checks.skip(name, "the profile allows debugging");
+    }
+    let actual =
+        if is_on { "debug is on, so the host can read the guest's memory" } else { "debug is off" };
+    checks.require(name, !is_on, Code::DebugEnabled, "debug off", actual);
+}
+
+fn check_measurement(
+    name: &'static str,
+    known: &Expect<Vec<Dated<Hex>>>,
+    found: &[u8],
+    genuine: &Genuine,
+    checks: &mut Checks,
+) {
+    let Some(known) = known.values() else { return checks.skip(name, SKIPPED) };
+    let (holds, ended) = among(known, genuine, |value| value.0 == found);
+    let current = known.iter().filter(|each| each.holds_at(genuine.at));
+    let expected = one_of(current.map(|each| hex::encode(&each.value.0)));
+    checks.require(name, holds, Code::WrongMeasurement, expected, hex::encode(found) + &ended);
+}
+
+/// For a value that the host chooses at launch.
+fn check_listed(name: &'static str, known: &Expect<Vec<Hex>>, found: &[u8], checks: &mut Checks) {
+    let Some(known) = known.values() else { return checks.skip(name, SKIPPED) };
+    let holds = known.iter().any(|value| value.0 == found);
+    let expected = one_of(known.iter().map(|value| hex::encode(&value.0)));
+    checks.require(name, holds, Code::WrongHostData, expected, hex::encode(found));
 }
 
 /// Whether a matching reference value still holds, and words for one that has ended.

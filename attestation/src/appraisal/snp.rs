@@ -1,21 +1,26 @@
 use surety_base::Code;
 
-use super::{SKIPPED, among, one_of};
+use super::{SKIPPED, check_debug, check_listed, check_measurement, one_of};
 use crate::Genuine;
 use crate::check::Checks;
 use crate::profile::{Permission, SnpReference};
 use crate::snp::{Report, is_known_version};
 
-pub(super) fn check_debug(report: &Report, allowed: bool, checks: &mut Checks) {
-    if allowed {
-        return checks.skip("snp.debug", "the profile allows debugging");
-    }
-    let actual = if report.allows_debug() {
-        "debug is on, so the host can read the guest's memory"
-    } else {
-        "debug is off"
-    };
-    checks.require("snp.debug", !report.allows_debug(), Code::DebugEnabled, "debug off", actual);
+pub(super) fn check_defaults(report: &Report, checks: &mut Checks) {
+    check_debug("snp.debug", report.allows_debug(), false, checks);
+    // Whatever the host names as that agent can take the guest's memory.
+    let has_agent = Permission::MigrationAgent.is_in(report.policy());
+    checks.require(
+        "snp.guest_policy",
+        !has_agent,
+        Code::GuestPolicy,
+        "no migration agent, unless a profile allows one",
+        format!(
+            "{:#x}{}",
+            report.policy(),
+            if has_agent { ", which allows `migration_agent`" } else { "" }
+        ),
+    );
 }
 
 impl SnpReference {
@@ -36,7 +41,8 @@ impl SnpReference {
                 "the profile requires a current revocation list, and none is at hand",
             );
         }
-        check_debug(report, self.policy_may_allow.contains(&Permission::Debug), checks);
+        let may_debug = self.policy_may_allow.contains(&Permission::Debug);
+        check_debug("snp.debug", report.allows_debug(), may_debug, checks);
         self.check_policy(report, checks);
         match self.vmpl.values() {
             None => checks.skip("snp.vmpl", SKIPPED),
@@ -49,35 +55,14 @@ impl SnpReference {
             )),
         }
         self.check_tcb(report, checks);
-        match self.measurements.values() {
-            None => checks.skip("snp.measurement", SKIPPED),
-            Some(known) => {
-                let (holds, ended) = among(known, genuine, |value| value.0 == report.measurement());
-                let current = known.iter().filter(|each| each.holds_at(genuine.at));
-                let expected = one_of(current.map(|each| hex::encode(&each.value.0)));
-                checks.require(
-                    "snp.measurement",
-                    holds,
-                    Code::WrongMeasurement,
-                    expected,
-                    hex::encode(report.measurement()) + &ended,
-                );
-            }
-        }
-        match self.host_data.values() {
-            None => checks.skip("snp.host_data", SKIPPED),
-            Some(known) => {
-                let holds = known.iter().any(|value| value.0 == report.host_data());
-                let expected = one_of(known.iter().map(|value| hex::encode(&value.0)));
-                checks.require(
-                    "snp.host_data",
-                    holds,
-                    Code::WrongHostData,
-                    expected,
-                    hex::encode(report.host_data()),
-                );
-            }
-        }
+        check_measurement(
+            "snp.measurement",
+            &self.measurements,
+            report.measurement(),
+            genuine,
+            checks,
+        );
+        check_listed("snp.host_data", &self.host_data, report.host_data(), checks);
         match report.cloud_provider() {
             None => checks.skip("snp.cloud_provider", "a chip's own key signed the report"),
             Some(name) => {

@@ -5,17 +5,27 @@ use crate::Genuine;
 use crate::check::Checks;
 use crate::profile::{Dated, Enrolment, Expect, TpmReference};
 use crate::roots::Root;
-use crate::tpm::{Certified, Hash, Pcr, Pcrs, Quote, is_firmwares};
+use crate::tpm::{Certified, Hash, Pcr, Pcrs, Quote, check_replay};
 
 const EVENT_LOG: &str = "tpm.event_log";
 const ORIGIN: &str = "tpm.key_origin";
 const PROVEN_ORIGIN: &str = "proof that the key is a TPM's";
 
-pub(super) fn check_defaults(quote: &Quote, genuine: &Genuine, checks: &mut Checks) {
+pub(super) fn check_defaults(
+    quote: &Quote,
+    genuine: &Genuine,
+    trusts_key: bool,
+    checks: &mut Checks,
+) {
     check_hash(quote, false, checks);
     match origin(quote, genuine, |_| true, None) {
         Some(proof) => drop(checks.require(ORIGIN, true, Code::UnprovenKey, PROVEN_ORIGIN, proof)),
-        None => checks.skip(ORIGIN, "nothing ties the key to a TPM"),
+        None if trusts_key => checks.skip(ORIGIN, "nothing but your word ties the key to a TPM"),
+        None => {
+            let lack = "a key that comes only from the evidence itself: give your own copy with `--ak`, \
+                        the root of its certificate with `--root`, or a profile that enrols it";
+            checks.require(ORIGIN, false, Code::UnprovenKey, PROVEN_ORIGIN, lack);
+        }
     }
     check_event_log(quote, |_| true, checks);
 }
@@ -66,7 +76,7 @@ impl TpmReference {
         }
         match sets {
             None => checks.skip("tpm.pcrs", SKIPPED),
-            Some(sets) => check_sets(sets, quote, genuine, checks),
+            Some(sets) => check_pcrs("tpm.pcrs", sets, quote.pcrs(), genuine, checks),
         }
         match self.event_log {
             Some(Expect::Any) => return checks.skip(EVENT_LOG, SKIPPED),
@@ -122,8 +132,14 @@ fn origin(
     }
 }
 
-fn check_sets(sets: &[Dated<Pcrs>], quote: &Quote, genuine: &Genuine, checks: &mut Checks) {
-    let quoted = |pcr: &Pcr| quote.pcrs().and_then(|pcrs| pcrs.0.get(pcr));
+pub(super) fn check_pcrs(
+    name: &'static str,
+    sets: &[Dated<Pcrs>],
+    signed: Option<&Pcrs>,
+    genuine: &Genuine,
+    checks: &mut Checks,
+) {
+    let quoted = |pcr: &Pcr| signed.and_then(|pcrs| pcrs.0.get(pcr));
     let differences =
         |set: &Pcrs| set.0.iter().filter(|(pcr, value)| quoted(pcr) != Some(value)).count();
     let (holds, ended) = among(sets, genuine, |set| differences(set) == 0);
@@ -137,36 +153,14 @@ fn check_sets(sets: &[Dated<Pcrs>], quote: &Quote, genuine: &Genuine, checks: &m
         ),
         None => ("a listed set of PCRs".to_owned(), format!("a listed set{ended}")),
     };
-    checks.require("tpm.pcrs", holds, Code::WrongPcr, expected, actual);
+    checks.require(name, holds, Code::WrongPcr, expected, actual);
 }
 
 fn check_event_log(quote: &Quote, named: impl Fn(&Pcr) -> bool, checks: &mut Checks) {
     let Some((logged, quoted)) = quote.logged.as_ref().zip(quote.pcrs()) else {
         return checks.skip(EVENT_LOG, "no events came with the quote");
     };
-    let judged = logged.0.iter().filter(|(pcr, _)| is_firmwares(pcr) && named(pcr));
-    let pairs: Vec<_> =
-        judged.filter_map(|(pcr, replayed)| Some((pcr, replayed, quoted.0.get(pcr)?))).collect();
-    match pairs.iter().find(|(_, replayed, quoted)| replayed != quoted) {
-        None if pairs.is_empty() => {
-            checks.skip(EVENT_LOG, "the log extends none of the PCRs that are judged")
-        }
-        None => drop(checks.require(
-            EVENT_LOG,
-            true,
-            Code::EventLogMismatch,
-            "a replay that gives the quoted PCRs",
-            format!("{} of them", pairs.len()),
-        )),
-        Some(((bank, index), replayed, quoted)) => {
-            let expected = format!("{bank} PCR {index} = {}", hex::encode(quoted));
-            checks.require(
-                EVENT_LOG,
-                false,
-                Code::EventLogMismatch,
-                expected,
-                hex::encode(replayed),
-            );
-        }
+    if !check_replay(EVENT_LOG, logged, quoted, named, checks) {
+        checks.skip(EVENT_LOG, "the log accounts for none of the PCRs that are judged");
     }
 }

@@ -1,20 +1,24 @@
 //! Collecting evidence from this machine's own devices. Nothing here ever falls back to a simulator.
 
 mod snp;
+mod tdx;
 #[cfg(feature = "tpm")]
 mod tpm;
 #[cfg(not(feature = "tpm"))]
 #[path = "no_tpm.rs"]
 mod tpm;
+mod tsm;
 
 use std::path::Path;
 
 use serde::Serialize;
 use snp::SnpDevice;
 use surety_base::{Code, Digest, Platform, Refusal};
+use tdx::TdxDevice;
 use tpm::Tpm;
 
 use crate::Evidence;
+use crate::check::unsupported;
 use crate::tpm::Challenge;
 
 const TPM_DEVICE: &str = "/dev/tpmrm0";
@@ -46,6 +50,7 @@ impl AttesterError {
 pub struct Device {
     platform: Platform,
     snp: Option<SnpDevice>,
+    tdx: Option<TdxDevice>,
     tpm: Option<Tpm>,
 }
 
@@ -74,10 +79,17 @@ impl Device {
     /// `tcti` is `device:PATH`, `swtpm:…`, `mssim:…` or `tabrmd:…`; by default `/dev/tpmrm0`.
     /// The code is `UnsupportedEvidence` if a TPM is needed and this build lacks the feature `tpm`.
     pub fn open(platform: Option<Platform>, tcti: Option<&str>) -> Result<Self, Refusal> {
-        let (snp, offers_tpm) =
-            (SnpDevice::find(), tcti.is_some() || Path::new(TPM_DEVICE).exists());
+        let (snp, tdx) = (SnpDevice::find(), TdxDevice::find());
+        let offers_tpm = tcti.is_some() || Path::new(TPM_DEVICE).exists();
+        // A trust domain's RTMRs are rooted in Intel, so a hypervisor's vTPM would add nothing.
+        let platform = platform.or((tdx.is_ok() && tcti.is_none()).then_some(Platform::Tdx));
         let tpm = match platform {
-            Some(Platform::SevSnp) => None,
+            Some(other @ (Platform::AzureTdx | Platform::NitroTpm | Platform::NitroEnclave)) => {
+                return Err(unsupported(format!(
+                    "this build verifies `{other}` evidence, and cannot collect it"
+                )));
+            }
+            Some(Platform::SevSnp | Platform::Tdx) => None,
             None if !offers_tpm => None,
             _ => Some(Tpm::open(tcti, platform)?),
         };
@@ -99,7 +111,8 @@ impl Device {
             .then_some(snp)
             .transpose()
             .map_err(missing)?;
-        Ok(Self { platform, snp, tpm })
+        let tdx = (platform == Platform::Tdx).then_some(tdx).transpose().map_err(missing)?;
+        Ok(Self { platform, snp, tdx, tpm })
     }
 
     /// The kind of evidence that it makes.
@@ -113,6 +126,7 @@ impl Device {
         let tpm = Tpm::open(tcti, None).map_err(|why| why.message);
         let mut findings = vec![
             Finding::new("sev-snp", SnpDevice::find().map(|device| device.to_string())),
+            Finding::new("tdx", TdxDevice::find().map(|device| device.to_string())),
             Finding::new("tpm", tpm.as_ref().map(Tpm::to_string).map_err(Clone::clone)),
         ];
         let azure =
@@ -132,6 +146,10 @@ impl Attester for Device {
             let (report, certificates) =
                 snp.report(crate::report_data(binding)).map_err(AttesterError::new)?;
             (evidence.snp_report, evidence.certificates) = (Some(report), certificates);
+        }
+        if let Some(tdx) = &self.tdx {
+            evidence.tdx =
+                Some(tdx.quote(&crate::report_data(binding)).map_err(AttesterError::new)?);
         }
         if let Some(tpm) = &self.tpm {
             tpm.quote_into(&mut evidence, Digest::of(binding).as_bytes())?;

@@ -1,13 +1,13 @@
 //! Reports from Linux: through configfs-tsm, or else `/dev/sev-guest`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{fmt, fs, io};
 
+use super::tsm;
 use crate::snp::certificates_in_table;
 
-const TSM: &str = "/sys/kernel/config/tsm/report";
 const GUEST_DEVICE: &str = "/dev/sev-guest";
 /// If the host throttles a guest for a minute, the driver wipes its key and every later request fails.
 const REQUEST_INTERVAL: Duration = Duration::from_secs(2);
@@ -19,7 +19,7 @@ const ATTEMPTS: usize = 3;
 type Answer = (Vec<u8>, Vec<u8>);
 
 pub(super) struct SnpDevice {
-    tsm: Option<PathBuf>,
+    has_tsm: bool,
     last_request: Mutex<Option<Instant>>,
 }
 
@@ -27,13 +27,11 @@ impl SnpDevice {
     pub(super) fn find() -> Result<Self, String> {
         // TDX has configfs-tsm too, so that alone says nothing. The driver that feeds it also makes the device.
         if Path::new(GUEST_DEVICE).exists() {
-            let tsm = Some(PathBuf::from(TSM)).filter(|folder| folder.is_dir());
-            if tsm.is_none() && !cfg!(feature = "sev-guest") {
+            let has_tsm = Path::new(tsm::REPORTS).is_dir();
+            if !has_tsm && !cfg!(feature = "sev-guest") {
                 return Err(NO_TSM.to_owned());
             }
-            Ok(Self { tsm, last_request: Mutex::default() })
-        } else if Path::new("/dev/tdx_guest").exists() {
-            Err("this is an Intel TDX guest, which Surety does not support".to_owned())
+            Ok(Self { has_tsm, last_request: Mutex::default() })
         } else {
             Err(format!(
                 "there is no {GUEST_DEVICE}: this is not an SEV-SNP guest, or needs `modprobe sev-guest`"
@@ -48,9 +46,9 @@ impl SnpDevice {
                 last_request
                     .map_or(Duration::ZERO, |last| REQUEST_INTERVAL.saturating_sub(last.elapsed())),
             );
-            let answer = match &self.tsm {
-                Some(tsm) => through_new_folder(tsm, &data),
-                None => through_device(data),
+            let answer = match self.has_tsm {
+                true => tsm::in_new_folder(|request| exchange(request, &data)),
+                false => through_device(data),
             };
             *last_request = Some(Instant::now());
             // Kernels have been seen to give an empty report.
@@ -64,17 +62,8 @@ impl SnpDevice {
 
 impl fmt::Display for SnpDevice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "reports come through {}", if self.tsm.is_some() { TSM } else { GUEST_DEVICE })
+        write!(f, "reports come through {}", if self.has_tsm { tsm::REPORTS } else { GUEST_DEVICE })
     }
-}
-
-/// A folder of its own, so that no other program can change the request.
-fn through_new_folder(tsm: &Path, data: &[u8; 64]) -> io::Result<Answer> {
-    let request = tsm.join(format!("surety-{}", hex::encode(surety_base::random::bytes::<8>())));
-    fs::create_dir(&request)
-        .map_err(|error| io::Error::other(format!("{}: {error}; it needs root", tsm.display())))?;
-    let answer = exchange(&request, data);
-    fs::remove_dir(&request).and(answer)
 }
 
 fn exchange(request: &Path, data: &[u8; 64]) -> io::Result<Answer> {

@@ -1,13 +1,14 @@
 //! A profile drafted from evidence that a person knows to be good.
 
-use surety_base::{Code, Refusal};
+use surety_base::{Code, Platform, Refusal};
 
 use super::{Permission, Profile};
-use crate::Genuine;
 use crate::roots::Root;
 use crate::snp::{Report, Tcb};
+use crate::tdx::{self, Allowance, TcbStatus};
 use crate::tpm::{Hash, Quote};
 use crate::x509::to_pem;
+use crate::{Genuine, nitro};
 
 /// IMA's, which changes as the machine runs, and those that programs can reset.
 const UNSTABLE_PCRS: [u8; 3] = [10, 16, 23];
@@ -21,9 +22,8 @@ impl Profile {
         ];
         let tpm_root = genuine.quote().and_then(|quote| quote.certified.as_ref());
         if genuine
-            .snp
-            .iter()
-            .map(|(_, root)| root)
+            .vendors_root()
+            .into_iter()
             .chain(tpm_root.map(|(_, root)| root))
             .any(Root::is_simulators)
         {
@@ -32,16 +32,18 @@ impl Profile {
             let why = "this is a simulator's evidence, and its profile must pin its root: name that with `--root`";
             return Err(Refusal::new(Code::UntrustedRoot, why));
         }
-        lines.push(
-            match (
-                genuine.quote().filter(|_| genuine.azure.is_none()),
-                genuine.snp_report().and_then(Report::chip_id),
-            ) {
-                (Some(quote), _) => format!("enrolment.attestation_keys = [\"{}\"]", quote.key_id),
-                (None, Some(chip)) => format!("enrolment.chips = [\"{}\"]", hex::encode(chip)),
-                (None, None) => "enrolment = \"any\"".to_owned(),
-            },
-        );
+        lines.push(match (genuine.vm_id(), genuine.quote(), genuine.chip_id()) {
+            (Some(vm), ..) => format!("enrolment.vms = [{}]", toml::Value::from(vm)),
+            (_, Some(quote), _) => format!("enrolment.attestation_keys = [\"{}\"]", quote.key_id),
+            (.., Some(chip)) => format!("enrolment.chips = [\"{}\"]{ANY_GUEST}", hex::encode(chip)),
+            _ => "enrolment = \"any\"".to_owned(),
+        });
+        if let Some((report, root)) = &genuine.tdx {
+            lines.extend(tdx_table(report, root, genuine.azure.is_some()));
+        }
+        if let Some((document, root)) = &genuine.nitro {
+            lines.extend(nitro_table(document, root));
+        }
         if let Some((report, root)) = &genuine.snp {
             lines.extend(snp_table(report, root, genuine.snp_revocation_checked));
         }
@@ -55,6 +57,7 @@ impl Profile {
     }
 }
 
+const ANY_GUEST: &str = " # Any guest on this host. On a cloud, enrol by secret instead.";
 const ANY_PCRS: &str = "pcrs = \"any\" # No usable PCR values came with the evidence.";
 
 fn snp_table(report: &Report, root: &Root, revocation_checked: bool) -> Vec<String> {
@@ -85,7 +88,46 @@ fn snp_table(report: &Report, root: &Root, revocation_checked: bool) -> Vec<Stri
     if !crate::snp::is_known_version(report.version(), &[]) {
         lines.push(format!("extra_versions = [{}]", report.version()));
     }
-    lines.extend((!root.is_amds()).then(|| pem("root", root)));
+    lines.extend((!root.is_built_in).then(|| pem("root", root)));
+    lines
+}
+
+fn tdx_table(report: &tdx::Report, root: &Root, is_azure: bool) -> Vec<String> {
+    let statuses = report.tcb_status().filter(|it| *it != TcbStatus::UpToDate);
+    let statuses: Vec<_> =
+        [TcbStatus::UpToDate].into_iter().chain(statuses).map(|it| it.to_string()).collect();
+    let allowed = Allowance::NAMED.into_iter().filter(|(it, _)| report.allows(*it));
+    let mut lines = vec![
+        format!("\n[tdx]\nmeasurements = [\"{}\"]", hex::encode(report.mrtd())),
+        format!("config_ids = [\"{}\"]", hex::encode(report.body.mrconfigid)),
+        format!("tcb_status = {statuses:?}"),
+        format!("attributes_may_allow = {:?}", allowed.map(|(_, name)| name).collect::<Vec<_>>()),
+    ];
+    lines.extend((!root.is_built_in).then(|| pem("root", root)));
+    if is_azure {
+        lines.push("rtmrs = \"any\" # Azure measures the boot into PCRs.".to_owned());
+    } else {
+        lines.push("\n[[tdx.rtmrs]]".to_owned());
+        // The running system extends the last.
+        let values = report.rtmrs().iter().take(3).enumerate();
+        lines.extend(values.map(|(index, it)| format!("rtmr{index} = \"{}\"", hex::encode(it))));
+    }
+    lines
+}
+
+fn nitro_table(document: &nitro::Document, root: &Root) -> Vec<String> {
+    // Those that follow from the image, and not from the instance.
+    let indices: &[u8] = match document.platform() {
+        Platform::NitroEnclave => &[0, 1, 2],
+        _ => &[4, 7, 8, 9, 11, 12],
+    };
+    let mut lines = vec!["\n[nitro]".to_owned()];
+    lines.extend((!root.is_built_in).then(|| pem("root", root)));
+    lines.push("\n[[nitro.pcrs]]".to_owned());
+    lines.extend(indices.iter().filter_map(|index| {
+        let value = document.pcrs().get(Hash::Sha384, *index)?;
+        Some(format!("sha384.{index} = \"{}\"", hex::encode(value)))
+    }));
     lines
 }
 

@@ -1,22 +1,29 @@
 //! Platform profiles.
 
 mod draft;
+mod enrolment;
+mod nitro;
 mod overlap;
+mod tdx;
 mod values;
 
 use std::collections::BTreeSet;
 
+use nitro::NitroReference;
 use serde::Deserialize;
 use surety_base::settings::{Bounded, Format, SettingsError, Source};
-use surety_base::{CapabilityName, DataClass, Digest, Platform, Secret, TenantId};
-use values::{Hex, Lists, Pem, Protection, Required};
+use surety_base::{CapabilityName, DataClass, Digest, Platform, TenantId};
+use values::{Lists, Pem, Protection, Required};
 
 use crate::roots::Root;
 use crate::snp::Tcb;
+use crate::tdx::Allowance;
 use crate::tpm::{Hash, Pcrs};
 
+pub(crate) use enrolment::Enrolment;
+pub(crate) use tdx::{Rtmrs, TdxReference};
 pub use values::from_hex;
-pub(crate) use values::{Dated, Expect, Permission};
+pub(crate) use values::{Dated, Expect, Hex, Permission};
 
 /// The reference values that a machine's evidence must meet. A check is skipped only where it says `"any"`.
 #[derive(Clone, Debug)]
@@ -46,18 +53,9 @@ pub(crate) struct Settings {
     clearance: DataClass,
     pub(crate) enrolment: Expect<Enrolment>,
     pub(crate) snp: Option<SnpReference>,
+    pub(crate) tdx: Option<TdxReference>,
+    pub(crate) nitro: Option<NitroReference>,
     pub(crate) tpm: Option<TpmReference>,
-}
-
-/// Anyone can boot an honest image, so a machine must also be one of ours.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Enrolment {
-    pub(crate) chips: Vec<Hex>,
-    pub(crate) endorsement_keys: Vec<Digest>,
-    pub(crate) attestation_keys: Vec<Digest>,
-    /// The SHA-256 of each secret that the operator gives to machines.
-    pub(crate) secrets: Vec<Digest>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -117,14 +115,19 @@ impl Profile {
     #[doc(hidden)]
     pub fn for_broker(source: &Source) -> Result<Self, SettingsError> {
         Self::checked(source, |settings| {
-            if settings.tenants.is_empty() {
+            if settings.platform == Platform::NitroEnclave {
+                Some((
+                    &["platform"],
+                    "no runtime runs in a Nitro enclave: this profile is for `verify` alone",
+                ))
+            } else if settings.tenants.is_empty() {
                 Some((&["tenants"], "no tenant could use this profile: set `tenants`"))
             } else if settings.configurations.is_empty() {
                 Some((&["configurations"], "no runtime could match: set `configurations`"))
             } else if settings.enrolment.values().is_none() {
                 Some((
                     &["enrolment"],
-                    "anyone can boot an honest image: enrol machines by chip, key or secret",
+                    "anyone can boot an honest image: enrol machines by chip, VM, key or secret",
                 ))
             } else {
                 None
@@ -137,30 +140,33 @@ impl Profile {
         more: impl Fn(&Settings) -> Option<Mistake>,
     ) -> Result<Self, SettingsError> {
         let profile = Self(source.parse()?);
-        let Settings { snp, tpm, platform, .. } = &profile.0;
+        let Settings { snp, tdx, nitro, tpm, platform, enrolment, .. } = &profile.0;
         let mistake = (profile.mistake())
+            .or_else(|| enrolment.values()?.mistake(&profile.0))
             .or_else(|| snp.as_ref()?.mistake(*platform))
+            .or_else(|| tdx.as_ref()?.mistake(*platform))
+            .or_else(|| nitro.as_ref()?.mistake(*platform))
             .or_else(|| tpm.as_ref()?.mistake(*platform))
             .or_else(|| more(&profile.0));
         mistake.map_or(Ok(profile), |(path, why)| Err(source.error(path, why)))
     }
 
     fn mistake(&self) -> Option<Mistake> {
-        let Settings { platform, simulated, enrolment, snp, tpm, .. } = &self.0;
-        let enrolment = enrolment.values();
-        let is_empty = |it: &Enrolment| {
-            it.chips.is_empty()
-                && [&it.endorsement_keys, &it.attestation_keys, &it.secrets]
-                    .iter()
-                    .all(|list| list.is_empty())
+        let Settings { platform, simulated, snp, tdx, nitro, tpm, .. } = &self.0;
+        let (tables, takes) = match platform {
+            Platform::SevSnp => ([true, false, false, false], "this platform takes `[snp]` alone"),
+            Platform::Tdx => ([false, true, false, false], "this platform takes `[tdx]` alone"),
+            Platform::AzureTdx => {
+                ([false, true, false, true], "this platform takes `[tdx]` and `[tpm]`")
+            }
+            Platform::NitroTpm | Platform::NitroEnclave => {
+                ([false, false, true, false], "this platform takes `[nitro]` alone")
+            }
+            Platform::Tpm => ([false, false, false, true], "this platform takes `[tpm]` alone"),
+            _ => ([true, false, false, true], "this platform takes `[snp]` and `[tpm]`"),
         };
-        if snp.is_some() != (*platform != Platform::Tpm)
-            || tpm.is_some() != (*platform != Platform::SevSnp)
-        {
-            Some((
-                &["platform"],
-                "`sev-snp` takes the table `[snp]`, `tpm` takes `[tpm]`, and the others take both",
-            ))
+        if tables != [snp.is_some(), tdx.is_some(), nitro.is_some(), tpm.is_some()] {
+            Some((&["platform"], takes))
         } else if !simulated && self.roots().any(Root::is_simulators) {
             Some((
                 &["platform"],
@@ -169,17 +175,8 @@ impl Profile {
         } else if *simulated && !self.roots().any(Root::is_simulators) {
             Some((
                 &["simulated"],
-                "a simulated profile pins its simulator: set `snp.root` or `tpm.roots`",
+                "a simulated profile pins its simulator: set `root` in `[snp]`, `[tdx]` or `[nitro]`, or `tpm.roots`",
             ))
-        } else if enrolment.is_some_and(is_empty) {
-            Some((
-                &["enrolment"],
-                "no machine is enrolled: list `chips`, `endorsement_keys`, `attestation_keys` or `secrets`",
-            ))
-        } else if enrolment
-            .is_some_and(|it| it.chips.iter().any(|chip| !matches!(chip.0.len(), 8 | 64)))
-        {
-            Some((&["enrolment", "chips"], "a chip id has 128 hex digits, or 16 on Turin"))
         } else {
             None
         }
@@ -193,6 +190,25 @@ impl Profile {
     /// Whether this profile trusts a simulator instead of hardware.
     pub fn is_simulated(&self) -> bool {
         self.0.simulated
+    }
+
+    /// Whether meeting it shows what a machine runs: it allows no debugging, and pins values that the machine cannot forge.
+    #[doc(hidden)]
+    pub fn is_conclusive(&self) -> bool {
+        let Settings { snp, tdx, nitro, tpm, platform, .. } = &self.0;
+        let allows_debug = snp.iter().any(|it| it.policy_may_allow.contains(&Permission::Debug))
+            || tdx.iter().any(|it| it.attributes_may_allow.contains(&Allowance::Debug))
+            || nitro.iter().any(|it| it.allow_debug);
+        // On Azure, only the paravisor's measurement shows that the PCRs are a vTPM's.
+        let pins_pcrs = |it: &TpmReference| {
+            it.pcrs.values().is_some()
+                && !matches!(it.key_origin, Some(Expect::Any))
+                && !platform.is_azure()
+        };
+        !allows_debug
+            && (self.0.measurements().is_some()
+                || tpm.iter().any(pins_pcrs)
+                || nitro.iter().any(|it| it.pcrs.values().is_some()))
     }
 
     /// The highest class of data that its runtimes may handle.
@@ -224,35 +240,24 @@ impl Profile {
         self.0.snp.as_ref().is_some_and(|snp| snp.revocation.values().is_some())
     }
 
-    /// Whether unverified evidence claims to be from an enrolled machine, and so is worth a fetch from AMD.
-    #[doc(hidden)]
-    pub fn may_enrol(&self, evidence: &crate::Evidence, secret: Option<&Secret>) -> bool {
-        let Some(enrolment) = self.0.enrolment.values() else { return true };
-        let chip =
-            evidence.raw_report().and_then(|report| report.chip_id(crate::snp::Product::Milan));
-        let is_listed = |key: &Option<Vec<u8>>, listed: &[Digest]| {
-            key.as_ref()
-                .and_then(|key| crate::tpm::public_key_der(key).ok())
-                .is_some_and(|key| listed.contains(&Digest::of(key)))
-        };
-        enrolment.knows(secret)
-            || chip
-                .is_some_and(|chip| enrolment.chips.iter().any(|known| chip.starts_with(&known.0)))
-            || evidence.tpm.as_ref().is_some_and(|tpm| {
-                is_listed(&tpm.key, &enrolment.attestation_keys)
-                    || is_listed(&tpm.endorsement_key, &enrolment.endorsement_keys)
-            })
-    }
-
     pub(crate) fn roots(&self) -> impl Iterator<Item = &Root> {
-        let Settings { snp, tpm, .. } = &self.0;
-        snp.iter().flat_map(|snp| &snp.root.0).chain(tpm.iter().flat_map(|tpm| &tpm.roots.0))
+        self.0.simulators_roots().iter().chain(self.0.tpm.iter().flat_map(|tpm| &tpm.roots.0))
     }
 }
 
-impl Enrolment {
-    pub(crate) fn knows(&self, secret: Option<&Secret>) -> bool {
-        secret.is_some_and(|secret| self.secrets.contains(&Digest::of(secret.expose())))
+impl Settings {
+    /// What stands in for AMD's, Intel's or AWS's root.
+    pub(crate) fn simulators_roots(&self) -> &[Root] {
+        let pem = (self.snp.as_ref().map(|it| &it.root))
+            .or(self.tdx.as_ref().map(|it| &it.root))
+            .or(self.nitro.as_ref().map(|it| &it.root));
+        pem.map(|it| it.0.as_slice()).unwrap_or_default()
+    }
+
+    /// The launch measurements, if it lists any.
+    fn measurements(&self) -> Option<&Vec<Dated<Hex>>> {
+        let of_snp = self.snp.as_ref().map(|it| &it.measurements);
+        of_snp.or(self.tdx.as_ref().map(|it| &it.measurements))?.values()
     }
 }
 
@@ -316,10 +321,10 @@ impl TpmReference {
                 &["tpm", "roots"],
                 "say whether their revocation lists are needed: set `revocation` to \"required\" or \"any\"",
             ))
-        } else if self.measures_runtime && (platform != Platform::Azure || sets.is_none()) {
+        } else if self.measures_runtime && (!platform.is_azure() || sets.is_none()) {
             Some((
                 &["tpm", "measures_runtime"],
-                "only listed PCRs of Azure's vTPM are rooted in AMD: remove this",
+                "only listed PCRs of Azure's vTPM are rooted in the processor: remove this",
             ))
         } else {
             None

@@ -131,7 +131,7 @@ impl<T> Dated<T> {
     }
 }
 
-fn take_until(table: &mut toml::Table) -> Result<Option<Timestamp>, String> {
+pub(super) fn take_until(table: &mut toml::Table) -> Result<Option<Timestamp>, String> {
     let text = match table.remove("until") {
         None => return Ok(None),
         Some(toml::Value::Datetime(time)) => time.to_string(),

@@ -8,8 +8,8 @@ use super::{Product, RawReport, Signer, Tcb};
 use crate::Roots;
 use crate::check::unsupported;
 use crate::key::PublicKey;
-use crate::roots::AMD_SIGNERS;
-use crate::x509::{self, Chain, common_name, is_signed_by, same_name};
+use crate::roots::{AMD_SIGNERS, Vendor};
+use crate::x509::{self, Chain, common_name, same_name};
 
 const AMD_ARC: &str = "1.3.6.1.4.1.3704.1";
 
@@ -77,10 +77,10 @@ impl<'der> Offered<'der> {
             let is_intermediate = !is_leaf(other) && !same_name(other.subject(), other.issuer());
             is_intermediate
                 && (same_name(other.subject(), leaf.issuer())
-                    || Chain::build(other, &[], roots.for_snp(), at).is_err())
+                    || Chain::build(other, &[], roots.of(Vendor::Amd), at).is_err())
         });
         let pool = if has_signer { offered } else { &x509::parse_all(&AMD_SIGNERS)? };
-        let chain = Chain::build(leaf, pool, roots.for_snp(), at).map_err(|refusal| {
+        let chain = Chain::build(leaf, pool, roots.of(Vendor::Amd), at).map_err(|refusal| {
             let is_known = pool.iter().any(|signer| same_name(signer.subject(), leaf.issuer()));
             let missing =
                 format!("the certificate of `{}` is not at hand", common_name(leaf.issuer()));
@@ -98,23 +98,8 @@ impl<'der> Offered<'der> {
                 format!("the root is not {}'s", endorsement.product),
             ));
         }
-        // Such a copy adds no trust, but its owner should learn that it is not what it claims.
-        let mut unused = offered
-            .iter()
-            .filter(|other| chain.certificates.iter().all(|used| used.as_raw() != other.as_raw()));
-        let claims_the_root = |other: &X509Certificate| {
-            [other.issuer(), other.subject()].iter().any(|name| same_name(name, root.subject()))
-        };
-        match unused.find(|other| claims_the_root(other) && !is_signed_by(other, root)) {
-            Some(forged) => {
-                let message = format!(
-                    "the given `{}` is not signed by the trusted root",
-                    common_name(forged.subject())
-                );
-                Err(Refusal::new(Code::BadSignature, message))
-            }
-            None => Ok(chain),
-        }
+        chain.refuse_unused(offered)?;
+        Ok(chain)
     }
 }
 

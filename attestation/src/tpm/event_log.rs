@@ -1,13 +1,16 @@
 //! The TCG PC Client event log, in its SHA-1 and its crypto-agile form.
 
-use surety_base::Refusal;
+use surety_base::{Code, Refusal};
 
-use super::{Hash, Pcrs};
-use crate::check::{malformed, within_limit};
+use super::{Hash, Pcr, Pcrs};
+use crate::check::{Checks, malformed, within_limit};
 use crate::reader::Reader;
 
 const MAX_LOG_KIB: usize = 4 << 10;
 const EV_NO_ACTION: u32 = 3;
+const EV_EFI_HCRTM_EVENT: u32 = 0x8000_0010;
+/// A hardware root of trust measures the firmware from this locality, which is then PCR 0's first value.
+const HCRTM_LOCALITY: u8 = 4;
 const SPEC_ID: &[u8] = b"Spec ID Event03\0";
 const STARTUP_LOCALITY: &[u8] = b"StartupLocality\0";
 const MAX_BANKS: u32 = 16;
@@ -38,16 +41,65 @@ pub fn replay(log: &[u8]) -> Result<Pcrs, Refusal> {
         let is_first = reader.rest.len() == log.len();
         let event = read_event(&mut reader, algorithms.as_ref())?;
         if event.kind != EV_NO_ACTION {
-            extend(&mut pcrs, &event, locality)?;
+            let start = if event.kind == EV_EFI_HCRTM_EVENT { HCRTM_LOCALITY } else { locality };
+            extend(&mut pcrs, &event, start)?;
         } else if let Some(header) = event.data.strip_prefix(SPEC_ID).filter(|_| is_first) {
             algorithms = Some(read_algorithms(header)?);
-        } else if let (0, Some([started_at])) =
+        } else if let (0, Some([started_at, ..])) =
             (event.pcr, event.data.strip_prefix(STARTUP_LOCALITY))
         {
             locality = *started_at;
         }
     }
     Ok(pcrs)
+}
+
+/// Compares what a log gives with the actual values of the PCRs that are `named`. False if that shows nothing.
+pub(crate) fn check_replay(
+    name: &'static str,
+    replayed: &Pcrs,
+    actual: &Pcrs,
+    named: impl Fn(&Pcr) -> bool,
+    checks: &mut Checks,
+) -> bool {
+    let pairs = replayed.0.iter().filter(|(pcr, _)| named(pcr));
+    let (agreeing, differing): (Vec<_>, Vec<_>) = pairs
+        .filter_map(|(pcr, replayed)| Some((pcr, replayed, actual.0.get(pcr)?)))
+        .partition(|(pcr, replayed, actual)| accounts_for(pcr, replayed, actual));
+    if let Some(((bank, index), replayed, actual)) = differing.iter().find(|it| is_firmwares(it.0))
+    {
+        let expected = format!("{bank} PCR {index} = {}", hex::encode(actual));
+        checks.require(name, false, Code::EventLogMismatch, expected, hex::encode(replayed));
+        return true;
+    }
+    let others = differing.iter().map(|((bank, index), ..)| {
+        format!("; not {bank} PCR {index}, which the running system may have extended")
+    });
+    let actual = format!("{} of them{}", agreeing.len(), others.collect::<String>());
+    !agreeing.is_empty()
+        && checks.require(
+            name,
+            true,
+            Code::EventLogMismatch,
+            "a replay that gives the PCRs",
+            actual,
+        )
+}
+
+/// The running system extends the others, and the firmware's log cannot know of that. Recent systemd extends 9.
+pub(super) fn is_firmwares((_, index): &Pcr) -> bool {
+    matches!(index, 0..=8 | 14)
+}
+
+fn accounts_for((bank, index): &Pcr, replayed: &[u8], actual: &[u8]) -> bool {
+    // The kernel copies the log before these two events, and some firmware does not hand them over later.
+    let after_boot = || {
+        let events = ["Exit Boot Services Invocation", "Exit Boot Services Returned with Success"];
+        events.iter().fold(replayed.to_vec(), |value, event| {
+            bank.of(&[value, bank.of(event.as_bytes())].concat())
+        })
+    };
+    replayed == actual || (*index == 5 && after_boot() == actual)
 }
 
 fn extend(pcrs: &mut Pcrs, event: &Event, locality: u8) -> Result<(), Refusal> {

@@ -12,13 +12,15 @@ use x509_parser::extensions::ExtendedKeyUsage;
 
 use crate::check::{Checks, malformed};
 use crate::key::PublicKey;
-use crate::roots::Root;
+use crate::roots::{Root, Vendor};
 use crate::x509::{self, Chain, der_items};
 use crate::{Roots, TpmEvidence};
 
 #[doc(hidden)]
 pub use activation::CredentialKeys;
 pub use activation::{Activated, Activation, Challenge};
+pub(crate) use event_log::check_replay;
+use event_log::is_firmwares;
 #[doc(hidden)]
 pub use event_log::replay;
 pub(crate) use pcrs::Pcr;
@@ -227,11 +229,6 @@ fn check_pcrs(
     checks.attempt(NAME, &hex::encode(&attest.pcr_digest), quoted)
 }
 
-/// The running system extends the others, and the firmware's log cannot know of that.
-pub(crate) fn is_firmwares((_, index): &Pcr) -> bool {
-    matches!(index, 0..=9 | 14)
-}
-
 fn with_reset_values(logged: &Pcrs, selection: &[Pcr]) -> Pcrs {
     let mut pcrs = logged.clone();
     for pcr @ (bank, index) in selection {
@@ -304,7 +301,7 @@ fn check_chain(
         "a certificate of the attestation or endorsement key",
         found,
     )?;
-    let chain = Chain::build(&leaf, &offered, roots.for_tpm(), at);
+    let chain = Chain::build(&leaf, &offered, roots.of(Vendor::Tpm), at);
     let lists =
         der_items(revocation_lists).map(|own| [own.concat(), roots.tpm_lists.clone()].concat());
     let chain = Chain::check(

@@ -10,7 +10,7 @@ use x509_parser::time::ASN1Time;
 use x509_parser::x509::AlgorithmIdentifier;
 
 use super::{Name, common_name, der_items, parse, same_name, signature_cache};
-use crate::check::{Checks, malformed};
+use crate::check::{Checks, malformed, unsupported};
 use crate::key::{PublicKey, Scheme};
 use crate::roots::{Root, is_built_in_pair};
 use crate::tpm::Hash;
@@ -21,6 +21,8 @@ const REVOKED_BY_AMD: (&str, &[u8]) = ("ARK-Genoa", &[2, 0, 1]);
 /// Directory attributes, key usage, other names, basic constraints, policies (any is accepted) and extended key usage.
 const UNDERSTOOD_EXTENSIONS: [&str; 6] =
     ["2.5.29.9", "2.5.29.15", "2.5.29.17", "2.5.29.19", "2.5.29.32", "2.5.29.37"];
+/// RSA under both of its identifiers, and ECDSA.
+const WITH_SHA1: [&str; 3] = ["1.2.840.113549.1.1.5", "1.3.14.3.2.29", "1.2.840.10045.4.1"];
 
 pub(crate) struct Chain<'a> {
     /// The leaf first, and the root last.
@@ -58,6 +60,7 @@ impl<'a> Chain<'a> {
                 None => break,
             }
         }
+        refuse_unknown_algorithm(last)?;
         let issuer = common_name(last.issuer());
         Err(
             if certificates.len() == 1
@@ -145,7 +148,7 @@ impl<'a> Chain<'a> {
             let (subject, authority) =
                 (common_name(certificate.subject()), common_name(issuer.subject()));
             let mut revoked =
-                self.root.is_amds() && (authority, certificate.raw_serial()) == REVOKED_BY_AMD;
+                self.root.is_built_in && (authority, certificate.raw_serial()) == REVOKED_BY_AMD;
             let mut latest = None;
             for list in lists.iter().filter(|list| same_name(list.issuer(), issuer.subject())) {
                 if !signed(
@@ -183,10 +186,50 @@ impl<'a> Chain<'a> {
         Ok(open)
     }
 
+    /// Whether these lists answer the question, by clearing the chain or by revoking it.
     #[cfg(feature = "kds")]
+    pub(crate) fn is_settled_by(&self, lists: &[u8], first_listed: usize, at: Timestamp) -> bool {
+        let found = self.uncovered(lists, first_listed, at);
+        found.map_or_else(|why| why.code == Code::Revoked, |open| open.is_none())
+    }
+
+    /// A certificate that only claims to be from the root adds no trust, but its owner should learn that it is forged.
+    pub(crate) fn refuse_unused(&self, offered: &[X509Certificate]) -> Result<(), Refusal> {
+        let Some(root) = self.certificates.last() else { return Ok(()) };
+        let mut unused = offered
+            .iter()
+            .filter(|other| self.certificates.iter().all(|used| used.as_raw() != other.as_raw()));
+        let claims_the_root = |other: &X509Certificate| {
+            [other.issuer(), other.subject()].iter().any(|name| same_name(name, root.subject()))
+        };
+        unused.find(|it| claims_the_root(it) && !is_signed_by(it, root)).map_or(Ok(()), |forged| {
+            let subject = common_name(forged.subject());
+            let message = format!("the given `{subject}` is not signed by the trusted root");
+            Err(Refusal::new(Code::BadSignature, message))
+        })
+    }
+
     pub(crate) fn is_current(&self, at: Timestamp) -> bool {
         self.certificates.iter().all(|certificate| is_current(certificate, at))
     }
+}
+
+/// Such a signature cannot be checked, which does not make it forged.
+fn refuse_unknown_algorithm(certificate: &X509Certificate) -> Result<(), Refusal> {
+    let (subject, algorithm) = (common_name(certificate.subject()), &certificate.signature);
+    // Nothing rests on the signature of a root that is merely not trusted.
+    if scheme(algorithm).is_some() || same_name(certificate.subject(), certificate.issuer()) {
+        return Ok(());
+    }
+    Err(match algorithm.algorithm.to_id_string() {
+        id if WITH_SHA1.contains(&id.as_str()) => Refusal::new(
+            Code::WeakAlgorithm,
+            format!(
+                "`{subject}` is signed with SHA-1, which proves nothing: enrol its key in a profile instead"
+            ),
+        ),
+        id => unsupported(format!("`{subject}` is signed with the algorithm {id}")),
+    })
 }
 
 /// A critical extension may narrow what a certificate is good for, so none is passed over.
@@ -212,7 +255,7 @@ fn may_issue(issuer: &X509Certificate, intermediates_below: usize) -> bool {
     constraints.value.ca && depth_allowed && usage_allowed
 }
 
-pub(crate) fn is_signed_by(certificate: &X509Certificate, issuer: &X509Certificate) -> bool {
+fn is_signed_by(certificate: &X509Certificate, issuer: &X509Certificate) -> bool {
     if is_built_in_pair(certificate.as_raw(), issuer.as_raw()) {
         return true;
     }

@@ -4,34 +4,79 @@ mod chain;
 mod name;
 mod signature_cache;
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use base64::prelude::{BASE64_STANDARD, Engine};
-use surety_base::Refusal;
 use surety_base::settings::normalise;
+use surety_base::{Digest, Refusal};
 use x509_parser::asn1_rs::{Any, FromDer};
 use x509_parser::certificate::X509Certificate;
 use x509_parser::pem::Pem;
 
 use crate::check::{malformed, within_limit};
 
-pub(crate) use chain::{Chain, is_signed_by};
+pub(crate) use chain::Chain;
 pub(crate) use name::{Name, common_name, same_name};
 
+/// In evidence, where each may cost a signature check at each step of a chain.
 const MAX_ITEMS: usize = 64;
 const MAX_BUNDLE_KIB: usize = 1024;
+/// In a user's own files, such as a bundle of every TPM vendor's authorities.
+const MAX_TRUSTED_ITEMS: usize = 8192;
+const MAX_TRUSTED_KIB: usize = 16 << 10;
 const MAX_CERTIFICATE_KIB: usize = 32;
+const OCTET_STRING: u8 = 0x04;
 const SEQUENCE: u8 = 0x30;
 
 /// The DER of each item in a PEM bundle, or in DER that is concatenated, padded or wrapped.
 pub fn der_items(bytes: &[u8]) -> Result<Vec<Vec<u8>>, Refusal> {
-    within_limit("a file of certificates", bytes, MAX_BUNDLE_KIB)?;
+    items_within(bytes, MAX_ITEMS, MAX_BUNDLE_KIB)
+}
+
+/// The same for a file that a user gives, which may be a vendor's whole collection.
+pub fn trusted_items(bytes: &[u8]) -> Result<Vec<Vec<u8>>, Refusal> {
+    items_within(bytes, MAX_TRUSTED_ITEMS, MAX_TRUSTED_KIB)
+}
+
+fn items_within(bytes: &[u8], most: usize, most_kib: usize) -> Result<Vec<Vec<u8>>, Refusal> {
+    within_limit("a file of certificates", bytes, most_kib)?;
     let items = match str::from_utf8(bytes) {
         Ok(text) if text.contains("-----BEGIN") => pem_items(text)?,
-        _ => binary_items(bytes)?,
+        _ => binary_items(bytes, most)?,
     };
-    if items.len() > MAX_ITEMS {
-        return Err(malformed(format!("there are more than {MAX_ITEMS} certificates or lists")));
+    if items.len() > most {
+        return Err(malformed(format!("there are more than {most} certificates or lists")));
     }
     Ok(items)
+}
+
+/// The items without repeats. Of more than evidence can hold, it keeps those that could be on the way up from
+/// one of `leaves`, or from a certificate among them that is no authority's.
+pub fn on_the_way_up(leaves: &[Vec<u8>], mut items: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
+    let mut seen = BTreeSet::new();
+    items.retain(|der| seen.insert(Digest::of(der)));
+    if items.len() + leaves.len() <= MAX_ITEMS {
+        return items;
+    }
+    let (mut authorities, mut kept) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+    let mut wanted: Vec<_> =
+        leaves.iter().filter_map(|der| Some(Name::of(parse(der).ok()?.issuer()))).collect();
+    for (der, certificate) in items.iter().filter_map(|der| Some((der, parse(der).ok()?))) {
+        let issuer = Name::of(certificate.issuer());
+        if certificate.is_ca() {
+            authorities.entry(Name::of(certificate.subject())).or_default().push((der, issuer));
+        } else {
+            kept.push(der.clone());
+            wanted.push(issuer);
+        }
+    }
+    while let Some(name) = wanted.pop() {
+        for (der, issuer) in authorities.remove(&name).unwrap_or_default() {
+            kept.push(der.clone());
+            wanted.push(issuer);
+        }
+    }
+    kept
 }
 
 fn pem_items(text: &str) -> Result<Vec<Vec<u8>>, Refusal> {
@@ -43,23 +88,25 @@ fn pem_items(text: &str) -> Result<Vec<Vec<u8>>, Refusal> {
         .map_err(|error| malformed(format!("a PEM block is damaged: {error}")))
 }
 
-fn binary_items(bytes: &[u8]) -> Result<Vec<Vec<u8>>, Refusal> {
+fn binary_items(bytes: &[u8], most: usize) -> Result<Vec<Vec<u8>>, Refusal> {
     // The TCG's header for a certificate in NV memory.
     let mut rest = match bytes {
         [0x10, 0x01, 0x00, _, _, 0x10, 0x02, rest @ ..] | [0x10, 0x01, 0x00, _, _, rest @ ..] => {
             rest
         }
+        // Some TPMs keep it in an OCTET STRING.
+        [OCTET_STRING, ..] => Any::from_der(bytes).map_or(bytes, |(_, wrapper)| wrapper.data),
         plain => plain,
     };
     let mut items = Vec::new();
-    while rest.first() == Some(&SEQUENCE) && items.len() <= MAX_ITEMS {
+    while rest.first() == Some(&SEQUENCE) && items.len() <= most {
         let (after, _) =
             Any::from_der(rest).map_err(|_| malformed("a DER item is truncated or damaged"))?;
         items.extend(rest.split_off(..rest.len() - after.len()).map(<[u8]>::to_vec));
     }
     // NV memory is filled out with one byte.
     let is_padding = rest.trim_ascii().windows(2).all(|pair| pair.first() == pair.last());
-    if items.len() <= MAX_ITEMS && (!is_padding || (items.is_empty() && !bytes.is_empty())) {
+    if items.len() <= most && (!is_padding || (items.is_empty() && !bytes.is_empty())) {
         return Err(malformed("this is neither PEM nor DER"));
     }
     Ok(items)

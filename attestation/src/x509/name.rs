@@ -3,7 +3,7 @@
 use x509_parser::x509::X509Name;
 
 /// A name's parts, sorted: some vendors write them in another order than its owner's certificate does.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Name(Vec<(Vec<u8>, Vec<u8>)>);
 
 impl Name {

@@ -12,10 +12,11 @@ use surety_attestation::{Digest, TpmEvidence};
 use x509_cert::ext::pkix::{KeyUsage, KeyUsages};
 
 use crate::Fault;
-use crate::certificate::{Authority, Draft, SERIAL, key_usage};
+use crate::azure::Paravisor;
+use crate::certificate::{Authority, Draft, SERIAL, key_usage, lifetime};
 use crate::error::Failure;
 use crate::keys::Keys;
-use crate::snp::Processor;
+use crate::signer::Signer;
 pub(crate) use boot::Boot;
 use software::SoftwareTpm;
 use swtpm::Swtpm;
@@ -60,8 +61,7 @@ pub(crate) struct Endorsement {
 pub(crate) struct Options<'a> {
     pub(crate) swtpm: bool,
     pub(crate) state: Option<&'a Path>,
-    /// Azure's layout is built on this processor.
-    pub(crate) azure: Option<&'a Processor>,
+    pub(crate) azure: Option<Paravisor<'a>>,
     pub(crate) measurement: &'a [u8],
     pub(crate) fault: Option<Fault>,
 }
@@ -96,8 +96,9 @@ impl Tpm {
             (tpm.key_area.clone(), Chip::Software(tpm.into()))
         };
         let origin = match azure {
-            Some(processor) => {
-                let report = processor.hcl_report(
+            Some(paravisor) => {
+                let report = paravisor.hcl_report(
+                    keys,
                     key.last_chunk::<RSA_MODULUS_BYTES>().ok_or("the key is not RSA")?,
                 )?;
                 chip.write_nv(AZURE_REPORT, &report)?;
@@ -144,19 +145,17 @@ impl Chip {
 impl Endorsement {
     /// The simulator itself uses the P-384 key. swtpm also gets the RSA one that most tools look for.
     fn provision(chip: &Chip, keys: &Keys, fault: Option<Fault>) -> Result<Self, Failure> {
-        let vendor = Authority::new(keys, "TPM-Vendor", None)?;
+        let vendor = Authority::new(keys, Signer::rsa, "TPM-Vendor", None)?;
         let mut key_ids = Vec::new();
         let mut certify = |area: &[u8], usage: KeyUsages, index| {
             let key = public_key_der(area)?;
             key_ids.push(Digest::of(&key));
-            let (extensions, expired) =
-                (vec![key_usage(KeyUsage(usage.into()))?], fault == Some(Fault::ExpiredChain));
             let certificate = vendor.issue(Draft {
                 serial: SERIAL,
                 subject: "EK",
                 key: &key,
-                extensions,
-                expired,
+                extensions: vec![key_usage(KeyUsage(usage.into()))?],
+                lifetime: lifetime(fault),
             })?;
             chip.write_nv(index, &certificate).map(|()| certificate)
         };

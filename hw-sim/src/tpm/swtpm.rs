@@ -127,7 +127,7 @@ impl Swtpm {
     }
 
     pub(super) fn boot(&self, boot: &Boot) -> Result<(), Failure> {
-        boot.0.iter().try_for_each(|event| {
+        boot.events.iter().try_for_each(|event| {
             let digests = [
                 1u32.to_be_bytes().as_slice(),
                 &SHA256.to_be_bytes(),

@@ -92,7 +92,7 @@ impl Audit<'_> {
         let source = source.ok_or_else(|| fails(&"its profile is missing"))?;
         let profile = Profile::for_broker(&source).map_err(|why| fails(&why))?;
         let bytes = self.receipt.evidence.get(evidence).ok_or_else(|| fails(&"it is missing"))?;
-        let roots = Roots::amd().with_profile(&profile);
+        let roots = Roots::built_in().with_profile(&profile);
         let genuine = Evidence::from_cbor(bytes)
             .and_then(|it| surety_attestation::verify(&it, &roots, opened.entry.at))
             .map_err(|why| fails(&why))?;
@@ -105,6 +105,8 @@ impl Audit<'_> {
         let root = match trust.platform {
             _ if trust.simulated => "a SIMULATOR's root, which proves nothing about a machine",
             Platform::Tpm => "a root or key that the profile names",
+            Platform::Tdx | Platform::AzureTdx => "Intel's root",
+            Platform::NitroTpm => "AWS's root",
             _ => "AMD's root",
         };
         let proved = format!(

@@ -277,7 +277,7 @@ impl Scenario {
         let mut trust = Trust::least(platform, said.measurement.clone());
         (trust.simulated, trust.host_trusted) = (said.simulated, said.host_trusted);
         trust.memory_encrypted =
-            said.memory_encrypted.unwrap_or(platform != Platform::Tpm && !said.simulated);
+            said.memory_encrypted.unwrap_or(platform.is_confidential() && !said.simulated);
         Ok(Workload {
             id: Digest::of(""),
             profile: self.profile.clone().map_or_else(unnamed, Ok)?,

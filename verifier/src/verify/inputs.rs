@@ -3,12 +3,15 @@
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use surety_attestation::{Evidence, Expected, TpmEvidence, der_items, from_hex, nonce_binding};
+use surety_attestation::{Evidence, Expected, TdxEvidence, TpmEvidence, from_hex, nonce_binding};
 use surety_base::settings::file::read_bytes;
 use surety_cli::failure::{Failure, Result};
 use surety_cli::files::wrong;
 
-use super::trust::read_der;
+use super::bundles::{add_collateral, read_chain};
+
+const COLLATERAL_HELP: &str =
+    "A folder with Intel's collateral. What it lacks comes from the cache, or from Intel";
 
 /// Hex in either case, or `@FILE` for a file's bytes.
 #[derive(Clone)]
@@ -27,7 +30,7 @@ impl FromStr for HexArgument {
 
 #[derive(clap::Args)]
 pub(super) struct ReportOptions {
-    /// The VCEK or VLEK and its chain: files or a folder, in any order. They never add trust
+    /// The VCEK or VLEK and its chain: files, a folder or the host's certificate table. They never add trust
     #[arg(long = "cert", value_name = "FILE")]
     certificates: Vec<PathBuf>,
     /// The launch measurement that the report must have
@@ -83,6 +86,11 @@ pub(super) struct Azure {
     /// The HCL report, from the vTPM's NV index 0x01400001
     #[arg(long, value_name = "FILE")]
     hcl_report: PathBuf,
+    /// On Intel TDX, the TD quote for the HCL report
+    #[arg(long, value_name = "FILE")]
+    td_quote: Option<PathBuf>,
+    #[arg(long, value_name = "DIR", help = COLLATERAL_HELP, requires = "td_quote")]
+    collateral: Option<PathBuf>,
     /// The vTPM's quote. Without one, only the HCL report is checked
     #[arg(long, value_name = "FILE", requires_all = ["signature", "nonce"])]
     quote: Option<PathBuf>,
@@ -99,12 +107,43 @@ pub(super) struct Azure {
 }
 
 #[derive(clap::Args)]
+pub(super) struct Tdx {
+    /// The TD quote, version 4 or 5
+    #[arg(long, value_name = "FILE")]
+    quote: PathBuf,
+    #[arg(long, value_name = "DIR", help = COLLATERAL_HELP)]
+    collateral: Option<PathBuf>,
+    /// The firmware's event log (CCEL)
+    #[arg(long, value_name = "FILE")]
+    event_log: Option<PathBuf>,
+    /// The data that the quote must hold, filled out with zeros; or `@FILE`
+    #[arg(long, value_name = "HEX")]
+    report_data: Option<HexArgument>,
+    /// The MRTD that the quote must have
+    #[arg(long, value_name = "HEX")]
+    measurement: Option<HexArgument>,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Nitro {
+    /// The attestation document, in CBOR
+    #[arg(long, value_name = "FILE")]
+    document: PathBuf,
+    /// The nonce that the document must hold; or `@FILE`
+    #[arg(long, value_name = "HEX")]
+    nonce: Option<HexArgument>,
+}
+
+#[derive(clap::Args)]
 pub(super) struct Own {
     /// What `attest` wrote
     file: PathBuf,
     /// The nonce that `attest` was given
     #[arg(long, value_name = "HEX")]
     nonce: Option<HexArgument>,
+    /// Your own copy of the TPM's attestation key, which then takes the place of the evidence's
+    #[arg(long, value_name = "FILE")]
+    ak: Option<PathBuf>,
     #[command(flatten)]
     options: ReportOptions,
 }
@@ -117,8 +156,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<u8>> {
 
 impl ReportOptions {
     fn add_to(self, (mut evidence, mut expected): Input) -> Result<Input> {
-        evidence.certificates =
-            [der_items(&evidence.certificates)?.concat(), read_der(&self.certificates)?].concat();
+        evidence.certificates = read_chain(&evidence.certificates, &self.certificates)?;
         expected.measurement = self.measurement.map(|hex| hex.0);
         Ok((evidence, expected))
     }
@@ -147,8 +185,8 @@ impl Tpm {
     pub(super) fn read(self) -> Result<Input> {
         let (mut evidence, mut expected) = Input::default();
         let tpm = evidence.tpm.insert(self.options.quote(&self.quote, &self.signature)?);
-        (tpm.key, tpm.certificates) = (Some(read(&self.ak)?), read_der(&self.certificates)?);
-        expected.nonce = Some(self.nonce.0);
+        (tpm.key, tpm.certificates) = (Some(read(&self.ak)?), read_chain(&[], &self.certificates)?);
+        (expected.nonce, expected.trusts_attestation_key) = (Some(self.nonce.0), true);
         Ok((evidence, expected))
     }
 }
@@ -160,6 +198,9 @@ impl Azure {
         }
         let (mut evidence, mut expected) = Input::default();
         evidence.hcl_report = Some(read(&self.hcl_report)?);
+        if let Some(quote) = &self.td_quote {
+            evidence.tdx = Some(td_quote(quote, self.collateral.as_deref(), &mut evidence)?);
+        }
         evidence.tpm = self
             .quote
             .zip(self.signature)
@@ -170,11 +211,51 @@ impl Azure {
     }
 }
 
+impl Tdx {
+    pub(super) fn read(self) -> Result<Input> {
+        let (mut evidence, mut expected) = Input::default();
+        let mut tdx = td_quote(&self.quote, self.collateral.as_deref(), &mut evidence)?;
+        tdx.event_log = self.event_log.as_deref().map(read).transpose()?;
+        evidence.tdx = Some(tdx);
+        expected.report_data = self.report_data.map(|hex| hex.0);
+        expected.measurement = self.measurement.map(|hex| hex.0);
+        Ok((evidence, expected))
+    }
+}
+
+fn td_quote(
+    quote: &Path,
+    collateral: Option<&Path>,
+    evidence: &mut Evidence,
+) -> Result<TdxEvidence> {
+    let mut tdx = TdxEvidence::default();
+    tdx.quote = read(quote)?;
+    collateral.into_iter().try_for_each(|folder| add_collateral(folder, &mut tdx, evidence))?;
+    Ok(tdx)
+}
+
+impl Nitro {
+    pub(super) fn read(self) -> Result<Input> {
+        let (mut evidence, mut expected) = Input::default();
+        evidence.nitro_document = Some(read(&self.document)?);
+        expected.nonce = self.nonce.map(|hex| hex.0);
+        Ok((evidence, expected))
+    }
+}
+
 impl Own {
     pub(super) fn read(self) -> Result<Input> {
         let nonce = self.nonce.filter(|nonce| !nonce.0.is_empty());
-        let expected =
+        let mut expected =
             nonce.map(|nonce| Expected::binding(&nonce_binding(&nonce.0))).unwrap_or_default();
-        self.options.add_to((Evidence::from_cbor(&read(&self.file)?)?, expected))
+        let mut evidence = Evidence::from_cbor(&read(&self.file)?)?;
+        if let Some(path) = &self.ak {
+            let tpm = evidence.tpm.as_mut().filter(|_| evidence.hcl_report.is_none());
+            let why =
+                "this evidence has no TPM quote, or Azure's report names its key: drop `--ak`";
+            tpm.ok_or_else(|| Failure::usage(why))?.key = Some(read(path)?);
+            expected.trusts_attestation_key = true;
+        }
+        self.options.add_to((evidence, expected))
     }
 }

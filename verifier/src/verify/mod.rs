@@ -1,5 +1,6 @@
 //! `surety verify`.
 
+mod bundles;
 mod inputs;
 mod nonces;
 mod serve;
@@ -10,11 +11,13 @@ use std::path::PathBuf;
 use inputs::read;
 use serde_json::json;
 use surety_attestation::tpm::Pcrs;
-use surety_attestation::{Code, Evidence, Outcome, Profile, Refusal, Status, Timestamp, Verdict};
+use surety_attestation::{
+    Code, Evidence, Outcome, Profile, Refusal, Status, TdxEvidence, Timestamp, Verdict,
+};
 use surety_cli::failure::{Exit, Failure, Result};
 use surety_cli::files::{write_public, wrong};
 use surety_cli::output::{Output, notice, one_line};
-use trust::{Checker, read_der};
+use trust::Checker;
 
 pub(crate) use inputs::HexArgument;
 pub use trust::Trust;
@@ -54,6 +57,10 @@ enum Command {
     Tpm(inputs::Tpm),
     /// An Azure confidential VM's HCL report and vTPM quote
     Azure(inputs::Azure),
+    /// An Intel TDX quote
+    Tdx(inputs::Tdx),
+    /// The attestation document of an AWS NitroTPM or Nitro enclave
+    Nitro(inputs::Nitro),
     /// Evidence from `attest`
     Evidence(inputs::Own),
     /// Replay a TPM event log
@@ -70,7 +77,7 @@ enum Command {
         #[arg(long = "cert", value_name = "FILE")]
         others: Vec<PathBuf>,
     },
-    /// Fetch into the cache all that these SEV-SNP or HCL reports need, for a site with no network
+    /// Fetch into the cache all that these SEV-SNP reports, HCL reports or TD quotes need, for a site with no network
     Preload {
         #[arg(required = true, value_name = "REPORT")]
         reports: Vec<PathBuf>,
@@ -97,7 +104,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
         Command::Preload { reports } => {
             return preload(&reports, &checker, args.trust.cache(), at, output).await;
         }
-        command => match examine(command, &checker, at).await {
+        command => match examine(command, &checker, at, args.emit_profile.is_some()).await {
             Err(failure)
                 if failure.exit == Exit::Refused || failure.reason.code == Code::TooLarge =>
             {
@@ -135,14 +142,19 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
     })
 }
 
-async fn examine(command: Command, checker: &Checker, at: Timestamp) -> Result<Verdict> {
+async fn examine(
+    command: Command,
+    checker: &Checker,
+    at: Timestamp,
+    is_drafting: bool,
+) -> Result<Verdict> {
     let takes_no_profile = |what| match checker.profile {
         Some(_) => Err(Failure::usage(format!(
             "a profile judges signed evidence, not {what} alone: drop `--profile`"
         ))),
         None => Ok(()),
     };
-    let (evidence, expected) = match command {
+    let (evidence, mut expected) = match command {
         Command::Tpm(tpm)
             if !tpm.certificates.is_empty() && !checker.verifier.roots().has_tpm_roots() =>
         {
@@ -152,6 +164,8 @@ async fn examine(command: Command, checker: &Checker, at: Timestamp) -> Result<V
         Command::Tpm(tpm) => tpm.read()?,
         Command::Snp(snp) => snp.read()?,
         Command::Azure(azure) => azure.read()?,
+        Command::Tdx(tdx) => tdx.read()?,
+        Command::Nitro(nitro) => nitro.read()?,
         Command::Evidence(own) => own.read()?,
         Command::EventLog { file, pcrs } => {
             takes_no_profile("an event log")?;
@@ -162,7 +176,7 @@ async fn examine(command: Command, checker: &Checker, at: Timestamp) -> Result<V
             takes_no_profile("a certificate")?;
             return Ok(checker.verifier.judge_certificate(
                 &read(&file)?,
-                &read_der(&others)?,
+                &bundles::read_items(&others)?.concat(),
                 &checker.lists,
                 at,
             ));
@@ -171,6 +185,8 @@ async fn examine(command: Command, checker: &Checker, at: Timestamp) -> Result<V
             return Err(Failure::usage("this gives no verdict"));
         }
     };
+    // A draft is of a machine that the user knows to be good, and enrols its key.
+    expected.trusts_attestation_key |= is_drafting;
     Ok(checker.judge(evidence, &expected, at).await)
 }
 
@@ -187,9 +203,11 @@ async fn preload(
         .map_err(wrong(&cache))?;
     for path in reports {
         let (mut evidence, report) = (Evidence::default(), read(path)?);
-        match report.starts_with(b"HCLA") {
-            true => evidence.hcl_report = Some(report),
-            false => evidence.snp_report = Some(report),
+        match report.as_slice() {
+            [b'H', b'C', b'L', b'A', ..] => evidence.hcl_report = Some(report),
+            // After a TD quote's version come its key type and its TEE type.
+            [_, 0, 2, 0, 0x81, ..] => evidence.tdx.insert(TdxEvidence::default()).quote = report,
+            _ => evidence.snp_report = Some(report),
         }
         let completed =
             checker.kds.complete(&mut evidence, checker.verifier.roots(), at, true).await;
@@ -242,10 +260,12 @@ fn describe(verdict: &Verdict) -> String {
         String::new(),
         match &verdict.reason {
             Some(reason) => format!("{status}: {reason}"),
-            None => format!(
-                "{status}, {}",
-                if verdict.appraised { "and it meets the profile" } else { "with no profile" }
-            ),
+            None if verdict.appraised => format!("{status}, and it meets the profile"),
+            None if verdict.genuine.is_some() => {
+                "genuine, not appraised: give `--profile` to say which machines you accept"
+                    .to_owned()
+            }
+            None => format!("{status}, with no profile"),
         },
     ]);
     lines.extend(verdict.unproven.iter().map(|what| format!("It does not prove {what}.")));

@@ -13,8 +13,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use surety_attestation::ear::Ear;
 use surety_attestation::{
-    Code, Evidence, Expected, Refusal, Timestamp, TpmEvidence, Verdict, der_items, from_hex,
-    nonce_binding,
+    Code, Evidence, Expected, Refusal, TdxEvidence, Timestamp, TpmEvidence, Verdict, der_items,
+    from_hex, nonce_binding,
 };
 use surety_base::key::SigningKey;
 use surety_base::settings::file::read_bytes;
@@ -53,7 +53,7 @@ struct Service {
     requests: Semaphore,
 }
 
-/// The files of `verify snp`, `tpm` and `azure`, each in base64.
+/// The files of `verify snp`, `tpm`, `azure`, `tdx` and `nitro`, each in base64.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Files {
@@ -67,6 +67,10 @@ struct Files {
     ak_certs: Vec<Bytes>,
     pcrs: Option<Bytes>,
     event_log: Option<Bytes>,
+    td_quote: Option<Bytes>,
+    tcb_info: Option<Bytes>,
+    qe_identity: Option<Bytes>,
+    document: Option<Bytes>,
 }
 
 #[derive(Deserialize)]
@@ -174,6 +178,7 @@ impl Service {
                     trust,
                     identity: None,
                     profile: self.checker.profile,
+                    is_conclusive: self.checker.is_conclusive,
                     nonce,
                     issued: now,
                     expires: now + RESULT_LIFETIME,
@@ -206,9 +211,17 @@ fn separate_files(body: &[u8], nonce: Option<&[u8]>) -> Reading {
             .map(|bundle| Ok(der_items(bundle)?.concat()))
             .collect::<std::result::Result<Vec<_>, Refusal>>()
     };
-    let [report, hcl_report, key, pcrs, event_log] =
-        [files.report, files.hcl_report, files.ak, files.pcrs, files.event_log]
-            .map(|file| file.map(|bytes| bytes.0));
+    let [report, hcl_report, key, pcrs, mut event_log, tcb_info, qe_identity, document] = [
+        files.report,
+        files.hcl_report,
+        files.ak,
+        files.pcrs,
+        files.event_log,
+        files.tcb_info,
+        files.qe_identity,
+        files.document,
+    ]
+    .map(|file| file.map(|bytes| bytes.0));
     let (mut evidence, mut expected) = (Evidence::default(), Expected::default());
     (evidence.snp_report, evidence.hcl_report, evidence.certificates) =
         (report, hcl_report, joined(&files.certs)?.concat());
@@ -217,8 +230,15 @@ fn separate_files(body: &[u8], nonce: Option<&[u8]>) -> Reading {
         let tpm = evidence.tpm.insert(TpmEvidence::default());
         (tpm.quote, tpm.signature, tpm.certificates) =
             (quote.0, files.signature.0, joined(&files.ak_certs)?.concat());
-        (tpm.key, tpm.pcrs, tpm.event_log) = (key, pcrs, event_log);
+        (tpm.key, tpm.pcrs, tpm.event_log) = (key, pcrs, event_log.take());
     }
+    if let Some(quote) = files.td_quote {
+        let tdx = evidence.tdx.insert(TdxEvidence::default());
+        (tdx.quote, tdx.event_log) = (quote.0, event_log);
+        (tdx.tcb_info, tdx.qe_identity) = (tcb_info, qe_identity);
+    }
+    evidence.nitro_document = document;
+    expected.trusts_attestation_key = true;
     expected.nonce = nonce.map(<[u8]>::to_vec);
     expected.report_data = expected.nonce.clone();
     Ok((evidence, expected))

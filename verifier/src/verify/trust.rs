@@ -1,4 +1,4 @@
-//! What a verifier trusts, and where it gets AMD's certificates.
+//! What a verifier trusts, and where it gets AMD's certificates and Intel's collateral.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -13,10 +13,12 @@ use surety_cli::failure::{Failure, Result};
 use surety_cli::files::{user_folder, wrong};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
+use super::bundles::{files_at, read_items};
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Trust")]
 pub struct Trust {
-    /// Also trust these root certificates. AMD's are built in
+    /// Also trust these root certificates: files or a folder. AMD's, Intel's and AWS's are built in
     #[arg(long = "root", global = true, value_name = "FILE")]
     roots: Vec<PathBuf>,
     /// Revocation lists
@@ -28,7 +30,7 @@ pub struct Trust {
     /// Fetch nothing: use only the given certificates and the cache
     #[arg(long, global = true)]
     offline: bool,
-    /// A mirror of AMD's key distribution service
+    /// A mirror of AMD's key distribution service, or of Intel's collateral service
     #[arg(long, global = true, env = "SURETY_KDS_URL", value_name = "URL")]
     kds_url: Option<String>,
     /// Where fetched certificates are kept [default: ~/.cache/surety/kds]
@@ -46,13 +48,15 @@ pub struct Checker {
     pub(super) lists: Vec<u8>,
     /// The digest of the profile's text.
     pub(super) profile: Option<Digest>,
+    pub(super) is_conclusive: bool,
 }
 
 impl Trust {
     pub fn checker(&self) -> Result<Checker> {
         let mut roots =
-            self.versions.iter().copied().fold(Roots::amd(), Roots::with_report_version);
-        for path in &self.roots {
+            self.versions.iter().copied().fold(Roots::built_in(), Roots::with_report_version);
+        for path in &self.roots.iter().map(|it| files_at(it)).collect::<Result<Vec<_>>>()?.concat()
+        {
             roots = roots
                 .with(&read_bytes(path).map_err(wrong(path))?)
                 .map_err(|why| wrong(path)(why.message))?;
@@ -69,8 +73,9 @@ impl Trust {
         Ok(Checker {
             verifier: Verifier::new(roots),
             kds,
-            lists: read_der(&self.lists)?,
+            lists: read_items(&self.lists)?.concat(),
             profile: None,
+            is_conclusive: false,
         })
     }
 
@@ -87,6 +92,7 @@ impl Checker {
         let profile = Profile::parse(&path.display().to_string(), &text)
             .map_err(|error| Failure::new(Code::InvalidProject, error))?;
         Ok(Self {
+            is_conclusive: profile.is_conclusive(),
             verifier: self.verifier.with_profile(profile),
             profile: Some(Digest::of(text)),
             ..self
@@ -119,39 +125,4 @@ impl Checker {
         }
         verdict
     }
-}
-
-/// The certificates or lists in these files, as concatenated DER. A folder, as snpguest writes one, gives its certificates.
-pub(super) fn read_der(paths: &[PathBuf]) -> Result<Vec<u8>> {
-    let mut all = Vec::new();
-    for path in paths {
-        if path.is_dir() {
-            let is_certificate = |file: &PathBuf| {
-                let name =
-                    file.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-                file.is_file()
-                    && !name.contains("crl")
-                    && [".pem", ".der", ".crt", ".cer"].iter().any(|ending| name.ends_with(ending))
-            };
-            let mut files: Vec<_> = path
-                .read_dir()
-                .map_err(wrong(path))?
-                .flatten()
-                .map(|entry| entry.path())
-                .filter(is_certificate)
-                .collect();
-            files.sort();
-            all.extend(read_der(&files)?);
-            continue;
-        }
-        let items = der_items(&read_bytes(path).map_err(wrong(path))?)
-            .map_err(|why| Failure::from(why).within(path.display()))?;
-        if items.is_empty() {
-            return Err(
-                Failure::new(Code::MalformedEvidence, "the file is empty").within(path.display())
-            );
-        }
-        all.extend(items.concat());
-    }
-    Ok(all)
 }

@@ -85,6 +85,7 @@ impl Attestation {
                 trust,
                 identity: Some((&identity.spiffe_id, subject.key.id())),
                 profile: Some(accepted.profile_digest),
+                is_conclusive: accepted.is_conclusive,
                 nonce: &binding.nonce,
                 issued: now,
                 expires,

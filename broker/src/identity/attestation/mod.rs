@@ -41,6 +41,7 @@ struct Accepted<'a> {
     activated: bool,
     profile: &'a Name,
     profile_digest: Digest,
+    is_conclusive: bool,
 }
 
 /// Why one profile refused. `genuine` is set if the evidence is from a real machine, and only then is the refusal
@@ -120,6 +121,7 @@ impl Attestation {
                         activated: activated.is_some(),
                         profile: name,
                         profile_digest: known.digest,
+                        is_conclusive: known.profile.is_conclusive(),
                     };
                     return self
                         .issue_identities(&accepted, submission, &bundle, application.now)
@@ -151,7 +153,7 @@ impl Attestation {
         let Application { submission, activated, now, .. } = *application;
         let unverified = |reason| Ok(Err(Box::new(Rejection { reason, genuine: None })));
         let (mut evidence, roots) =
-            (application.evidence.clone(), Roots::amd().with_profile(profile));
+            (application.evidence.clone(), Roots::built_in().with_profile(profile));
         let platform = evidence.platform()?;
         if platform != profile.platform() {
             return unverified(Refusal::new(
@@ -159,8 +161,8 @@ impl Attestation {
                 format!("it is for `{}`, not `{platform}`", profile.platform()),
             ));
         }
-        // Fetch only for a machine that claims enrolment. Otherwise anyone could use up the broker's rate limit at AMD's key
-        // service.
+        // Fetch only for a machine that claims enrolment. Otherwise anyone could use up the broker's rate limit at the
+        // vendor's service.
         let claims_enrolment = profile.may_enrol(&evidence, submission.enrolment_secret.as_ref());
         if claims_enrolment
             && let Err(reason) = self
@@ -190,10 +192,9 @@ impl Attestation {
         };
         Ok(match self.appraise(profile, &genuine, submission) {
             Ok(appraised) => Ok((appraised, evidence)),
-            // Anyone can make a key and sign a quote with it, so a quote alone does not show a real machine.
             Err(reason) => Err(Box::new(Rejection {
                 reason,
-                genuine: (claims_enrolment || genuine.snp_report().is_some()).then_some(genuine),
+                genuine: (claims_enrolment || genuine.is_vendor_signed()).then_some(genuine),
             })),
         })
     }

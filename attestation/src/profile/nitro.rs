@@ -1,0 +1,46 @@
+//! A profile's `[nitro]`.
+
+use serde::Deserialize;
+use surety_base::Platform;
+
+use super::values::Pem;
+use super::{Dated, Expect, Mistake};
+use crate::tpm::{Hash, Pcrs};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct NitroReference {
+    #[serde(default)]
+    pub(crate) root: Pem,
+    pub(crate) pcrs: Expect<Vec<Dated<Pcrs>>>,
+    #[serde(default)]
+    pub(crate) allow_debug: bool,
+}
+
+impl NitroReference {
+    pub(super) fn mistake(&self, platform: Platform) -> Option<Mistake> {
+        let sets = self.pcrs.values();
+        let mut named = sets.into_iter().flatten().flat_map(|set| set.value.0.keys());
+        if sets.is_some_and(|sets| sets.is_empty() || sets.iter().any(|it| it.value.0.is_empty())) {
+            Some((
+                &["nitro", "pcrs"],
+                "an empty set would match any machine: list PCRs, or write \"any\"",
+            ))
+        } else if named.clone().any(|(bank, _)| *bank != Hash::Sha384) {
+            Some((&["nitro", "pcrs"], "a Nitro document has only the bank `sha384`: use that"))
+        } else if platform == Platform::NitroTpm && named.any(|(_, index)| matches!(index, 16 | 23))
+        {
+            Some((
+                &["nitro", "pcrs"],
+                "any program can reset PCRs 16 and 23, so they prove nothing: remove them",
+            ))
+        } else if self.root.0.iter().any(|root| !root.is_simulators()) {
+            Some((
+                &["nitro", "root"],
+                "AWS's root is built in, and this is for a simulator's: remove it",
+            ))
+        } else {
+            None
+        }
+    }
+}
