@@ -40,7 +40,8 @@ pub(crate) fn examine(
     let found = x509::parse_all(&raw.certificates).and_then(|offered| {
         let leaf = offered.first().ok_or_else(|| malformed("the quote has no certificate"))?;
         let (pck, key) = (Pck::read(leaf)?, PublicKey::from_spki(leaf.public_key())?);
-        let description = format!("a PCK certificate for the FMSPC {}", hex::encode(pck.fmspc));
+        let description =
+            format!("the {} CA's, for the FMSPC {}", pck.authority, hex::encode(pck.fmspc));
         Ok(((offered, pck, key), description))
     });
     let (offered, pck, key) =
