@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use self::signed_in::SignedIn;
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use rmcp::ErrorData;
 use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
@@ -17,7 +18,6 @@ use surety_cli::failure::{Exit, Failure, Result};
 use surety_net::outbound;
 use surety_protocol::canonical::check_digits;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::task::JoinSet;
 use url::Url;
 
 use crate::connection::Connection;
@@ -58,7 +58,8 @@ pub(crate) async fn execute(Args { gateway, gateway_ca, connection }: Args) -> R
 
     let mut far = StreamableHttpClientTransport::with_client(client, config);
     let (input, mut output) = stdio();
-    let (mut lines, mut sending) = (BufReader::new(input).lines(), JoinSet::new());
+    // Not tasks, which may start in any order: nothing may overtake the handshake.
+    let (mut lines, mut sending) = (BufReader::new(input).lines(), FuturesUnordered::new());
     let (mut unanswered, mut has_ended) = (0_usize, false);
     while !has_ended || unanswered > 0 {
         let answer = tokio::select! {
@@ -72,15 +73,15 @@ pub(crate) async fn execute(Args { gateway, gateway_ca, connection }: Args) -> R
                 unanswered += usize::from(id.is_some());
                 // Parsing has rounded such a number, so the gateway could no longer refuse it.
                 let sent = check_digits(&line).map(|()| far.send(asked)).map_err(|why| ErrorData::invalid_params(why.to_string(), None));
-                sending.spawn(async move {
+                sending.push(async move {
                     let failed = |error| ErrorData::internal_error(format!("the gateway did not take it: {}", causes(&error)), None);
                     (async { sent?.await.map_err(failed) }.await.err(), id)
                 });
                 continue;
             }
-            Some(sent) = sending.join_next() => match sent {
+            Some(sent) = sending.next() => match sent {
                 // Otherwise the client would wait for ever.
-                Ok((Some(error), id @ Some(_))) => ServerJsonRpcMessage::error(error, id),
+                (Some(error), id @ Some(_)) => ServerJsonRpcMessage::error(error, id),
                 _ => continue,
             },
             answer = far.receive() => answer.ok_or_else(|| Failure::unavailable(format!("{gateway} cannot be reached, or refuses your token: check your roles, or run `surety login --gateway NAME` again")))?,
