@@ -46,6 +46,8 @@ fn note_outcomes_and_contention(
     fleet.is_contended = true;
     let contended = Summary::of(&[(); 3].map(|()| fleet.measure(WORKLOADS, TURN)));
     note(figures, &format!("{name}_contended"), WORKLOADS, &contended);
+    let briefly = Summary::of(&[(); 3].map(|()| fleet.measure(WORKLOADS, ONE_ROUND)));
+    figures.note(format!("{name}_contended_for_one_round_vs_plain"), briefly.rate / plain.rate);
     fleet.is_contended = false;
     figures.note(format!("{name}_contended_vs_plain"), contended.rate / plain.rate);
     contended.rate / plain.rate

@@ -22,7 +22,7 @@ const READS: &str = "import http.client, statistics\nc, times = http.client.HTTP
 pub(crate) fn beside_a_bare_program(figures: &mut Figures) {
     let folder = Folder::for_processes().unwrap();
     folder.program("script", System::Plain, "script.py");
-    let dev = Dev::with(folder, "--set runtime.workers=64");
+    let dev = Dev::with(folder, "");
     let client = dev.client("requester");
     let inside = |script: &str| {
         block_on(settle(&client, &run_request("script", json!(script)), RunStatus::Completed))

@@ -4,21 +4,27 @@ use std::sync::Arc;
 
 use axum::Router;
 use serde_json::json;
+use tokio::sync::Notify;
 
-use crate::harness::{Folder, Site, block_on, eventually, free_port, serve};
+use crate::harness::{Dev, Folder, Site, block_on, eventually, free_port, serve};
 
 /// A model that never answers. Each request that is open holds a reference to what this returns.
-fn with_a_hung_model(settings: &str) -> (Site, Arc<()>, String) {
+fn hung_model() -> (String, Arc<()>) {
     let open = Arc::new(());
     let weak = Arc::downgrade(&open);
     let hang = move |_: String| async move {
         let _open = weak.upgrade();
         std::future::pending::<()>().await
     };
+    (serve(|_| Router::new().fallback(hang)), open)
+}
+
+fn with_a_hung_model(settings: &str) -> (Site, Arc<()>, String) {
+    let (model, open) = hung_model();
     // No claim is renewed within a test, so a renewal cannot be what tells the runtime of a run's end.
     let (mut site, health) =
         (Site::empty("--set claim_seconds=600"), format!("127.0.0.1:{}", free_port()));
-    site.talker(&serve(|_| Router::new().fallback(hang)));
+    site.talker(&model);
     site = site.install("sim-snp");
     site.set_secret("model", "the-models-own-key").succeeds();
     site.write(
@@ -98,4 +104,67 @@ fn one_user_cannot_fill_a_runtime() {
         site.refund("pay_1", 5, &site.as_user("another", json!({}))).succeeds();
         assert_eq!(Arc::strong_count(&open), 9);
     }
+}
+
+fn with_a_script(model: &str, flags: &str, limits: &str) -> Option<Dev> {
+    let folder = Folder::for_processes()?;
+    folder.model("openai", Some(model), "");
+    folder.script_agent();
+    folder.append("project/agents/script/agent.toml", limits);
+    let dev = Dev::with(folder, flags);
+    dev.set_secret("model --as admin", "the-models-own-key").succeeds();
+    Some(dev)
+}
+
+#[test]
+fn a_process_that_waits_for_a_model_holds_no_worker() {
+    let (model, open) = hung_model();
+    let Some(dev) = with_a_script(&model, "--set runtime.workers=2", "") else { return };
+    let runs = [(); 6].map(|()| dev.script("--detach", "chat('hi')"));
+    await_open(&open, 6);
+    assert_eq!(dev.script("", "show(refund('pay_1', 5))").succeeds()["output"], "done");
+    dev.surety(&format!("runs cancel {}", runs[0].id())).succeeds();
+    await_open(&open, 5);
+}
+
+#[test]
+fn a_process_keeps_its_worker_if_its_memory_does_not_fit() {
+    let (model, open) = hung_model();
+    let flags = "--set runtime.workers=1 --set runtime.waiting_memory_mib=64";
+    let Some(dev) = with_a_script(&model, flags, "") else { return };
+    dev.script("--detach", "chat('hi')").succeeds();
+    await_open(&open, 1);
+    let large = dev.script("--detach", "held = b'x' * (64 << 20)\nchat('hi')");
+    await_open(&open, 2);
+    let next = dev.script("--detach", "show(1)");
+    let status = || dev.surety(&format!("runs show {}", next.id())).json["status"].clone();
+    // Several times as long as an idle process keeps its worker.
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    assert_eq!(status(), "queued");
+    dev.surety(&format!("runs cancel {}", large.id())).succeeds();
+    assert_eq!(dev.end_of(next.id()).succeeds()["output"], 1);
+}
+
+#[test]
+fn a_process_that_wakes_while_no_worker_is_free_is_paused_and_loses_none_of_its_time() {
+    let go_on = Arc::new(Notify::new());
+    let told = go_on.clone();
+    let model = serve(|_| Router::new().fallback(async move || told.notified().await));
+    let limits = "[limits]\nseconds = 12";
+    let Some(dev) = with_a_script(&model, "--set runtime.workers=1", limits) else { return };
+    // Its open call keeps its own time from running out.
+    let spin = "log('spins')\nThreadPoolExecutor().submit(chat, 'hi')\nwhile True: pass";
+    let computes = "chat('hi')\nwhile time.process_time() < 1: pass\nshow('done')";
+    let waking = dev.script("--detach", computes);
+    eventually("its grant", || dev.entries("grant").pop());
+    let spinning = dev.script("--detach", spin);
+    dev.await_log("script> spins");
+    go_on.notify_one();
+    let is_stopped = |process: &u32| {
+        std::fs::read_to_string(format!("/proc/{process}/stat")).is_ok_and(|it| it.contains(") T"))
+    };
+    eventually("the pause", || dev.sandboxes().into_iter().find(is_stopped));
+    std::thread::sleep(std::time::Duration::from_secs(13));
+    dev.surety(&format!("runs cancel {}", spinning.id())).succeeds();
+    assert_eq!(dev.end_of(waking.id()).succeeds()["output"], "done");
 }

@@ -11,6 +11,7 @@ use surety_protocol::{Response, preview};
 use crate::{CallRef, Event, ForgottenCall, Names, Opened, Private};
 
 const MAX_QUOTED_CHARS: usize = 300;
+const MAX_PREVIEWED_BYTES: usize = 16 << 10;
 
 impl Opened {
     pub fn tell(&self, names: &Names) -> String {
@@ -234,7 +235,13 @@ impl Opened {
     fn action(&self, call: &CallRef) -> String {
         match (self.decision().map(|input| &input.action).or(self.stated.as_ref()), &self.private) {
             (Some(action), _) => {
-                let arguments = preview(action.arguments.value()).join(", ");
+                // Only its start is quoted, so a whole conversation is not worth spelling out.
+                let arguments = match action.arguments.text() {
+                    long if long.len() > MAX_PREVIEWED_BYTES => {
+                        surety_base::visible(&excerpt(long, MAX_QUOTED_CHARS)).replace('\n', " ")
+                    }
+                    _ => preview(action.arguments.value()).join(", "),
+                };
                 let arguments = match arguments.is_empty() {
                     true => arguments,
                     false => format!(" ({})", excerpt(&arguments, MAX_QUOTED_CHARS)),

@@ -12,6 +12,15 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 /// A user gets no further run once they have this many times what is free. So one alone can use most of a runtime, and
 /// something is always left for the next.
 const SHARE: usize = 8;
+/// As text and parsed, in the program, the grant and the request.
+const COPIES_OF_A_CALL: usize = 8;
+/// Its stack, its connection and their buffers.
+const BYTES_FOR_A_RUN: usize = 256 << 10;
+
+/// About what the runtime itself holds for a run whose open calls have arguments of this size.
+pub(crate) fn memory_for_calls(argument_bytes: usize) -> usize {
+    COPIES_OF_A_CALL * argument_bytes + BYTES_FOR_A_RUN
+}
 
 pub(crate) struct Capacity {
     workers: Arc<Semaphore>,
@@ -103,14 +112,14 @@ impl Capacity {
 }
 
 impl Seat {
-    /// Waits for `call`, during which the run holds this much memory and does not compute.
-    pub(crate) async fn wait_for<T>(&mut self, bytes: usize, call: impl Future<Output = T>) -> T {
-        if !self.count(Usage { runs: 1, workers: 0, waiting_bytes: bytes }) {
-            return call.await;
+    /// Gives up the worker of a run that holds this much memory and does not compute. False if that does not fit.
+    pub(crate) fn release_worker(&mut self, bytes: usize) -> bool {
+        let fits = self.count(Usage { runs: 1, workers: 0, waiting_bytes: bytes });
+        if fits {
+            (self.worker, self.share_of_workers) = (None, None);
+            self.capacity.freed.notify_one();
         }
-        (self.worker, self.share_of_workers) = (None, None);
-        self.capacity.freed.notify_one();
-        call.await
+        fits
     }
 
     /// Returns once the run has a worker again.
@@ -172,7 +181,7 @@ mod tests {
         let capacity = Capacity::new(Usage { runs: 100, workers: 9, waiting_bytes: 0 });
         let waiting = |user: PersonId| {
             let mut seat = capacity.seat(capacity.reserve().unwrap(), Some(user));
-            seat.wait_for(0, async {}).now_or_never().unwrap();
+            assert!(seat.release_worker(0));
             seat
         };
         let (one, another) = (PersonId::generate(), PersonId::generate());

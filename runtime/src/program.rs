@@ -15,13 +15,9 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
+use crate::capacity::memory_for_calls;
 use crate::prompt;
 use crate::sandbox::{Compiled, Sandbox};
-
-/// As text and parsed, in the program, the grant and the request.
-const COPIES_OF_A_CALL: usize = 8;
-/// Its stack, its connection and their buffers.
-const BYTES_FOR_A_RUN: usize = 256 << 10;
 
 pub(crate) enum Program {
     Component(Compiled),
@@ -140,7 +136,7 @@ impl Call {
 
     /// About what its run holds until the reply comes.
     pub(crate) fn memory_held(&self) -> usize {
-        self.guest_memory + COPIES_OF_A_CALL * self.spelled.arguments.len() + BYTES_FOR_A_RUN
+        self.guest_memory + memory_for_calls(self.spelled.arguments.len())
     }
 
     /// The program sees nothing that is not in the journal.

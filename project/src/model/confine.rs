@@ -72,7 +72,7 @@ impl Model {
         if matches!(endpoint, Endpoint::Responses | Endpoint::InputTokens) {
             detach_from_stored_items(request, &mut members)?;
         }
-        let arguments = members.to_json().and_then(StrictJson::verbatim).map_err(text)?;
+        let arguments = parsed.with_members(&members).map_err(text)?;
         let is_free = matches!(endpoint, Endpoint::CountTokens | Endpoint::InputTokens);
         let tokens = if is_free { 0 } else { estimate(arguments.text(), max_output.unwrap_or(0)) };
         Ok(Confined { arguments, tokens })

@@ -283,13 +283,11 @@ pub fn preview(arguments: &Value) -> Vec<String> {
             // Rust's debug form escapes whatever is not printable.
             Value::String(text) => lines.push(format!("{path} = {text:?}")),
             other if !path.is_empty() => {
-                let shown = |c: char| {
-                    if c.is_ascii() { c.to_string() } else { c.escape_debug().to_string() }
-                };
-                lines.push(format!(
-                    "{path} = {}",
-                    other.to_string().chars().map(shown).collect::<String>()
-                ));
+                let mut line = format!("{path} = ");
+                for c in other.to_string().chars() {
+                    if c.is_ascii() { line.push(c) } else { line.extend(c.escape_debug()) }
+                }
+                lines.push(line);
             }
             _ => {}
         }

@@ -21,6 +21,10 @@ impl Members {
         self.0.iter().find(|(known, _)| known == name).map(|(_, json)| json.get())
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, json)| (name.as_str(), json.get()))
+    }
+
     /// A member that is there keeps its place. A new one goes last.
     pub fn set(&mut self, name: &str, value: &impl Serialize) -> Result<(), JsonError> {
         let json = to_raw_value(value)?;

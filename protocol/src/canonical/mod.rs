@@ -3,14 +3,17 @@
 pub mod decimal;
 pub mod members;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::canonical::decimal::Decimal;
+use crate::canonical::members::Members;
 
 /// Above this, RFC 8785's doubles lose digits.
 pub const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
@@ -29,7 +32,7 @@ pub struct JsonError(#[from] serde_json::Error);
 pub struct StrictJson(Arc<Parsed>);
 
 /// Shared, since a model's request is large and a call holds it in several places.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 struct Parsed {
     text: String,
     value: Value,
@@ -45,8 +48,24 @@ impl StrictJson {
 
     /// Keeps the text as it is written, so no number loses digits in it. Refuses duplicate keys and deep nesting.
     pub fn verbatim(text: String) -> Result<Self, JsonError> {
-        let reader = Unambiguous { max_depth: MAX_VERBATIM_DEPTH, ..Unambiguous::up_to(None) };
-        Ok(Self(Arc::new(Parsed { value: reader.read(&text)?, text })))
+        Ok(Self(Arc::new(Parsed { value: Unambiguous::verbatim().read(&text)?, text })))
+    }
+
+    /// The same as [`Self::verbatim`] of the members' text. It does not parse again a member that is as it was here.
+    pub fn with_members(self, members: &Members) -> Result<Self, JsonError> {
+        let Parsed { text, value: mut before } = Arc::unwrap_or_clone(self.0);
+        let written: HashMap<String, &RawValue> = serde_json::from_str(&text)?;
+        let reader = Unambiguous { depth: 1, ..Unambiguous::verbatim() };
+        let mut values = Map::new();
+        for (name, json) in members.iter() {
+            let is_unchanged = written.get(name).is_some_and(|it| it.get() == json);
+            let kept = before.get_mut(name).filter(|_| is_unchanged).map(Value::take);
+            if values.insert(name.to_owned(), kept.map_or_else(|| reader.read(json), Ok)?).is_some()
+            {
+                return Err(JsonError(de::Error::custom("a member stands twice")));
+            }
+        }
+        Ok(Self(Arc::new(Parsed { text: members.to_json()?, value: values.into() })))
     }
 
     /// What stands for arguments that are left out.
@@ -149,6 +168,10 @@ struct Unambiguous {
 impl Unambiguous {
     fn up_to(largest: Option<u64>) -> Self {
         Self { depth: 0, max_depth: MAX_DEPTH, largest }
+    }
+
+    fn verbatim() -> Self {
+        Self { max_depth: MAX_VERBATIM_DEPTH, ..Self::up_to(None) }
     }
 
     fn read(self, text: &str) -> Result<Value, JsonError> {

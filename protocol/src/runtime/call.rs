@@ -65,6 +65,11 @@ impl ServiceRequest {
     pub fn can_be_dropped(&self) -> bool {
         self.is_model || self.effect == Effect::Read
     }
+
+    /// Whether it asks a model for a stream of events, even one that `stream` keeps from the agent until it has ended.
+    pub fn is_an_event_stream(&self) -> bool {
+        self.idle_timeout_ms.is_some()
+    }
 }
 
 /// Where and how to send a call. The runtime's own settings have no say in it.

@@ -142,7 +142,7 @@ impl Sending<'_> {
         }
         match request.reply.apply(body) {
             // Pieces of a credential could make it whole, so it is scrubbed again.
-            Ok(body) if request.idle_timeout_ms.is_some() => {
+            Ok(body) if request.is_an_event_stream() => {
                 let body = self.scrubber.clean(events::join_pieces(body).as_bytes());
                 Outcome::Replied { status, body, headers }
             }

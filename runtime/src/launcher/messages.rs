@@ -16,7 +16,7 @@ pub(super) enum Request {
     Probe,
     /// The content of the files follows. The reply is the tree's path.
     Unpack(BTreeMap<String, Entry>),
-    /// The sandbox's descriptors come back at once, and an [`Ended`] when it has ended.
+    /// The sandbox's descriptors come back at once, and then [`Report`]s. The runtime may send [`Pace`]s.
     Start(SandboxSpec),
 }
 
@@ -36,6 +36,32 @@ pub(crate) struct SandboxSpec {
     pub(crate) watches_packets: bool,
     pub(crate) memory_bytes: u64,
     pub(crate) max_processes: u64,
+}
+
+/// A change in a running sandbox.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Report {
+    /// None of its threads has computed for a while. It holds at most this many bytes.
+    Idle(u64),
+    Busy,
+    Ended(Ended),
+}
+
+/// How a sandbox may run. It is sent as one byte.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Pace {
+    /// It has a worker.
+    Working,
+    /// It is idle and has no worker, so the launcher looks at it less often.
+    Waiting,
+    /// It needs a worker and none is free, so its processes are stopped.
+    Paused,
+}
+
+impl Pace {
+    pub(super) fn from_byte(byte: u8) -> Option<Self> {
+        [Self::Working, Self::Waiting, Self::Paused].into_iter().find(|it| *it as u8 == byte)
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -27,7 +27,7 @@ use tokio::sync::Mutex;
 use self::messages::{Reply, Request};
 use crate::RuntimeError;
 
-pub(crate) use messages::{Ended, SandboxSpec};
+pub(crate) use messages::{Ended, Pace, Report, SandboxSpec};
 
 /// Where the launcher keeps the trees. Only it and its sandboxes have this mount.
 const TREES: &str = "/dev/trees";
@@ -127,7 +127,7 @@ impl Launcher {
             [(); 4].map(|()| descriptors.next())
         else {
             return Err(channel
-                .reply::<Ended>()
+                .reply::<Report>()
                 .await
                 .err()
                 .unwrap_or_else(|| lost(ErrorKind::InvalidData.into())));
@@ -161,6 +161,16 @@ impl Channel {
             Ok(()) => Ok(()),
             Err(why) => Err(self.reply::<()>().await.err().unwrap_or_else(|| lost(why))),
         }
+    }
+
+    /// If the sandbox has ended, its next report says so.
+    pub(crate) async fn set_pace(&mut self, pace: Pace) {
+        let _ = self.0.write_u8(pace as u8).await;
+    }
+
+    /// Returns once a reply has begun. Unlike [`Self::reply`], it can be cancelled.
+    pub(crate) async fn readable(&mut self) {
+        let _ = self.0.fill_buf().await;
     }
 
     pub(crate) async fn unpacked(mut self) -> Result<Unpacked, RuntimeError> {

@@ -53,6 +53,13 @@ impl Matcher {
         self.unfinished = steps;
     }
 
+    /// Whether [`Self::take`] would find `request` new, whatever its key.
+    pub(crate) fn has_nothing_for(&self, request: &Request) -> bool {
+        self.recorded.is_empty()
+            && self.unfinished.is_empty()
+            && !self.replies.iter().any(|it| it.twins_left > 0 || it.is_owed_to(request))
+    }
+
     pub(crate) fn take(&mut self, key: CallKey, request: Request) -> Match {
         let is_identical = |it: &&mut Reply| it.entry.request == key.digest;
         if let Some(reply) =

@@ -5,6 +5,7 @@
 mod door;
 mod image;
 pub(crate) mod matching;
+mod scheduling;
 
 use std::os::fd::OwnedFd;
 
@@ -18,12 +19,14 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use self::door::Door;
+use self::scheduling::{Schedule, Scheduler};
 use crate::RuntimeError;
 use crate::launcher::{Channel, Ended, SandboxSpec, Started};
 use crate::log::Log;
 
 pub(crate) use door::Request;
 pub(crate) use image::{Image, Images};
+pub(crate) use scheduling::{Calls, SharedSeat};
 
 /// How much of its stderr goes into a failed run's reason.
 const LAST_WORDS_BYTES: usize = 1000;
@@ -32,6 +35,7 @@ const LAST_WORDS_BYTES: usize = 1000;
 pub(crate) struct Process {
     pub(crate) requests: mpsc::Receiver<Request>,
     pub(crate) life: Life,
+    pub(crate) schedule: Schedule,
 }
 
 pub(crate) struct Life {
@@ -45,8 +49,10 @@ impl Process {
         image: &Image,
         start: &RunStart,
         addresses: Addresses,
+        seat: SharedSeat,
         shown_as: Option<&RunId>,
     ) -> Result<Self, RuntimeError> {
+        let (scheduler, schedule) = Scheduler::new(seat).await;
         let manifest = image.definition.manifest();
         let (door, requests) = Door::new(manifest, start.limits, addresses, shown_as.is_some())?;
         let spec = door.add_to(SandboxSpec {
@@ -61,10 +67,10 @@ impl Process {
         let log = Log::new(shown_as.map(|run| (manifest.name.clone(), run.clone())));
         let mut ending = JoinSet::new();
         ending.spawn(
-            Running { channel, log, limits: start.limits, max_processes }
+            Running { channel, scheduler, log, limits: start.limits, max_processes }
                 .end(stdio, start.input.clone()),
         );
-        Ok(Self { requests, life: Life { ending, _door: door } })
+        Ok(Self { requests, life: Life { ending, _door: door }, schedule })
     }
 }
 
@@ -84,6 +90,7 @@ impl Life {
 
 struct Running {
     channel: Channel,
+    scheduler: Scheduler,
     log: Log,
     limits: Limits,
     max_processes: u64,
@@ -105,7 +112,7 @@ impl Running {
             give_input,
             read_output(stdout, &self.limits),
             read_errors(stderr, &self.log),
-            self.channel.reply()
+            self.scheduler.run(&mut self.channel)
         )?;
         match ended {
             Ended::Status(0) => match String::from_utf8(output) {

@@ -12,9 +12,9 @@ pub(super) struct Messages {
 }
 
 impl Dialect for Messages {
-    fn request(&self, prompt: &str, tools: &[Tool], messages: &[Value]) -> Value {
+    fn request(&self, prompt: &str, tools: &[Tool], mut messages: Vec<Value>) -> Value {
         let tool = |tool: &Tool| json!({"name": tool.name, "description": tool.description.as_deref().unwrap_or_default(), "input_schema": tool.arguments});
-        let (mut system, mut messages) = (json!(prompt), messages.to_vec());
+        let mut system = json!(prompt);
         // Each mark caches all before it: the first for other runs, and the second for this run's next turn.
         if self.caches && !prompt.trim().is_empty() {
             system =
@@ -26,7 +26,9 @@ impl Dialect for Messages {
         if let Some(block) = last_block.filter(|_| self.caches) {
             block.insert("cache_control".to_owned(), json!({"type": "ephemeral"}));
         }
-        json!({"system": system, "messages": messages, "tools": tools.iter().map(tool).collect::<Value>()})
+        let tools = tools.iter().map(tool).collect();
+        // `json!` would copy the messages.
+        Value::from_iter([("system", system), ("messages", messages.into()), ("tools", tools)])
     }
 
     fn turn(&self, json: &str) -> Option<Turn> {

@@ -24,7 +24,7 @@ use crate::tool_schema;
 
 /// How one API spells a conversation.
 trait Dialect: Send + Sync {
-    fn request(&self, prompt: &str, tools: &[Tool], messages: &[Value]) -> Value;
+    fn request(&self, prompt: &str, tools: &[Tool], messages: Vec<Value>) -> Value;
     /// `None` if this is not a reply of the API.
     fn turn(&self, reply: &str) -> Option<Turn>;
     fn results(&self, results: &[ToolResult]) -> Vec<Value>;
@@ -92,7 +92,7 @@ pub(crate) async fn run(
     };
     let spelled = |messages: &[Value], results: &[ToolResult]| {
         let request =
-            dialect.request(prompt, &tools, &[messages, &dialect.results(results)].concat());
+            dialect.request(prompt, &tools, [messages, &dialect.results(results)].concat());
         if is_version_1 {
             canonical::to_string(&request).map_err(failed)
         } else {

@@ -35,18 +35,13 @@ impl ChatCompletions {
 }
 
 impl Dialect for ChatCompletions {
-    fn request(&self, prompt: &str, tools: &[Tool], messages: &[Value]) -> Value {
-        let messages: Vec<_> = [json!({"role": "system", "content": prompt})]
-            .into_iter()
-            .chain(messages.iter().cloned())
-            .collect();
+    fn request(&self, prompt: &str, tools: &[Tool], mut messages: Vec<Value>) -> Value {
+        messages.insert(0, json!({"role": "system", "content": prompt}));
         let function = |tool: &Tool| json!({"type": "function", "function": {"name": tool.name, "description": tool.description.as_deref().unwrap_or_default(), "parameters": tool.arguments}});
         // An empty list of tools is an error there.
-        if tools.is_empty() {
-            json!({"messages": messages})
-        } else {
-            json!({"messages": messages, "tools": tools.iter().map(function).collect::<Value>()})
-        }
+        let tools = (!tools.is_empty()).then(|| ("tools", tools.iter().map(function).collect()));
+        // `json!` would copy the messages.
+        [("messages", Value::Array(messages))].into_iter().chain(tools).collect()
     }
 
     fn turn(&self, json: &str) -> Option<Turn> {

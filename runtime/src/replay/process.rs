@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until};
 use super::Replayed;
 use crate::RuntimeError;
 use crate::process::matching::{MATCH_TIMEOUT, Match, Matcher};
-use crate::process::{Images, Process};
+use crate::process::{Images, Process, SharedSeat};
 
 pub struct ProcessReplay<'a> {
     pub definition: Definition,
@@ -30,7 +30,8 @@ impl ProcessReplay<'_> {
         let Recording { start, journal } = self.recording;
         let images = Images::start().await?;
         let image = images.load(self.definition, fetch_piece).await?;
-        let mut process = Process::start(&image, &start, self.addresses, None).await?;
+        let mut process =
+            Process::start(&image, &start, self.addresses, SharedSeat::default(), None).await?;
         let recorded: Vec<_> = journal.iter().map(|it| it.request).collect();
         let (mut matcher, mut replayed, mut held) =
             (Matcher::new(journal), Replayed::default(), Vec::new());

@@ -1,8 +1,9 @@
 //! One claimed run: replay its journal, take its further calls to the broker, and give it back.
 //!
-//! This file has what every kind of agent shares, and the agents that make one call at a time. `parallel.rs` has processes.
+//! This file has what every kind of agent shares, and the agents that make one call at a time. `process.rs` and `parallel.rs` have processes.
 
 mod parallel;
+mod process;
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -66,8 +67,7 @@ pub(crate) async fn execute(
 ) -> ReplyHead {
     let mut last_head = ReplyHead::default();
     match &agent.code {
-        // A process goes on computing while it waits, so it keeps its worker.
-        AgentCode::Process(image) => parallel::execute(services, agent, image, claim).await,
+        AgentCode::Process(image) => process::execute(services, agent, image, claim, seat).await,
         AgentCode::Sequential(program) => {
             let worker = Worker::new(services, agent, &claim);
             worker.under_claim(worker.run(program, claim, seat, tap, &mut last_head)).await;
@@ -169,12 +169,11 @@ impl<'a> Worker<'a> {
                     return Err(Refusal::new(Code::ReplayDiverged, message).into());
                 }
                 (Event::Call(call), None) => {
-                    let twins = 0.into();
-                    let step = self.step(journal.steps, &call.spelled, tap.as_ref(), &twins);
-                    let entry = match &mut seat {
-                        Some(seat) => seat.wait_for(call.memory_held(), step).await?,
-                        None => step.await?,
-                    };
+                    if let Some(seat) = &mut seat {
+                        seat.release_worker(call.memory_held());
+                    }
+                    let entry =
+                        self.step(journal.steps, &call.spelled, tap.as_ref(), &0.into()).await?;
                     (*journal, *last_head) = (journal.after(&entry), entry.head.clone());
                     OptionFuture::from(seat.as_mut().map(Seat::resume)).await;
                     call.answer(entry);
@@ -224,6 +223,9 @@ impl<'a> Worker<'a> {
                 }
                 Next::Send(grant) => {
                     let lost = self.services.losses.wait(&self.claim, &self.lost, &grant.targets);
+                    // A process's reply that comes whole is seen through even if its client leaves, so that a retry can have it.
+                    let is_process = matches!(self.agent.code, AgentCode::Process(_));
+                    let tap = tap.filter(|_| !is_process || grant.request.is_an_event_stream());
                     let Sent { outcome, session } =
                         self.services.executor.send(&grant, &asked, tap, lost).await;
                     let report = &OutcomeReport {
@@ -331,6 +333,10 @@ fn ending_of(result: Result<String, Interruption>) -> Result<Ending, RuntimeErro
 }
 
 impl Interruption {
+    fn is_a_wait(&self) -> bool {
+        matches!(self, Self::End(Ending::Suspended))
+    }
+
     fn claim_lost() -> Self {
         Self::Abandon(RuntimeError::Refused(Refusal::new(
             Code::ClaimLost,

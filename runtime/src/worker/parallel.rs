@@ -1,53 +1,40 @@
-//! A process agent's run: several steps at once, and a short wait in which the process is kept.
+//! One claim's work on a process: giving its requests steps, several at once.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Duration;
 
-use futures_util::future::{BoxFuture, select_all};
+use futures_util::future::BoxFuture;
 use futures_util::stream::{FuturesOrdered, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 use surety_base::{Code, Refusal};
-use surety_protocol::runtime::claim::{Claim, Ending};
 use surety_protocol::runtime::journal::{JournalEntry, JournalHead};
-use surety_protocol::runtime::process::{CallClass, CallKey, MAX_PARALLEL_STEPS, Watch, Watched};
-use tokio::time::{Instant, sleep, sleep_until};
+use surety_protocol::runtime::process::{CallClass, CallKey, MAX_PARALLEL_STEPS, SpelledCall};
+use tokio::time::Instant;
 
-use super::{Interruption, Worker, ending_of, head_of};
-use crate::agent::Agent;
-use crate::process::matching::{MATCH_TIMEOUT, Match, Matcher};
-use crate::process::{Image, Process, Request};
-use crate::{RuntimeError, Services};
+use super::process::Execution;
+use super::{Interruption, Worker};
+use crate::RuntimeError;
+use crate::process::matching::{MATCH_TIMEOUT, Match};
+use crate::process::{Calls, Request};
 
-/// How long a process is kept while its run waits.
-const HOLD: Duration = Duration::from_secs(15);
 /// A request that shares a step's result takes no step, so those have a limit of their own.
-const REQUESTS_PER_STEP: u64 = 10;
+pub(super) const REQUESTS_PER_STEP: u64 = 10;
 /// The rest is room for the unfinished steps of an earlier claim.
 const MAX_FLIGHTS: usize = MAX_PARALLEL_STEPS / 2;
 
 /// Requests that the program has given up on stay queued, and no longer count at its door.
 const MAX_QUEUED_BYTES: usize = 64 << 20;
 
-/// A process with all that outlasts one claim.
-struct Execution {
-    process: Process,
-    matcher: Matcher,
-    /// The requests that have no step yet, in the order in which they came.
-    queue: VecDeque<(CallKey, Request)>,
-    exit: Option<Result<String, RuntimeError>>,
-    time_left: Duration,
-    requests_left: u64,
-}
-
 /// One claim's work on an execution.
-struct Driver<'a> {
+pub(super) struct Driver<'a> {
     worker: &'a Worker<'a>,
     execution: &'a mut Execution,
     next_step: u32,
     flights: BTreeMap<u32, Flight>,
     steps: FuturesUnordered<BoxFuture<'a, (u32, Result<JournalEntry, Interruption>)>>,
+    /// The broker's answers on calls' keys, in the order in which the calls came.
+    identifying: FuturesOrdered<BoxFuture<'a, Result<(CallKey, Unidentified), RuntimeError>>>,
     /// By their positions in the journal.
     entries: BTreeMap<u32, JournalEntry>,
     /// The recorded action that a new one is waiting for, and when that ends the run.
@@ -58,145 +45,61 @@ struct Driver<'a> {
 
 /// A step in flight, with the request that began it and any retries that have joined it.
 struct Flight {
-    key: CallKey,
+    key: FlightKey,
     requests: Vec<Request>,
     /// The step tells the broker of these.
     twins: Arc<AtomicU32>,
 }
 
-pub(super) async fn execute(services: &Services, agent: &Agent, image: &Image, claim: Claim) {
-    let mut next = Some((claim, None));
-    while let Some((claim, kept)) = next.take() {
-        let worker = Worker::new(services, agent, &claim);
-        if let Some(Some(waiting)) =
-            worker.under_claim(worker.run_process(image, claim, kept)).await
-        {
-            next = worker.hold(waiting).await;
-        }
-    }
+/// Asking for a key costs a round trip, so a request that can repeat nothing gets its step without one. The key is asked
+/// for once another request might be a retry of it.
+#[derive(Clone, Copy, PartialEq)]
+enum FlightKey {
+    Unasked,
+    Asked,
+    Known(CallKey),
 }
 
-impl Worker<'_> {
-    /// Returns the execution if its run now waits.
-    async fn run_process(
-        &self,
-        image: &Image,
-        claim: Claim,
-        kept: Option<Execution>,
-    ) -> Result<Option<Execution>, RuntimeError> {
-        let (journal, process) = (head_of(&claim), claim.process.unwrap_or_default());
-        let mut execution = match kept {
-            Some(kept) => kept,
-            None => {
-                let shown_as = self.services.shows_logs.then_some(&claim.id.run);
-                Execution {
-                    process: Process::start(image, &claim.start, process.addresses, shown_as)
-                        .await?,
-                    matcher: Matcher::new(claim.journal),
-                    queue: VecDeque::new(),
-                    exit: None,
-                    time_left: claim.start.limits.wall_time(),
-                    requests_left: claim.start.limits.steps.get() * REQUESTS_PER_STEP,
-                }
-            }
-        };
-        execution.matcher.set_unfinished(process.unfinished);
-        let (flights, steps, entries, overdue, stop) = Default::default();
-        let mut driver = Driver {
-            worker: self,
-            execution: &mut execution,
-            next_step: process.next_step,
-            flights,
-            steps,
-            entries,
-            overdue,
-            stop,
-        };
-        let ending = ending_of(driver.drive(claim.start.limits.seconds.get()).await)?;
-        let journal = driver.entries.values().fold(journal, JournalHead::after);
-        drop(driver);
-        let inexact_steps = std::mem::take(&mut execution.matcher.inexact_steps);
-        let waiting = (ending == Ending::Suspended).then_some(execution);
-        self.hand_back(ending, journal, inexact_steps).await.map(|()| waiting)
-    }
-
-    /// Keeps the process while its requests stay open, for a short time. If the wait ends in that time, it returns the next
-    /// claim, and the process unless that has been stopped.
-    async fn hold(&self, execution: Execution) -> Option<(Claim, Option<Execution>)> {
-        let (mut kept, end) = (Some(execution), Instant::now() + HOLD);
-        while let Some(execution) = kept.as_mut().filter(|it| it.exit.is_none()) {
-            // It is never cancelled, since its answer may be a claim.
-            let mut watching = Box::pin(self.watch(true, Duration::from_secs(1)));
-            let watched = tokio::select! {
-                biased;
-                () = execution.given_up() => None,
-                () = sleep_until(end) => None,
-                watched = &mut watching => Some(watched),
-            };
-            let watched = match watched {
-                Some(watched) => watched,
-                None => {
-                    kept = None;
-                    watching.await
-                }
-            };
-            match watched {
-                Watched::Unchanged => {}
-                Watched::Lost => return None,
-                Watched::Resumed(claim) => return Some((*claim, kept)),
-            }
-        }
-        None
-    }
-
-    async fn watch(&self, is_suspended: bool, wait: Duration) -> Watched {
-        let watch =
-            &Watch { claim: self.claim.clone(), is_suspended, wait_ms: wait.as_millis() as u64 };
-        self.retry(|broker| async move { broker.watch(watch).await }).await.unwrap_or(Watched::Lost)
-    }
-
-    /// Returns as soon as the run is cancelled, revoked or taken over.
-    async fn loss(&self) {
-        // Most runs that are this short would end before they were asked about.
-        sleep(Duration::from_millis(100)).await;
-        while matches!(self.watch(false, Duration::from_secs(15)).await, Watched::Unchanged) {
-            // A broker that is stopping answers at once.
-            sleep(Duration::from_millis(20)).await;
-        }
-    }
-
-    async fn identify(&self, request: Request) -> Result<(CallKey, Request), RuntimeError> {
-        let call = &request.call;
-        Ok((self.retry(|broker| async move { broker.call_key(call).await }).await?, request))
-    }
+enum Unidentified {
+    Request(Request),
+    Flight(u32),
 }
 
-impl Execution {
-    /// Returns when the program has ended, or has abandoned a request that waits.
-    async fn given_up(&mut self) {
-        let requests = self.queue.iter_mut().map(|(_, request)| request.reply.closed().boxed());
-        select_all(requests.chain([self.process.life.end().map(drop).boxed()])).await;
+impl<'a> Driver<'a> {
+    pub(super) fn new(
+        worker: &'a Worker<'a>,
+        execution: &'a mut Execution,
+        next_step: u32,
+    ) -> Self {
+        let (flights, steps, identifying, entries, overdue, stop) = Default::default();
+        Self { worker, execution, next_step, flights, steps, identifying, entries, overdue, stop }
     }
-}
 
-impl Driver<'_> {
-    async fn drive(&mut self, seconds: u64) -> Result<String, Interruption> {
-        let (worker, mut identifying) = (
-            self.worker,
-            FuturesOrdered::<BoxFuture<Result<(CallKey, Request), RuntimeError>>>::new(),
-        );
+    /// The journal's head after this claim's steps.
+    pub(super) fn finish(self, before: JournalHead) -> JournalHead {
+        self.entries.values().fold(before, JournalHead::after)
+    }
+
+    pub(super) async fn drive(&mut self, seconds: u64) -> Result<String, Interruption> {
+        let worker = self.worker;
         let mut loss = Box::pin(worker.loss().fuse());
         loop {
             self.dispatch();
-            let is_idle = self.flights.is_empty() && identifying.is_empty();
+            let is_idle = self.flights.is_empty() && self.identifying.is_empty();
             if is_idle && let Some(result) = self.result() {
                 return result;
             }
-            let (Execution { process, exit, queue, time_left, requests_left, .. }, resumed) =
-                (&mut *self.execution, Instant::now());
-            let goes_on = self.stop.is_none();
-            let queued_bytes: usize = queue.iter().map(|(_, it)| it.call.arguments.len()).sum();
-            let has_room = identifying.len() < MAX_FLIGHTS
+            let Execution { process, exit, queue, time_left, requests_left, .. } =
+                &mut *self.execution;
+            let (goes_on, resumed) = (self.stop.is_none(), process.schedule.now());
+            let size = |it: &Request| it.call.arguments.len();
+            let queued_bytes: usize = queue.iter().map(|(_, it)| size(it)).sum();
+            let in_flight = self.flights.values().flat_map(|it| &it.requests);
+            process.schedule.set_calls(Calls {
+                argument_bytes: queued_bytes + in_flight.map(size).sum::<usize>(),
+                awaits_a_repeat: worker.awaits_a_repeat.load(Ordering::Relaxed),
+            });
+            let has_room = self.identifying.len() < MAX_FLIGHTS
                 && queue.len() < 4 * MAX_PARALLEL_STEPS
                 && queued_bytes < MAX_QUEUED_BYTES;
             let overdue = self.overdue.unwrap_or((0, resumed));
@@ -207,8 +110,11 @@ impl Driver<'_> {
                     self.stop_for(Interruption::claim_lost());
                 }
                 Some((step, result)) = self.steps.next() => self.land(step, result),
-                Some(identified) = identifying.next() => match identified {
-                    Ok(request) => queue.push_back(request),
+                Some(identified) = self.identifying.next() => match identified {
+                    Ok((key, Unidentified::Request(request))) => queue.push_back((key, request)),
+                    Ok((key, Unidentified::Flight(step))) => {
+                        self.flights.entry(step).and_modify(|it| it.key = FlightKey::Known(key));
+                    }
                     Err(error) => self.stop_for(error.into()),
                 },
                 Some(request) = process.requests.recv(), if goes_on && has_room => {
@@ -217,24 +123,40 @@ impl Driver<'_> {
                         self.stop_for(Refusal::new(Code::StepLimit, message).into());
                     } else {
                         *requests_left -= 1;
-                        identifying.push_back(worker.identify(request).boxed());
+                        self.admit(request);
                     }
                 }
                 ended = process.life.end() => *exit = Some(ended),
-                () = sleep_until(overdue.1), if goes_on && self.overdue.is_some() => {
+                () = process.schedule.sleep_until(overdue.1), if goes_on && self.overdue.is_some() => {
                     self.stop_for(self.diverged(overdue.0).into());
                 }
                 // As for a component, the time that it waits for a call does not count.
-                () = sleep(*time_left), if goes_on && is_idle => {
+                () = process.schedule.sleep_until(resumed + *time_left), if goes_on && is_idle => {
                     let message = format!("the agent ran past its `limits.seconds`, {seconds}");
                     self.stop_for(Refusal::new(Code::TimeLimit, message).into());
                 }
             }
             if is_idle {
-                self.execution.time_left =
-                    self.execution.time_left.saturating_sub(resumed.elapsed());
+                let Execution { process, time_left, .. } = &mut *self.execution;
+                *time_left = time_left.saturating_sub(process.schedule.now() - resumed);
             }
         }
+    }
+
+    fn admit(&mut self, request: Request) {
+        let Execution { queue, matcher, .. } = &*self.execution;
+        let is_alone = self.flights.is_empty() && self.identifying.is_empty() && queue.is_empty();
+        if is_alone && matcher.has_nothing_for(&request) {
+            return self.begin_new(FlightKey::Unasked, request);
+        }
+        for (step, flight) in self.flights.iter_mut().filter(|it| it.1.key == FlightKey::Unasked) {
+            flight.key = FlightKey::Asked;
+            let call = flight.requests.first().map(|it| it.call.clone());
+            self.identifying
+                .extend(call.map(|it| self.worker.identify(it, Unidentified::Flight(*step))));
+        }
+        let call = request.call.clone();
+        self.identifying.push_back(self.worker.identify(call, Unidentified::Request(request)));
     }
 
     /// How the claim ends, once nothing is in flight. A program's exit does not end a run that waits.
@@ -279,8 +201,8 @@ impl Driver<'_> {
             // The time starts again whenever the program gets on with its journal.
             let end =
                 self.overdue.filter(|_| self.execution.queue.len() == before).map(|(_, end)| end);
-            self.overdue =
-                awaited.map(|step| (step, end.unwrap_or(Instant::now() + MATCH_TIMEOUT)));
+            let now = self.execution.process.schedule.now();
+            self.overdue = awaited.map(|step| (step, end.unwrap_or(now + MATCH_TIMEOUT)));
             if self.execution.queue.len() == before {
                 break;
             }
@@ -303,7 +225,7 @@ impl Driver<'_> {
             return Some(request);
         }
         let is_retried = |it: &&mut Flight| {
-            it.key == key && (key.class == CallClass::Action || it.is_abandoned())
+            it.key == FlightKey::Known(key) && (key.class == CallClass::Action || it.is_abandoned())
         };
         if let Some(flight) = self.flights.values_mut().find(is_retried) {
             // It goes second, since both would reach the service with one idempotency key of the broker's.
@@ -317,11 +239,8 @@ impl Driver<'_> {
         }
         match self.execution.matcher.take(key, request) {
             Match::Answered => {}
-            Match::Unfinished(step, request) => self.begin(step, key, request),
-            Match::New(request) => {
-                self.next_step += 1;
-                self.begin(self.next_step - 1, key, request);
-            }
+            Match::Unfinished(step, request) => self.begin(step, FlightKey::Known(key), request),
+            Match::New(request) => self.begin_new(FlightKey::Known(key), request),
             Match::Early(step, request) => {
                 *awaited = Some(step);
                 return Some(request);
@@ -330,10 +249,13 @@ impl Driver<'_> {
         None
     }
 
-    fn begin(&mut self, step: u32, key: CallKey, mut request: Request) {
-        // A reply that comes whole is seen through even if its client leaves, so that a retry can have it.
-        let (worker, call, tap) =
-            (self.worker, request.call.clone(), request.tap.take().filter(|_| is_a_stream(key)));
+    fn begin_new(&mut self, key: FlightKey, request: Request) {
+        self.next_step += 1;
+        self.begin(self.next_step - 1, key, request);
+    }
+
+    fn begin(&mut self, step: u32, key: FlightKey, mut request: Request) {
+        let (worker, call, tap) = (self.worker, request.call.clone(), request.tap.take());
         let twins = Arc::<AtomicU32>::default();
         self.flights.insert(step, Flight { key, requests: vec![request], twins: twins.clone() });
         let taking = async move { (step, worker.step(step, &call, tap.as_ref(), &twins).await) };
@@ -348,10 +270,18 @@ impl Driver<'_> {
                 self.execution.matcher.deliver(entry, requests);
             }
             Err(interruption) => {
-                requests
-                    .into_iter()
-                    .rev()
-                    .for_each(|it| self.execution.queue.push_front((key, it)));
+                for request in requests.into_iter().rev() {
+                    match key {
+                        FlightKey::Known(key) => self.execution.queue.push_front((key, request)),
+                        // Only a process whose run waits will have its requests placed again.
+                        _ if interruption.is_a_wait() => {
+                            let (call, what) =
+                                (request.call.clone(), Unidentified::Request(request));
+                            self.identifying.push_front(self.worker.identify(call, what));
+                        }
+                        _ => {}
+                    }
+                }
                 self.stop_for(interruption);
             }
         }
@@ -359,13 +289,26 @@ impl Driver<'_> {
 
     /// The first reason stands, unless the claim is lost. Only a process whose run waits lives on.
     fn stop_for(&mut self, interruption: Interruption) {
-        if !matches!(interruption, Interruption::End(Ending::Suspended)) {
+        if !interruption.is_a_wait() {
             self.execution.process.life.kill();
             self.execution.exit = Some(Err(RuntimeError::unavailable("the process was stopped")));
         }
         if self.stop.is_none() || matches!(interruption, Interruption::Abandon(_)) {
             self.stop = Some(interruption);
         }
+    }
+}
+
+impl Worker<'_> {
+    fn identify(
+        &self,
+        call: SpelledCall,
+        what: Unidentified,
+    ) -> BoxFuture<'_, Result<(CallKey, Unidentified), RuntimeError>> {
+        Box::pin(async move {
+            let call = &call;
+            Ok((self.retry(|broker| async move { broker.call_key(call).await }).await?, what))
+        })
     }
 }
 
@@ -381,10 +324,9 @@ impl Flight {
     }
 
     fn is_a_stream(&self) -> bool {
-        is_a_stream(self.key)
+        matches!(
+            self.key,
+            FlightKey::Known(CallKey { class: CallClass::Model { is_streamed: true, .. }, .. })
+        )
     }
-}
-
-fn is_a_stream(key: CallKey) -> bool {
-    matches!(key.class, CallClass::Model { is_streamed: true, .. })
 }

@@ -3,6 +3,7 @@
 mod bubblewrap;
 mod network;
 mod seccomp;
+mod supervisor;
 mod tree;
 mod usage;
 
@@ -11,19 +12,16 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 use serde::Serialize;
 use surety_project::archive::{Entry, MOUNT_POINTS};
 
 use self::bubblewrap::Sandbox;
 use self::network::Network;
+use self::supervisor::supervise;
 use self::tree::Tree;
-use self::usage::Usage;
-use super::messages::{self, Ended, Reply, Request, SandboxSpec};
+use super::messages::{self, Reply, Report, Request, SandboxSpec};
 use super::{TREES, descriptors};
-
-/// How often a sandbox's memory and processes are counted.
-const USAGE_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 
 /// Returns when the runtime has gone.
 pub(crate) fn serve() -> io::Result<()> {
@@ -61,7 +59,7 @@ fn answer(channel: &UnixStream) -> io::Result<()> {
             ),
         },
         Request::Start(spec) => match start(&spec, channel.as_fd()) {
-            Ok(sandbox) => reply(channel, supervise(sandbox, &spec, channel.as_fd())),
+            Ok(sandbox) => reply(channel, supervise(sandbox, &spec, channel).map(Report::Ended)),
             Err(why) => {
                 descriptors::send(channel.as_fd(), &[])?;
                 reply::<()>(channel, Err(why))
@@ -81,26 +79,6 @@ fn start(spec: &SandboxSpec, channel: BorrowedFd) -> io::Result<Sandbox> {
     let (sandbox, stdio) = Sandbox::start(spec, &network)?;
     let own: Vec<_> = stdio.iter().chain(network.sockets()).map(AsFd::as_fd).collect();
     descriptors::send(channel, &own).map(|()| sandbox)
-}
-
-/// The sandbox is killed when this returns.
-fn supervise(mut sandbox: Sandbox, spec: &SandboxSpec, channel: BorrowedFd) -> io::Result<Ended> {
-    let usage = Usage::of(sandbox.first_process());
-    loop {
-        let mut events = [
-            PollFd::from_borrowed_fd(sandbox.exit(), PollFlags::IN),
-            PollFd::new(&channel, PollFlags::IN),
-        ];
-        rustix::io::retry_on_intr(|| poll(&mut events, Some(&USAGE_INTERVAL)))?;
-        match events.map(|it| !it.revents().is_empty()) {
-            [true, _] => return sandbox.status().map(Ended::Status),
-            [_, true] => return Err(io::Error::other("the runtime has stopped it")),
-            _ => {}
-        }
-        if let Some(excess) = usage.excess(spec) {
-            return Ok(excess);
-        }
-    }
 }
 
 /// Makes a sandbox with no program in it. All is well if only starting the program fails.

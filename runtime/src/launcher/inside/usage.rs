@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::process::Pid;
+use rustix::process::{Pid, Signal, pidfd_send_signal};
 
 use crate::launcher::{Ended, SandboxSpec};
 
@@ -16,43 +16,62 @@ pub(super) struct Usage {
     root: PathBuf,
 }
 
+pub(super) struct Sample {
+    pub(super) bytes: u64,
+    /// Whether a thread computes, or waits for a processor.
+    pub(super) is_runnable: bool,
+    /// The limit that it has passed, if any.
+    pub(super) excess: Option<Ended>,
+}
+
 impl Usage {
     pub(super) fn of(first: Pid) -> Self {
         Self { root: format!("/proc/{}/root", first.as_raw_nonzero()).into() }
     }
 
-    /// The limit that it has passed, if any.
-    pub(super) fn excess(&self, spec: &SandboxSpec) -> Option<Ended> {
+    /// `None` until the sandbox has been made.
+    pub(super) fn sample(&self, spec: &SandboxSpec) -> Option<Sample> {
+        let processes = self.processes(spec)?;
+        let statuses = read_each(&processes, "status");
+        let elsewhere =
+            self.scratch_bytes() + 1024 * (sum(&statuses, "VmSwap:") + sum(&statuses, "VmPTE:"));
+        let count = |texts: &[String], own: &str, shared: &str| {
+            elsewhere
+                + 1024 * sum(texts, own)
+                + (1024 * sum(texts, shared)).saturating_sub(spec.shared_bytes)
+        };
+        // This count is quick, but takes a page that forked processes share once for each of them.
+        let mut bytes = count(&statuses, "RssAnon:", "RssShmem:");
+        // One of the threads is bubblewrap's.
+        let excess = if sum(&statuses, "Threads:") > spec.max_processes + 1 {
+            Some(Ended::OverProcessLimit)
+        } else {
+            if bytes > spec.memory_bytes {
+                bytes = count(&read_each(&processes, "smaps_rollup"), "Pss_Anon:", "Pss_Shmem:");
+            }
+            (bytes > spec.memory_bytes).then_some(Ended::OverMemoryLimit)
+        };
+        let is_runnable = excess.is_none() && processes.iter().any(|it| has_a_runnable_thread(it));
+        Some(Sample { bytes, is_runnable, excess })
+    }
+
+    pub(super) fn signal_all(&self, spec: &SandboxSpec, signal: Signal) {
+        for process in self.processes(spec).unwrap_or_default() {
+            // A process's folder serves as its handle. It may have ended meanwhile.
+            let _ = fs::File::open(process).map(|it| pidfd_send_signal(it, signal));
+        }
+    }
+
+    fn processes(&self, spec: &SandboxSpec) -> Option<Vec<PathBuf>> {
         let identity = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
         // Until bubblewrap has changed its root, this is still the machine's.
-        if identity(&self.root) != identity(&spec.system) {
+        if identity(&self.root)? != identity(&spec.system)? {
             return None;
         }
         let is_a_process =
             |it: &fs::DirEntry| it.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
-        let processes: Vec<_> = fs::read_dir(self.root.join("proc"))
-            .ok()?
-            .flatten()
-            .filter(is_a_process)
-            .map(|it| it.path())
-            .collect();
-        let statuses = read_each(&processes, "status");
-        // One of them is bubblewrap's.
-        if sum(&statuses, "Threads:") > spec.max_processes + 1 {
-            return Some(Ended::OverProcessLimit);
-        }
-        let elsewhere =
-            self.scratch_bytes() + 1024 * (sum(&statuses, "VmSwap:") + sum(&statuses, "VmPTE:"));
-        let is_over = |texts: &[String], own: &str, shared: &str| {
-            elsewhere
-                + 1024 * sum(texts, own)
-                + (1024 * sum(texts, shared)).saturating_sub(spec.shared_bytes)
-                > spec.memory_bytes
-        };
-        // The first count is quick, but takes a page that forked processes share once for each of them.
-        let is_over = is_over(&statuses, "RssAnon:", "RssShmem:")
-            && is_over(&read_each(&processes, "smaps_rollup"), "Pss_Anon:", "Pss_Shmem:");
-        is_over.then_some(Ended::OverMemoryLimit)
+        let entries = fs::read_dir(self.root.join("proc")).ok()?.flatten();
+        Some(entries.filter(is_a_process).map(|it| it.path()).collect())
     }
 
     fn scratch_bytes(&self) -> u64 {
@@ -66,6 +85,15 @@ impl Usage {
             })
             .sum()
     }
+}
+
+fn has_a_runnable_thread(process: &Path) -> bool {
+    // The state follows the thread's name, which is in brackets and may itself hold one.
+    let is_runnable = |stat: Vec<u8>| {
+        stat.rsplit(|it| *it == b')').next().is_some_and(|it| it.starts_with(b" R"))
+    };
+    let mut threads = fs::read_dir(process.join("task")).into_iter().flatten().flatten();
+    threads.any(|it| fs::read(it.path().join("stat")).is_ok_and(is_runnable))
 }
 
 /// A process may have ended meanwhile.
