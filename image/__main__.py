@@ -7,6 +7,7 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from . import initrd, profiles, qemu, uki
 from .programs import ImageError, run
@@ -16,6 +17,7 @@ CHECKOUT = Path(__file__).parent.parent
 
 def build(args: argparse.Namespace) -> None:
     folder: Path = args.folder
+    settings = runtime_settings(args)
     binary: Path = (args.binary or compile_release("surety-runtime", "--features", "tpm")).resolve()
     if not run(binary, "--version").startswith(b"surety-runtime "):
         raise ImageError(f"{binary} is not `surety-runtime`: give that program, or leave out `--binary`")
@@ -24,15 +26,16 @@ def build(args: argparse.Namespace) -> None:
     kernel = initrd.unpack_kernel(args.kernel, cache)
     folder.mkdir(parents=True, exist_ok=True)
     # Those of an earlier image would not admit this one.
-    for stale in ["tpm.toml", "snp.toml"]:
+    for stale in ["tpm.toml", "snp.toml", "disk.tar.gz"]:
         (folder / stale).unlink(missing_ok=True)
     shutil.copyfile(kernel, folder / "vmlinuz")
-    settings = {"host": args.host, "platform": args.platform, "workers": args.workers}
-    settings |= {"processes": True} if args.processes else {}
     with tempfile.TemporaryDirectory() as root:
-        (folder / "initrd").write_bytes(initrd.pack(Path(root), binary, kernel, args.ca, settings))
+        packed = initrd.pack(Path(root), binary, kernel, args.ca, settings, args.dhcp_renewal)
+        (folder / "initrd").write_bytes(packed)
         shutil.copy(Path(root, "usr/bin/surety-runtime"), folder / "surety-runtime")
-    uki.write_disk(uki.link(folder), folder / "disk.img")
+    uki.write_disk(uki.link(folder), folder / "disk.img", uki.GIB if args.host == "gcp" else uki.MIB)
+    if args.host == "gcp":
+        uki.write_archive_for_gcp(folder / "disk.img", folder / "disk.tar.gz")
     predicted = {
         "format": 1,
         "kernel": kernel.name,
@@ -44,6 +47,26 @@ def build(args: argparse.Namespace) -> None:
     print(
         f"Wrote {folder / 'disk.img'}. Next: boot it once where you trust it, and run `scripts/image profile`."
     )
+
+
+def runtime_settings(args: argparse.Namespace) -> dict[str, str | int]:
+    """The keys of runtime.toml. All of them are measured."""
+    settings = {"host": args.host, "platform": args.platform, "workers": args.workers}
+    settings |= {"processes": True} if args.processes else {}
+    settings |= {"metadata_url": args.metadata_url} if args.metadata_url else {}
+    settings |= {"health_listen": f"0.0.0.0:{args.health_port}"} if args.health_port else {}
+    ports = [args.health_port]
+    for gateway in args.gateway:
+        name, _, address = gateway.partition("=")
+        url = urlsplit(address)
+        if not name or url.scheme != "https" or not url.hostname or url.path not in ("", "/"):
+            raise ImageError(f"write `--gateway` like NAME=https://gateway.example.com, not {gateway!r}")
+        if (port := url.port or 443) in ports:
+            raise ImageError(f"port {port} is in use already: give `{name}` another")
+        ports.append(port)
+        own: dict[str, str | int] = {"url": address, "listen": f"0.0.0.0:{port}", "attested_tls": True}
+        settings |= {f"gateways.{json.dumps(name)}.{key}": value for key, value in own.items()}
+    return settings
 
 
 def compile_release(package: str, *features: str) -> Path:
@@ -65,8 +88,8 @@ def profile(args: argparse.Namespace) -> None:
     if args.trusted_boot is not None:
         verifier: Path = args.verifier or compile_release("surety-verify")
         draft = profiles.draft_from(args.trusted_boot, verifier, args.root)
-        enrolled = [index.strip() for index in args.enrol.split(",")]
-        write(folder / "tpm.toml", profiles.for_tpm(draft, image["pcrs"], enrolled, audience))
+        enrolled = args.enrol and [index.strip() for index in args.enrol.split(",")]
+        write(folder / "tpm.toml", profiles.from_draft(draft, image["pcrs"], enrolled, audience))
     if args.amdsev is None:
         print(
             "No SEV-SNP launch profile: only OVMF's AmdSev build measures the kernel and initrd. Give it as `--amdsev`."
@@ -74,7 +97,9 @@ def profile(args: argparse.Namespace) -> None:
     elif args.minimum_tcb is None:
         raise ImageError("an SEV-SNP profile needs `--minimum-tcb`")
     else:
-        text = profiles.for_snp(folder, args.amdsev, args.vcpus, args.vcpu_type, args.minimum_tcb, audience)
+        named = (it for it in ["genoa", "turin"] if it in args.vcpu_type.lower())
+        tcb = f"minimum_tcb.{args.product or next(named, 'milan')} = {{ {args.minimum_tcb} }}"
+        text = profiles.for_snp(folder, args.amdsev, args.vcpus, args.vcpu_type, tcb, audience)
         write(folder / "snp.toml", text)
 
 
@@ -84,7 +109,17 @@ def write(path: Path, text: str) -> None:
 
 
 def boot(args: argparse.Namespace) -> None:
-    qemu.boot(args.folder / "disk.img", args.settings, args.machine)
+    qemu.boot(args.folder / "disk.img", args.settings, args.machine, args.forward, args.clock)
+
+
+def stop(args: argparse.Namespace) -> None:
+    qemu.press_power_button(args.machine)
+
+
+def seconds(text: str) -> int:
+    if not 0 < int(text) < 1 << 32:
+        raise ValueError(text)
+    return int(text)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -111,17 +146,40 @@ def parser() -> argparse.ArgumentParser:
     one.add_argument(
         "--host", type=str.lower, choices=hosts, default="qemu", help="who gives its settings at boot"
     )
-    platforms = ["auto", "tpm", "sev-snp", "azure", "sev-snp-tpm"]
+    platforms = ["auto", "tpm", "sev-snp", "azure", "sev-snp-tpm", "tdx", "azure-tdx", "nitro-tpm"]
     one.add_argument(
         "--platform", type=str.lower, choices=platforms, default="auto", help="what it attests with"
     )
     one.add_argument("--processes", action="store_true", help="let it run process agents, as `contained`")
-    one.add_argument("--workers", type=int, default=32, help="how many runs it holds at once")
+    one.add_argument("--workers", type=int, default=32, help="how many runs compute at once")
+    one.add_argument(
+        "--gateway",
+        action="append",
+        default=[],
+        metavar="NAME=URL",
+        help="serve it, with an attested TLS key",
+    )
+    one.add_argument("--health-port", type=int, default=8081, help="0 for none (default: %(default)s)")
+    one.add_argument(
+        "--dhcp-renewal",
+        type=seconds,
+        default=3600,
+        metavar="SECONDS",
+        help="renew its address at least this often (default: %(default)s)",
+    )
+    one.add_argument("--metadata-url", help="an address in place of its cloud's metadata service")
 
     two.add_argument(
         "--settings", type=Path, required=True, help="TOML: `broker`, `tenant`, `enrolment_secret`"
     )
-    two.add_argument("--machine", type=Path, default=Path("machine"), help="where its TPM is kept")
+    two.add_argument(
+        "--forward", type=int, action="append", default=[], metavar="PORT", help="reach this port on loopback"
+    )
+    two.add_argument("--clock", default="utc", help="what its clock starts at, like 2020-01-01T00:00:00")
+    button = commands.add_parser("stop", help="Press the power button of a machine under QEMU")
+    button.set_defaults(action=stop)
+    for command in [two, button]:
+        command.add_argument("--machine", type=Path, default=Path("machine"), help="where its TPM is kept")
 
     three.add_argument("--tenant", action="append", help="one that it may serve (default: `default`)")
     three.add_argument("--secret", type=Path, help="a file with the enrolment secret")
@@ -129,12 +187,18 @@ def parser() -> argparse.ArgumentParser:
     three.add_argument("--verifier", type=Path, help="`surety-verify` or `surety` (default: a release build)")
     three.add_argument("--root", type=Path, action="append", default=[], help="the TPM vendor's certificate")
     three.add_argument(
-        "--enrol", default="0,2,3,7", help="the PCRs to take from that boot (default: %(default)s)"
+        "--enrol", help="the PCRs to take from that boot (default: 0,2,3,7, and on Azure 2,3,7)"
     )
     three.add_argument("--amdsev", type=Path, help="OVMF's AmdSev build")
     three.add_argument("--vcpus", type=int, default=2, help="as QEMU's `-smp` (default: %(default)s)")
     three.add_argument("--vcpu-type", default="EPYC-v4", help="as QEMU's `-cpu` (default: %(default)s)")
-    three.add_argument("--minimum-tcb", help="like 'bootloader = 4, tee = 0, snp = 24, microcode = 219'")
+    three.add_argument("--minimum-tcb", help="like 'bootloader = 10, tee = 0, snp = 27, microcode = 88'")
+    three.add_argument(
+        "--product",
+        type=str.lower,
+        choices=["milan", "genoa", "turin"],
+        help="the processor that the minimum is for (default: that of `--vcpu-type`, or else milan)",
+    )
     return top
 
 

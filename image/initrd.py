@@ -1,6 +1,7 @@
 """The image's whole file system: the runtime, its libraries and settings, drivers, and a DHCP client."""
 
 import json
+import lzma
 import os
 import re
 import shutil
@@ -9,8 +10,14 @@ from pathlib import Path
 
 from .programs import ImageError, installed, run
 
-# Network cards of QEMU, Azure, GCP and AWS; QEMU's settings; and SEV-SNP's guest driver after its ciphers.
-DRIVERS = "virtio_pci virtio_net hv_netvsc gve ena qemu_fw_cfg configfs ctr ghash-generic gcm sev-guest"
+# The network cards of QEMU, Azure, GCP and AWS. QEMU's settings. The power button, and Azure's request to shut down.
+# The guest drivers of SEV-SNP, after its ciphers, and of TDX.
+DRIVERS = (
+    "virtio_pci virtio_net hv_netvsc gve ena qemu_fw_cfg button evdev hv_utils "
+    "configfs ctr ghash-generic gcm sev-guest tdx-guest"
+)
+# Debian 12's own, 6.1, has neither configfs-tsm nor TDX.
+KERNEL = "linux-image-6.12-amd64"
 DHCP_CLIENT = Path("/usr/lib/klibc/bin/ipconfig")
 BUBBLEWRAP = Path("/usr/bin/bwrap")
 SYSTEM_ROOTS = Path("/etc/ssl/certs/ca-certificates.crt")
@@ -19,11 +26,9 @@ SYSTEM_ROOTS = Path("/etc/ssl/certs/ca-certificates.crt")
 def unpack_kernel(package: Path | None, cache: Path) -> Path:
     """Returns the kernel's file, in a tree that also has its modules."""
     if package is None:
-        latest = re.search(
-            r"Depends: (linux-image-\S+)", run("apt-cache", "depends", "linux-image-amd64").decode()
-        )
+        latest = re.search(r"Depends: (linux-image-\S+)", run("apt-cache", "depends", KERNEL).decode())
         if latest is None:
-            raise ImageError("apt knows no kernel: run `apt-get update`, or give `--kernel`")
+            raise ImageError(f"apt does not know {KERNEL}: run `apt-get update`, or give `--kernel`")
         cache.mkdir(parents=True, exist_ok=True)
         if not any(cache.glob(f"{latest[1]}_*.deb")):
             run("apt-get", "download", latest[1], cwd=cache)
@@ -39,7 +44,9 @@ def unpack_kernel(package: Path | None, cache: Path) -> Path:
     return next(tree.glob("boot/vmlinuz-*"))
 
 
-def pack(root: Path, binary: Path, kernel: Path, ca: Path, settings: dict[str, str | int]) -> bytes:
+def pack(
+    root: Path, binary: Path, kernel: Path, ca: Path, settings: dict[str, str | int], dhcp_renewal: int
+) -> bytes:
     """The same inputs give the same bytes."""
 
     def add(source: Path, place: str | Path) -> Path:
@@ -47,7 +54,7 @@ def pack(root: Path, binary: Path, kernel: Path, ca: Path, settings: dict[str, s
         target.parent.mkdir(parents=True, exist_ok=True)
         return shutil.copyfile(source, target)
 
-    for folder in ["proc", "sys", "dev", "run", "tmp", "etc/surety"]:
+    for folder in ["proc", "sys", "dev", "run", "tmp", "modules", "etc/surety"]:
         (root / folder).mkdir(parents=True)
     run("strip", add(binary, "/usr/bin/surety-runtime"))
     for library in _libraries(binary):
@@ -60,8 +67,11 @@ def pack(root: Path, binary: Path, kernel: Path, ca: Path, settings: dict[str, s
             add(file, file)
     add(installed(SYSTEM_ROOTS, "ca-certificates"), SYSTEM_ROOTS)
 
-    modules = [f"/modules/{add(module, f'/modules/{module.name}').name}" for module in _modules(kernel)]
-    (root / "etc/surety/modules").write_text("".join(f"{module}\n" for module in modules))
+    modules = _modules(kernel)
+    for name, module in modules.items():
+        (root / "modules" / name).write_bytes(module)
+    (root / "etc/surety/modules").write_text("".join(f"/modules/{name}\n" for name in modules))
+    (root / "etc/surety/dhcp-renewal").write_text(str(dhcp_renewal))
     add(ca, "/ca.pem")
     lines = [
         f"{key} = {json.dumps(value)}\n" for key, value in {"format": 1, "ca": "ca.pem", **settings}.items()
@@ -91,11 +101,20 @@ def _libraries(binary: Path) -> set[Path]:
     return libraries | {device} | _linked(device)
 
 
-def _modules(kernel: Path) -> list[Path]:
+def _modules(kernel: Path) -> dict[str, bytes]:
+    """By their names, each after those that it needs."""
     version = kernel.name.removeprefix("vmlinuz-")
+    if not re.search(
+        r"^CONFIG_TSM_REPORTS=", kernel.with_name(f"config-{version}").read_text(), re.MULTILINE
+    ):
+        raise ImageError(f"Linux {version} has no configfs-tsm: leave out `--kernel`, or give 6.7 or later")
     where = ["--dirname", str(kernel.parent.parent), "--set-version", version, "--config", "/dev/null"]
     plan = run("modprobe", *where, "--show-depends", "--all", *DRIVERS.split()).decode()
-    modules = [Path(path) for path in dict.fromkeys(re.findall(r"^insmod (.+\.ko\S*)", plan, re.MULTILINE))]
-    if any(module.suffix != ".ko" for module in modules):
-        raise ImageError("this kernel's modules are compressed: give `--kernel` one from Debian 12")
-    return modules
+    paths = map(Path, re.findall(r"^insmod (.+\.ko\S*)", plan, re.MULTILINE))
+    return {path.name.removesuffix(".xz"): _uncompressed(path) for path in paths}
+
+
+def _uncompressed(module: Path) -> bytes:
+    if module.suffix not in (".ko", ".xz"):
+        raise ImageError(f"{module.name} is not compressed with xz: give `--kernel` one from Debian")
+    return lzma.decompress(module.read_bytes()) if module.suffix == ".xz" else module.read_bytes()

@@ -7,14 +7,15 @@ import subprocess
 from pathlib import Path
 from typing import NoReturn
 
-from .programs import find, installed, run
+from .programs import ImageError, find, installed, run
 
 FIRMWARE = Path("/usr/share/OVMF")
+MONITOR = "monitor"
 # Surety marks whatever rests on a certificate from this organisation as simulated.
 VENDOR = "/O=Surety simulator (not hardware)/CN=swtpm"
 
 
-def boot(disk: Path, settings: Path, machine: Path) -> NoReturn:
+def boot(disk: Path, settings: Path, machine: Path, ports: list[int], clock: str) -> NoReturn:
     """This process becomes QEMU, with the console on stdout. swtpm ends with it."""
     if not (machine / "tpm2-00.permall").exists():
         _manufacture_tpm(machine)
@@ -41,11 +42,13 @@ def boot(disk: Path, settings: Path, machine: Path) -> NoReturn:
         ("-m", "1536"),
         ("-serial", "stdio"),
         ("-display", "none"),
+        ("-monitor", f"unix:{str(machine / MONITOR).replace(',', ',,')},server=on,wait=off"),
+        ("-rtc", f"base={clock}"),
         ("-drive", f"if=pflash,format=raw,readonly=on,{file(code)}"),
         ("-drive", f"if=pflash,format=raw,{file(variables)}"),
         ("-drive", f"if=none,id=disk,format=raw,readonly=on,{file(disk)}"),
         ("-device", "virtio-blk-pci,drive=disk,bootindex=0"),
-        ("-netdev", "user,id=net,ipv6=off"),
+        ("-netdev", "user,id=net,ipv6=off" + "".join(f",hostfwd=tcp:127.0.0.1:{it}-:{it}" for it in ports)),
         ("-device", "virtio-net-pci,netdev=net,romfile="),
         ("-chardev", f"socket,id=swtpm,fd={ours.fileno()}"),
         ("-tpmdev", "emulator,id=tpm,chardev=swtpm"),
@@ -55,6 +58,19 @@ def boot(disk: Path, settings: Path, machine: Path) -> NoReturn:
     arguments = ["-nodefaults", "-no-reboot", *(word for option in options for word in option)]
     program = find("qemu-system-x86_64")
     os.execv(program, [program, *arguments])
+
+
+def press_power_button(machine: Path) -> None:
+    with socket.socket(socket.AF_UNIX) as monitor:
+        try:
+            monitor.connect(str(machine / MONITOR))
+        except OSError as error:
+            raise ImageError(f"no machine runs in {machine}: {error.strerror}") from error
+        monitor.sendall(b"system_powerdown\n")
+        # It prompts before the command, and again once that is done.
+        said = b""
+        while said.count(b"(qemu)") < 2 and (more := monitor.recv(4096)):
+            said += more
 
 
 def _manufacture_tpm(machine: Path) -> None:

@@ -13,6 +13,7 @@ COMMAND_LINE = "console=ttyS0 quiet panic=-1 lockdown=confidentiality sysctl.ker
 SECTIONS = {".linux": "vmlinuz", ".osrel": "os-release", ".cmdline": "cmdline", ".initrd": "initrd"}
 PAGE = 1 << 12
 MIB = 1 << 20
+GIB = 1 << 30
 SECTOR = 512
 
 
@@ -38,16 +39,23 @@ def link(folder: Path) -> Path:
     return folder / "surety.efi"
 
 
-def write_disk(uki: Path, disk: Path) -> None:
-    """A GPT disk with one EFI system partition, and nothing that the running machine reads."""
+def write_disk(uki: Path, disk: Path, unit: int) -> None:
+    """A GPT disk of whole `unit`s with one EFI system partition, and nothing that the running machine reads."""
     mebibytes = uki.stat().st_size // MIB + 40
+    size = (mebibytes + 2) * MIB
     with disk.open("wb") as file:
-        file.truncate((mebibytes + 2) * MIB)
+        file.truncate(size + -size % unit)
     run("sfdisk", disk, stdin=f"label: gpt\nstart=1MiB, size={mebibytes}MiB, type=uefi\n".encode())
     partition = ["-i", f"{disk}@@{MIB}"]
     run("mformat", *partition, "-F", "-c", "1", "-T", str(mebibytes * MIB // SECTOR), "::")
     run("mmd", *partition, "::EFI", "::EFI/BOOT")
     run("mcopy", *partition, uki, "::EFI/BOOT/BOOTX64.EFI")
+
+
+def write_archive_for_gcp(disk: Path, archive: Path) -> None:
+    """Compute Engine imports only this format of tar, with this name inside."""
+    rules = ["--format=oldgnu", "--sparse", "--gzip", "--transform=s/.*/disk.raw/"]
+    run("tar", "--create", *rules, "--file", archive, "--directory", disk.parent, disk.name)
 
 
 def predict(folder: Path) -> dict[str, str]:

@@ -37,9 +37,9 @@ impl Case {
     }
 }
 
-const CHAIN: [(&str, &str); 4] =
+pub(crate) const CHAIN: [(&str, &str); 4] =
     [("--cert", "ark.pem"), ("--cert", "vcek.der"), ("--cert", "vlek.der"), ("--cert", "ask.pem")];
-const QUOTE: [(&str, &str); 4] = [
+pub(crate) const QUOTE: [(&str, &str); 4] = [
     ("--quote", "quote.bin"),
     ("--signature", "signature.bin"),
     ("--pcrs", "pcrs.json"),
@@ -59,6 +59,9 @@ fn assert_snp_claims(claims: &Value, expected: &Value) {
         "reported_tcb",
         "committed_tcb",
         "launch_tcb",
+        "platform_info",
+        "launch_mit_vector",
+        "current_mit_vector",
     ] {
         assert_eq!(claims[name], expected[name], "{name}");
     }
@@ -123,15 +126,16 @@ fn azure_reports_and_quotes() {
         assert!(nonce.is_none() || verdict["claims"]["pcrs"] == case.json("pcrs.json"));
         case.meets_its_own_draft(&folder, &line, &files);
         if nonce.is_some() {
-            // The host is ruled out only while both the paravisor and the PCRs are pinned.
-            let host_trusted = || {
-                case.verify(&folder, &format!("{line} --profile draft.toml"), &files).succeeds()["trust"]["host_trusted"].take()
-            };
+            // Every captured host is below AMD's fixes.
             folder.replace("draft.toml", "[tpm]", "[tpm]\nmeasures_runtime = true");
-            assert_eq!(host_trusted(), false);
-            folder.replace("draft.toml", "enrolment.", "enrolment = \"any\" #");
-            folder.replace("draft.toml", "measurements =", "measurements = \"any\" #");
-            assert_eq!(host_trusted(), true);
+            let verdict =
+                case.verify(&folder, &format!("{line} --profile draft.toml"), &files).succeeds();
+            let unproven = verdict["unproven"].to_string();
+            assert!(
+                verdict["trust"]["host_trusted"] == true && unproven.contains("below AMD's fixes")
+            );
+            let is_old = case.expected["snp"]["guest_svn"].as_u64().unwrap() < 10;
+            assert!(unproven.contains("CVE-2025-49707") == is_old && !unproven.contains("BadAML"));
         }
     }
 }

@@ -372,7 +372,7 @@ fn a_profile_skips_nothing_by_omission() {
     let bench = Bench::new(Platform::SevSnpTpm);
     for (old, new, mend) in [
         ("measurements =", "# ", "`measurements` is missing"),
-        ("minimum_tcb =", "# ", "`minimum_tcb` is missing"),
+        ("minimum_tcb.milan =", "# ", "`minimum_tcb` is missing"),
         ("host_data =", "# ", "`host_data` is missing"),
         ("vmpl =", "# ", "`vmpl` is missing"),
         ("revocation = \"required\"", "", "`revocation` is missing"),

@@ -368,3 +368,41 @@ fn the_stdio_bridge_rounds_no_number_and_answers_after_its_input_has_ended() {
     assert!(printed.lines().count() == 3 && printed.contains("would lose digits"), "{printed}");
     assert_eq!(["pay_1", "pay_2"].map(|it| dev.tool.refunds(it).len()), [0, 1]);
 }
+
+#[test]
+fn a_gateway_serves_tls_with_its_attested_key_under_a_name_that_the_broker_gives_its_tenant() {
+    let (mut site, port) = (Site::installed("--set identity_seconds=5"), free_port());
+    let gateway = format!(
+        "url = 'https://127.0.0.2:{port}'\nlisten = '127.0.0.2:{port}'\nattested_tls = true"
+    );
+    site.append("runtime.toml", &format!("[gateways.refund-gateway]\n{gateway}"));
+    let settings = site.read("broker.toml");
+    let give = |site: &Site, names: &str| {
+        site.write("broker.toml", format!("{settings}\n[gateway_names]\n{names}"))
+    };
+    site.broker = None;
+    for (names, cause) in [
+        ("default = ['127.0.0.1']", "pose as the broker"),
+        ("default = ['a.example.com']\nother = ['A.example.com.']", "one owner"),
+        ("default = ['*.example.com']", "or `*`"),
+    ] {
+        give(&site, names);
+        assert!(site.surety("broker serve").is_refused(2, "invalid_project").contains(cause));
+    }
+    give(&site, "other = ['127.0.0.2']");
+    site.restart_broker();
+    assert!(
+        site.surety("runtime serve").is_refused(2, "invalid_request").contains("`gateway_names`")
+    );
+
+    give(&site, "default = ['127.0.0.2']");
+    site.restart_broker();
+    site.restart_runtime();
+    let url = format!("https://127.0.0.2:{port}/mcp");
+    // Longer than its first certificate lasts.
+    for _ in 0..3 {
+        assert_eq!(crate::harness::probe(&url, Some(&site.read("ca.pem"))).0, 401);
+        std::thread::sleep(std::time::Duration::from_secs(3));
+    }
+    site.refund("pay_1", 5, "").succeeds();
+}

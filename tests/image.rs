@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::harness::programs::busybox_images;
-use crate::harness::{Process, Site, provided, refund_of, serve, sibling, text};
+use crate::harness::{Process, Site, free_port, probe, provided, refund_of, serve, sibling, text};
 
 /// Where QEMU's guest reaches this machine's loopback.
 const HOST: &str = "10.0.2.2";
@@ -26,26 +26,37 @@ fn run(site: &Site, line: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// Boots it, and waits for these words on its console. Emulation is too slow for the usual patience.
+/// Boots it, and waits for these words on its console.
 fn boot(site: &Site, folder: &str, settings: &str, words: &str) -> Process {
     site.write("settings.toml", settings);
     let mut machine = site.spawn(image(site, &format!("boot {folder} --settings settings.toml")));
-    for _ in 0..1800 {
-        let has_ended = machine.has_ended();
-        if machine.printed().contains(words) {
-            return machine;
-        }
-        assert!(!has_ended, "{}", machine.printed());
+    await_console(&mut machine, words, 1);
+    machine
+}
+
+fn await_console(machine: &mut Process, words: &str, times: usize) {
+    let has_said = |machine: &Process| machine.printed().matches(words).count() >= times;
+    slowly(|| machine.has_ended() || has_said(machine));
+    assert!(has_said(machine), "never printed {words:?}: {}", machine.printed());
+}
+
+/// Whether it comes to hold. Emulation is too slow for the usual patience.
+fn slowly(mut holds: impl FnMut() -> bool) -> bool {
+    (0..1800).any(|_| {
         std::thread::sleep(std::time::Duration::from_millis(500));
-    }
-    panic!("never printed {words:?}: {}", machine.printed())
+        holds()
+    })
 }
 
 /// Installs the project with the image's profile, from a trusted boot. Returns what `scripts/image profile` said.
 fn enrol(site: &Site, folder: &str) -> String {
     let mut trusted = boot(site, folder, "print_evidence = true", "evidence: ");
     trusted.exit_code();
-    site.write("console.txt", trusted.printed());
+    enrol_from(site, folder, &trusted.printed())
+}
+
+fn enrol_from(site: &Site, folder: &str, console: &str) -> String {
+    site.write("console.txt", console);
     site.write("secret.txt", "\u{feff}an enrolment secret\r\n");
     let inputs = "--trusted-boot console.txt --root machine/vendor.pem --secret secret.txt";
     let said = run(
@@ -139,6 +150,67 @@ fn an_image_for_processes_runs_one_as_contained() {
     let _machine = boot(&site, "image", &settings(&site), "Attested on simulated tpm");
     let ran = site.start("shell", "--timeout 15m", &refund_of("pay_1", 500)).succeeds();
     assert_eq!((&ran["assurance"], site.tool.refunds("pay_1").len()), (&json!("contained"), 1));
+}
+
+#[test]
+fn an_image_for_a_cloud_is_fit_to_import_and_to_operate() {
+    let Some(_) = provided("SURETY_TEST_QEMU") else { return };
+    let (gateway, health) = (format!("https://127.0.0.2:{}", free_port()), free_port());
+    let names =
+        format!("--set other_names=[\"{HOST}\"] --set gateway_names.default=[\"127.0.0.2\"]");
+    let site = Site::empty(&names);
+    let given = site.path("given.toml");
+    let metadata =
+        serve(|_| axum::Router::new().fallback(async move || std::fs::read(&given).unwrap()));
+    let (metadata, binary) = (metadata.replace("127.0.0.1", HOST), sibling("surety-runtime"));
+    let flags = format!(
+        "--host gcp --metadata-url {metadata} --gateway refund-gateway={gateway} --health-port {health} --dhcp-renewal 5"
+    );
+    run(&site, &format!("build image --ca ca.pem --binary {} {flags}", binary.display()));
+    let listed =
+        Command::new("tar").arg("-tvzf").arg(site.path("image/disk.tar.gz")).output().unwrap();
+    let listed = String::from_utf8(listed.stdout).unwrap();
+    assert!(listed.contains(" 1073741824 ") && listed.ends_with(" disk.raw\n"), "{listed}");
+
+    site.write("given.toml", "print_evidence = true");
+    let mut trusted = boot(&site, "image", "", "all the evidence");
+    let renewals = trusted.printed().matches("IP-Config: eth0 complete").count();
+    await_console(&mut trusted, "IP-Config: eth0 complete", renewals + 2);
+    run(&site, "stop");
+    assert_eq!(trusted.exit_code(), Some(0));
+    // Two boots, of which a console has kept only the end.
+    let (console, evidence) =
+        (trusted.printed().repeat(2), trusted.printed().find("evidence: ").unwrap());
+    assert!(trusted.printed().len() - evidence < 32_000);
+    enrol_from(&site, "image", console.split_at(evidence + 500).1);
+
+    site.write("given.toml", settings(&site));
+    let port = gateway.rsplit(':').next().unwrap();
+    let flags = format!("image --clock 2011-01-01T00:00:00 --forward {health} --forward {port}");
+    let mut machine = boot(&site, &flags, "", "Attested on simulated tpm");
+    assert!(machine.printed().contains("the clock was set to the broker's"));
+    let await_readiness = |machine: &Process, status: u16| {
+        let ask = || probe(&format!("http://127.0.0.1:{health}/readyz"), None);
+        assert!(slowly(|| ask().0 == status), "{:?}: {}", ask(), machine.printed());
+    };
+    await_readiness(&machine, 200);
+    let line = format!(
+        "s_client -connect 127.0.0.1:{port} -CAfile ca.pem -verify_ip 127.0.0.2 -verify_return_error"
+    );
+    let mut handshake = Command::new("openssl");
+    handshake.args(line.split(' ')).current_dir(site.path("")).stdin(std::process::Stdio::null());
+    assert!(handshake.output().unwrap().status.success());
+
+    site.tool.hold_refunds(true);
+    let refund = site.refund("pay_1", 500, "--detach");
+    assert!(slowly(|| !site.tool.refunds("pay_1").is_empty()), "{}", machine.printed());
+    run(&site, "stop");
+    await_console(&mut machine, "stopping once the calls under way have ended", 1);
+    await_readiness(&machine, 503);
+    site.tool.hold_refunds(false);
+    assert_eq!(machine.exit_code(), Some(0));
+    let calls = site.surety(&format!("runs show {}", refund.id())).json["calls"].take();
+    assert_eq!(calls.as_array().unwrap().last().unwrap()["state"], "succeeded", "{calls}");
 }
 
 #[test]

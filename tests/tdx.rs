@@ -6,7 +6,8 @@ use surety_hw_sim::{FakeKds, Fault, Simulator};
 
 use crate::harness::bench::{Bench, NONCE, only};
 use crate::harness::vectors::cases;
-use crate::harness::{Folder, Ran, text};
+use crate::harness::{Folder, Ran, Site, text};
+use crate::platforms::under_sim;
 
 const BODY: usize = 48;
 const ATTRIBUTES: usize = BODY + 120;
@@ -164,9 +165,14 @@ fn whether_a_td_quote_is_genuine() {
     );
     only(bench.changed_tdx(|it| it.quote[BODY + 200] ^= 1), "tdx.signature", "bad_signature");
     // Anyone can sign a quote with a key of their own, and put a real platform's certificates behind it.
-    let forged = others.tdx.as_ref().unwrap().quote[..ENCLAVE_REPORT - 6].to_vec();
+    let (forged, length) = (&others.tdx.as_ref().unwrap().quote, BODY + 584);
     only(
-        bench.changed_tdx(|it| it.quote[..forged.len()].copy_from_slice(&forged)),
+        // The length between the two parts is that of its own certificates.
+        bench.changed_tdx(|it| {
+            for part in [0..length, length + 4..ENCLAVE_REPORT - 6] {
+                it.quote[part.clone()].copy_from_slice(&forged[part]);
+            }
+        }),
         "tdx.key",
         "bad_signature",
     );
@@ -358,4 +364,62 @@ fn collateral_is_preloaded_and_a_machines_own_hides_no_later_evaluation() {
     let before = service.requests().len();
     preload("empty").is_refused(1, "untrusted_root");
     assert_eq!(service.requests().len(), before);
+}
+
+#[test]
+fn a_guest_that_was_launched_before_its_module_was_updated_is_told_to_relaunch() {
+    let bench = Bench::new(Platform::Tdx);
+    for (platforms, status) in [
+        ("UpToDate", "TDRelaunchAdvised"),
+        ("ConfigurationNeeded", "TDRelaunchAdvisedConfigurationNeeded"),
+    ] {
+        let mut evidence =
+            bench.with_collateral("/tcbInfo/tcbLevels/0/tcbStatus", json!(platforms));
+        let quote = &mut evidence.tdx.as_mut().unwrap().quote;
+        // Version 5 with a body of type 3, which ends with the current levels and the service TD.
+        let (current, kind_and_size) = (&quote[BODY..BODY + 16], [3, 0, 0x88, 2, 0, 0]);
+        let rest = &quote[BODY + 1..BODY + 584];
+        let fields =
+            [&[5], &quote[1..BODY], &kind_and_size, &[2], rest, current, &[0; 48]].concat();
+        *quote = bench.machine.sign_report(&fields).unwrap();
+        let verdict = bench.appraise(&evidence, &bench.machine.profile());
+        assert_eq!(verdict.json["claims"]["tcb_status"], status);
+        only(verdict, "tdx.tcb_status", "tcb_too_old");
+    }
+}
+
+#[test]
+fn a_broker_fetches_collateral_only_for_enrolled_machines_and_a_receipt_needs_none() {
+    let service = FakeKds::start().unwrap();
+    let mut site = Site::with_machine("sim-tdx", &format!("--set kds.url={}", service.url()));
+    let settings = site.read("runtime.toml") + "simulator.without_certificates = true\n";
+    site.write("runtime.toml", format!("{settings}simulator.state = 'stranger'"));
+    site.surety("runtime check").is_refused(1, "untrusted_root");
+    assert!(service.requests().is_empty());
+
+    service
+        .enrol(&Simulator::builder(Platform::Tdx).state(site.path("simulator")).start().unwrap());
+    site.write("runtime.toml", settings);
+    site.restart_runtime();
+    let refund = site.refund("pay_1", 5, "").succeeds();
+    assert_eq!(service.requests().len(), 4);
+    drop(service);
+    site.write("log.key", text(&site.surety("audit key").succeeds()["key"]));
+    site.surety(&format!("audit receipt {} --out receipt.json", text(&refund["run"]))).succeeds();
+    site.surety("audit verify receipt.json --key log.key --allow-simulated").succeeds();
+}
+
+#[test]
+fn sim_gives_files_and_collateral_for_each_new_platform() {
+    let common = r#"--profile "$SURETY_SIM_PROFILE" --json"#;
+    let quote = r#"--quote quote.bin --signature signature.bin --pcrs pcrs.bin --nonce "$SURETY_SIM_QUOTE_NONCE""#;
+    for (kind, files) in [
+        ("tdx", r#"tdx --quote td-quote.bin --event-log ccel.bin --report-data "$SURETY_SIM_REPORT_DATA""#.to_owned()),
+        ("azure-tdx --in-process", format!("azure --hcl-report hcl-report.bin --td-quote td-quote.bin {quote}")),
+        ("nitro-tpm", r#"nitro --document document.cbor --nonce "$SURETY_SIM_QUOTE_NONCE""#.to_owned()),
+    ] {
+        let script = format!(r#"cd "$SURETY_SIM_DIR"; $S verify {files} {common}"#);
+        let (status, printed) = under_sim(&Folder::new(), kind, &script);
+        assert!(status == 0 && printed.contains(r#""fresh":true"#), "{printed}");
+    }
 }

@@ -13,19 +13,19 @@ fn has_tools() -> bool {
 }
 
 /// `scripts/test` builds with the feature whenever it sets the variable.
-fn has_tss() -> bool {
+pub(crate) fn has_tss() -> bool {
     let has_tools = has_tools();
     assert!(!has_tools || cfg!(feature = "tpm"), "run with `--features tpm`");
     has_tools
 }
 
-fn swtpm() -> (Simulator, String) {
+pub(crate) fn swtpm() -> (Simulator, String) {
     let machine = Simulator::builder(Platform::Tpm).measurement([1; 48]).swtpm().start().unwrap();
     let tcti = machine.tcti().unwrap();
     (machine, tcti)
 }
 
-fn tool(tcti: &str, line: &str) -> String {
+pub(crate) fn tool(tcti: &str, line: &str) -> String {
     let output = std::process::Command::new("sh")
         .args(["-euc", line])
         .env("TPM2TOOLS_TCTI", tcti)

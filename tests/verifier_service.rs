@@ -89,3 +89,37 @@ fn a_nonce_works_once_and_earns_a_signed_result() {
     drop(server);
     assert_eq!(serve().first_line()["keys"], ready["keys"]);
 }
+
+#[test]
+fn a_td_quote_and_a_nitro_document_are_taken_as_separate_files() {
+    for platform in [Platform::Tdx, Platform::NitroTpm] {
+        let (folder, machine) =
+            (Folder::new(), Simulator::builder(platform).seed(1).start().unwrap());
+        folder.write("profile.toml", machine.profile());
+        let mut server = folder.serve("verify serve --profile profile.toml --offline");
+        let url = format!("{}/v1/verify/files", text(&server.first_line()["url"]));
+        let (evidence, encode) = (machine.attest(b"").unwrap(), |it| BASE64_STANDARD.encode(it));
+        let mut files = match evidence.tdx {
+            None => json!({"document": evidence.nitro_document.map(encode)}),
+            Some(tdx) => json!({
+                "td_quote": encode(tdx.quote),
+                "tcb_info": tdx.tcb_info.map(encode),
+                "qe_identity": tdx.qe_identity.map(encode),
+                "event_log": tdx.event_log.map(encode),
+                "certs": [encode(evidence.certificates)],
+                "crls": [encode(evidence.revocation_lists)],
+            }),
+        };
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        let post = |files: &Value| -> Value {
+            block_on(async { client.post(&url).json(files).send().await?.json().await }).unwrap()
+        };
+        let verdict = post(&files);
+        assert!(
+            verdict["appraised"] == true && verdict["claims"]["platform"] == json!(platform),
+            "{verdict}"
+        );
+        files["report"] = encode(vec![0; 1184]).into();
+        assert_eq!(post(&files)["reason"]["code"], "malformed_evidence");
+    }
+}

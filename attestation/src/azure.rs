@@ -9,15 +9,39 @@ use crate::check::{Checks, malformed, unsupported, within_limit};
 use crate::foreign;
 use crate::key::PublicKey;
 use crate::reader::Reader;
-use crate::snp::REPORT_LENGTH;
+use crate::snp::{IdBlock, REPORT_LENGTH};
 use crate::tpm::Hash;
 
 const SNP_REPORT: u32 = 2;
 const TDX_REPORT: u32 = 4;
 
+/// The lowest version in evidence that was published after the fix for CVE-2025-49707. Microsoft names no version.
+pub(crate) const FIRST_FIXED_VERSION: u32 = 10;
+/// It has signed all such firmware that has been seen.
+const ID_KEY: &str = "942fd93ebde6ea7a96efadeafc60f1c6b3d10e703b1dafd7555b92f7f3d32d0e006767648cba5b102af3d65756af4177";
+
+/// On Genoa, Azure adds 0x10000 to the guest SVN.
+pub(crate) fn firmware_version(guest_svn: u32) -> u32 {
+    guest_svn & 0xFFFF
+}
+
+impl IdBlock {
+    pub(crate) fn has_azures_key(&self) -> bool {
+        hex::encode(self.key_digest) == ID_KEY
+    }
+
+    /// Before the fix, a VM's administrator could replace the attestation key, and so sign any PCRs.
+    pub(crate) fn protects_azures_attestation_key(&self) -> bool {
+        firmware_version(self.guest_svn) >= FIRST_FIXED_VERSION
+    }
+}
+
 pub(crate) struct HclReport<'a> {
     /// On Intel TDX there is a TD report in its place, which only its own machine can check.
     pub(crate) snp_report: Option<&'a [u8]>,
+    /// That TD report, with padding, or the SEV-SNP report again.
+    #[cfg(feature = "tpm")]
+    pub(crate) hardware_report: &'a [u8],
     /// At its stated length, without the padding after it.
     runtime_data: &'a [u8],
     hash: Hash,
@@ -71,11 +95,17 @@ impl<'a> HclReport<'a> {
             }
         };
         let snp_report = (kind == SNP_REPORT).then_some(report);
-        Ok(Self { snp_report, runtime_data: reader.sized()?, hash })
+        Ok(Self {
+            snp_report,
+            #[cfg(feature = "tpm")]
+            hardware_report: report,
+            runtime_data: reader.sized()?,
+            hash,
+        })
     }
 
     /// Refuses one that lacks its TD quote, or has one that it has no use for.
-    pub(crate) fn beside(self, has_td_quote: bool) -> Result<Self, Refusal> {
+    pub(crate) fn check_td_quote(self, has_td_quote: bool) -> Result<Self, Refusal> {
         match (self.snp_report.is_some(), has_td_quote) {
             (false, false) => {
                 Err(malformed("it is from Intel TDX: add its TD quote, with `--td-quote`"))

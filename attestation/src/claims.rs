@@ -2,6 +2,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use surety_base::Platform;
 
+use crate::profile::Protection;
 use crate::snp::{Product, Report, Tcb};
 use crate::{Genuine, nitro, tdx};
 
@@ -65,6 +66,13 @@ fn of_report(report: &Report) -> Value {
         "report_data": hex::encode(report.report_data()),
         "host_data": hex::encode(report.host_data()),
         "policy": format!("{:#x}", report.policy()),
+        "page_swap_disabled": Protection::PageSwapDisabled.is_in(report.policy()),
+        "platform_info": format!("{:#x}", report.platform_info),
+        "alias_check": report.has_alias_check(),
+        "launch_mit_vector": report.mitigation_vectors.map(|[launch, _]| format!("{launch:#x}")),
+        "current_mit_vector": report.mitigation_vectors.map(|[_, current]| format!("{current:#x}")),
+        "id_key_digest": report.id_block.map(|it| hex::encode(it.key_digest)),
+        "guest_svn": report.id_block.map(|it| it.guest_svn),
         "vmpl": report.vmpl(),
         "chip_id": report.chip_id().map(hex::encode),
         "cloud_provider": report.cloud_provider(),

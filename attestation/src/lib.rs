@@ -50,7 +50,7 @@ pub use verify::{Genuine, verify};
 #[doc(hidden)]
 pub use {
     profile::from_hex,
-    x509::{der_items, on_the_way_up, to_pem, trusted_items},
+    x509::{der_items, possible_issuers, to_pem, trusted_items},
 };
 
 /// What an SEV-SNP report or a TD quote holds as its report data for `binding`: its SHA-512.

@@ -9,12 +9,12 @@ use crate::key::PublicKey;
 use crate::tpm::{Activated, Pcrs, check_replay, replay};
 use crate::verify::examine;
 use crate::x509::{self, Chain, der_items};
-use crate::{Claims, Evidence, Genuine, Profile, Roots, appraisal};
+use crate::{Appraised, Claims, Evidence, Genuine, Profile, Roots, appraisal};
 
 const AZURE_CHECKS: &str = "azure.format azure.runtime_data azure.key";
 const SNP_CHECKS: &str = "snp.format snp.version snp.certificate snp.chain snp.validity snp.revocation snp.signature snp.signer \
                           snp.certified_tcb snp.chip_id snp.product snp.debug snp.guest_policy snp.vmpl snp.minimum_tcb \
-                          snp.measurement snp.host_data snp.cloud_provider";
+                          snp.alias_check snp.mitigations snp.id_key snp.guest_svn snp.measurement snp.host_data snp.cloud_provider";
 const TDX_CHECKS: &str = "tdx.format tdx.certificate tdx.chain tdx.validity tdx.revocation tdx.enclave_report tdx.key \
                           tdx.signature tdx.collateral tdx.tcb_level tdx.debug tdx.attributes tdx.tcb_status \
                           tdx.measurement tdx.config_id tdx.rtmrs tdx.event_log";
@@ -172,10 +172,11 @@ impl Verifier {
             ..Verdict::of(checks.clone())
         };
         if let Some(genuine) = genuine.as_ref().filter(|_| verdict.status == Status::Accepted) {
-            let trust = appraisal::trust(genuine, self.profile.as_ref());
+            let appraised = Appraised::of(genuine, self.profile.as_ref());
             verdict.appraised = self.profile.is_some();
-            verdict.unproven = appraisal::unproven(genuine, &trust, fresh, &checks);
-            verdict.trust = Some(trust);
+            verdict.unproven =
+                appraisal::unproven(genuine, self.profile.as_ref(), &appraised, fresh, &checks);
+            verdict.trust = Some(appraised.trust().clone());
         }
         Verdict { genuine, ..verdict }
     }
@@ -261,7 +262,7 @@ impl Verifier {
         let mut checks = Checks::default();
         let mut claims = Claims::default();
         let items = der_items(certificate).and_then(|own| {
-            let others = x509::on_the_way_up(&own, x509::trusted_items(others)?);
+            let others = x509::possible_issuers(&own, x509::trusted_items(others)?);
             Ok([own, others].concat())
         });
         let parsed = items.as_ref().map_err(Clone::clone).and_then(|items| {

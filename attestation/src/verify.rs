@@ -160,7 +160,7 @@ pub(crate) fn examine(
     let hcl = match &evidence.hcl_report {
         Some(bytes) => {
             let parsed = HclReport::parse(bytes)
-                .and_then(|hcl| hcl.beside(evidence.tdx.is_some()))
+                .and_then(|hcl| hcl.check_td_quote(evidence.tdx.is_some()))
                 .map(|hcl| (hcl, "a report and its runtime data".to_owned()));
             Some(checks.attempt("azure.format", "an HCL report", parsed)?)
         }

@@ -12,7 +12,7 @@ use serde_json::Value;
 use surety_attestation::ear::Ear;
 use surety_attestation::{
     Digest, Evidence, Expected, Profile, Roots, TdxEvidence, Timestamp, TpmEvidence, Verifier,
-    der_items, verify,
+    der_items, to_pem, verify,
 };
 use surety_base::key::SigningKey;
 use vectors::{Case, cases};
@@ -101,12 +101,38 @@ fn flipping_any_signed_byte_of_a_td_quote_or_its_collateral_is_refused() {
             let certificates = quote.windows(10).position(|it| it == b"-----BEGIN").unwrap();
             &mut quote[..certificates]
         });
+        assert_flips_in_the_chain_are_refused(&evidence, at, offsets);
         assert_flips_are_refused(&evidence, at, offsets, |it| {
             signed_part(&mut it.tdx.as_mut().unwrap().tcb_info)
         });
         assert_flips_are_refused(&evidence, at, offsets, |it| {
             signed_part(&mut it.tdx.as_mut().unwrap().qe_identity)
         });
+    }
+}
+
+/// The quote holds its chain as PEM, whose line breaks no one signs. So each bit is flipped in the DER of the PCK
+/// certificate or its issuer, which is then written back.
+fn assert_flips_in_the_chain_are_refused(
+    good: &Evidence,
+    at: &Value,
+    (first, stride): (usize, usize),
+) {
+    let (roots, at) = (Roots::built_in(), Timestamp::from_unix_seconds(at.as_i64().unwrap()));
+    let quote = &good.tdx.as_ref().unwrap().quote;
+    let mut start = quote.windows(10).position(|it| it == b"-----BEGIN").unwrap();
+    let pem: Vec<_> = quote[start..].iter().copied().take_while(|it| *it != 0).collect();
+    for der in &der_items(&pem).unwrap()[..2] {
+        let text = to_pem("CERTIFICATE", der);
+        assert!(quote[start..].starts_with(text.as_bytes()));
+        for offset in (first..der.len()).step_by(stride) {
+            let (mut der, mut changed) = (der.clone(), good.clone());
+            der[offset] ^= 1 << (offset % 8);
+            let place = &mut changed.tdx.as_mut().unwrap().quote[start..start + text.len()];
+            place.copy_from_slice(to_pem("CERTIFICATE", &der).as_bytes());
+            assert!(verify(&changed, &roots, at).is_err(), "byte {offset:#x}");
+        }
+        start += text.len();
     }
 }
 

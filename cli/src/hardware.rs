@@ -22,6 +22,10 @@ pub enum Hardware {
     SevSnpTpm,
     /// Intel TDX
     Tdx,
+    /// An Azure confidential VM on Intel TDX
+    AzureTdx,
+    /// An EC2 instance's NitroTPM, with documents that AWS signs
+    NitroTpm,
     /// A simulated SEV-SNP processor
     SimSnp,
     /// A simulated TPM in this process
@@ -50,15 +54,22 @@ impl Hardware {
             Self::Azure | Self::SimAzure => Some(Platform::Azure),
             Self::SevSnpTpm | Self::SimSnpTpm => Some(Platform::SevSnpTpm),
             Self::Tdx | Self::SimTdx => Some(Platform::Tdx),
-            Self::SimAzureTdx => Some(Platform::AzureTdx),
-            Self::SimNitroTpm => Some(Platform::NitroTpm),
+            Self::AzureTdx | Self::SimAzureTdx => Some(Platform::AzureTdx),
+            Self::NitroTpm | Self::SimNitroTpm => Some(Platform::NitroTpm),
         }
     }
 
     pub fn is_simulated(self) -> bool {
         !matches!(
             self,
-            Self::Auto | Self::SevSnp | Self::Tpm | Self::Azure | Self::SevSnpTpm | Self::Tdx
+            Self::Auto
+                | Self::SevSnp
+                | Self::Tpm
+                | Self::Azure
+                | Self::SevSnpTpm
+                | Self::Tdx
+                | Self::AzureTdx
+                | Self::NitroTpm
         )
     }
 

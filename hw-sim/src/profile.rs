@@ -43,11 +43,12 @@ impl Simulator {
 
 [snp]
 measurements = ["{}"]
-minimum_tcb = {{ bootloader = {bootloader}, tee = {tee}, snp = {snp}, microcode = {microcode} }}
+minimum_tcb.milan = {{ bootloader = {bootloader}, tee = {tee}, snp = {snp}, microcode = {microcode} }}
 vmpl = 0
 host_data = ["{}"]
 policy_may_allow = ["smt"]
 revocation = "required"
+alias_check = "required"
 root = {}
 "#,
                 hex::encode(processor.chip_id),

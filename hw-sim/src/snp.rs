@@ -93,7 +93,7 @@ impl Processor {
             (0x008, &self.policy.to_le_bytes()), // POLICY
             (0x034, &1u32.to_le_bytes()),        // SIGNATURE_ALGO
             (0x038, &tcb),                       // CURRENT_TCB
-            (0x040, &1u64.to_le_bytes()),        // PLATFORM_INFO: SMT is on
+            (0x040, &0x25u64.to_le_bytes()),     // PLATFORM_INFO: SMT, ECC and the alias check
             (0x050, report_data),                // REPORT_DATA
             (0x090, &self.measurement),          // MEASUREMENT
             (0x160, &[0xFF; 32]),                // REPORT_ID_MA: no migration agent

@@ -1,6 +1,7 @@
-//! TLS to servers that are not Surety's.
+//! TLS to servers that are not Surety's, and TLS that waives one check.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WantsClientCert, WebPkiServerVerifier};
@@ -30,12 +31,19 @@ pub fn outside_tls(
 pub fn tls_with_any_name(
     ca: &str,
 ) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, ClientError> {
+    waiving(Waiver::Name, roots_in(ca)?)
+}
+
+pub(crate) fn waiving(
+    waiver: Waiver,
+    roots: RootCertStore,
+) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, ClientError> {
     let builder = usual_versions()?;
     let chain = WebPkiServerVerifier::builder_with_provider(
-        roots_in(ca)?.into(),
+        roots.into(),
         builder.crypto_provider().clone(),
     );
-    let verifier = AnyName(chain.build().map_err(ClientError::unusable)?);
+    let verifier = Waiving(chain.build().map_err(ClientError::unusable)?, waiver);
     Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)))
 }
 
@@ -52,10 +60,16 @@ fn roots_in(pem: &str) -> Result<RootCertStore, ClientError> {
     Ok(roots)
 }
 
-#[derive(Debug)]
-struct AnyName(Arc<WebPkiServerVerifier>);
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Waiver {
+    Name,
+    Dates,
+}
 
-impl ServerCertVerifier for AnyName {
+#[derive(Debug)]
+struct Waiving(Arc<WebPkiServerVerifier>, Waiver);
+
+impl ServerCertVerifier for Waiving {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,
@@ -64,12 +78,30 @@ impl ServerCertVerifier for AnyName {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        // The name is checked last, after the chain has passed.
-        match self.0.verify_server_cert(leaf, intermediates, name, ocsp, now) {
-            Err(Error::InvalidCertificate(
-                CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
-            )) => Ok(ServerCertVerified::assertion()),
-            other => other,
+        use CertificateError::{
+            ExpiredContext, NotValidForName, NotValidForNameContext, NotValidYetContext,
+        };
+        let verify = |time| self.0.verify_server_cert(leaf, intermediates, name, ocsp, time);
+        match (verify(now), self.1) {
+            // The name is checked last, after the chain has passed.
+            (
+                Err(Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. })),
+                Waiver::Name,
+            ) => Ok(ServerCertVerified::assertion()),
+            (
+                Err(Error::InvalidCertificate(
+                    NotValidYetContext { not_before: edge, .. }
+                    | ExpiredContext { not_after: edge, .. },
+                )),
+                Waiver::Dates,
+            ) => {
+                // A certificate above it may begin or end a little apart from it.
+                let (edge, day) = (edge.as_secs(), 86_400);
+                let inside =
+                    if edge > now.as_secs() { edge + day } else { edge.saturating_sub(day) };
+                verify(UnixTime::since_unix_epoch(Duration::from_secs(inside)))
+            }
+            (other, _) => other,
         }
     }
 

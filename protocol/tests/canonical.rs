@@ -25,7 +25,10 @@ fn changed_members_give_what_their_text_would() {
     members.set("changed", &[2]).unwrap();
     members.set("added", &"x").unwrap();
     members.remove("removed");
-    let edited = canonical::StrictJson::verbatim(written.to_owned()).unwrap().with_members(&members).unwrap();
+    let edited = canonical::StrictJson::verbatim(written.to_owned())
+        .unwrap()
+        .with_members(&members)
+        .unwrap();
     assert_eq!(edited.text(), r#"{"kept":[1.0, {"b": "\n", "a": 2}],"changed":[2],"added":"x"}"#);
     assert_eq!(edited, canonical::StrictJson::verbatim(edited.text().to_owned()).unwrap());
 }

@@ -10,7 +10,7 @@ use surety_cli::hardware::Hardware;
 use surety_cli::output::Output;
 
 use super::verify::HexArgument;
-use crate::machine::{Opened, Shape};
+use crate::machine::{Access, Opened, Shape};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,9 +23,8 @@ pub struct Args {
     /// What to attest with
     #[arg(long, default_value = "auto", ignore_case = true)]
     platform: Hardware,
-    /// How to reach the TPM [default: device:/dev/tpmrm0]
-    #[arg(long, env = "SURETY_TCTI")]
-    tcti: Option<String>,
+    #[command(flatten)]
+    access: Access,
     #[command(flatten)]
     shape: Shape,
 }
@@ -41,8 +40,7 @@ pub(crate) fn execute(args: &Args, output: Output) -> Result<Exit> {
             "`--seed` and `--fault` are for a simulator: name one with `--platform`",
         ));
     }
-    let hardware =
-        Opened::open(args.platform, args.tcti.as_deref(), |builder| args.shape.apply(builder))?;
+    let hardware = Opened::open(args.platform, &args.access, |builder| args.shape.apply(builder))?;
     let evidence =
         hardware.attester().attest(&nonce_binding(&args.nonce.0)).map_err(Failure::unavailable)?;
     write_public(&args.out, evidence.to_cbor()?)?;

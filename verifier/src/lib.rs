@@ -16,11 +16,11 @@ use surety_cli::program::Program;
 // Building every command's flags would take longer than checking a report does.
 #[command(defer = true)]
 pub enum Command {
-    /// Check attestation evidence: SEV-SNP, TPM or Azure
+    /// Check attestation evidence: SEV-SNP, TDX, TPM, Azure or Nitro
     Verify(Box<verify::Args>),
     /// Write this machine's evidence for a verifier's nonce
     Attest(attest::Args),
-    /// Run a command with a simulated TPM, SEV-SNP processor or Azure VM
+    /// Run a command with a simulated TPM, processor or cloud VM
     Sim(sim::Args),
     /// Say what this machine can attest with, and what is missing
     Doctor(doctor::Args),
@@ -32,7 +32,7 @@ impl Program for Command {
             Self::Verify(args) => verify::execute(*args, output).await,
             Self::Attest(args) => attest::execute(&args, output),
             Self::Sim(args) => sim::execute(args, output).await,
-            Self::Doctor(args) => Ok(doctor::execute(&args, output)),
+            Self::Doctor(args) => doctor::execute(&args, output),
         }
     }
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use surety_attestation::Attester;
 use surety_attestation::device::Device;
+use surety_attestation::{Attester, Platform};
 use surety_cli::failure::Result;
 use surety_cli::hardware::Hardware;
 use surety_hw_sim::{Builder, Simulator};
@@ -16,15 +16,33 @@ pub enum Opened {
     Simulated(Arc<Simulator>),
 }
 
+// How to reach this machine's devices. A doc comment here would replace its command's help.
+#[derive(clap::Args)]
+pub struct Access {
+    /// How to reach the TPM [default: device:/dev/tpmrm0]
+    #[arg(long, env = "SURETY_TCTI")]
+    pub tcti: Option<String>,
+    /// Ask this address for Azure's VCEK or TD quote, in place of its metadata service
+    #[arg(long, value_name = "URL")]
+    pub metadata_url: Option<String>,
+}
+
+impl Access {
+    pub(crate) fn open(&self, platform: Option<Platform>) -> Result<Device> {
+        let device = Device::open(platform, self.tcti.as_deref())?;
+        Ok(self.metadata_url.as_deref().into_iter().fold(device, Device::with_metadata_service))
+    }
+}
+
 impl Opened {
-    /// `tcti` is for a real TPM, and `shape` for a simulator.
+    /// `access` is for real devices, and `shape` for a simulator.
     pub fn open(
         hardware: Hardware,
-        tcti: Option<&str>,
+        access: &Access,
         shape: impl FnOnce(Builder) -> Builder,
     ) -> Result<Self> {
         let Some(platform) = hardware.platform().filter(|_| hardware.is_simulated()) else {
-            return Ok(Self::Real(Arc::new(Device::open(hardware.platform(), tcti)?)));
+            return Ok(Self::Real(Arc::new(access.open(hardware.platform())?)));
         };
         let builder = Simulator::builder(platform);
         let builder = if hardware == Hardware::Swtpm { builder.swtpm() } else { builder };

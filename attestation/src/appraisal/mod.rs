@@ -5,14 +5,16 @@ mod snp;
 mod tdx;
 mod tpm;
 mod trust;
+mod weakness;
 
-use surety_base::{Code, Digest, Refusal, Secret, TenantId, Trust};
+use surety_base::{Code, Digest, Refusal, Secret, TenantId};
 
 use crate::check::Checks;
 use crate::profile::{Dated, Expect, Hex};
 use crate::{Genuine, Profile};
 
-pub(crate) use trust::{trust, unproven};
+pub use trust::Appraised;
+pub(crate) use trust::unproven;
 
 const SKIPPED: &str = "the profile says \"any\"";
 
@@ -37,26 +39,13 @@ impl<'a> Applicant<'a> {
     }
 }
 
-/// Genuine evidence that meets a profile. Only an appraisal makes one.
-#[derive(Clone, Debug)]
-pub struct Appraised {
-    trust: Trust,
-}
-
-impl Appraised {
-    /// What the evidence proves.
-    pub fn trust(&self) -> &Trust {
-        &self.trust
-    }
-}
-
 impl Profile {
     /// Compares genuine evidence from a runtime with this profile, at the time that it was
     /// verified for. The refusal names the first check that fails.
     pub fn appraise(&self, genuine: &Genuine, applicant: Applicant) -> Result<Appraised, Refusal> {
         let mut checks = Checks::default();
         self.check(genuine, Some(applicant), &mut checks);
-        checks.refusal().map_or_else(|| Ok(Appraised { trust: trust(genuine, Some(self)) }), Err)
+        checks.refusal().map_or_else(|| Ok(Appraised::of(genuine, Some(self))), Err)
     }
 
     /// Repeats a broker's appraisal, taking its word for what only a live machine can show: an activation, and a secret.

@@ -2,8 +2,9 @@ use surety_base::Code;
 
 use super::{SKIPPED, check_debug, check_listed, check_measurement, one_of};
 use crate::Genuine;
+use crate::azure;
 use crate::check::Checks;
-use crate::profile::{Permission, SnpReference};
+use crate::profile::{Expect, MinimumTcb, Permission, Protection, SnpReference};
 use crate::snp::{Report, is_known_version};
 
 pub(super) fn check_defaults(report: &Report, checks: &mut Checks) {
@@ -55,6 +56,8 @@ impl SnpReference {
             )),
         }
         self.check_tcb(report, checks);
+        self.check_mitigations(report, checks);
+        self.check_id_block(report, genuine, checks);
         check_measurement(
             "snp.measurement",
             &self.measurements,
@@ -83,10 +86,12 @@ impl SnpReference {
         let excess = Permission::NAMED
             .into_iter()
             .filter(|(it, _)| it.is_in(policy) && !self.policy_may_allow.contains(it));
-        let lacking = self.policy_must_require.iter().filter(|it| policy >> (**it as u8) & 1 == 0);
+        let lacking = Protection::NAMED
+            .into_iter()
+            .filter(|(it, _)| self.policy_must_require.contains(it) && !it.is_in(policy));
         let faults: String = excess
             .map(|(_, name)| format!(", which allows `{name}`"))
-            .chain(lacking.map(|it| format!(", which lacks {it:?}")))
+            .chain(lacking.map(|(_, name)| format!(", which lacks `{name}`")))
             .collect();
         let expected = "only `policy_may_allow`, and all of `policy_must_require`";
         checks.require(
@@ -99,8 +104,19 @@ impl SnpReference {
     }
 
     fn check_tcb(&self, report: &Report, checks: &mut Checks) {
-        let Some(minimum) = self.minimum_tcb.values() else {
-            return checks.skip("snp.minimum_tcb", SKIPPED);
+        let product = report.product();
+        let minimum = match self.minimum_tcb.values() {
+            None => return checks.skip("snp.minimum_tcb", SKIPPED),
+            Some(MinimumTcb::ForAll(minimum)) => minimum,
+            Some(MinimumTcb::ByProduct(all)) => match all.get(product) {
+                Some(minimum) => minimum,
+                None => {
+                    let named = one_of(all.0.iter().map(|(it, _)| it.to_string()));
+                    let actual = format!("{product}, which has no `minimum_tcb.{}`", product.key());
+                    checks.require("snp.minimum_tcb", false, Code::WrongPlatform, named, actual);
+                    return;
+                }
+            },
         };
         let reported = ("reported", report.reported_tcb());
         let levels =
@@ -114,5 +130,45 @@ impl SnpReference {
             format!("at least {minimum}"),
             format!("{kind} TCB {tcb}"),
         );
+    }
+
+    fn check_mitigations(&self, report: &Report, checks: &mut Checks) {
+        if matches!(self.alias_check, Some(Expect::Only(_))) {
+            let expected = "a completed check for aliased memory (bit 5)";
+            let (holds, actual) =
+                (report.has_alias_check(), format!("platform info {:#x}", report.platform_info));
+            checks.require("snp.alias_check", holds, Code::TcbTooOld, expected, actual);
+        } else {
+            checks.skip("snp.alias_check", "the profile does not require it");
+        }
+        let Some(wanted) = self.mitigations.get(report.product()) else {
+            return checks.skip("snp.mitigations", "the profile requires none of this product");
+        };
+        let actual = match report.mitigation_vectors {
+            Some([launch, current]) => format!("{launch:#x} at launch, and {current:#x} now"),
+            None => format!("a report of version {}, which has no vectors", report.version()),
+        };
+        let (holds, expected) =
+            (report.mitigations() & wanted == *wanted, format!("all of {wanted:#x}"));
+        checks.require("snp.mitigations", holds, Code::TcbTooOld, expected, actual);
+    }
+
+    fn check_id_block(&self, report: &Report, genuine: &Genuine, checks: &mut Checks) {
+        let Some(minimum) = self.minimum_guest_svn else {
+            let why = "the profile lists no `id_keys`";
+            return ["snp.id_key", "snp.guest_svn"].into_iter().for_each(|it| checks.skip(it, why));
+        };
+        let listed = (report.id_block)
+            .filter(|block| self.id_keys.iter().any(|key| key.0 == block.key_digest));
+        let expected = one_of(self.id_keys.iter().map(|key| hex::encode(&key.0)));
+        let actual =
+            report.id_block.map_or("no ID block".to_owned(), |it| hex::encode(it.key_digest));
+        checks.require("snp.id_key", listed.is_some(), Code::WrongMeasurement, expected, actual);
+        if let Some(block) = listed {
+            let [minimum, found] = [minimum, block.guest_svn]
+                .map(|it| if genuine.azure.is_some() { azure::firmware_version(it) } else { it });
+            let expected = format!("at least {minimum}");
+            checks.require("snp.guest_svn", found >= minimum, Code::TcbTooOld, expected, found);
+        }
     }
 }

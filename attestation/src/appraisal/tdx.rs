@@ -4,11 +4,9 @@ use super::{SKIPPED, among, check_debug, check_listed, check_measurement, one_of
 use crate::Genuine;
 use crate::check::Checks;
 use crate::profile::{Dated, Rtmrs, TdxReference};
-use crate::tdx::{Allowance, Report, TcbStatus};
+use crate::tdx::{Allowance, FIRMWARES_RTMRS, Report, TcbStatus};
 
 const EVENT_LOG: &str = "tdx.event_log";
-/// RTMR 3 is for the running system, whose events the firmware's log cannot know of.
-const FIRMWARES_RTMRS: usize = 3;
 
 pub(super) fn check_defaults(report: &Report, genuine: &Genuine, checks: &mut Checks) {
     check_debug("tdx.debug", report.allows_debug(), false, checks);

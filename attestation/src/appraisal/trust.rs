@@ -2,54 +2,84 @@
 
 use surety_base::{Platform, Trust};
 
+use super::weakness::weaknesses;
 use crate::check::{Checks, Outcome};
 use crate::profile::Settings;
 use crate::tdx::{Allowance, TcbStatus};
 use crate::{Genuine, Profile};
 
-/// Claims no more than the evidence and the profile together prove.
-pub(crate) fn trust(genuine: &Genuine, profile: Option<&Profile>) -> Trust {
-    let measurement = (genuine.launch_measurement().map(hex::encode))
-        .or_else(|| genuine.nitro_document().map(|document| document.measurement()))
-        .or_else(|| genuine.quote().map(|quote| hex::encode(&quote.pcr_digest)));
-    let mut trust = Trust::least(genuine.platform, measurement.unwrap_or_default());
-    trust.simulated = genuine.is_simulated() || profile.is_some_and(Profile::is_simulated);
-    trust.memory_encrypted = !trust.simulated
-        && (genuine.snp_report().is_some_and(|report| !report.allows_debug())
-            || genuine.td_report().is_some_and(|report| !report.allows_debug()));
-    let has_a_way_in = genuine.td_report().is_some_and(|report| {
-        Allowance::NAMED.iter().any(|(it, _)| report.allows(*it))
-            || report.tcb_status() != Some(TcbStatus::UpToDate)
-            || !genuine.tdx_revocation_checked
-    });
-    let reaches_runtime = profile.is_some_and(|profile| profile.0.reaches_runtime());
-    trust.host_trusted = !(trust.memory_encrypted && reaches_runtime) || has_a_way_in;
-    trust
+/// Genuine evidence that meets a profile. Only an appraisal makes one.
+#[derive(Clone, Debug)]
+pub struct Appraised {
+    trust: Trust,
+    /// Whether the measurements would rule out the host, if it were not for the weaknesses.
+    is_measured: bool,
+    weaknesses: Vec<&'static str>,
+}
+
+impl Appraised {
+    /// Claims no more than the evidence and the profile together prove.
+    pub(crate) fn of(genuine: &Genuine, profile: Option<&Profile>) -> Self {
+        let measurement = (genuine.launch_measurement().map(hex::encode))
+            .or_else(|| genuine.nitro_document().map(|document| document.measurement()))
+            .or_else(|| genuine.quote().map(|quote| hex::encode(&quote.pcr_digest)));
+        let mut trust = Trust::least(genuine.platform, measurement.unwrap_or_default());
+        trust.simulated = genuine.is_simulated() || profile.is_some_and(Profile::is_simulated);
+        trust.memory_encrypted = !trust.simulated
+            && (genuine.snp_report().is_some_and(|report| !report.allows_debug())
+                || genuine.td_report().is_some_and(|report| !report.allows_debug()));
+        let settings = profile.map(|it| &it.0).filter(|_| trust.memory_encrypted);
+        let is_measured = settings.is_some_and(Settings::reaches_runtime);
+        let mut weaknesses = weaknesses(genuine, settings);
+        weaknesses.retain(|_| trust.memory_encrypted);
+        trust.host_trusted = !is_measured || !weaknesses.is_empty();
+        Self { trust, is_measured, weaknesses }
+    }
+
+    /// What the evidence proves.
+    pub fn trust(&self) -> &Trust {
+        &self.trust
+    }
+
+    /// Whether an honest broker could have stated this of the evidence. It may not have known of an attack that is known now.
+    #[doc(hidden)]
+    pub fn is_consistent_with(&self, stated: &Trust) -> bool {
+        let mut own = self.trust.clone();
+        own.host_trusted = stated.host_trusted || !self.is_measured;
+        own == *stated
+    }
+
+    /// What published attacks leave unproven of this machine.
+    #[doc(hidden)]
+    pub fn weaknesses(&self) -> &[&'static str] {
+        &self.weaknesses
+    }
 }
 
 impl Settings {
     /// Whether measurements that are rooted in the processor's vendor cover the runtime binary.
     fn reaches_runtime(&self) -> bool {
-        let snp = self.snp.as_ref().map(|it| (&it.measurements, it.measures_runtime));
-        let tdx = self.tdx.as_ref().map(|it| (&it.measurements, it.measures_runtime));
-        // Only a profile for Azure can say this.
-        let through_vtpm = self.tpm.as_ref().is_some_and(|tpm| tpm.measures_runtime);
-        snp.or(tdx).is_some_and(|(measurements, directly)| {
-            measurements.values().is_some() && (directly || through_vtpm)
-        })
+        // Only a profile for Azure can say this of a TPM.
+        self.pins_the_firmware()
+            && (self.snp.iter().any(|it| it.measures_runtime)
+                || self.tdx.iter().any(|it| it.measures_runtime)
+                || self.tpm.iter().any(|it| it.measures_runtime))
     }
 }
 
 pub(crate) fn unproven(
     genuine: &Genuine,
-    trust: &Trust,
+    profile: Option<&Profile>,
+    Appraised { trust, weaknesses, .. }: &Appraised,
     fresh: bool,
     checks: &Checks,
 ) -> Vec<&'static str> {
     let passed = |name| checks.outcome(name) == Some(Outcome::Passed);
     let (snp, tdx, quote) = (genuine.snp.is_some(), genuine.td_report(), genuine.quote());
-    let measured = passed("snp.measurement") || passed("tdx.measurement") || passed("measurement");
-    let is_up_to_date = passed("snp.minimum_tcb")
+    let measured =
+        ["snp.measurement", "snp.id_key", "tdx.measurement", "measurement"].into_iter().any(passed);
+    let is_up_to_date = (passed("snp.minimum_tcb")
+        && !profile.is_some_and(Profile::has_one_minimum_for_all_products))
         || (passed("tdx.tcb_status")
             && tdx.and_then(|it| it.tcb_status()).is_some_and(TcbStatus::has_every_fix));
     let (nitro, azure) = (genuine.nitro.is_some(), genuine.azure.is_some());
@@ -101,5 +131,6 @@ pub(crate) fn unproven(
             "that the vTPM is out of the host's reach, or in the same VM as the report",
         ),
     ];
-    gaps.into_iter().filter(|(open, _)| *open).map(|(_, what)| what).collect()
+    let gaps = gaps.into_iter().filter(|(open, _)| *open).map(|(_, what)| what);
+    gaps.chain(weaknesses.iter().copied()).collect()
 }

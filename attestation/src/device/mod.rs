@@ -1,5 +1,8 @@
 //! Collecting evidence from this machine's own devices. Nothing here ever falls back to a simulator.
 
+#[cfg(feature = "tpm")]
+mod cloud;
+mod nitro;
 mod snp;
 mod tdx;
 #[cfg(feature = "tpm")]
@@ -11,6 +14,7 @@ mod tsm;
 
 use std::path::Path;
 
+use nitro::NitroTpm;
 use serde::Serialize;
 use snp::SnpDevice;
 use surety_base::{Code, Digest, Platform, Refusal};
@@ -22,6 +26,8 @@ use crate::check::unsupported;
 use crate::tpm::Challenge;
 
 const TPM_DEVICE: &str = "/dev/tpmrm0";
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 /// A source of evidence: a device, or a simulator.
 pub trait Attester: Send + Sync {
@@ -52,6 +58,8 @@ pub struct Device {
     snp: Option<SnpDevice>,
     tdx: Option<TdxDevice>,
     tpm: Option<Tpm>,
+    nitro: Option<NitroTpm>,
+    metadata_service: Option<String>,
 }
 
 /// One thing that a machine may offer.
@@ -84,21 +92,21 @@ impl Device {
         // A trust domain's RTMRs are rooted in Intel, so a hypervisor's vTPM would add nothing.
         let platform = platform.or((tdx.is_ok() && tcti.is_none()).then_some(Platform::Tdx));
         let tpm = match platform {
-            Some(other @ (Platform::AzureTdx | Platform::NitroTpm | Platform::NitroEnclave)) => {
-                return Err(unsupported(format!(
-                    "this build verifies `{other}` evidence, and cannot collect it"
-                )));
+            Some(Platform::NitroEnclave) => {
+                return Err(unsupported(
+                    "this build verifies an enclave's documents, and cannot collect them",
+                ));
             }
-            Some(Platform::SevSnp | Platform::Tdx) => None,
+            Some(Platform::SevSnp | Platform::Tdx | Platform::NitroTpm) => None,
             None if !offers_tpm => None,
             _ => Some(Tpm::open(tcti, platform)?),
         };
-        let platform = platform.unwrap_or(match (&snp, &tpm) {
-            (_, Some(tpm)) if tpm.is_azures() => Platform::Azure,
-            (Ok(_), Some(_)) => Platform::SevSnpTpm,
-            (Err(_), Some(_)) => Platform::Tpm,
-            (_, None) => Platform::SevSnp,
-        });
+        let platform =
+            platform.or(tpm.as_ref().and_then(Tpm::azure_platform)).unwrap_or(match (&snp, &tpm) {
+                (Ok(_), Some(_)) => Platform::SevSnpTpm,
+                (Err(_), Some(_)) => Platform::Tpm,
+                (_, None) => Platform::SevSnp,
+            });
         let missing = |why| {
             Refusal::new(
                 Code::Unavailable,
@@ -112,7 +120,14 @@ impl Device {
             .transpose()
             .map_err(missing)?;
         let tdx = (platform == Platform::Tdx).then_some(tdx).transpose().map_err(missing)?;
-        Ok(Self { platform, snp, tdx, tpm })
+        let nitro = (platform == Platform::NitroTpm).then(|| NitroTpm::open(tcti)).transpose()?;
+        Ok(Self { platform, snp, tdx, tpm, nitro, metadata_service: None })
+    }
+
+    /// Asks this address for Azure's VCEK or TD quote. By default that is Azure's own, for a TPM that is a device, and none for any other.
+    #[must_use]
+    pub fn with_metadata_service(self, url: &str) -> Self {
+        Self { metadata_service: Some(url.trim_end_matches('/').to_owned()), ..self }
     }
 
     /// The kind of evidence that it makes.
@@ -129,8 +144,10 @@ impl Device {
             Finding::new("tdx", TdxDevice::find().map(|device| device.to_string())),
             Finding::new("tpm", tpm.as_ref().map(Tpm::to_string).map_err(Clone::clone)),
         ];
-        let azure =
-            tpm.is_ok_and(|tpm| tpm.is_azures()).then(|| "the vTPM holds an HCL report".to_owned());
+        let azure = tpm
+            .ok()
+            .and_then(|it| it.azure_platform())
+            .map(|it| format!("the vTPM holds an HCL report, for `{it}`"));
         findings.push(Finding::new(
             "azure",
             azure.ok_or("no vTPM with an HCL report at NV index 0x01400001".to_owned()),
@@ -152,7 +169,12 @@ impl Attester for Device {
                 Some(tdx.quote(&crate::report_data(binding)).map_err(AttesterError::new)?);
         }
         if let Some(tpm) = &self.tpm {
-            tpm.quote_into(&mut evidence, Digest::of(binding).as_bytes())?;
+            let nonce = Digest::of(binding);
+            tpm.quote_into(&mut evidence, nonce.as_bytes(), self.metadata_service.as_deref())?;
+        }
+        if let Some(nitro) = &self.nitro {
+            let document = nitro.document(Digest::of(binding).as_bytes());
+            evidence.nitro_document = Some(document.map_err(AttesterError::new)?);
         }
         Ok(evidence)
     }

@@ -18,11 +18,16 @@ impl Tpm {
         ))
     }
 
-    pub(super) fn is_azures(&self) -> bool {
+    pub(super) fn azure_platform(&self) -> Option<Platform> {
         match *self {}
     }
 
-    pub(super) fn quote_into(&self, _: &mut Evidence, _: &[u8]) -> Result<(), AttesterError> {
+    pub(super) fn quote_into(
+        &self,
+        _: &mut Evidence,
+        _: &[u8],
+        _: Option<&str>,
+    ) -> Result<(), AttesterError> {
         match *self {}
     }
 

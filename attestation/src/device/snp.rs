@@ -47,7 +47,7 @@ impl SnpDevice {
                     .map_or(Duration::ZERO, |last| REQUEST_INTERVAL.saturating_sub(last.elapsed())),
             );
             let answer = match self.has_tsm {
-                true => tsm::in_new_folder(|request| exchange(request, &data)),
+                true => tsm::in_own_folder(|request| exchange(request, &data)),
                 false => through_device(data),
             };
             *last_request = Some(Instant::now());
@@ -81,15 +81,9 @@ fn exchange(request: &Path, data: &[u8; 64]) -> io::Result<Answer> {
 
 #[cfg(all(target_os = "linux", feature = "sev-guest"))]
 fn through_device(data: [u8; 64]) -> io::Result<Answer> {
-    let mut firmware = sev::firmware::guest::Firmware::open()?;
-    let (report, table) = firmware
-        .get_ext_report(None, Some(data), Some(0))
-        .map_err(|error| io::Error::other(error.to_string()))?;
-    let items = table
-        .into_iter()
-        .flatten()
-        .flat_map(|entry| crate::x509::der_items(&entry.data).unwrap_or_default());
-    Ok((report, items.filter(|der| crate::x509::parse(der).is_ok()).flatten().collect()))
+    // The extended request would bring the host's certificates, but the crate follows that table's offsets without bounds.
+    let report = sev::firmware::guest::Firmware::open()?.get_report(None, Some(data), Some(0));
+    Ok((report.map_err(|error| io::Error::other(error.to_string()))?, Vec::new()))
 }
 
 #[cfg(not(all(target_os = "linux", feature = "sev-guest")))]

@@ -29,7 +29,7 @@ impl TdxDevice {
     }
 
     pub(super) fn quote(&self, data: &[u8; 64]) -> io::Result<TdxEvidence> {
-        let quote = tsm::in_new_folder(|request| exchange(request, data))?;
+        let quote = tsm::in_own_folder(|request| exchange(request, data))?;
         let event_log = fs::read(EVENT_LOG).ok().and_then(without_padding);
         Ok(TdxEvidence { quote, event_log, ..TdxEvidence::default() })
     }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use surety_base::{Code, Platform, Refusal};
 use tss_esapi::abstraction::{AsymmetricAlgorithmSelection as Algorithm, ek, nv};
@@ -24,10 +24,11 @@ use tss_esapi::structures::{
 use tss_esapi::traits::{Marshall, UnMarshall};
 use tss_esapi::{Context, TctiNameConf};
 
-use super::TPM_DEVICE;
+use super::{Failure, TPM_DEVICE, cloud};
+use crate::azure::HclReport;
 use crate::tpm::{Attest, Challenge, Hash, public_key_der};
-use crate::x509::{self, der_items};
-use crate::{AttesterError, Evidence, TpmEvidence};
+use crate::x509::certificates_in;
+use crate::{AttesterError, Evidence, TdxEvidence, TpmEvidence};
 
 const AZURE_REPORT: u32 = 0x0140_0001;
 const AZURE_KEY: u32 = 0x8100_0003;
@@ -47,8 +48,6 @@ const EVENT_LOG: &str = "/sys/kernel/security/tpm0/binary_bios_measurements";
 const MAX_EVENT_LOG_BYTES: usize = 768 << 10;
 const QUOTE_ATTEMPTS: usize = 5;
 
-type Failure = Box<dyn std::error::Error + Send + Sync>;
-
 pub(super) struct Tpm {
     tcti: TctiNameConf,
     name: String,
@@ -61,9 +60,9 @@ pub(super) struct Tpm {
 
 enum AttestationKey {
     /// Named by the HCL report.
-    Azure { hcl_report: Vec<u8> },
+    Azure(Platform),
     /// Made from a template in NV memory, and certified.
-    Certified(Box<Public>),
+    Certified { template: Box<Public>, intermediates: OnceLock<Vec<u8>> },
     /// Our own, tied to the EK by activation.
     Endorsed { endorsement: Box<Endorsement> },
 }
@@ -106,7 +105,7 @@ impl Tpm {
         let google = GOOGLE_KEYS.into_iter().find(|(certificate, template)| {
             indices.contains(certificate) && indices.contains(template)
         });
-        let (key, certificates) = if platform == Some(Platform::Azure)
+        let (key, certificates) = if platform.is_some_and(Platform::is_azure)
             || (platform.is_none() && indices.contains(&AZURE_REPORT))
         {
             if !indices.contains(&AZURE_REPORT) {
@@ -114,11 +113,23 @@ impl Tpm {
                     "it holds no HCL report, so it is not an Azure confidential VM's".into()
                 );
             }
-            (AttestationKey::Azure { hcl_report: read_nv(&mut context, AZURE_REPORT)? }, Vec::new())
+            let found = match HclReport::parse(&read_nv(&mut context, AZURE_REPORT)?)?.snp_report {
+                Some(_) => Platform::Azure,
+                None => Platform::AzureTdx,
+            };
+            if platform.is_some_and(|it| it != found) {
+                return Err(
+                    format!("its HCL report is for the platform `{found}`: name that").into()
+                );
+            }
+            (AttestationKey::Azure(found), Vec::new())
         } else if let Some((certificate, template)) = google {
             let template = Public::unmarshall(&read_nv(&mut context, template)?)?;
             (
-                AttestationKey::Certified(template.into()),
+                AttestationKey::Certified {
+                    template: template.into(),
+                    intermediates: OnceLock::new(),
+                },
                 certificates_in(&read_nv(&mut context, certificate)?),
             )
         } else {
@@ -133,27 +144,44 @@ impl Tpm {
         Ok(Self { tcti, name, key, pcrs, certificates, turn: Mutex::default() })
     }
 
-    pub(super) fn is_azures(&self) -> bool {
-        matches!(self.key, AttestationKey::Azure { .. })
+    pub(super) fn azure_platform(&self) -> Option<Platform> {
+        match self.key {
+            AttestationKey::Azure(platform) => Some(platform),
+            _ => None,
+        }
     }
 
     pub(super) fn quote_into(
         &self,
         evidence: &mut Evidence,
         nonce: &[u8],
+        metadata_service: Option<&str>,
     ) -> Result<(), AttesterError> {
         let mut tpm = self.with_key(|context, key| self.quote(context, key, nonce))?;
         tpm.certificates = self.certificates.clone();
-        if matches!(self.tcti, TctiNameConf::Device(_)) {
+        let is_a_device = matches!(self.tcti, TctiNameConf::Device(_));
+        if is_a_device {
             tpm.event_log =
                 std::fs::read(EVENT_LOG).ok().filter(|log| log.len() <= MAX_EVENT_LOG_BYTES);
         }
         match &self.key {
-            AttestationKey::Azure { hcl_report } => evidence.hcl_report = Some(hcl_report.clone()),
+            AttestationKey::Azure(_) => {
+                // Each reading renews it, so it shows the host that the VM is on now.
+                let report = self.with_key(|context, _| read_nv(context, AZURE_REPORT))?;
+                let service = metadata_service.or(is_a_device.then_some(cloud::METADATA_SERVICE));
+                add_hcl_report(evidence, report, service).map_err(AttesterError::new)?;
+            }
             AttestationKey::Endorsed { endorsement } => {
                 tpm.endorsement_key = Some(endorsement.public.clone())
             }
-            AttestationKey::Certified(_) => {}
+            AttestationKey::Certified { intermediates, .. } => {
+                // Google has several, so a profile pins its root. After a failure they are asked for again.
+                let known = intermediates.get().cloned();
+                let found = known.unwrap_or_else(|| cloud::intermediates(&self.certificates));
+                if !found.is_empty() {
+                    tpm.certificates.extend(intermediates.get_or_init(|| found));
+                }
+            }
         }
         evidence.tpm = Some(tpm);
         Ok(())
@@ -188,8 +216,8 @@ impl Tpm {
         let attempt = || {
             let mut context = Context::new(self.tcti.clone())?;
             let key = match &self.key {
-                AttestationKey::Azure { .. } => existing(&mut context, AZURE_KEY)?,
-                AttestationKey::Certified(template) => primary(&mut context, template)?,
+                AttestationKey::Azure(_) => existing(&mut context, AZURE_KEY)?,
+                AttestationKey::Certified { template, .. } => primary(&mut context, template)?,
                 AttestationKey::Endorsed { .. } => primary(&mut context, &own_template()?)?,
             };
             work(&mut context, key)
@@ -243,8 +271,8 @@ impl Tpm {
 impl fmt::Display for Tpm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let key = match (&self.key, self.certificates.is_empty()) {
-            (AttestationKey::Azure { .. }, _) => "Azure's attestation key",
-            (AttestationKey::Certified(_), _) => "a certified attestation key",
+            (AttestationKey::Azure(_), _) => "Azure's attestation key",
+            (AttestationKey::Certified { .. }, _) => "a certified attestation key",
             (_, false) => "an EK certificate",
             (_, true) => "no EK certificate, so enrol its endorsement key",
         };
@@ -291,6 +319,26 @@ impl Endorsement {
             primary(context, &self.template)
         }
     }
+}
+
+fn add_hcl_report(
+    evidence: &mut Evidence,
+    report: Vec<u8>,
+    service: Option<&str>,
+) -> Result<(), Failure> {
+    let parsed = HclReport::parse(&report)?;
+    if parsed.snp_report.is_some() {
+        // Without them, the verifier asks AMD.
+        evidence.certificates =
+            service.and_then(|it| cloud::azure_certificates(it).ok()).unwrap_or_default();
+    } else {
+        let service = service.ok_or("only Azure's metadata service makes its TD quote: name that with `metadata_url` or `--metadata-url`")?;
+        let quote = cloud::azure_td_quote(service, parsed.hardware_report)
+            .map_err(|why| format!("Azure's metadata service gave no TD quote: {why}"))?;
+        evidence.tdx = Some(TdxEvidence { quote, ..TdxEvidence::default() });
+    }
+    evidence.hcl_report = Some(report);
+    Ok(())
 }
 
 /// A primary key, so that it is the same at every start. `noDA` keeps a power cut from counting towards a lockout.
@@ -355,8 +403,13 @@ fn endorsement_policy(context: &mut Context) -> Result<AuthSession, Failure> {
 fn read_nv(context: &mut Context, index: u32) -> Result<Vec<u8>, Failure> {
     let index = NvIndexTpmHandle::new(index)?;
     let handle = context.tr_from_tpm_public(index.into())?;
-    let readable_by_itself = context.nv_read_public(handle.into())?.0.attributes().auth_read();
-    let authority = if readable_by_itself { NvAuth::NvIndex(handle.into()) } else { NvAuth::Owner };
+    let attributes = context.nv_read_public(handle.into())?.0.attributes();
+    // Azure's report has a random password. Other indices have none, and are read without the owner's, which may be set.
+    let has_a_password = u32::from(index) == AZURE_REPORT;
+    let authority = match attributes.auth_read() && !has_a_password {
+        true => NvAuth::NvIndex(handle.into()),
+        false => NvAuth::Owner,
+    };
     Ok(context.execute_with_session(Some(AuthSession::Password), |it| {
         nv::read_full(it, authority, index)
     })?)
@@ -395,13 +448,4 @@ fn best_bank(context: &mut Context) -> Result<HashingAlgorithm, Failure> {
         .into_iter()
         .find(is_active)
         .ok_or("it has no SHA-2 bank of PCRs: enable one in the firmware's settings")?)
-}
-
-fn certificates_in(stored: &[u8]) -> Vec<u8> {
-    der_items(stored)
-        .unwrap_or_default()
-        .into_iter()
-        .filter(|der| x509::parse(der).is_ok())
-        .flatten()
-        .collect()
 }

@@ -1,21 +1,30 @@
 //! A profile drafted from evidence that a person knows to be good.
 
-use surety_base::{Code, Platform, Refusal};
+use surety_base::{Code, Digest, Platform, Refusal, Secret};
 
-use super::{Permission, Profile};
+use super::{Permission, Profile, Protection};
 use crate::roots::Root;
-use crate::snp::{Report, Tcb};
+use crate::snp::Report;
 use crate::tdx::{self, Allowance, TcbStatus};
-use crate::tpm::{Hash, Quote};
-use crate::x509::to_pem;
-use crate::{Genuine, nitro};
+use crate::tpm::{Certified, Hash, Pcr, Quote};
+use crate::x509::{self, to_pem};
+use crate::{Genuine, azure, nitro};
 
-/// IMA's, which changes as the machine runs, and those that programs can reset.
-const UNSTABLE_PCRS: [u8; 3] = [10, 16, 23];
+/// These differ between machines that run one image: 1 has the boot order, 5 the disk's partitions, and 6 on Azure the
+/// VM's id. IMA extends 10 as the machine runs, and programs can reset 16 and 23.
+const UNSTABLE_PCRS: [u8; 6] = [1, 5, 6, 10, 16, 23];
+/// On Azure it changes with the paravisor, which the processor's evidence covers.
+const FIRMWARE_PCR: u8 = 0;
 
 impl Profile {
     /// The TOML of a profile that accepts this machine as it is now. It is a start, for a person to review.
     pub fn draft(genuine: &Genuine) -> Result<String, Refusal> {
+        Self::draft_enrolling(genuine, None)
+    }
+
+    /// With `secret`, it enrols every machine that knows that, wherever the evidence needs no listed key.
+    #[doc(hidden)]
+    pub fn draft_enrolling(genuine: &Genuine, secret: Option<&Secret>) -> Result<String, Refusal> {
         let mut lines = vec![
             "# Drafted from one machine's evidence. Review it: it trusts whatever that machine ran.".to_owned(),
             format!("format = 1\nplatform = \"{}\"", genuine.platform),
@@ -32,12 +41,7 @@ impl Profile {
             let why = "this is a simulator's evidence, and its profile must pin its root: name that with `--root`";
             return Err(Refusal::new(Code::UntrustedRoot, why));
         }
-        lines.push(match (genuine.vm_id(), genuine.quote(), genuine.chip_id()) {
-            (Some(vm), ..) => format!("enrolment.vms = [{}]", toml::Value::from(vm)),
-            (_, Some(quote), _) => format!("enrolment.attestation_keys = [\"{}\"]", quote.key_id),
-            (.., Some(chip)) => format!("enrolment.chips = [\"{}\"]{ANY_GUEST}", hex::encode(chip)),
-            _ => "enrolment = \"any\"".to_owned(),
-        });
+        lines.push(enrolment(genuine, secret));
         if let Some((report, root)) = &genuine.tdx {
             lines.extend(tdx_table(report, root, genuine.azure.is_some()));
         }
@@ -45,41 +49,77 @@ impl Profile {
             lines.extend(nitro_table(document, root));
         }
         if let Some((report, root)) = &genuine.snp {
-            lines.extend(snp_table(report, root, genuine.snp_revocation_checked));
+            lines.extend(snp_table(report, root, genuine));
         }
         if genuine.quote.is_some() || genuine.azure.is_some() {
             lines.push("\n[tpm]".to_owned());
-            lines.extend(genuine.quote().map_or(vec![ANY_PCRS.to_owned()], |quote| {
-                tpm_table(quote, genuine.tpm_revocation_checked)
-            }));
+            lines.extend(
+                genuine
+                    .quote()
+                    .map_or(vec![ANY_PCRS.to_owned()], |quote| tpm_table(quote, genuine)),
+            );
         }
         Ok(lines.join("\n") + "\n")
     }
 }
 
-const ANY_GUEST: &str = " # Any guest on this host. On a cloud, enrol by secret instead.";
 const ANY_PCRS: &str = "pcrs = \"any\" # No usable PCR values came with the evidence.";
 
-fn snp_table(report: &Report, root: &Root, revocation_checked: bool) -> Vec<String> {
-    let [reported, committed, launch] =
-        [report.reported_tcb(), report.committed_tcb(), report.launch_tcb()];
-    let lowest = |part: fn(Tcb) -> u8| part(reported).min(part(committed)).min(part(launch));
-    let minimum = Tcb {
-        fmc: lowest(|tcb| tcb.fmc),
-        bootloader: lowest(|tcb| tcb.bootloader),
-        tee: lowest(|tcb| tcb.tee),
-        snp: lowest(|tcb| tcb.snp),
-        microcode: lowest(|tcb| tcb.microcode),
+/// Never a chip: a VM moves between hosts, and shares each with other customers' VMs.
+fn enrolment(genuine: &Genuine, secret: Option<&Secret>) -> String {
+    let needs_no_key = |quote: &&Quote| {
+        genuine.azure.is_some() || matches!(quote.certified, Some((Certified::AttestationKey, _)))
     };
-    let allowed =
-        Permission::NAMED.into_iter().filter(|(permission, _)| permission.is_in(report.policy()));
+    let key = genuine.quote().map(|it| format!("enrolment.attestation_keys = [\"{}\"]", it.key_id));
+    let by_secret = secret
+        .filter(|_| genuine.quote().iter().all(needs_no_key))
+        .map(|it| format!("enrolment.secrets = [\"{}\"]", Digest::of(it.expose())));
+    let vm = genuine.vm_id().map(|vm| format!("enrolment.vms = [{}]", toml::Value::from(vm)));
+    by_secret.or(vm).or(key).unwrap_or_else(|| {
+        "enrolment = \"any\" # For a broker, list `secrets`. List `chips` only for hosts that are yours alone.".to_owned()
+    })
+}
+
+/// What the processor must have launched.
+fn snp_firmware(report: &Report, genuine: &Genuine) -> String {
+    let measurement = format!("measurements = [\"{}\"]", hex::encode(report.measurement()));
+    let has_pcrs = genuine.quote().is_some_and(|it| !stable_pcrs(it, genuine).is_empty());
+    match report.id_block.filter(|_| genuine.azure.is_some()) {
+        Some(block) if block.protects_azures_attestation_key() => {
+            let own = azure::firmware_version(block.guest_svn);
+            format!(
+                "measurements = \"any\" # Azure updates its paravisor, and signs each version with this key.\n\
+                 id_keys = [\"{}\"]\nminimum_guest_svn = {}",
+                hex::encode(block.key_digest),
+                if block.has_azures_key() { azure::FIRST_FIXED_VERSION } else { own }
+            )
+        }
+        Some(_) => measurement + " # This paravisor may lack the fix for CVE-2025-49707. Redeploy the VM, and draft again.",
+        None if genuine.platform == Platform::SevSnpTpm && has_pcrs => {
+            "measurements = \"any\" # It covers only the cloud's firmware, and changes with the VM's size. The PCRs cover the boot.".to_owned()
+        }
+        None => measurement,
+    }
+}
+
+fn snp_table(report: &Report, root: &Root, genuine: &Genuine) -> Vec<String> {
+    let (product, policy) = (report.product().key(), report.policy());
+    let allowed = Permission::NAMED.into_iter().filter(|(it, _)| it.is_in(policy));
+    let required = Protection::NAMED.into_iter().filter(|(it, _)| it.is_in(policy));
     let mut lines = vec![
-        format!("\n[snp]\nmeasurements = [\"{}\"]", hex::encode(report.measurement())),
-        format!("minimum_tcb = {minimum}\nvmpl = {}", report.vmpl()),
-        format!("host_data = [\"{}\"]", hex::encode(report.host_data())),
-        format!("policy_may_allow = {:?}", allowed.map(|(_, name)| name).collect::<Vec<_>>()),
-        revocation(revocation_checked),
+        format!("\n[snp]\n{}", snp_firmware(report, genuine)),
+        format!("minimum_tcb.{product} = {}", report.lowest_tcb()),
     ];
+    // TOML's integers are signed.
+    let mitigations = report.mitigations() & i64::MAX.unsigned_abs();
+    lines.extend((mitigations != 0).then(|| format!("mitigations.{product} = {mitigations:#x}")));
+    lines.extend([
+        format!("vmpl = {}\nhost_data = [\"{}\"]", report.vmpl(), hex::encode(report.host_data())),
+        format!("policy_may_allow = {:?}", allowed.map(|(_, name)| name).collect::<Vec<_>>()),
+        format!("policy_must_require = {:?}", required.map(|(_, name)| name).collect::<Vec<_>>()),
+        revocation(genuine.snp_revocation_checked),
+    ]);
+    lines.extend(report.has_alias_check().then(|| "alias_check = \"required\"".to_owned()));
     lines.extend(
         report
             .cloud_provider()
@@ -108,8 +148,7 @@ fn tdx_table(report: &tdx::Report, root: &Root, is_azure: bool) -> Vec<String> {
         lines.push("rtmrs = \"any\" # Azure measures the boot into PCRs.".to_owned());
     } else {
         lines.push("\n[[tdx.rtmrs]]".to_owned());
-        // The running system extends the last.
-        let values = report.rtmrs().iter().take(3).enumerate();
+        let values = report.rtmrs().iter().take(tdx::FIRMWARES_RTMRS).enumerate();
         lines.extend(values.map(|(index, it)| format!("rtmr{index} = \"{}\"", hex::encode(it))));
     }
     lines
@@ -131,23 +170,29 @@ fn nitro_table(document: &nitro::Document, root: &Root) -> Vec<String> {
     lines
 }
 
-fn tpm_table(quote: &Quote, revocation_checked: bool) -> Vec<String> {
-    let mut lines = Vec::new();
-    if let Some((_, root)) = &quote.certified {
-        lines.extend([pem("roots", root), revocation(revocation_checked)]);
-    }
-    let values = quote
-        .pcrs()
-        .into_iter()
-        .flat_map(|pcrs| &pcrs.0)
-        .filter(|((_, index), _)| !UNSTABLE_PCRS.contains(index));
-    let values: Vec<_> = values.collect();
+/// Each from its strongest banks.
+fn stable_pcrs<'a>(quote: &'a Quote, genuine: &Genuine) -> Vec<(&'a Pcr, &'a Vec<u8>)> {
+    let is_stable = |index: u8| {
+        !(UNSTABLE_PCRS.contains(&index) || (index == FIRMWARE_PCR && genuine.azure.is_some()))
+    };
+    let all = || quote.pcrs().into_iter().flat_map(|pcrs| &pcrs.0);
     let has_stronger =
-        |index| values.iter().any(|((bank, other), _)| *bank != Hash::Sha1 && *other == index);
-    let chosen: Vec<_> = values
-        .iter()
-        .filter(|((bank, index), _)| *bank != Hash::Sha1 || !has_stronger(*index))
-        .collect();
+        |index| all().any(|((bank, other), _)| *bank != Hash::Sha1 && *other == index);
+    all()
+        .filter(|((bank, index), _)| {
+            is_stable(*index) && (*bank != Hash::Sha1 || !has_stronger(*index))
+        })
+        .collect()
+}
+
+fn tpm_table(quote: &Quote, genuine: &Genuine) -> Vec<String> {
+    let (mut lines, chosen) = (Vec::new(), stable_pcrs(quote, genuine));
+    if let Some((_, root)) = &quote.certified {
+        let is_an_intermediate = x509::parse(&root.der).is_ok_and(|it| it.subject() != it.issuer());
+        let advice = "# This is an intermediate, and other machines may have another. Prefer the vendor's root.";
+        lines.extend(is_an_intermediate.then(|| advice.to_owned()));
+        lines.extend([pem("roots", root), revocation(genuine.tpm_revocation_checked)]);
+    }
     if chosen.iter().any(|((bank, _), _)| *bank == Hash::Sha1) {
         lines.push("allow_sha1 = true # Only the SHA-1 bank was quoted.".to_owned());
     }

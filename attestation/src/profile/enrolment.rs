@@ -44,7 +44,7 @@ impl Enrolment {
     pub(super) fn mistake(&self, settings: &Settings) -> Option<Mistake> {
         // Whoever launches their own code in place of Azure's paravisor can state any id.
         let has_a_true_id = settings.nitro.is_some()
-            || (settings.platform.is_azure() && settings.measurements().is_some());
+            || (settings.platform.is_azure() && settings.pins_the_firmware());
         if !self.names_machines() && self.secrets.is_empty() {
             Some((
                 &["enrolment"],
@@ -58,7 +58,7 @@ impl Enrolment {
         } else if !self.vms.is_empty() && !has_a_true_id {
             Some((
                 &["enrolment", "vms"],
-                "only Nitro, and Azure's paravisor if its `measurements` are listed, vouch for a VM's id: list those, or enrol in another way",
+                "only Nitro, and Azure's paravisor if its `id_keys` or `measurements` are listed, vouch for a VM's id: list those, or enrol in another way",
             ))
         } else {
             None

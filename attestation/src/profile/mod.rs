@@ -4,26 +4,27 @@ mod draft;
 mod enrolment;
 mod nitro;
 mod overlap;
+mod snp;
 mod tdx;
+mod tpm;
 mod values;
 
 use std::collections::BTreeSet;
 
 use nitro::NitroReference;
 use serde::Deserialize;
-use surety_base::settings::{Bounded, Format, SettingsError, Source};
+use surety_base::settings::{Format, SettingsError, Source};
 use surety_base::{CapabilityName, DataClass, Digest, Platform, TenantId};
-use values::{Lists, Pem, Protection, Required};
 
 use crate::roots::Root;
-use crate::snp::Tcb;
 use crate::tdx::Allowance;
-use crate::tpm::{Hash, Pcrs};
 
 pub(crate) use enrolment::Enrolment;
+pub(crate) use snp::{MinimumTcb, Permission, Protection, SnpReference};
 pub(crate) use tdx::{Rtmrs, TdxReference};
+pub(crate) use tpm::TpmReference;
 pub use values::from_hex;
-pub(crate) use values::{Dated, Expect, Hex, Permission};
+pub(crate) use values::{Dated, Expect, Hex};
 
 /// The reference values that a machine's evidence must meet. A check is skipped only where it says `"any"`.
 #[derive(Clone, Debug)]
@@ -56,50 +57,6 @@ pub(crate) struct Settings {
     pub(crate) tdx: Option<TdxReference>,
     pub(crate) nitro: Option<NitroReference>,
     pub(crate) tpm: Option<TpmReference>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct SnpReference {
-    #[serde(default)]
-    pub(crate) root: Pem,
-    pub(crate) measurements: Expect<Vec<Dated<Hex>>>,
-    pub(crate) minimum_tcb: Expect<Tcb>,
-    pub(crate) vmpl: Expect<Bounded<0, 3>>,
-    pub(crate) host_data: Expect<Vec<Hex>>,
-    pub(crate) revocation: Expect<Required>,
-    #[serde(default)]
-    pub(crate) policy_may_allow: Vec<Permission>,
-    #[serde(default)]
-    pub(crate) policy_must_require: Vec<Protection>,
-    #[serde(default)]
-    pub(crate) cloud_providers: Vec<String>,
-    #[serde(default)]
-    pub(crate) extra_versions: Vec<u32>,
-    /// The operator's word that the launch measurement covers the runtime binary.
-    #[serde(default)]
-    pub(crate) measures_runtime: bool,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct TpmReference {
-    #[serde(default)]
-    pub(crate) roots: Pem,
-    pub(crate) pcrs: Expect<Vec<Dated<Pcrs>>>,
-    /// Absent means required.
-    pub(crate) key_origin: Option<Expect<Required>>,
-    /// Needed where there are `roots`.
-    pub(crate) revocation: Option<Expect<Required>>,
-    #[serde(default)]
-    pub(crate) crls: Lists,
-    /// Absent means that a log, if one comes, must agree.
-    pub(crate) event_log: Option<Expect<Required>>,
-    #[serde(default)]
-    pub(crate) allow_sha1: bool,
-    /// The operator's word that these PCRs cover the runtime binary.
-    #[serde(default)]
-    pub(crate) measures_runtime: bool,
 }
 
 /// The wrong key, and why.
@@ -206,7 +163,7 @@ impl Profile {
                 && !platform.is_azure()
         };
         !allows_debug
-            && (self.0.measurements().is_some()
+            && (self.0.pins_the_firmware()
                 || tpm.iter().any(pins_pcrs)
                 || nitro.iter().any(|it| it.pcrs.values().is_some()))
     }
@@ -235,6 +192,13 @@ impl Profile {
         self.0.tenants.contains(tenant)
     }
 
+    /// Whether one `minimum_tcb` stands for every product, though its numbers can suit only one.
+    #[doc(hidden)]
+    pub fn has_one_minimum_for_all_products(&self) -> bool {
+        let minimum = self.0.snp.as_ref().and_then(|it| it.minimum_tcb.values());
+        matches!(minimum, Some(MinimumTcb::ForAll(_))) && !self.is_simulated()
+    }
+
     /// Whether it accepts no SEV-SNP report without a current revocation list from AMD.
     pub fn requires_amd_revocation_list(&self) -> bool {
         self.0.snp.as_ref().is_some_and(|snp| snp.revocation.values().is_some())
@@ -254,80 +218,14 @@ impl Settings {
         pem.map(|it| it.0.as_slice()).unwrap_or_default()
     }
 
+    /// Whether it names what the processor must have launched, by its measurement or by its signer.
+    pub(crate) fn pins_the_firmware(&self) -> bool {
+        self.measurements().is_some() || self.snp.iter().any(|it| !it.id_keys.is_empty())
+    }
+
     /// The launch measurements, if it lists any.
     fn measurements(&self) -> Option<&Vec<Dated<Hex>>> {
         let of_snp = self.snp.as_ref().map(|it| &it.measurements);
         of_snp.or(self.tdx.as_ref().map(|it| &it.measurements))?.values()
-    }
-}
-
-impl SnpReference {
-    fn mistake(&self, platform: Platform) -> Option<Mistake> {
-        if self
-            .measurements
-            .values()
-            .is_some_and(|all| all.is_empty() || all.iter().any(|each| each.value.0.len() != 48))
-        {
-            Some((&["snp", "measurements"], "list at least one measurement, each of 96 hex digits"))
-        } else if self
-            .host_data
-            .values()
-            .is_some_and(|all| all.is_empty() || all.iter().any(|each| each.0.len() != 32))
-        {
-            Some((&["snp", "host_data"], "list at least one value, each of 64 hex digits"))
-        } else if self.measures_runtime && self.measurements.values().is_none() {
-            Some((
-                &["snp", "measures_runtime"],
-                "with any measurement allowed, none covers the runtime: list some",
-            ))
-        } else if self.measures_runtime && platform == Platform::Azure {
-            Some((
-                &["snp", "measures_runtime"],
-                "Azure's measurement covers only its paravisor: list PCRs, and set `tpm.measures_runtime`",
-            ))
-        } else if self.root.0.iter().any(|root| !root.is_simulators()) {
-            Some((
-                &["snp", "root"],
-                "AMD's roots are built in, and this is for a simulator's: remove it",
-            ))
-        } else {
-            None
-        }
-    }
-}
-
-impl TpmReference {
-    fn mistake(&self, platform: Platform) -> Option<Mistake> {
-        let sets = self.pcrs.values();
-        let mut named = sets.into_iter().flatten().flat_map(|set| set.value.0.keys());
-        if sets.is_some_and(|sets| sets.is_empty() || sets.iter().any(|set| set.value.0.is_empty()))
-        {
-            Some((
-                &["tpm", "pcrs"],
-                "an empty set would match any machine: list PCRs, or write \"any\"",
-            ))
-        } else if named.clone().any(|(_, index)| matches!(index, 16 | 23)) {
-            Some((
-                &["tpm", "pcrs"],
-                "any program can reset PCRs 16 and 23, so they prove nothing: remove them",
-            ))
-        } else if !self.allow_sha1 && named.any(|(bank, _)| *bank == Hash::Sha1) {
-            Some((
-                &["tpm", "pcrs"],
-                "SHA-1 has collisions: use another bank, or set `allow_sha1 = true`",
-            ))
-        } else if !self.roots.0.is_empty() && self.revocation.is_none() {
-            Some((
-                &["tpm", "roots"],
-                "say whether their revocation lists are needed: set `revocation` to \"required\" or \"any\"",
-            ))
-        } else if self.measures_runtime && (!platform.is_azure() || sets.is_none()) {
-            Some((
-                &["tpm", "measures_runtime"],
-                "only listed PCRs of Azure's vTPM are rooted in the processor: remove this",
-            ))
-        } else {
-            None
-        }
     }
 }

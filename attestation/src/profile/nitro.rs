@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use surety_base::Platform;
 
+use super::tpm::mistake_in_pcrs;
 use super::values::Pem;
 use super::{Dated, Expect, Mistake};
 use crate::tpm::{Hash, Pcrs};
@@ -21,19 +22,11 @@ impl NitroReference {
     pub(super) fn mistake(&self, platform: Platform) -> Option<Mistake> {
         let sets = self.pcrs.values();
         let mut named = sets.into_iter().flatten().flat_map(|set| set.value.0.keys());
-        if sets.is_some_and(|sets| sets.is_empty() || sets.iter().any(|it| it.value.0.is_empty())) {
-            Some((
-                &["nitro", "pcrs"],
-                "an empty set would match any machine: list PCRs, or write \"any\"",
-            ))
-        } else if named.clone().any(|(bank, _)| *bank != Hash::Sha384) {
+        let is_a_tpm = platform == Platform::NitroTpm;
+        if let Some(why) = sets.and_then(|sets| mistake_in_pcrs(sets, is_a_tpm)) {
+            Some((&["nitro", "pcrs"], why))
+        } else if named.any(|(bank, _)| *bank != Hash::Sha384) {
             Some((&["nitro", "pcrs"], "a Nitro document has only the bank `sha384`: use that"))
-        } else if platform == Platform::NitroTpm && named.any(|(_, index)| matches!(index, 16 | 23))
-        {
-            Some((
-                &["nitro", "pcrs"],
-                "any program can reset PCRs 16 and 23, so they prove nothing: remove them",
-            ))
         } else if self.root.0.iter().any(|root| !root.is_simulators()) {
             Some((
                 &["nitro", "root"],

@@ -7,7 +7,7 @@ use surety_base::Platform;
 
 use super::values::{Hex, Pem, take_until};
 use super::{Dated, Expect, Mistake, from_hex};
-use crate::tdx::{Allowance, Register, TcbStatus};
+use crate::tdx::{Allowance, FIRMWARES_RTMRS, Register, TcbStatus};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -41,7 +41,8 @@ impl TdxReference {
         let sets = self.rtmrs.values();
         let pins_the_boot = measurements.is_some()
             && sets.is_some_and(|sets| {
-                sets.iter().all(|set| (0..3).all(|index| set.value.0.contains_key(&index)))
+                sets.iter()
+                    .all(|set| (0..FIRMWARES_RTMRS).all(|index| set.value.0.contains_key(&index)))
             });
         if measurements.is_some_and(|all| !are_registers(all.iter())) {
             Some((&["tdx", "measurements"], "list at least one MRTD, each of 96 hex digits"))

@@ -173,37 +173,6 @@ impl<'de> Deserialize<'de> for Dated<Pcrs> {
     }
 }
 
-/// A bit of the SEV-SNP guest policy that gives something away.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Permission {
-    Smt = 16,
-    MigrationAgent = 18,
-    Debug = 19,
-    Cxl = 21,
-}
-
-impl Permission {
-    /// Debugging has a check of its own.
-    pub(crate) const NAMED: [(Self, &str); 3] =
-        [(Self::Smt, "smt"), (Self::MigrationAgent, "migration_agent"), (Self::Cxl, "cxl")];
-
-    pub(crate) fn is_in(self, policy: u64) -> bool {
-        policy >> (self as u8) & 1 == 1
-    }
-}
-
-/// A bit of the guest policy that asks for more.
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Protection {
-    SingleSocket = 20,
-    #[serde(rename = "aes_256_xts")]
-    Aes256Xts = 22,
-    RaplDisabled = 23,
-    CiphertextHiding = 24,
-}
-
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Required {

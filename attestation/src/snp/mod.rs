@@ -16,7 +16,7 @@ use crate::x509::{Chain, der_items};
 pub(crate) use endorsement::{Endorsement, Offered};
 pub use product::Product;
 pub use report::Report;
-pub(crate) use report::{LENGTH as REPORT_LENGTH, RawReport, Signer};
+pub(crate) use report::{IdBlock, LENGTH as REPORT_LENGTH, RawReport, Signer};
 #[doc(hidden)]
 pub use table::certificates_in_table;
 pub use tcb::Tcb;

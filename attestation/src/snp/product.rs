@@ -28,6 +28,11 @@ impl Product {
         }
     }
 
+    /// As a profile names it.
+    pub(crate) fn key(self) -> String {
+        self.to_string().to_ascii_lowercase()
+    }
+
     /// How many bytes of a report's chip id are in use.
     pub(crate) fn chip_id_length(self) -> usize {
         match self {

@@ -14,23 +14,30 @@ pub(crate) const LENGTH: usize = 0x4A0;
 const ECDSA_P384_WITH_SHA384: u32 = 1;
 
 const VERSION: usize = 0x00;
+const GUEST_SVN: usize = 0x04;
 const POLICY: usize = 0x08;
 const VMPL: usize = 0x30;
 const SIGNATURE_ALGORITHM: usize = 0x34;
+const PLATFORM_INFO: usize = 0x40;
 const KEY_INFO: usize = 0x48;
 const REPORT_DATA: usize = 0x50;
 const MEASUREMENT: usize = 0x90;
 const HOST_DATA: usize = 0xC0;
+const ID_KEY_DIGEST: usize = 0xE0;
 const REPORTED_TCB: usize = 0x180;
 const CPUID: usize = 0x188;
 const CHIP_ID: usize = 0x1A0;
 const COMMITTED_TCB: usize = 0x1E0;
 const LAUNCH_TCB: usize = 0x1F0;
+const LAUNCH_MIT_VECTOR: usize = 0x1F8;
+const CURRENT_MIT_VECTOR: usize = 0x200;
 const SIGNATURE_R: usize = 0x2A0;
 const SIGNATURE_S: usize = 0x2E8;
 const SIGNATURE_END: usize = 0x330;
 
 const POLICY_DEBUG: u64 = 1 << 19;
+const ALIAS_CHECK_COMPLETE: u64 = 1 << 5;
+const FIRST_VERSION_WITH_MITIGATIONS: u32 = 5;
 
 /// A report whose signature has been checked.
 #[derive(Clone, Debug)]
@@ -47,6 +54,18 @@ pub struct Report {
     reported_tcb: Tcb,
     committed_tcb: Tcb,
     launch_tcb: Tcb,
+    pub(crate) platform_info: u64,
+    /// At launch, and now.
+    pub(crate) mitigation_vectors: Option<[u64; 2]>,
+    /// `None` if it was launched without an ID block.
+    pub(crate) id_block: Option<IdBlock>,
+}
+
+/// What the signer of the guest's firmware has stated with its measurement.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct IdBlock {
+    pub(crate) key_digest: [u8; 48],
+    pub(crate) guest_svn: u32,
 }
 
 impl Report {
@@ -113,6 +132,21 @@ impl Report {
     /// The patch level when the guest was launched.
     pub fn launch_tcb(&self) -> Tcb {
         self.launch_tcb
+    }
+
+    /// In each part, the lowest of the three patch levels.
+    pub(crate) fn lowest_tcb(&self) -> Tcb {
+        self.reported_tcb.lowest(self.committed_tcb).lowest(self.launch_tcb)
+    }
+
+    /// Whether the firmware has made sure that no two addresses share their memory, as in the BadRAM attack.
+    pub(crate) fn has_alias_check(&self) -> bool {
+        self.platform_info & ALIAS_CHECK_COMPLETE != 0
+    }
+
+    /// Those that have held since the launch.
+    pub(crate) fn mitigations(&self) -> u64 {
+        self.mitigation_vectors.map_or(0, |[launch, current]| launch & current)
     }
 }
 
@@ -200,8 +234,14 @@ impl<'a> RawReport<'a> {
     }
 
     pub(crate) fn into_report(self, endorsement: &Endorsement) -> Report {
-        let product = endorsement.product;
+        let (product, key_digest) = (endorsement.product, self.field::<ID_KEY_DIGEST, 48>());
+        let vectors = [self.field::<LAUNCH_MIT_VECTOR, 8>(), self.field::<CURRENT_MIT_VECTOR, 8>()];
         Report {
+            platform_info: u64::from_le_bytes(self.field::<PLATFORM_INFO, 8>()),
+            mitigation_vectors: (self.version() >= FIRST_VERSION_WITH_MITIGATIONS)
+                .then(|| vectors.map(u64::from_le_bytes)),
+            id_block: (key_digest != [0; 48])
+                .then(|| IdBlock { key_digest, guest_svn: self.number::<GUEST_SVN>() }),
             product,
             version: self.version(),
             policy: u64::from_le_bytes(self.field::<POLICY, 8>()),

@@ -2,7 +2,7 @@ use surety_base::Refusal;
 
 use crate::check::malformed;
 use crate::reader::Reader;
-use crate::x509::{self, der_items};
+use crate::x509::certificates_in;
 
 const MAX_ENTRIES: usize = 32;
 
@@ -19,8 +19,7 @@ pub fn certificates_in_table(table: &[u8]) -> Result<Vec<u8>, Refusal> {
         let entry = table.get(offset..).and_then(|rest| rest.get(..length));
         let entry =
             entry.ok_or_else(|| malformed("an entry lies outside the certificate table"))?;
-        let items = der_items(entry).unwrap_or_default();
-        certificates.extend(items.into_iter().filter(|der| x509::parse(der).is_ok()).flatten());
+        certificates.extend(certificates_in(entry));
     }
     Err(malformed(format!("the certificate table has more than {MAX_ENTRIES} entries")))
 }

@@ -40,6 +40,16 @@ impl Tcb {
         self.levels().iter().zip(minimum.levels()).all(|(level, least)| *level >= least)
     }
 
+    pub(crate) fn lowest(self, other: Self) -> Self {
+        Self {
+            fmc: self.fmc.min(other.fmc),
+            bootloader: self.bootloader.min(other.bootloader),
+            tee: self.tee.min(other.tee),
+            snp: self.snp.min(other.snp),
+            microcode: self.microcode.min(other.microcode),
+        }
+    }
+
     fn levels(self) -> [u8; 5] {
         [self.fmc, self.bootloader, self.tee, self.snp, self.microcode]
     }

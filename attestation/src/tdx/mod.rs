@@ -23,6 +23,9 @@ pub(crate) use report::Allowance;
 pub use report::Report;
 pub use tcb::TcbStatus;
 
+/// RTMR 3 is for the running system, whose events the firmware's log cannot know of.
+pub(crate) const FIRMWARES_RTMRS: usize = 3;
+
 /// Makes every check that it can. The result counts only if none of them has failed.
 pub(crate) fn examine(
     tdx: &TdxEvidence,

@@ -52,7 +52,7 @@ fn items_within(bytes: &[u8], most: usize, most_kib: usize) -> Result<Vec<Vec<u8
 
 /// The items without repeats. Of more than evidence can hold, it keeps those that could be on the way up from
 /// one of `leaves`, or from a certificate among them that is no authority's.
-pub fn on_the_way_up(leaves: &[Vec<u8>], mut items: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
+pub fn possible_issuers(leaves: &[Vec<u8>], mut items: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
     let mut seen = BTreeSet::new();
     items.retain(|der| seen.insert(Digest::of(der)));
     if items.len() + leaves.len() <= MAX_ITEMS {
@@ -128,4 +128,10 @@ pub(crate) fn parse(der: &[u8]) -> Result<X509Certificate<'_>, Refusal> {
 
 pub(crate) fn parse_all(items: &[impl AsRef<[u8]>]) -> Result<Vec<X509Certificate<'_>>, Refusal> {
     items.iter().map(|der| parse(der.as_ref())).collect()
+}
+
+/// Those items of a bundle that are certificates, as concatenated DER.
+pub(crate) fn certificates_in(bundle: &[u8]) -> Vec<u8> {
+    let items = der_items(bundle).unwrap_or_default();
+    items.into_iter().filter(|der| parse(der).is_ok()).flatten().collect()
 }

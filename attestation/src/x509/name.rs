@@ -10,11 +10,17 @@ impl Name {
     pub(crate) fn of(name: &X509Name) -> Self {
         let mut parts: Vec<_> = name
             .iter_attributes()
-            .map(|part| (part.attr_type().as_bytes().to_vec(), part.as_slice().to_vec()))
+            .map(|part| (part.attr_type().as_bytes().to_vec(), folded(part.as_slice())))
             .collect();
         parts.sort_unstable();
         Self(parts)
     }
+}
+
+/// RFC 5280 compares without case and without extra spaces.
+fn folded(value: &[u8]) -> Vec<u8> {
+    let words = value.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join(&b' ').to_ascii_lowercase()
 }
 
 pub(crate) fn same_name(one: &X509Name, other: &X509Name) -> bool {

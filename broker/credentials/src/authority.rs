@@ -142,20 +142,21 @@ impl Authority {
         Ok(config)
     }
 
-    /// An X.509-SVID for the identity's key.
+    /// An X.509-SVID for the identity's key, with which it can also serve TLS under `names`.
     pub fn issue(
         &self,
         appraised: &Appraised,
         identity: &IdentityRecord,
+        names: &[String],
     ) -> Result<Unrecorded<Bytes>, CredentialError> {
         let name = if appraised.trust().simulated {
             "Surety workload (simulated)"
         } else {
             "Surety workload"
         };
-        let mut parameters = leaf_parameters(name, CertificateParams::default());
-        parameters.subject_alt_names = vec![SanType::URI(identity.spiffe_id.as_str().try_into()?)];
-        // The X509-SVID standard asks for both. With no DNS name it cannot pose as the broker.
+        let mut parameters = leaf_parameters(name, CertificateParams::new(names)?);
+        parameters.subject_alt_names.push(SanType::URI(identity.spiffe_id.as_str().try_into()?));
+        // The X509-SVID standard asks for both. It has none of the broker's names, so it cannot pose as that.
         parameters.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         parameters.not_before = date(identity.attested)? - BACKDATING;

@@ -22,7 +22,8 @@ impl PeerCertificate {
         let der = connection.peer_certificates()?.first()?;
         let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
         let names = certificate.subject_alternative_name().ok()??;
-        let [GeneralName::URI(uri)] = names.value.general_names.as_slice() else { return None };
+        // A runtime's gateway names come before it.
+        let GeneralName::URI(uri) = names.value.general_names.last()? else { return None };
         let (_, path) = uri.split_once("/tenant/")?;
         Some(Self {
             tenant: path.split('/').next()?.parse().ok()?,

@@ -52,6 +52,9 @@ pub struct Settings {
     pub listen: SocketAddr,
     #[serde(default)]
     other_names: Vec<String>,
+    /// The names under which each tenant's runtimes may serve TLS with their attested keys.
+    #[serde(default)]
+    pub(crate) gateway_names: BTreeMap<TenantId, Vec<String>>,
     pub(crate) trust_domain: String,
     pub database: DatabaseSetting,
     #[serde(default = "Bounded::of::<16>")]
@@ -219,6 +222,13 @@ impl Settings {
             Some(("issuer_url", "write it like `https://id.example.com/surety`, with no query"))
         } else if !self.other_names.iter().all(is_name) {
             Some(("other_names", "list host names or IP addresses, with no scheme or port"))
+        } else if !self.gateway_names.values().flatten().all(is_name) {
+            Some(("gateway_names", "list host names or IP addresses, with no scheme, port or `*`"))
+        } else if self.shares_a_gateway_name() {
+            Some((
+                "gateway_names",
+                "a runtime could pose as the broker, or as another tenant's gateway: give each name one owner",
+            ))
         } else if !(1..=255).contains(&self.trust_domain.len())
             || !self.trust_domain.chars().all(in_domain)
         {
@@ -311,6 +321,15 @@ impl Settings {
 
     pub fn origin(&self) -> String {
         self.url.origin().ascii_serialization()
+    }
+
+    fn shares_a_gateway_name(&self) -> bool {
+        let folded = |name: &String| match name.parse::<std::net::IpAddr>() {
+            Ok(address) => address.to_string(),
+            Err(_) => name.trim_end_matches('.').to_ascii_lowercase(),
+        };
+        let mut taken: BTreeSet<_> = self.server_names().iter().map(folded).collect();
+        !self.gateway_names.values().flatten().all(|name| taken.insert(folded(name)))
     }
 
     pub(crate) fn server_names(&self) -> Vec<String> {

@@ -93,7 +93,12 @@ impl TrustDomain {
     }
 
     pub(crate) fn sign(&self, fields: &[u8]) -> Result<Vec<u8>, Failure> {
-        let signed = fields.get(..SIGNED_LENGTH).ok_or("the quote is too short")?;
+        // Version 5 puts its body's type and size before that.
+        let length = match (fields.first(), fields.get(50..52)) {
+            (Some(5), Some(&[low, high])) => 54 + usize::from(u16::from_le_bytes([low, high])),
+            _ => SIGNED_LENGTH,
+        };
+        let signed = fields.get(..length).ok_or("the quote is too short")?;
         let data = [self.attestation_key.sign(signed)?, self.certification.clone()].concat();
         let mut quote = [signed, &(data.len() as u32).to_le_bytes(), &data].concat();
         quote.resize(quote.len().max(PADDED_QUOTE), 0);

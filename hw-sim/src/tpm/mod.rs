@@ -101,7 +101,8 @@ impl Tpm {
                     keys,
                     key.last_chunk::<RSA_MODULUS_BYTES>().ok_or("the key is not RSA")?,
                 )?;
-                chip.write_nv(AZURE_REPORT, &report)?;
+                // As on Azure, nobody knows its password, so only the owner can read it.
+                chip.write_nv(AZURE_REPORT, &keys.bytes::<8>("NV password"), &report)?;
                 Origin::HclReport(report)
             }
             None => Origin::Endorsement(Endorsement::provision(&chip, keys, fault)?),
@@ -134,9 +135,9 @@ impl Tpm {
 }
 
 impl Chip {
-    fn write_nv(&self, index: u32, data: &[u8]) -> Result<(), Failure> {
+    fn write_nv(&self, index: u32, password: &[u8], data: &[u8]) -> Result<(), Failure> {
         match self {
-            Self::Swtpm(tpm) => tpm.write_nv(index, data),
+            Self::Swtpm(tpm) => tpm.write_nv(index, password, data),
             Self::Software(_) => Ok(()),
         }
     }
@@ -157,7 +158,7 @@ impl Endorsement {
                 extensions: vec![key_usage(KeyUsage(usage.into()))?],
                 lifetime: lifetime(fault),
             })?;
-            chip.write_nv(index, &certificate).map(|()| certificate)
+            chip.write_nv(index, &[], &certificate).map(|()| certificate)
         };
         let area = match chip {
             Chip::Software(tpm) => tpm.endorsement_area.clone(),

@@ -149,7 +149,7 @@ impl Swtpm {
         Ok(key.area.clone())
     }
 
-    pub(super) fn write_nv(&self, index: u32, data: &[u8]) -> Result<(), Failure> {
+    pub(super) fn write_nv(&self, index: u32, password: &[u8], data: &[u8]) -> Result<(), Failure> {
         let size = (data.len() as u16).to_be_bytes();
         let public = [
             index.to_be_bytes().as_slice(),
@@ -159,7 +159,7 @@ impl Swtpm {
             &size,
         ]
         .concat();
-        self.send(NV_DEFINE_SPACE, &[OWNER], 1, &[sized(&[]), sized(&public)].concat())?;
+        self.send(NV_DEFINE_SPACE, &[OWNER], 1, &[sized(password), sized(&public)].concat())?;
         (0u16..).step_by(512).zip(data.chunks(512)).try_for_each(|(offset, chunk)| {
             self.send(
                 NV_WRITE,

@@ -100,7 +100,18 @@ impl Audit<'_> {
         let appraised = profile
             .reappraise(genuine, &self.receipt.tenant, binding.configuration, *activated)
             .map_err(|why| fails(&why))?;
-        require(appraised.trust() == trust, opened, "claims more than its evidence proves")?;
+        require(
+            appraised.is_consistent_with(trust),
+            opened,
+            "claims more than its evidence proves",
+        )?;
+        for weakness in appraised.weaknesses().iter().filter(|_| !trust.host_trusted) {
+            self.asserts(
+                true,
+                &format!("That the host was ruled out. The evidence does not show {weakness}."),
+            );
+        }
+        let trust = appraised.trust();
 
         let root = match trust.platform {
             _ if trust.simulated => "a SIMULATOR's root, which proves nothing about a machine",

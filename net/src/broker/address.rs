@@ -9,7 +9,7 @@ use surety_base::{Digest, Refusal};
 use url::Url;
 
 use crate::ClientError;
-use crate::tls::certificates;
+use crate::tls::{Waiver, certificates, waiving};
 
 /// Where a broker is, and the only certificates that may vouch for it.
 #[derive(Clone, Debug)]
@@ -58,13 +58,23 @@ impl BrokerAddress {
 
     #[doc(hidden)]
     pub fn tls(&self) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, ClientError> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(self.roots.iter().cloned());
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let builder = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&[&rustls::version::TLS13])
             .map_err(ClientError::unusable)?;
-        Ok(builder.with_root_certificates(roots))
+        Ok(builder.with_root_certificates(self.root_store()))
+    }
+
+    /// Only for asking the time. It takes the broker's certificate whatever this machine's clock says.
+    #[doc(hidden)]
+    pub fn undated_tls(&self) -> Result<ClientConfig, ClientError> {
+        Ok(waiving(Waiver::Dates, self.root_store())?.with_no_client_auth())
+    }
+
+    fn root_store(&self) -> RootCertStore {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(self.roots.iter().cloned());
+        roots
     }
 
     #[doc(hidden)]

@@ -54,6 +54,10 @@ impl WorkloadClient {
         self.certificate
     }
 
+    pub(crate) fn identity(&self) -> &SingleCertAndKey {
+        &self.identity
+    }
+
     /// TLS to a service, showing the certificate that this client's tokens are bound to.
     pub fn tls_to_service(&self, ca: Option<&str>) -> Result<rustls::ClientConfig, ClientError> {
         Ok(outside_tls(ca)?.with_client_cert_resolver(self.identity.clone()))

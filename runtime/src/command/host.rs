@@ -36,6 +36,8 @@ pub(super) struct HostSettings {
     /// Makes it a trusted boot: the image prints its evidence, and serves nothing.
     #[serde(default)]
     pub(super) print_evidence: bool,
+    #[serde(skip)]
+    pub(super) is_a_cloud: bool,
 }
 
 impl Host {

@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
+use surety_attestation::Attester;
 use surety_attestation::device::Device;
-use surety_attestation::{Attester, nonce_binding};
 use surety_base::settings::file::{folder_of, read_source};
 use surety_cli::duration::Timeout;
 use surety_cli::failure::{Exit, Failure, Result};
@@ -44,6 +44,10 @@ pub enum Command {
     #[cfg(target_os = "linux")]
     #[command(hide = true)]
     Boot(SettingsFile),
+    /// Stop such a machine
+    #[cfg(target_os = "linux")]
+    #[command(hide = true)]
+    PowerButton,
     #[command(flatten)]
     Internal(Internal),
 }
@@ -97,7 +101,11 @@ impl Program for Command {
     }
 
     fn logs_activity(&self) -> bool {
-        matches!(self, Self::Serve(_))
+        match self {
+            #[cfg(target_os = "linux")]
+            Self::Boot(_) => true,
+            other => matches!(other, Self::Serve(_)),
+        }
     }
 
     fn needs_threads(&self) -> bool {
@@ -115,7 +123,7 @@ impl Command {
                     agents: args.agents,
                     timeout: Duration::ZERO,
                 };
-                announce(&start.attest().await?.1, output);
+                announce(&start.attest().await?.identities, output);
             }
             Self::Serve(ServeArgs { attest, timeout }) => {
                 let start = Start {
@@ -124,7 +132,7 @@ impl Command {
                     agents: attest.agents,
                     timeout: timeout.timeout,
                 };
-                return start.serve(output).await;
+                return start.attest().await?.serve(output).await;
             }
             Self::Internal(command) => return command.execute(),
             Self::Digest { ca } => {
@@ -134,10 +142,12 @@ impl Command {
                 output.result(&json!({"configuration": digest}), || digest.to_string());
             }
             #[cfg(target_os = "linux")]
+            Self::PowerButton => boot::power::press_the_button()?,
+            #[cfg(target_os = "linux")]
             Self::Boot(file) => {
-                let ended = start_machine(&file, open, output).await;
+                let ended = boot::run(&file, open, output).await;
                 ended.as_ref().err().into_iter().for_each(|why| output.failure(why));
-                boot::power_off();
+                boot::power::power_off();
                 return Ok(ended.unwrap_or_else(|why| why.exit));
             }
         }
@@ -159,7 +169,10 @@ fn open_hardware(device: &DeviceSettings) -> Result<Arc<dyn Attester>> {
         );
         return Err(device.source.error(&["platform"], why).into());
     }
-    Ok(Arc::new(Device::open(device.platform.platform(), device.tcti.as_deref())?))
+    let opened = Device::open(device.platform.platform(), device.tcti.as_deref())?;
+    Ok(Arc::new(
+        device.metadata_url.as_deref().into_iter().fold(opened, Device::with_metadata_service),
+    ))
 }
 
 /// All that a runtime needs to attest.
@@ -172,8 +185,14 @@ struct Start {
     timeout: Duration,
 }
 
+struct Attested {
+    settings: Settings,
+    runtime: Runtime,
+    identities: Vec<IssuedIdentity>,
+}
+
 impl Start {
-    async fn attest(&self) -> Result<(Runtime, Vec<IssuedIdentity>)> {
+    async fn attest(self) -> Result<Attested> {
         let attester = (self.open)(&self.settings.device)?;
         let mut pieces = LocalPieces::default();
         let definitions = self.agents.iter().map(|folder| load_with_pieces(folder, &mut pieces));
@@ -185,15 +204,18 @@ impl Start {
         for definition in definitions {
             identities.push(runtime.preload(definition, &pieces).await?);
         }
-        Ok((runtime, identities))
+        Ok(Attested { settings: self.settings, runtime, identities })
     }
+}
 
+impl Attested {
     async fn serve(self, output: Output) -> Result<Exit> {
-        let (mut runtime, identities) = self.attest().await?;
-        for (address, gateway) in self.settings.gateways {
-            tokio::spawn(runtime.gateway(gateway).serve(listen(address).await?));
+        let Self { settings, mut runtime, identities } = self;
+        for gateway in settings.gateways {
+            let (address, config) = (gateway.address, gateway.config(&runtime)?);
+            tokio::spawn(runtime.gateway(config).serve(listen(address).await?));
         }
-        if let Some(address) = self.settings.health {
+        if let Some(address) = settings.health {
             tokio::spawn(runtime.serve_health(listen(address).await?));
         }
         serve_gracefully(
@@ -202,24 +224,6 @@ impl Start {
         )
         .await
     }
-}
-
-#[cfg(target_os = "linux")]
-async fn start_machine(file: &SettingsFile, open: OpenDevice, output: Output) -> Result<Exit> {
-    boot::prepare_machine()?;
-    let (source, folder) = (read_source(&file.config)?, folder_of(&file.config));
-    let host = retry(Duration::from_secs(120), || settings::ask_host(&source)).await?;
-    if host.print_evidence {
-        // `scripts/image profile` verifies it with the nonce `00`.
-        let evidence = open(&DeviceSettings::read(&source, folder)?)?.attest(&nonce_binding(&[0]));
-        let text = hex::encode(evidence.map_err(Failure::unavailable)?.to_cbor()?).into_bytes();
-        let lines =
-            text.chunks(64).map(|line| format!("evidence: {}\n", String::from_utf8_lossy(line)));
-        output.result(&(), || lines.collect());
-        return Ok(Exit::Done);
-    }
-    let settings = Settings::with_host(&source, folder, host)?;
-    Start { settings, open, agents: Vec::new(), timeout: Duration::MAX }.serve(output).await
 }
 
 /// Waits up to `timeout` for something that is not up yet. A refusal is final.

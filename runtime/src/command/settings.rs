@@ -13,9 +13,9 @@ use surety_cli::hardware::Hardware;
 use surety_net::BrokerAddress;
 use url::Url;
 
-use super::gateways::GatewaySettings;
+use super::gateways::{GatewaySettings, Listener};
 use super::host::{Host, HostSettings};
-use crate::{Config, GatewayConfig};
+use crate::Config;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -49,13 +49,14 @@ pub struct Settings {
     pub config: Config,
     pub device: DeviceSettings,
     pub(super) health: Option<SocketAddr>,
-    pub(super) gateways: Vec<(SocketAddr, GatewayConfig)>,
+    pub(super) gateways: Vec<Listener>,
 }
 
 /// What the runtime attests with.
 pub struct DeviceSettings {
     pub platform: Hardware,
     pub tcti: Option<String>,
+    pub metadata_url: Option<String>,
     pub simulator: SimulatorSettings,
     /// The file that they are from, so that an error can name a line.
     pub source: Source,
@@ -77,7 +78,7 @@ impl Default for SimulatorSettings {
 
 impl DeviceSettings {
     pub(super) fn read(source: &Source, folder: &Path) -> Result<Self> {
-        let RawSettings { platform, tcti, mut simulator, .. } = source.parse()?;
+        let RawSettings { platform, tcti, metadata_url, mut simulator, .. } = source.parse()?;
         if simulator.fault.is_some() && !platform.is_simulated() {
             let why = format!(
                 "`{platform}` is not a simulator, so it would attest with no fault: remove this, or name a simulator"
@@ -85,14 +86,18 @@ impl DeviceSettings {
             return Err(source.error(&["simulator", "fault"], why).into());
         }
         simulator.state = folder.join(&simulator.state);
-        Ok(Self { platform, tcti, simulator, source: source.clone() })
+        let metadata_url = metadata_url.map(String::from);
+        Ok(Self { platform, tcti, metadata_url, simulator, source: source.clone() })
     }
 }
 
 pub(super) async fn ask_host(source: &Source) -> Result<HostSettings> {
     let RawSettings { host, metadata_url, .. } = source.parse()?;
     match host {
-        Some(host) => host.settings(metadata_url.as_ref()).await,
+        Some(host) => {
+            let settings = host.settings(metadata_url.as_ref()).await?;
+            Ok(HostSettings { is_a_cloud: !matches!(host, Host::Qemu), ..settings })
+        }
         None => Ok(HostSettings::default()),
     }
 }

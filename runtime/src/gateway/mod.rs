@@ -1,5 +1,6 @@
 //! The gateway: MCP and model endpoints for agents that stay outside. Only the gateway is attested, and every token says so.
 
+mod attested_tls;
 mod mcp;
 mod models;
 mod server;

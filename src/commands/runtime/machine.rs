@@ -8,7 +8,7 @@ use surety_cli::failure::{Failure, Result};
 use surety_hw_sim::{Builder, Fault};
 use surety_runtime::command::{DeviceSettings, Settings};
 use surety_runtime::{Config, Runtime, configuration_digest};
-use surety_verify::machine::Opened;
+use surety_verify::machine::{Access, Opened};
 use surety_verify::verify::Trust;
 
 pub(crate) struct Machine {
@@ -50,12 +50,12 @@ impl Machine {
             .reason
             .map_or(Ok(verdict.genuine), Err)?
             .ok_or_else(|| Failure::unavailable("no evidence"))?;
+        let draft = Profile::draft_enrolling(&genuine, self.config.enrolment_secret.as_ref())?;
         let (tenant, configuration) =
             (&self.config.tenant, configuration_digest(&self.config.broker));
         Ok(format!(
-            "{}tenants = [\"{tenant}\"]\nconfigurations = [\"{configuration}\"]\n\n{}",
+            "{}tenants = [\"{tenant}\"]\nconfigurations = [\"{configuration}\"]\n\n{draft}",
             self.kind(),
-            Profile::draft(&genuine)?
         ))
     }
 
@@ -68,7 +68,8 @@ pub(super) fn open_device(device: &DeviceSettings) -> Result<Opened> {
     let simulator = &device.simulator;
     let fault = simulator.fault.as_deref().map(str::parse::<Fault>).transpose();
     let fault = fault.map_err(|why| device.source.error(&["simulator", "fault"], why))?;
-    Opened::open(device.platform, device.tcti.as_deref(), |builder| {
+    let access = Access { tcti: device.tcti.clone(), metadata_url: device.metadata_url.clone() };
+    Opened::open(device.platform, &access, |builder| {
         let builder = fault.into_iter().fold(builder.state(&simulator.state), Builder::fault);
         if simulator.without_certificates { builder.without_certificates() } else { builder }
     })

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use surety_attestation::snp::certificates_in_table;
-use surety_attestation::{Code, Evidence, TdxEvidence, der_items, on_the_way_up, trusted_items};
+use surety_attestation::{Code, Evidence, TdxEvidence, der_items, possible_issuers, trusted_items};
 use surety_cli::failure::{Failure, Result};
 use surety_cli::files::wrong;
 
@@ -49,7 +49,7 @@ pub(super) fn read_items(paths: &[PathBuf]) -> Result<Vec<Vec<u8>>> {
 
 /// `own` and the certificates in these files, as concatenated DER. Of a vendor's whole collection, only the chain is kept.
 pub(super) fn read_chain(own: &[u8], paths: &[PathBuf]) -> Result<Vec<u8>> {
-    Ok(on_the_way_up(&[], [der_items(own)?, read_items(paths)?].concat()).concat())
+    Ok(possible_issuers(&[], [der_items(own)?, read_items(paths)?].concat()).concat())
 }
 
 /// Whatever the folder lacks is looked for in the cache, and then at Intel.

@@ -210,6 +210,11 @@ impl Installer {
                 unknown.map(|why| format!("the agent `{}` declares an {why}", manifest.name)),
             );
         }
+        let vague =
+            next.profiles.iter().filter(|(_, it)| it.profile.has_one_minimum_for_all_products());
+        warnings.extend(vague.map(|(name, _)| {
+            format!("the profile `{name}` has one `minimum_tcb` for every processor, which an unpatched one of another product can meet: name the product, as in `minimum_tcb.genoa`")
+        }));
         for (name, service) in &project.services {
             if let Err(CredentialError::Provider(why)) = Secrets::shared(
                 &self.store.reader(tenant, surety_store::Source::Database),

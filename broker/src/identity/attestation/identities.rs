@@ -58,8 +58,11 @@ impl Attestation {
                 attested: now,
                 expires,
             };
+            let names =
+                self.settings.gateway_names.get(tenant).filter(|_| subject.digest.is_none());
+            let names = names.map(Vec::as_slice).unwrap_or_default();
             let certificate =
-                self.keys.certifier().authority.issue(&accepted.appraised, &identity)?;
+                self.keys.certifier().authority.issue(&accepted.appraised, &identity, names)?;
             change.add_identity(certificate.fingerprint(), &identity)?;
             pending.push(Ok((identity, certificate)));
         }
