@@ -210,7 +210,7 @@ fn an_image_for_a_cloud_is_fit_to_import_and_to_operate() {
     site.tool.hold_refunds(false);
     assert_eq!(machine.exit_code(), Some(0));
     let calls = site.surety(&format!("runs show {}", refund.id())).json["calls"].take();
-    assert_eq!(calls.as_array().unwrap().last().unwrap()["state"], "succeeded", "{calls}");
+    assert_eq!(calls.as_array().unwrap().last().unwrap()["state"], "done", "{calls}");
 }
 
 #[test]
