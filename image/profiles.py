@@ -58,6 +58,8 @@ def draft_from(console: Path, verifier: Path, roots: list[Path]) -> Draft:
         raise ImageError(
             f"{console} holds no evidence, or only its end: boot with `print_evidence = true`, and save the console"
         )
+    if len(boots[-1]) % 2:
+        raise ImageError(f"{console} ends in the middle of the evidence: save the console again")
     with tempfile.NamedTemporaryFile() as evidence:
         evidence.write(bytes.fromhex(boots[-1].decode()))
         evidence.flush()

@@ -370,7 +370,7 @@ fn the_stdio_bridge_rounds_no_number_and_answers_after_its_input_has_ended() {
 }
 
 #[test]
-fn a_gateway_serves_tls_with_its_attested_key_under_a_name_that_the_broker_gives_its_tenant() {
+fn a_gateway_serves_tls_with_its_attested_key_under_a_name_that_the_broker_gives_its_profile() {
     let (mut site, port) = (Site::installed("--set identity_seconds=5"), free_port());
     let gateway = format!(
         "url = 'https://127.0.0.2:{port}'\nlisten = '127.0.0.2:{port}'\nattested_tls = true"
@@ -382,20 +382,20 @@ fn a_gateway_serves_tls_with_its_attested_key_under_a_name_that_the_broker_gives
     };
     site.broker = None;
     for (names, cause) in [
-        ("default = ['127.0.0.1']", "pose as the broker"),
-        ("default = ['a.example.com']\nother = ['A.example.com.']", "one owner"),
-        ("default = ['*.example.com']", "or `*`"),
+        ("default.machine = ['127.0.0.1']", "pose as the broker"),
+        ("default.machine = ['a.example.com']\nother.machine = ['A.example.com.']", "one owner"),
+        ("default.machine = ['*.example.com']", "or `*`"),
     ] {
         give(&site, names);
         assert!(site.surety("broker serve").is_refused(2, "invalid_project").contains(cause));
     }
-    give(&site, "other = ['127.0.0.2']");
+    give(&site, "other.machine = ['127.0.0.3']\ndefault.another = ['127.0.0.2']");
     site.restart_broker();
     assert!(
-        site.surety("runtime serve").is_refused(2, "invalid_request").contains("`gateway_names`")
+        site.surety("runtime check").is_refused(2, "invalid_request").contains("`gateway_names.")
     );
 
-    give(&site, "default = ['127.0.0.2']");
+    give(&site, "default.machine = ['127.0.0.2']");
     site.restart_broker();
     site.restart_runtime();
     let url = format!("https://127.0.0.2:{port}/mcp");
@@ -405,4 +405,11 @@ fn a_gateway_serves_tls_with_its_attested_key_under_a_name_that_the_broker_gives
         std::thread::sleep(std::time::Duration::from_secs(3));
     }
     site.refund("pay_1", 5, "").succeeds();
+
+    site.write(
+        "misled.toml",
+        site.read("runtime.toml").replace(&site.url, url.trim_end_matches("/mcp")),
+    );
+    let refused = site.surety("runtime check --config misled.toml");
+    assert!(refused.json.to_string().contains("Workload"), "{}", refused.json);
 }

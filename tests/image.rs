@@ -157,7 +157,7 @@ fn an_image_for_a_cloud_is_fit_to_import_and_to_operate() {
     let Some(_) = provided("SURETY_TEST_QEMU") else { return };
     let (gateway, health) = (format!("https://127.0.0.2:{}", free_port()), free_port());
     let names =
-        format!("--set other_names=[\"{HOST}\"] --set gateway_names.default=[\"127.0.0.2\"]");
+        format!("--set other_names=[\"{HOST}\"] --set gateway_names.default.tpm=[\"127.0.0.2\"]");
     let site = Site::empty(&names);
     let given = site.path("given.toml");
     let metadata =

@@ -173,23 +173,27 @@ fn an_action_is_repeated_only_by_a_program_that_has_read_its_reply() {
         "refund('pay_2', 5, Idempotency_Key='k')\nrefund('pay_2', 5, Idempotency_Key='k')",
     )
     .succeeds();
-    // Its timeout fires just as the reply arrives.
-    for (payment, then) in [("pay_3", "keep-alive"), ("pay_4", "close")] {
-        let unread = "import http.client, select\nc = http.client.HTTPConnection('URL')\n\
-                      c.request('POST', '/refunds', 'BODY', {'Content-Type': 'application/json', 'Connection': 'THEN'})\n\
-                      select.select([c.sock], [], [])\nc.close()\nshow(refund('PAY', 5))";
+    // Its timeout fires just as the reply arrives, and it has a connection ready for the retry. Or it is slow to give up.
+    for (payment, then, tries, delay) in [("pay_3", "keep-alive", 25, 0), ("pay_4", "close", 1, 6)]
+    {
+        let unread = "import http.client, select\nfor amount in range(1, 1 + TRIES):\n \
+                      first, second = [http.client.HTTPConnection('URL') for _ in 'ab']\n second.connect()\n \
+                      sent = 'POST', '/refunds', json.dumps(BODY | {'amount': amount}), {'Connection': 'THEN'}\n \
+                      first.request(*sent), select.select([first.sock], [], []), time.sleep(DELAY), first.close()\n \
+                      second.request(*sent)\n assert second.getresponse().status == 200";
         let unread = unread
             .replace("URL", dev.tool.url.trim_start_matches("http://"))
             .replace("BODY", &refund_of(payment, 5).to_string())
             .replace("THEN", then)
-            .replace("PAY", payment);
-        assert_eq!(dev.script("", &unread).succeeds()["output"], "done");
+            .replace("TRIES", &tries.to_string())
+            .replace("DELAY", &delay.to_string());
+        dev.script("", &unread).succeeds();
     }
     let endless = "while True: refund('pay_5', 5, Idempotency_Key='k')";
     assert!(dev.script("", endless).ends("failed", "step_limit").contains("requests for each"));
     assert_eq!(
         ["pay_1", "pay_2", "pay_3", "pay_4", "pay_5"].map(|it| dev.tool.refunds(it).len()),
-        [2, 1, 1, 1, 1]
+        [2, 1, 25, 1, 1]
     );
 }
 

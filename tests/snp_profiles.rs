@@ -192,7 +192,7 @@ fn each_demand_on_the_firmware_can_fail_alone() {
         ("minimum_guest_svn = 1".to_owned(), "list `id_keys`"),
         ("mitigations = 3".to_owned(), "name the product"),
         ("mitigations.genoa = 3".to_owned(), "does not name this product"),
-        ("minimum_tcb.rome = { snp = 1 }".to_owned(), "`milan`, `genoa` and `turin`"),
+        ("minimum_tcb.rome = { snp = 1 }".to_owned(), "the products are `milan`, `genoa`"),
         ("minimum_tcb.genoa = { snp = 1 }".to_owned(), "for `genoa`"),
     ] {
         let refused = bench.appraise(&with(&[]), &demanding(&lines));

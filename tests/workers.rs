@@ -168,3 +168,19 @@ fn a_process_that_wakes_while_no_worker_is_free_is_paused_and_loses_none_of_its_
     dev.surety(&format!("runs cancel {}", spinning.id())).succeeds();
     assert_eq!(dev.end_of(waking.id()).succeeds()["output"], "done");
 }
+
+#[test]
+fn a_process_is_not_paused_during_an_action() {
+    let (model, _open) = hung_model();
+    let Some(dev) = with_a_script(&model, "--set runtime.workers=1", "") else { return };
+    dev.tool.hold_refunds(true);
+    let computes = "paid = ThreadPoolExecutor().submit(refund, 'pay_1', 5)\ntime.sleep(4)\n\
+                    while time.process_time() < 1.5: pass\nlog('computed')\nshow(paid.result())";
+    let acting = dev.script("--detach", computes);
+    eventually("its grant", || dev.entries("grant").pop());
+    dev.script("--detach", "log('spins')\nwhile True: pass").succeeds();
+    dev.await_log("script> spins");
+    dev.await_log("script> computed");
+    dev.tool.hold_refunds(false);
+    assert_eq!(dev.end_of(acting.id()).succeeds()["output"], "done");
+}

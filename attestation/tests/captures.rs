@@ -215,3 +215,30 @@ fn cose_signatures() {
         );
     }
 }
+
+#[test]
+fn a_broker_may_have_ruled_out_a_host_before_an_attack_was_known_but_never_without_measurements() {
+    for case in cases("snp").iter().filter(|it| it.folder.ends_with("milan-v4-gcp")) {
+        let at = Timestamp::from_unix_seconds(case.expected["verify_at_unix"].as_i64().unwrap());
+        let mut evidence = Evidence::default();
+        (evidence.snp_report, evidence.certificates) =
+            (Some(case.read("report.bin")), case.read("vcek.der"));
+        let genuine = verify(&evidence, &Roots::built_in(), at).unwrap();
+        let (tenant, configuration) = ("default".parse().unwrap(), Digest::of(""));
+        for is_measured in [true, false] {
+            let draft = Profile::draft(&genuine).unwrap();
+            let text = format!(
+                "tenants = ['default']\nconfigurations = ['{configuration}']\n{draft}measures_runtime = {is_measured}"
+            );
+            let profile = Profile::parse("", &text).unwrap();
+            let appraised =
+                profile.reappraise(genuine.clone(), &tenant, configuration, false).unwrap();
+            let mut stated = appraised.trust().clone();
+            assert!(stated.host_trusted && appraised.is_consistent_with(&stated));
+            stated.host_trusted = false;
+            assert_eq!(appraised.is_consistent_with(&stated), is_measured);
+            stated.measurement.clear();
+            assert!(!appraised.is_consistent_with(&stated));
+        }
+    }
+}

@@ -1,4 +1,4 @@
-//! TLS to servers that are not Surety's, and TLS that waives one check.
+//! TLS to servers that are not Surety's, and TLS with checks other than the usual ones.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,8 +8,8 @@ use rustls::client::{WantsClientCert, WebPkiServerVerifier};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{
-    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore,
-    SignatureScheme, WantsVerifier,
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, OtherError,
+    RootCertStore, SignatureScheme, WantsVerifier,
 };
 use rustls_platform_verifier::BuilderVerifierExt;
 use surety_base::settings::normalise;
@@ -31,19 +31,19 @@ pub fn outside_tls(
 pub fn tls_with_any_name(
     ca: &str,
 ) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, ClientError> {
-    waiving(Waiver::Name, roots_in(ca)?)
+    checking(Server::WithAnyName, roots_in(ca)?, usual_versions()?)
 }
 
-pub(crate) fn waiving(
-    waiver: Waiver,
+pub(crate) fn checking(
+    server: Server,
     roots: RootCertStore,
+    builder: ConfigBuilder<ClientConfig, WantsVerifier>,
 ) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, ClientError> {
-    let builder = usual_versions()?;
     let chain = WebPkiServerVerifier::builder_with_provider(
         roots.into(),
         builder.crypto_provider().clone(),
     );
-    let verifier = Waiving(chain.build().map_err(ClientError::unusable)?, waiver);
+    let verifier = Verifier(chain.build().map_err(ClientError::unusable)?, server);
     Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)))
 }
 
@@ -61,15 +61,21 @@ fn roots_in(pem: &str) -> Result<RootCertStore, ClientError> {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Waiver {
-    Name,
-    Dates,
+pub(crate) enum Server {
+    WithAnyName,
+    Broker,
+    /// Its certificate is taken whatever this machine's clock says.
+    UndatedBroker,
 }
 
-#[derive(Debug)]
-struct Waiving(Arc<WebPkiServerVerifier>, Waiver);
+#[derive(Debug, thiserror::Error)]
+#[error("it is a workload's, and not the broker's")]
+struct IsAWorkloads;
 
-impl ServerCertVerifier for Waiving {
+#[derive(Debug)]
+struct Verifier(Arc<WebPkiServerVerifier>, Server);
+
+impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,
@@ -81,19 +87,25 @@ impl ServerCertVerifier for Waiving {
         use CertificateError::{
             ExpiredContext, NotValidForName, NotValidForNameContext, NotValidYetContext,
         };
+        // The broker's CA also certifies gateways by name, and a host can give a runtime any address for its broker.
+        let has_a_spiffe_id = webpki::EndEntityCert::try_from(leaf)
+            .is_ok_and(|it| it.valid_uri_names().next().is_some());
+        if has_a_spiffe_id && !matches!(self.1, Server::WithAnyName) {
+            return Err(CertificateError::Other(OtherError(Arc::new(IsAWorkloads))).into());
+        }
         let verify = |time| self.0.verify_server_cert(leaf, intermediates, name, ocsp, time);
         match (verify(now), self.1) {
             // The name is checked last, after the chain has passed.
             (
                 Err(Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. })),
-                Waiver::Name,
+                Server::WithAnyName,
             ) => Ok(ServerCertVerified::assertion()),
             (
                 Err(Error::InvalidCertificate(
                     NotValidYetContext { not_before: edge, .. }
                     | ExpiredContext { not_after: edge, .. },
                 )),
-                Waiver::Dates,
+                Server::UndatedBroker,
             ) => {
                 // A certificate above it may begin or end a little apart from it.
                 let (edge, day) = (edge.as_secs(), 86_400);

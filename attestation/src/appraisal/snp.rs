@@ -165,8 +165,10 @@ impl SnpReference {
             report.id_block.map_or("no ID block".to_owned(), |it| hex::encode(it.key_digest));
         checks.require("snp.id_key", listed.is_some(), Code::WrongMeasurement, expected, actual);
         if let Some(block) = listed {
-            let [minimum, found] = [minimum, block.guest_svn]
-                .map(|it| if genuine.azure.is_some() { azure::firmware_version(it) } else { it });
+            let found = match genuine.azure {
+                Some(_) => azure::firmware_version(block.guest_svn),
+                None => block.guest_svn,
+            };
             let expected = format!("at least {minimum}");
             checks.require("snp.guest_svn", found >= minimum, Code::TcbTooOld, expected, found);
         }

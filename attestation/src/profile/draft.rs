@@ -137,8 +137,14 @@ fn tdx_table(report: &tdx::Report, root: &Root, is_azure: bool) -> Vec<String> {
     let statuses: Vec<_> =
         [TcbStatus::UpToDate].into_iter().chain(statuses).map(|it| it.to_string()).collect();
     let allowed = Allowance::NAMED.into_iter().filter(|(it, _)| report.allows(*it));
+    let advice = match is_azure {
+        true => {
+            " # No quote shows whether this paravisor has the fix for CVE-2025-49707. Use a VM from after August 2025."
+        }
+        false => "",
+    };
     let mut lines = vec![
-        format!("\n[tdx]\nmeasurements = [\"{}\"]", hex::encode(report.mrtd())),
+        format!("\n[tdx]\nmeasurements = [\"{}\"]{advice}", hex::encode(report.mrtd())),
         format!("config_ids = [\"{}\"]", hex::encode(report.body.mrconfigid)),
         format!("tcb_status = {statuses:?}"),
         format!("attributes_may_allow = {:?}", allowed.map(|(_, name)| name).collect::<Vec<_>>()),

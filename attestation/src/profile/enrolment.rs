@@ -12,7 +12,7 @@ use crate::tdx::{Pck, RawQuote};
 use crate::tpm::public_key_der;
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, expecting = "\"any\", or a list such as `enrolment.secrets`")]
 pub(crate) struct Enrolment {
     pub(crate) chips: Vec<Hex>,
     /// Azure's unique ids, and EC2's instance ids.

@@ -7,6 +7,7 @@ use surety_base::settings::Bounded;
 
 use super::values::{Pem, Required};
 use super::{Dated, Expect, Hex, Mistake};
+use crate::azure;
 use crate::snp::{Product, Tcb};
 
 #[derive(Clone, Debug, Deserialize)]
@@ -86,6 +87,13 @@ impl SnpReference {
                 &["snp", "minimum_guest_svn"],
                 "a host can state any version in an ID block of its own: list `id_keys`",
             ))
+        } else if platform == Platform::Azure
+            && self.minimum_guest_svn.is_some_and(|it| azure::firmware_version(it) != it)
+        {
+            Some((
+                &["snp", "minimum_guest_svn"],
+                "on Azure only the low 16 bits are the version: write 11 for 65547",
+            ))
         } else if self.mitigations.0.iter().any(|(product, _)| !self.names(*product)) {
             Some((
                 &["snp", "mitigations"],
@@ -124,7 +132,7 @@ impl<T: DeserializeOwned> ByProduct<T> {
         for (name, value) in table {
             let product = Product::ALL.into_iter().find(|it| it.key().eq_ignore_ascii_case(&name));
             let product = product.filter(|it| all.get(*it).is_none()).ok_or_else(|| {
-                format!("{name:?} is no further product: name each of `milan`, `genoa` and `turin` at most once")
+                format!("{name:?} is unknown or repeated: the products are `milan`, `genoa` (with Bergamo and Siena) and `turin`")
             })?;
             let value =
                 value.try_into().map_err(|why| format!("for `{name}`, {}", why.message()))?;
@@ -146,9 +154,12 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for ByProduct<T> {
 impl<'de> Deserialize<'de> for MinimumTcb {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let table = toml::Table::deserialize(deserializer)?;
-        let read = match table.values().filter(|it| it.is_table()).count() {
-            0 => table.try_into().map(Self::ForAll).map_err(|why| why.message().to_owned()),
-            _ => ByProduct::read(table).map(Self::ByProduct),
+        let names_a_product = |(name, value): (&String, &toml::Value)| {
+            value.is_table() || Product::ALL.iter().any(|it| it.key().eq_ignore_ascii_case(name))
+        };
+        let read = match table.iter().any(names_a_product) {
+            false => table.try_into().map(Self::ForAll).map_err(|why| why.message().to_owned()),
+            true => ByProduct::read(table).map(Self::ByProduct),
         };
         read.map_err(de::Error::custom)
     }

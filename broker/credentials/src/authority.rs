@@ -156,7 +156,7 @@ impl Authority {
         };
         let mut parameters = leaf_parameters(name, CertificateParams::new(names)?);
         parameters.subject_alt_names.push(SanType::URI(identity.spiffe_id.as_str().try_into()?));
-        // The X509-SVID standard asks for both. It has none of the broker's names, so it cannot pose as that.
+        // The X509-SVID standard asks for both. Clients take no certificate with a SPIFFE ID as the broker's.
         parameters.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         parameters.not_before = date(identity.attested)? - BACKDATING;

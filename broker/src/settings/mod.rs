@@ -52,9 +52,9 @@ pub struct Settings {
     pub listen: SocketAddr,
     #[serde(default)]
     other_names: Vec<String>,
-    /// The names under which each tenant's runtimes may serve TLS with their attested keys.
+    /// The names under which runtimes may serve TLS with their attested keys, by tenant and profile.
     #[serde(default)]
-    pub(crate) gateway_names: BTreeMap<TenantId, Vec<String>>,
+    pub(crate) gateway_names: BTreeMap<TenantId, BTreeMap<Name, Vec<String>>>,
     pub(crate) trust_domain: String,
     pub database: DatabaseSetting,
     #[serde(default = "Bounded::of::<16>")]
@@ -222,7 +222,7 @@ impl Settings {
             Some(("issuer_url", "write it like `https://id.example.com/surety`, with no query"))
         } else if !self.other_names.iter().all(is_name) {
             Some(("other_names", "list host names or IP addresses, with no scheme or port"))
-        } else if !self.gateway_names.values().flatten().all(is_name) {
+        } else if !self.gateway_names.values().flat_map(BTreeMap::values).flatten().all(is_name) {
             Some(("gateway_names", "list host names or IP addresses, with no scheme, port or `*`"))
         } else if self.shares_a_gateway_name() {
             Some((
@@ -329,7 +329,10 @@ impl Settings {
             Err(_) => name.trim_end_matches('.').to_ascii_lowercase(),
         };
         let mut taken: BTreeSet<_> = self.server_names().iter().map(folded).collect();
-        !self.gateway_names.values().flatten().all(|name| taken.insert(folded(name)))
+        !self.gateway_names.values().all(|profiles| {
+            let own: BTreeSet<_> = profiles.values().flatten().map(folded).collect();
+            own.into_iter().all(|name| taken.insert(name))
+        })
     }
 
     pub(crate) fn server_names(&self) -> Vec<String> {

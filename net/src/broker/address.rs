@@ -9,7 +9,7 @@ use surety_base::{Digest, Refusal};
 use url::Url;
 
 use crate::ClientError;
-use crate::tls::{Waiver, certificates, waiving};
+use crate::tls::{Server, certificates, checking};
 
 /// Where a broker is, and the only certificates that may vouch for it.
 #[derive(Clone, Debug)]
@@ -58,23 +58,26 @@ impl BrokerAddress {
 
     #[doc(hidden)]
     pub fn tls(&self) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, ClientError> {
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let builder = ClientConfig::builder_with_provider(provider)
-            .with_protocol_versions(&[&rustls::version::TLS13])
-            .map_err(ClientError::unusable)?;
-        Ok(builder.with_root_certificates(self.root_store()))
+        self.tls_to(Server::Broker)
     }
 
     /// Only for asking the time. It takes the broker's certificate whatever this machine's clock says.
     #[doc(hidden)]
     pub fn undated_tls(&self) -> Result<ClientConfig, ClientError> {
-        Ok(waiving(Waiver::Dates, self.root_store())?.with_no_client_auth())
+        Ok(self.tls_to(Server::UndatedBroker)?.with_no_client_auth())
     }
 
-    fn root_store(&self) -> RootCertStore {
+    fn tls_to(
+        &self,
+        server: Server,
+    ) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, ClientError> {
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_protocol_versions(&[&rustls::version::TLS13])
+            .map_err(ClientError::unusable)?;
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(self.roots.iter().cloned());
-        roots
+        checking(server, roots, builder)
     }
 
     #[doc(hidden)]

@@ -67,7 +67,7 @@ impl Listener {
             let certificate = runtime.attested_certificate(&config.url).ok_or_else(|| {
                 let host = config.url.host_str().unwrap_or_default();
                 Failure::usage(format!(
-                    "the broker has not certified this runtime for `{host}`: list that for its tenant in `gateway_names` of broker.toml"
+                    "the broker has not certified this runtime for `{host}`: list that in `gateway_names.TENANT.PROFILE` of broker.toml"
                 ))
             })?;
             let builder = tls_builder().map_err(Failure::unavailable)?;

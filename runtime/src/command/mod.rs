@@ -123,7 +123,9 @@ impl Command {
                     agents: args.agents,
                     timeout: Duration::ZERO,
                 };
-                announce(&start.attest().await?.identities, output);
+                let Attested { settings, runtime, identities } = start.attest().await?;
+                settings.gateways.into_iter().try_for_each(|it| it.config(&runtime).map(drop))?;
+                announce(&identities, output);
             }
             Self::Serve(ServeArgs { attest, timeout }) => {
                 let start = Start {

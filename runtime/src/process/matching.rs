@@ -3,13 +3,14 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use surety_protocol::runtime::journal::{CallResult, JournalEntry};
 use surety_protocol::runtime::process::{CallClass, CallKey, UnfinishedStep};
+use tokio::time::Instant;
 
 use super::Request;
+use super::door::Delivery;
 
 /// How long a new call waits for a recorded one that the program may be asking for in parallel.
 pub(crate) const MATCH_TIMEOUT: Duration = Duration::from_secs(5);
@@ -27,11 +28,12 @@ pub(crate) struct Matcher {
 
 struct Reply {
     entry: JournalEntry,
-    /// One for each request that was given it. It is set if the program turns out not to have read it.
-    losses: Vec<Arc<AtomicBool>>,
+    /// One for each request that was given it.
+    deliveries: Vec<Arc<Delivery>>,
     idempotency_keys: Vec<String>,
     /// How many of the requests that once shared it have not come again.
     twins_left: u32,
+    last_given: Option<Instant>,
 }
 
 pub(crate) enum Match {
@@ -57,7 +59,7 @@ impl Matcher {
     pub(crate) fn has_nothing_for(&self, request: &Request) -> bool {
         self.recorded.is_empty()
             && self.unfinished.is_empty()
-            && !self.replies.iter().any(|it| it.twins_left > 0 || it.is_owed_to(request))
+            && !self.replies.iter().any(|it| it.is_shared_with(request) || it.is_owed_to(request))
     }
 
     pub(crate) fn take(&mut self, key: CallKey, request: Request) -> Match {
@@ -70,8 +72,11 @@ impl Matcher {
             self.deliver(entry, vec![request]);
         } else if let Some(index) = self.unfinished.iter().position(|it| it.key == key) {
             return Match::Unfinished(self.unfinished.remove(index).step, request);
-        } else if let Some(reply) =
-            self.replies.iter_mut().filter(is_identical).find(|it| it.twins_left > 0)
+        } else if let Some(reply) = self
+            .replies
+            .iter_mut()
+            .filter(is_identical)
+            .find(|it| it.is_shared_with(&request) || it.was_lost())
         {
             reply.give(request);
         } else if let Some(entry) = self.take_stand_in(key.class) {
@@ -95,8 +100,13 @@ impl Matcher {
         let (class, has_succeeded) =
             (entry.parallel.map(|it| it.class), matches!(entry.result, CallResult::Reply(_)));
         let twins_left = entry.parallel.map_or(0, |it| it.twins).saturating_add(1);
-        let mut reply =
-            Reply { entry, losses: Vec::new(), idempotency_keys: Vec::new(), twins_left };
+        let mut reply = Reply {
+            entry,
+            deliveries: Vec::new(),
+            idempotency_keys: Vec::new(),
+            twins_left,
+            last_given: None,
+        };
         requests.into_iter().for_each(|request| reply.give(request));
         match class {
             Some(CallClass::Read | CallClass::Model { is_streamed: true, .. }) => {}
@@ -109,6 +119,12 @@ impl Matcher {
     pub(crate) fn unmatched_action(&self) -> Option<u32> {
         let done = self.recorded.iter().filter_map(|it| it.parallel).find(|it| it.may_have_acted);
         done.map(|it| it.step).or(self.unfinished.iter().find(|it| it.may_act).map(|it| it.step))
+    }
+
+    pub(crate) fn last_actions_reply(&self) -> Option<Instant> {
+        let is_an_action =
+            |it: &&Reply| it.entry.parallel.is_some_and(|it| it.class == CallClass::Action);
+        self.replies.iter().filter(is_an_action).filter_map(|it| it.last_given).max()
     }
 
     pub(crate) fn has_unfinished_steps(&self) -> bool {
@@ -138,7 +154,7 @@ impl Matcher {
 
 impl Reply {
     fn was_lost(&self) -> bool {
-        self.losses.iter().all(|it| it.load(Ordering::Relaxed))
+        self.deliveries.iter().all(|it| it.is_lost())
     }
 
     fn is_owed_to(&self, request: &Request) -> bool {
@@ -147,10 +163,19 @@ impl Reply {
         self.was_lost() || (has_its_key && matches!(self.entry.result, CallResult::Reply(_)))
     }
 
+    /// Until it is written, a reply is as good as in flight.
+    fn is_shared_with(&self, request: &Request) -> bool {
+        let is_told_apart = request.idempotency_key.is_some() && !self.idempotency_keys.is_empty();
+        self.twins_left > 0
+            || (!is_told_apart && self.deliveries.iter().all(|it| it.awaits_a_write()))
+    }
+
     fn give(&mut self, request: Request) {
         self.twins_left = self.twins_left.saturating_sub(1);
+        self.last_given = Some(Instant::now());
+        request.delivery.begin();
         if request.reply.send(self.entry.clone()).is_ok() {
-            self.losses.push(request.is_lost);
+            self.deliveries.push(request.delivery);
         }
         self.idempotency_keys
             .extend(request.idempotency_key.filter(|key| !self.idempotency_keys.contains(key)));
@@ -197,8 +222,11 @@ mod tests {
         let (reply, mut answer) = oneshot::channel();
         let call = SpelledCall { capability: String::new(), arguments: String::new() };
         let request =
-            Request { call, idempotency_key: None, reply, tap: None, is_lost: Arc::default() };
-        (matcher.take(key, request), answer.try_recv().ok())
+            Request { call, idempotency_key: None, reply, tap: None, delivery: Arc::default() };
+        let delivery = request.delivery.clone();
+        let matched = matcher.take(key, request);
+        delivery.note_a_write();
+        (matched, answer.try_recv().ok())
     }
 
     #[test]

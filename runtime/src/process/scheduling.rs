@@ -2,13 +2,16 @@
 //!
 //! Unlike a component, it can wake by itself while it waits for a call. So the launcher reports whether it is idle, and
 //! pauses it if it wakes while no worker is free.
+//!
+//! It is never paused during an action. Its own clocks run on, so it could time out on a reply that has come, and act again.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use crate::RuntimeError;
 use crate::capacity::{Seat, memory_for_calls};
@@ -16,6 +19,9 @@ use crate::launcher::{Channel, Ended, Pace, Report};
 
 /// About what the kernel, bubblewrap and the launcher keep for a sandbox.
 const BYTES_FOR_A_SANDBOX: usize = 2 << 20;
+
+/// How long after an action's reply a process is left to read it.
+const TIME_TO_READ: Duration = Duration::from_secs(2);
 
 /// A run's seat, which each of its processes takes in turn. A replay has none.
 pub(crate) type SharedSeat = Arc<Mutex<Option<Seat>>>;
@@ -39,6 +45,8 @@ pub(crate) struct Calls {
     pub(crate) argument_bytes: usize,
     /// Whether the program has yet to ask again for an unfinished step. It has little time for that, so it keeps its worker.
     pub(crate) awaits_a_repeat: bool,
+    pub(crate) has_an_action_in_flight: bool,
+    pub(crate) last_actions_reply: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -67,15 +75,21 @@ impl Scheduler {
         loop {
             let calls = *self.calls.borrow_and_update();
             let own = BYTES_FOR_A_SANDBOX + memory_for_calls(calls.argument_bytes);
-            let wanted =
+            let mut wanted =
                 self.pace(idle_bytes.filter(|_| !calls.awaits_a_repeat).map(|it| it + own));
+            let lacks_a_worker = wanted == Pace::Paused;
+            let reads_until = calls.last_actions_reply.map(|it| it + TIME_TO_READ);
+            let reads_until = reads_until.filter(|it| *it > Instant::now());
+            if lacks_a_worker && (calls.has_an_action_in_flight || reads_until.is_some()) {
+                wanted = Pace::Working;
+            }
             if std::mem::replace(&mut pace, wanted) != wanted {
                 self.pauses.send_modify(|it| it.set(pace == Pace::Paused));
                 channel.set_pace(pace).await;
             }
             let resumed = async {
                 match &mut *self.seat {
-                    Some(seat) if pace == Pace::Paused => seat.resume().await,
+                    Some(seat) if lacks_a_worker => seat.resume().await,
                     _ => std::future::pending().await,
                 }
             };
@@ -85,7 +99,8 @@ impl Scheduler {
                     Report::Busy => idle_bytes = None,
                     Report::Ended(ended) => return Ok(ended),
                 },
-                Ok(()) = self.calls.changed(), if idle_bytes.is_some() => {}
+                Ok(()) = self.calls.changed(), if idle_bytes.is_some() || lacks_a_worker => {}
+                Some(()) = OptionFuture::from(reads_until.map(sleep_until)), if lacks_a_worker => {}
                 () = resumed => {}
             }
         }

@@ -18,7 +18,7 @@ use surety_protocol::runtime::claim::{Claim, ClaimId, Ending, Handback, SignedHa
 use surety_protocol::runtime::head::ReplyHead;
 use surety_protocol::runtime::journal::{JournalEntry, JournalHead};
 use surety_protocol::runtime::process::SpelledCall;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::{Instant, sleep};
 use url::Url;
 
@@ -48,6 +48,16 @@ struct Worker<'a> {
     sessions: Mutex<HashMap<Url, OpenSession>>,
     /// Whether a process has yet to ask again for a step that an earlier claim began.
     awaits_a_repeat: AtomicBool,
+    /// Whenever a step turns out to be an action.
+    acts: Notify,
+}
+
+/// What a step in flight shares with whoever began it.
+#[derive(Default)]
+struct Step {
+    /// How many identical requests have joined it. The step tells the broker.
+    twins: AtomicU32,
+    is_an_action: AtomicBool,
 }
 
 /// Why the worker stops before the agent has returned.
@@ -88,6 +98,7 @@ impl<'a> Worker<'a> {
             lost,
             sessions,
             awaits_a_repeat: false.into(),
+            acts: Notify::new(),
         }
     }
 
@@ -172,8 +183,9 @@ impl<'a> Worker<'a> {
                     if let Some(seat) = &mut seat {
                         seat.release_worker(call.memory_held());
                     }
-                    let entry =
-                        self.step(journal.steps, &call.spelled, tap.as_ref(), &0.into()).await?;
+                    let entry = self
+                        .step(journal.steps, &call.spelled, tap.as_ref(), &Step::default())
+                        .await?;
                     (*journal, *last_head) = (journal.after(&entry), entry.head.clone());
                     OptionFuture::from(seat.as_mut().map(Seat::resume)).await;
                     call.answer(entry);
@@ -189,7 +201,7 @@ impl<'a> Worker<'a> {
         step: u32,
         call: &SpelledCall,
         tap: Option<&Tap>,
-        twins: &AtomicU32,
+        Step { twins, is_an_action }: &Step,
     ) -> Result<JournalEntry, Interruption> {
         let _in_step = self.services.steps.read().await;
         let request = || {
@@ -222,6 +234,10 @@ impl<'a> Worker<'a> {
                     return Err(Refusal::new(Code::ReplayDiverged, message).into());
                 }
                 Next::Send(grant) => {
+                    if !grant.request.can_be_dropped() {
+                        is_an_action.store(true, Ordering::Relaxed);
+                        self.acts.notify_one();
+                    }
                     let lost = self.services.losses.wait(&self.claim, &self.lost, &grant.targets);
                     // A process's reply that comes whole is seen through even if its client leaves, so that a retry can have it.
                     let is_process = matches!(self.agent.code, AgentCode::Process(_));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::Ordering;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{FuturesOrdered, FuturesUnordered};
@@ -13,7 +13,7 @@ use surety_protocol::runtime::process::{CallClass, CallKey, MAX_PARALLEL_STEPS, 
 use tokio::time::Instant;
 
 use super::process::Execution;
-use super::{Interruption, Worker};
+use super::{Interruption, Step, Worker};
 use crate::RuntimeError;
 use crate::process::matching::{MATCH_TIMEOUT, Match};
 use crate::process::{Calls, Request};
@@ -47,8 +47,7 @@ pub(super) struct Driver<'a> {
 struct Flight {
     key: FlightKey,
     requests: Vec<Request>,
-    /// The step tells the broker of these.
-    twins: Arc<AtomicU32>,
+    step: Arc<Step>,
 }
 
 /// Asking for a key costs a round trip, so a request that can repeat nothing gets its step without one. The key is asked
@@ -89,7 +88,7 @@ impl<'a> Driver<'a> {
             if is_idle && let Some(result) = self.result() {
                 return result;
             }
-            let Execution { process, exit, queue, time_left, requests_left, .. } =
+            let Execution { process, exit, queue, time_left, requests_left, matcher } =
                 &mut *self.execution;
             let (goes_on, resumed) = (self.stop.is_none(), process.schedule.now());
             let size = |it: &Request| it.call.arguments.len();
@@ -98,6 +97,11 @@ impl<'a> Driver<'a> {
             process.schedule.set_calls(Calls {
                 argument_bytes: queued_bytes + in_flight.map(size).sum::<usize>(),
                 awaits_a_repeat: worker.awaits_a_repeat.load(Ordering::Relaxed),
+                has_an_action_in_flight: self
+                    .flights
+                    .values()
+                    .any(|it| it.step.is_an_action.load(Ordering::Relaxed)),
+                last_actions_reply: matcher.last_actions_reply(),
             });
             let has_room = self.identifying.len() < MAX_FLIGHTS
                 && queue.len() < 4 * MAX_PARALLEL_STEPS
@@ -126,6 +130,7 @@ impl<'a> Driver<'a> {
                         self.admit(request);
                     }
                 }
+                () = worker.acts.notified() => {}
                 ended = process.life.end() => *exit = Some(ended),
                 () = process.schedule.sleep_until(overdue.1), if goes_on && self.overdue.is_some() => {
                     self.stop_for(self.diverged(overdue.0).into());
@@ -233,7 +238,7 @@ impl<'a> Driver<'a> {
                 return Some(request);
             }
             flight.requests.retain(|it| !it.reply.is_closed());
-            flight.twins.fetch_max(flight.requests.len() as u32, Ordering::Relaxed);
+            flight.step.twins.fetch_max(flight.requests.len() as u32, Ordering::Relaxed);
             flight.requests.push(Request { tap: None, ..request });
             return None;
         }
@@ -256,9 +261,9 @@ impl<'a> Driver<'a> {
 
     fn begin(&mut self, step: u32, key: FlightKey, mut request: Request) {
         let (worker, call, tap) = (self.worker, request.call.clone(), request.tap.take());
-        let twins = Arc::<AtomicU32>::default();
-        self.flights.insert(step, Flight { key, requests: vec![request], twins: twins.clone() });
-        let taking = async move { (step, worker.step(step, &call, tap.as_ref(), &twins).await) };
+        let shared = Arc::<Step>::default();
+        self.flights.insert(step, Flight { key, requests: vec![request], step: shared.clone() });
+        let taking = async move { (step, worker.step(step, &call, tap.as_ref(), &shared).await) };
         self.steps.push(taking.boxed());
     }
 

@@ -60,7 +60,8 @@ impl Attestation {
             };
             let names =
                 self.settings.gateway_names.get(tenant).filter(|_| subject.digest.is_none());
-            let names = names.map(Vec::as_slice).unwrap_or_default();
+            let names =
+                names.and_then(|it| it.get(accepted.profile)).map_or(&[][..], Vec::as_slice);
             let certificate =
                 self.keys.certifier().authority.issue(&accepted.appraised, &identity, names)?;
             change.add_identity(certificate.fingerprint(), &identity)?;

@@ -13,7 +13,7 @@ use crate::launcher::{Ended, Pace, Report, SandboxSpec};
 
 /// How often a sandbox is sampled.
 const INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
-/// The same for one that waits without a worker. There may be a thousand of those.
+/// The same for one that waits or is paused. There may be a thousand of those.
 const WAITING_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
 /// A sandbox is idle after this many samples in a row without a runnable thread.
 const IDLE_SAMPLES: u32 = 4;
@@ -40,7 +40,7 @@ pub(super) fn supervise(
             PollFd::from_borrowed_fd(sandbox.exit(), PollFlags::IN),
             PollFd::new(channel, PollFlags::IN),
         ];
-        let interval = if pace == Pace::Waiting { &WAITING_INTERVAL } else { &INTERVAL };
+        let interval = if pace == Pace::Working { &INTERVAL } else { &WAITING_INTERVAL };
         rustix::io::retry_on_intr(|| poll(&mut events, Some(interval)))?;
         let was_paused = pace == Pace::Paused;
         match events.map(|it| !it.revents().is_empty()) {

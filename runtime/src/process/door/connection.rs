@@ -1,13 +1,9 @@
-//! A program's connections: HTTP or HTTPS on any of the door's ports, and whether it read its last reply.
+//! A program's connections: HTTP or HTTPS on any of the door's ports.
 
 use std::convert::Infallible;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::fd::OwnedFd;
-use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::sync::Arc;
 
 use axum::body::Body;
 use axum::http::header::HOST;
@@ -18,32 +14,20 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use surety_base::{Code, Refusal};
 use surety_net::accept::{Ended, accept};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
 use tokio_util::either::Either;
 use url::Url;
 
 use super::Door;
+use super::delivery::Watched;
 use crate::http_call::refused;
 
 const MAX_CONNECTIONS: usize = 256;
-/// How long a connection is watched after its last reply.
-const LINGER: Duration = Duration::from_secs(5);
 /// The first byte of a TLS handshake, with which no HTTP request starts.
 const TLS_HANDSHAKE: u8 = 0x16;
-
-/// The flag of the connection's latest request: see [`super::Request::is_lost`].
-type LastReply = Arc<Mutex<Arc<AtomicBool>>>;
-
-/// A client whose timeout fires just as its reply is written closes the socket with the reply unread. The kernel then
-/// resets the connection, which an orderly close does not do.
-struct Watched {
-    socket: TcpStream,
-    last_reply: LastReply,
-}
 
 pub(super) fn serve(
     door: &Arc<Door>,
@@ -66,15 +50,13 @@ async fn serve_socket(door: Arc<Door>, socket: TcpStream, has_room: bool) -> End
     socket.set_nodelay(true)?;
     let (mut first, local) = ([0], socket.local_addr()?.ip());
     socket.peek(&mut first).await?;
-    let (is_tls, last_reply) = (first == [TLS_HANDSHAKE], LastReply::default());
-    let watched = Watched { socket, last_reply: last_reply.clone() };
+    let (is_tls, mut watched) = (first == [TLS_HANDSHAKE], Watched::new(socket));
     let mut stream = match is_tls {
-        true => Either::Left(door.authority.accept(watched, local).await?),
-        false => Either::Right(watched),
+        true => Either::Left(door.authority.accept(watched.clone(), local).await?),
+        false => Either::Right(watched.clone()),
     };
     let service = service_fn(|request: hyper::Request<Incoming>| {
-        let (door, is_lost) = (door.clone(), Arc::<AtomicBool>::default());
-        *last_reply.lock().unwrap_or_else(PoisonError::into_inner) = is_lost.clone();
+        let (door, delivery) = (door.clone(), watched.next_request());
         let (parts, body) = request.into_parts();
         async move {
             Ok::<_, Infallible>(match address(&parts, is_tls) {
@@ -82,7 +64,7 @@ async fn serve_socket(door: Arc<Door>, socket: TcpStream, has_room: bool) -> End
                     Code::Overloaded,
                     format!("the agent has {MAX_CONNECTIONS} connections open"),
                 )),
-                Some(url) => door.answer(url, parts, Body::new(body), is_lost).await,
+                Some(url) => door.answer(url, parts, Body::new(body), delivery).await,
                 None => refused(Refusal::new(Code::InvalidRequest, "the request names no host")),
             })
         }
@@ -90,12 +72,11 @@ async fn serve_socket(door: Arc<Door>, socket: TcpStream, has_room: bool) -> End
     let mut server = http1::Builder::new();
     server.max_buf_size(64 << 10);
     server.serve_connection(TokioIo::new(&mut stream), service).without_shutdown().await?;
-    // After `Connection: close`, too, a reset must be seen. TLS's closing alert is sent last, since few clients read it.
-    if !is_tls {
-        let _ = stream.shutdown().await;
-    }
-    let _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
-    Ok(stream.shutdown().await?)
+    // After `Connection: close`, too, a reset must be seen. TLS's closing alert is left out: few clients read it, so it
+    // would cause one.
+    watched.shutdown().await?;
+    tokio::io::copy(&mut watched, &mut tokio::io::sink()).await?;
+    Ok(())
 }
 
 fn address(Parts { uri, headers, .. }: &Parts, is_tls: bool) -> Option<Url> {
@@ -105,48 +86,4 @@ fn address(Parts { uri, headers, .. }: &Parts, is_tls: bool) -> Option<Url> {
         .or(headers.get(HOST).and_then(|it| it.to_str().ok()))?;
     let scheme = if is_tls { "https" } else { "http" };
     Url::parse(&format!("{scheme}://{host}{}", uri.path_and_query()?)).ok()
-}
-
-impl AsyncRead for Watched {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let before = buffer.filled().len();
-        let result = ready!(Pin::new(&mut self.socket).poll_read(context, buffer));
-        let was_reset = match &result {
-            Err(why) => why.kind() == ErrorKind::ConnectionReset,
-            // If the reply was written after the close, the end of the stream comes before the error.
-            Ok(()) => {
-                buffer.filled().len() == before
-                    && self.socket.take_error().is_ok_and(|it| it.is_some())
-            }
-        };
-        if was_reset {
-            self.last_reply
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .store(true, Ordering::Relaxed);
-        }
-        Poll::Ready(result)
-    }
-}
-
-impl AsyncWrite for Watched {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write(context, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_shutdown(context)
-    }
 }

@@ -1,7 +1,6 @@
 //! The door's MCP endpoints: one with all of the run's capabilities, and one at the address of each declared MCP server.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use axum::body::Bytes;
@@ -20,12 +19,12 @@ use surety_protocol::runtime::process::SpelledCall;
 use tokio::sync::watch;
 use url::Url;
 
-use super::{Door, MCP_URL};
+use super::{Delivery, Door, MCP_URL};
 use crate::mcp_server;
 
 /// The latest call with each JSON-RPC id. A client that times out may cancel its call and leave the connection open.
 #[derive(Default)]
-pub(super) struct Calls(Mutex<HashMap<String, Arc<AtomicBool>>>);
+pub(super) struct Calls(Mutex<HashMap<String, Arc<Delivery>>>);
 
 #[derive(Clone)]
 pub(super) struct Server {
@@ -39,7 +38,7 @@ pub(super) struct Server {
 struct Tools {
     server: Server,
     numbers: Result<(), Refusal>,
-    is_lost: Arc<AtomicBool>,
+    delivery: Arc<Delivery>,
     /// Closes when the client hangs up, which the MCP library does not pass on.
     connection: watch::Receiver<()>,
 }
@@ -69,21 +68,21 @@ impl Server {
         self,
         parts: Parts,
         body: Bytes,
-        is_lost: Arc<AtomicBool>,
+        delivery: Arc<Delivery>,
     ) -> Response {
-        self.door.mcp_calls.note(&serde_json::from_slice(&body).unwrap_or_default(), &is_lost);
+        self.door.mcp_calls.note(&serde_json::from_slice(&body).unwrap_or_default(), &delivery);
         let (_open, connection) = watch::channel(());
         let tools =
-            Tools { server: self, numbers: mcp_server::check_numbers(&body), is_lost, connection };
+            Tools { server: self, numbers: mcp_server::check_numbers(&body), delivery, connection };
         mcp_server::answer(parts, body, tools).await
     }
 }
 
 impl Calls {
-    fn note(&self, message: &Value, is_lost: &Arc<AtomicBool>) {
+    fn note(&self, message: &Value, delivery: &Arc<Delivery>) {
         let mut calls = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        // Nothing else holds the flag of a call that no retry could join.
-        calls.retain(|_, flag| Arc::strong_count(flag) > 1);
+        // Nothing else holds the delivery of a call that no retry could join.
+        calls.retain(|_, it| Arc::strong_count(it) > 1);
         let id = |pointer| {
             message
                 .pointer(pointer)
@@ -91,11 +90,10 @@ impl Calls {
                 .unwrap_or_default()
         };
         match message.get("method").and_then(Value::as_str) {
-            Some("tools/call") => drop(calls.insert(id("/id"), is_lost.clone())),
-            Some("notifications/cancelled") => calls
-                .get(&id("/params/requestId"))
-                .into_iter()
-                .for_each(|it| it.store(true, Ordering::Relaxed)),
+            Some("tools/call") => drop(calls.insert(id("/id"), delivery.clone())),
+            Some("notifications/cancelled") => {
+                calls.get(&id("/params/requestId")).into_iter().for_each(|it| it.lose())
+            }
             _ => {}
         }
     }
@@ -108,13 +106,13 @@ impl Tools {
             SpelledCall { capability, arguments },
             None,
             None,
-            self.is_lost.clone(),
+            self.delivery.clone(),
         );
         let mut connection = self.connection.clone();
         tokio::select! {
             biased;
             _ = connection.changed() => {
-                self.is_lost.store(true, Ordering::Relaxed);
+                self.delivery.lose();
                 Err(Refusal::new(Code::Cancelled, "the client has hung up"))
             }
             (result, _) = calling => result,

@@ -2,6 +2,7 @@
 
 mod advice;
 mod connection;
+mod delivery;
 mod mcp;
 mod names;
 mod tls;
@@ -9,7 +10,6 @@ mod tls;
 use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use axum::body::Body;
@@ -33,6 +33,8 @@ use crate::executor::Tap;
 use crate::http_call::{fetch_of, refused, respond_in_pieces};
 use crate::launcher::SandboxSpec;
 
+pub(crate) use delivery::Delivery;
+
 pub(super) const MCP_URL: &str = "http://surety.internal/mcp";
 /// A request to any name at these gets an answer, if only a refusal.
 const USUAL_PORTS: [u16; 2] = [80, 443];
@@ -46,8 +48,7 @@ pub(crate) struct Request {
     /// Closed once the program has given up on it.
     pub(crate) reply: oneshot::Sender<JournalEntry>,
     pub(crate) tap: Option<Tap>,
-    /// Set if the program turns out not to have read the reply that it was sent.
-    pub(crate) is_lost: Arc<AtomicBool>,
+    pub(crate) delivery: Arc<Delivery>,
 }
 
 pub(super) struct Door {
@@ -124,7 +125,7 @@ impl Door {
         url: Url,
         parts: Parts,
         body: Body,
-        is_lost: Arc<AtomicBool>,
+        delivery: Arc<Delivery>,
     ) -> Response {
         let most = self.limits.message_bytes() as u64;
         let bytes = hyper::body::Body::size_hint(&body).exact().map_or(most, |it| it.min(most));
@@ -133,7 +134,7 @@ impl Door {
             return refused(self.too_large());
         };
         if let Some(server) = mcp::Server::at(&self, &url) {
-            return server.answer(parts, body, is_lost).await;
+            return server.answer(parts, body, delivery).await;
         }
         let address =
             format!("{} {}{}", parts.method, url.origin().ascii_serialization(), url.path());
@@ -150,7 +151,7 @@ impl Door {
             parts.headers.get("idempotency-key").and_then(|it| Some(it.to_str().ok()?.to_owned()));
         let (door, (tap, pieces)) = (self.clone(), mpsc::unbounded_channel());
         let ended = async move {
-            let (result, head) = door.call(call, idempotency_key, Some(tap), is_lost).await;
+            let (result, head) = door.call(call, idempotency_key, Some(tap), delivery).await;
             if let Some(why) = result.as_ref().err().filter(|why| why.code == Code::NotDeclared) {
                 door.undeclared().entry(address).or_insert((why.clone(), 0)).1 += 1;
             }
@@ -164,14 +165,14 @@ impl Door {
         call: SpelledCall,
         idempotency_key: Option<String>,
         tap: Option<Tap>,
-        is_lost: Arc<AtomicBool>,
+        delivery: Arc<Delivery>,
     ) -> (Result<String, Refusal>, ReplyHead) {
         if call.capability.len() + call.arguments.len() > self.limits.message_bytes() {
             return (Err(self.too_large()), ReplyHead::default());
         }
         let (reply, answer) = oneshot::channel();
         // If nobody takes it, the reply's sender is dropped with it.
-        let _ = self.requests.send(Request { call, idempotency_key, reply, tap, is_lost }).await;
+        let _ = self.requests.send(Request { call, idempotency_key, reply, tap, delivery }).await;
         match answer.await {
             Ok(JournalEntry { result: CallResult::Reply(text), head, .. }) => (Ok(text), head),
             Ok(JournalEntry { result: CallResult::Failure(why), head, .. }) => (Err(why), head),
