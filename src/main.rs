@@ -10,8 +10,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
-    agent, alerts, approvals, audit, broker, connections, demo, dev, entitlements, items, label,
-    leases, login, mcp, policy, revoke, run, runs, runtime, secrets, standing, tools,
+    agent, alerts, approvals, audit, broker, changes, connections, demo, dev, entitlements, items,
+    label, leases, login, mcp, policy, revoke, run, runs, runtime, secrets, standing, tools,
 };
 use surety_cli::failure::{Exit, Result};
 use surety_cli::output::Output;
@@ -46,6 +46,8 @@ enum Command {
     Runs(runs::Args),
     /// Decide on the calls that wait for approval
     Approvals(approvals::Args),
+    /// Review the changes that wait for a second person
+    Changes(changes::Args),
     /// Delegate work that starts by a schedule or an event
     Standing(standing::Args),
     /// End authority at once
@@ -110,6 +112,7 @@ impl Program for Command {
             Self::Standing(args) => standing::execute(args, output).await,
             Self::Revoke(args) => revoke::execute(args, output).await,
             Self::Revocations(args) => revoke::revocations(args, output).await,
+            Self::Changes(args) => changes::execute(args, output).await,
             Self::Alerts(args) => alerts::execute(args, output).await,
             Self::Entitlements(command) => entitlements::execute(command, output).await,
             Self::Secrets(args) => secrets::execute(args, output).await,

@@ -13,6 +13,7 @@ mod authority;
 mod budgets;
 mod captures;
 mod certificate_chains;
+mod change_review;
 mod checks;
 mod clouds;
 mod commit_faults;

@@ -73,6 +73,7 @@ fn a_policy_too_deep_for_the_stack_is_refused() {
 #[test]
 fn policy_test_compares_each_case_and_takes_no_mistake_for_a_denial() {
     let folder = Folder::new();
+    folder.restore_policy_tests();
     assert_eq!(folder.surety("policy test project").succeeds()["passed"], 4);
     folder.replace(POLICIES, "@approval(\"finance_operator\")", "");
     let tested = folder.surety("policy test project");

@@ -61,7 +61,7 @@ fn gaining_a_high_risk_capability_takes_a_second_admin_each_time() {
             json!(["payments.refund"])
         );
         assert!(
-            site.apply("--dry-run").succeeds()["warnings"]
+            site.apply("--dry-run").succeeds()["widens"]
                 .to_string()
                 .contains("gains the high-risk")
         );

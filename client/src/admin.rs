@@ -5,6 +5,7 @@ use surety_base::{AgentName, Digest};
 use surety_protocol::api::admin::{Account, Installation, Installed, LoginOption, Renewal};
 use surety_protocol::api::bundle::Bundle;
 use surety_protocol::api::definition::DefinitionFiles;
+use surety_protocol::api::review::{ChangeUnderReview, ProposedChange};
 use surety_protocol::routes;
 
 use crate::{BrokerAddress, Client, ClientError};
@@ -21,6 +22,22 @@ impl Client {
 
     pub async fn install(&self, installation: &Installation) -> Result<Installed, ClientError> {
         self.transport.post(routes::INSTALLATIONS, installation).await
+    }
+
+    pub async fn changes(&self) -> Result<Vec<ProposedChange>, ClientError> {
+        self.transport.get(routes::CHANGES).await
+    }
+
+    pub async fn change(&self, id: Digest) -> Result<ChangeUnderReview, ClientError> {
+        self.transport.get(&routes::with(routes::CHANGE, &id)).await
+    }
+
+    pub async fn approve_change(&self, id: Digest) -> Result<ProposedChange, ClientError> {
+        self.transport.post(&routes::with(routes::CHANGE_APPROVAL, &id), &()).await
+    }
+
+    pub async fn reject_change(&self, id: Digest) -> Result<ProposedChange, ClientError> {
+        self.transport.post(&routes::with(routes::CHANGE_REJECTION, &id), &()).await
     }
 
     pub async fn missing_pieces(&self, digests: &[Digest]) -> Result<Vec<Digest>, ClientError> {

@@ -1,5 +1,7 @@
 //! An entry in plain words. They hold no reply, and so no fact that was looked up.
 
+use std::collections::BTreeSet;
+
 use surety_base::{Assurance, PersonId, Refusal, excerpt};
 use surety_protocol::api::admin::Difference;
 use surety_protocol::api::item::ItemAct;
@@ -8,7 +10,7 @@ use surety_protocol::runtime::call::Outcome;
 use surety_protocol::runtime::claim::Ending;
 use surety_protocol::{Response, preview};
 
-use crate::{CallRef, Event, ForgottenCall, Names, Opened, Private};
+use crate::{CallRef, Event, Exemption, ForgottenCall, Names, Opened, Private};
 
 const MAX_QUOTED_CHARS: usize = 300;
 const MAX_PREVIEWED_BYTES: usize = 16 << 10;
@@ -21,14 +23,44 @@ impl Opened {
         let by = |person: &Option<PersonId>| person.as_ref().map_or("The broker".to_owned(), who);
         let action = |call| self.action(call);
         match &self.entry.event {
-            Event::Installation { by, changes, .. } => {
+            Event::Installation { by, changes, asked_by, exempt, .. } => {
                 let released = changes.iter().filter_map(|change| match change {
                     Difference::Released { agent, digest } => {
                         Some(format!(", and released `{agent}` as {digest}"))
                     }
                     _ => None,
                 });
-                format!("{} installed the project{}.", who(by), released.collect::<String>())
+                let proposers: BTreeSet<_> = asked_by.values().map(who).collect();
+                let review = match exempt {
+                    None if !proposers.is_empty() => {
+                        format!(
+                            " They reviewed what {} had proposed.",
+                            Vec::from_iter(proposers).join(" and ")
+                        )
+                    }
+                    None | Some(Exemption::First) => String::new(),
+                    Some(Exemption::Narrows) => {
+                        " It widened no authority, so nobody reviewed it.".to_owned()
+                    }
+                    Some(Exemption::NotHighRisk) => {
+                        " NOBODY REVIEWED IT: the broker asked that only for high-risk changes."
+                            .to_owned()
+                    }
+                    Some(Exemption::ReviewOff) => {
+                        " NOBODY REVIEWED IT: change review was turned off.".to_owned()
+                    }
+                };
+                format!(
+                    "{} installed the project{}.{review}",
+                    who(by),
+                    released.collect::<String>()
+                )
+            }
+            Event::LiftRequest { by, revocation, .. } => {
+                format!("{} asked a second person to lift the revocation {revocation}.", who(by))
+            }
+            Event::ChangeRejection { by, proposal } => {
+                format!("{} rejected the change {proposal}.", who(by))
             }
             Event::ReleaseRequest { by, .. } => {
                 format!("{} asked for a change that needs a second person.", who(by))
@@ -180,16 +212,20 @@ impl Opened {
             Event::Entitlements { person, roles, .. } => {
                 format!("The roles of {} are now {}.", who(person), quoted(roles))
             }
-            Event::Revocation { revocation, by: person } => {
+            Event::Revocation { revocation, by: person, asked_by } => {
                 let act = if revocation.lifted.is_some() {
                     "lifted the revocation of"
                 } else {
                     "revoked"
                 };
                 format!(
-                    "{} {act} {}.",
+                    "{} {act} {}{}.",
                     by(person),
-                    format!("{} {}", revocation.scope, revocation.target).trim_end()
+                    format!("{} {}", revocation.scope, revocation.target).trim_end(),
+                    asked_by
+                        .as_ref()
+                        .map(|it| format!(", as {} had proposed", who(it)))
+                        .unwrap_or_default()
                 )
             }
             Event::Secret { service, secret, by: person, state, .. } => {

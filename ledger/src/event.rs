@@ -3,8 +3,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use surety_base::binding::Binding;
 use surety_base::{
-    AgentName, Assurance, Bytes, Code, Digest, EntryId, LeaseId, Name, PersonId, Refusal, RunId,
-    StandingId, Timestamp, Trust, WaitId,
+    AgentName, Assurance, Bytes, Code, Digest, EntryId, LeaseId, Name, PersonId, Refusal,
+    RevocationId, RunId, StandingId, Timestamp, Trust, WaitId,
 };
 use surety_protocol::api::admin::Difference;
 use surety_protocol::api::definition::Signature;
@@ -19,18 +19,29 @@ use surety_protocol::{
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Event {
-    /// An admin changed the bundle, released definitions, or both.
+    /// The bundle was changed, definitions were released, or both. After a review, it is `by` the reviewer.
     Installation {
         by: PersonId,
         bundle: Digest,
         changes: Vec<Difference>,
         /// Of the definitions that it releases, each by a listed publisher.
         signatures: Vec<Signature>,
-        /// Who had asked before for each release that needed a second person.
+        /// Who had proposed each bundle or release that needed a second person.
         asked_by: BTreeMap<Digest, PersonId>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        exempt: Option<Exemption>,
     },
-    /// An admin asked for releases that need a second person. Nothing was installed.
-    ReleaseRequest { by: PersonId, digests: Vec<Digest> },
+    /// A bundle or releases were proposed that need a second person. Nothing was installed.
+    ReleaseRequest {
+        by: PersonId,
+        digests: Vec<Digest>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        proposal: Option<Digest>,
+    },
+    /// It was proposed to lift a revocation, which needs a second person.
+    LiftRequest { by: PersonId, revocation: RevocationId, proposal: Digest },
+    /// A proposal was turned down or withdrawn.
+    ChangeRejection { by: PersonId, proposal: Digest },
     /// A machine met a profile. Each subject of the binding has a verdict, in order.
     Attestation {
         evidence: Digest,
@@ -156,7 +167,13 @@ pub enum Event {
     /// A user's roles changed, or an admin confirmed them.
     Entitlements { person: PersonId, by: Option<PersonId>, roles: BTreeSet<Name> },
     /// A revocation was made or lifted. With nobody, by an identity provider's signal or by the broker.
-    Revocation { revocation: Revocation, by: Option<PersonId> },
+    Revocation {
+        revocation: Revocation,
+        by: Option<PersonId>,
+        /// Who had proposed a lift that needed a second person.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        asked_by: Option<PersonId>,
+    },
     /// A call that was already allowed got a fresh credential, and no new charge.
     Regrant { call: CallRef, actor: Actor, grant: EntryId, credential: CredentialRef },
     /// A call was refused.
@@ -191,6 +208,17 @@ pub enum Event {
     LabelReset { by: PersonId },
     /// A person's key was destroyed, and with it their name.
     PersonErasure { by: PersonId, person: PersonId },
+}
+
+/// Why an installation needed no second person.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exemption {
+    First,
+    Narrows,
+    /// The broker's settings asked for a review of high-risk changes only.
+    NotHighRisk,
+    ReviewOff,
 }
 
 impl Event {

@@ -24,7 +24,7 @@ pub use checkpoint::{Checkpoint, LogKey, LogSigner};
 pub use delta::Delta;
 pub use describe::describe;
 pub use entry::{Draft, Encoded, Entry};
-pub use event::{Actor, CallRef, CredentialRef, Event, IdentityRef, KeyChange};
+pub use event::{Actor, CallRef, CredentialRef, Event, Exemption, IdentityRef, KeyChange};
 pub use export::{CheckedExport, verify_export};
 pub use opened::{Names, Opened};
 pub use private::{ForgottenCall, Private};

@@ -83,7 +83,10 @@ impl Event {
     pub fn people(&self) -> Vec<&PersonId> {
         match self {
             Self::Installation { by, asked_by, .. } => asked_by.values().chain([by]).collect(),
+            Self::Revocation { by, asked_by, .. } => asked_by.iter().chain(by).collect(),
             Self::ReleaseRequest { by, .. }
+            | Self::LiftRequest { by, .. }
+            | Self::ChangeRejection { by, .. }
             | Self::Download { by, .. }
             | Self::LabelReset { by }
             | Self::Resolution { by, .. } => vec![by],
@@ -97,7 +100,6 @@ impl Event {
             Self::Secret { owner, by, .. } => owner.iter().chain(by).collect(),
             Self::LeaseEnd { forgotten_by: by, .. }
             | Self::WaitChange { by, .. }
-            | Self::Revocation { by, .. }
             | Self::Stop { by, .. }
             | Self::Erasure { by, .. } => by.iter().collect(),
             _ => Vec::new(),

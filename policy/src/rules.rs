@@ -64,6 +64,11 @@ impl Rules {
         Some(Comparison { in_force: verdict(&self.policies), candidate: verdict(candidates) })
     }
 
+    /// Empty if the policies of `next` are shown to allow nothing more, and to ask for nothing less.
+    pub fn widened_by(&self, next: &Self) -> Vec<String> {
+        self.policies.widenings(&next.policies)
+    }
+
     /// How many policies are in force, and how many are candidates.
     pub fn count(&self) -> (usize, usize) {
         (self.policies.count(), self.shadow.as_ref().map_or(0, Policies::count))

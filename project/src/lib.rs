@@ -5,7 +5,7 @@
 pub mod archive;
 pub mod capability;
 pub mod definition;
-#[cfg(feature = "import")]
+#[cfg(feature = "diff")]
 pub mod diff;
 mod error;
 pub mod folder;

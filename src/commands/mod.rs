@@ -3,6 +3,7 @@ pub(crate) mod alerts;
 pub(crate) mod approvals;
 pub(crate) mod audit;
 pub(crate) mod broker;
+pub(crate) mod changes;
 pub(crate) mod connections;
 pub(crate) mod demo;
 pub(crate) mod dev;

@@ -65,7 +65,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
         let undo = match revocation.scope {
             Scope::Run | Scope::Grant => "That is final.".to_owned(),
             _ => format!(
-                "To allow new work again, an admin runs: surety revocations lift {}",
+                "To allow new work again, an incident responder runs: surety revocations lift {}",
                 revocation.id
             ),
         };

@@ -37,7 +37,13 @@ impl Folder {
             &Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/refund"),
             &root.path().join("project"),
         );
+        // Most tests change the policies that these are for.
+        std::fs::rename(root.path().join("project/tests"), root.path().join("tests")).unwrap();
         Self { root, variables: Vec::new() }
+    }
+
+    pub(crate) fn restore_policy_tests(&self) {
+        std::fs::rename(self.path("tests"), self.path("project/tests")).unwrap();
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {

@@ -15,7 +15,7 @@ use surety_protocol::{Lease, LeasePage, LeaseParts, LeaseState};
 use surety_store::{Change, Store, StoredLease};
 
 use crate::failure::{Failure, Result, refuse};
-use crate::identity::users::{ADMIN_ROLE, AUDITOR_ROLE, SignedIn};
+use crate::identity::users::{ADMIN_ROLE, AUDITOR_ROLE, RESPONDER_ROLE, SignedIn};
 use crate::state::wakeups::Wakeups;
 
 const PAGE: u32 = 100;
@@ -39,7 +39,7 @@ impl Leases {
         stuck: bool,
         after: Option<&LeaseId>,
     ) -> Result<LeasePage> {
-        user.require_role(&[ADMIN_ROLE, AUDITOR_ROLE], "listing leases")?;
+        user.require_role(&[RESPONDER_ROLE, ADMIN_ROLE, AUDITOR_ROLE], "listing leases")?;
         let stored = self
             .store
             .leases(&user.account.tenant, if stuck { STUCK_AFTER } else { 0 }, after, PAGE)
@@ -65,7 +65,7 @@ impl Leases {
     }
 
     async fn failing_lease(&self, user: &SignedIn, id: &LeaseId) -> Result<StoredLease> {
-        user.require_role(&[ADMIN_ROLE], "changing a lease")?;
+        user.require_role(&[RESPONDER_ROLE, ADMIN_ROLE], "changing a lease")?;
         match self.store.lease(&user.account.tenant, id).await? {
             Some(lease) if lease.record.error.is_some() => Ok(lease),
             Some(_) => refuse(

@@ -7,6 +7,7 @@ pub mod keys;
 pub(crate) mod leases;
 pub(crate) mod recovery;
 pub(crate) mod registry;
+pub(crate) mod review;
 pub(crate) mod revocation;
 pub(crate) mod secrets;
 pub(crate) mod webhooks;
@@ -18,6 +19,8 @@ use crate::admin::erasure::Erasure;
 use crate::admin::install::Installer;
 use crate::admin::leases::Leases;
 use crate::admin::registry::Registry;
+use crate::admin::review::Reviews;
+use crate::admin::review::proposals::Proposals;
 use crate::admin::revocation::Revoker;
 use crate::admin::secrets::StoredSecrets;
 use crate::admin::webhooks::{Webhook, Webhooks};
@@ -31,6 +34,7 @@ use crate::state::State;
 pub(crate) struct Admin {
     pub(crate) revoker: Arc<Revoker>,
     pub(crate) installer: Arc<Installer>,
+    pub(crate) reviews: Reviews,
     pub(crate) accounts: Arc<Accounts>,
     pub(crate) secrets: Arc<StoredSecrets>,
     pub(crate) leases: Arc<Leases>,
@@ -47,7 +51,10 @@ impl Admin {
         execution: &Execution,
         audit: &Audit,
     ) -> Result<Self, StartError> {
+        let proposals =
+            Arc::new(Proposals { store: store.clone(), recorder: state.recorder.clone() });
         let revoker = Arc::new(Revoker {
+            proposals: proposals.clone(),
             settings: settings.clone(),
             store: store.clone(),
             bundles: state.bundles.clone(),
@@ -62,11 +69,19 @@ impl Admin {
             settings: settings.clone(),
             store: store.clone(),
             bundles: state.bundles.clone(),
-            recorder: state.recorder.clone(),
-            revocations: state.revocations.clone(),
+            releases: state.releases.clone(),
+            proposals: proposals.clone(),
             reconciler: execution.reconciler.clone(),
+            sequencer: audit.sequencer.clone(),
             revoker: revoker.clone(),
         });
+        let reviews = Reviews {
+            store: store.clone(),
+            recorder: state.recorder.clone(),
+            proposals,
+            installer: installer.clone(),
+            revoker: revoker.clone(),
+        };
         let accounts = Arc::new(Accounts {
             store: store.clone(),
             bundles: state.bundles.clone(),
@@ -116,6 +131,16 @@ impl Admin {
             keys: identity.keys.clone(),
             webhooks: Webhook::open_all(settings)?,
         });
-        Ok(Self { revoker, installer, accounts, secrets, leases, registry, erasure, webhooks })
+        Ok(Self {
+            revoker,
+            installer,
+            reviews,
+            accounts,
+            secrets,
+            leases,
+            registry,
+            erasure,
+            webhooks,
+        })
     }
 }

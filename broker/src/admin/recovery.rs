@@ -63,7 +63,11 @@ pub async fn recover(
             epoch,
         )?;
         change.record(Draft::new(now, false, Event::Recovery { epoch, witnessed }))?;
-        change.record(Draft::new(now, false, Event::Revocation { revocation, by: None }))?;
+        change.record(Draft::new(
+            now,
+            false,
+            Event::Revocation { revocation, by: None, asked_by: None },
+        ))?;
         changes.push(change);
         tenants.push(RecoveredTenant { entries, tenant, witnessed, revocation: id });
     }

@@ -7,11 +7,12 @@ use futures_util::stream::{self, Stream, StreamExt};
 use surety_base::{Bytes, Code, EntryId, RunId, TenantId};
 use surety_ledger::receipt::{Grounds, ReceiptWriter, Redaction};
 use surety_ledger::tree::Proof;
-use surety_ledger::{Event, LogSigner, Opened, Private};
+use surety_ledger::{Event, Exemption, LogSigner, Opened, Private};
 use surety_project::model::TOKENS;
+use surety_protocol::api::admin::Difference;
 use surety_protocol::api::audit::{LedgerQuery, LedgerRow};
 use surety_protocol::canonical::StrictJson;
-use surety_store::{CallOutline, Head, Store, StoredRun};
+use surety_store::{CallOutline, Head, IndexKey, Store, StoredRun};
 use tokio::sync::Semaphore;
 
 use crate::audit::redaction::is_output_withheld;
@@ -67,7 +68,9 @@ impl Receipts {
         }
         let turn = self.builders.acquire().await.map_err(internal)?;
         let head = self.sequencer.fresh_head(&tenant).await?;
-        let rows = self.with_grounds(&tenant, self.rows_of_run(&tenant, &head, id).await?).await?;
+        let mut rows = self.rows_of_run(&tenant, &head, id).await?;
+        rows.extend(self.installations_behind(&tenant, &head, &rows).await?);
+        let rows = self.with_grounds(&tenant, rows).await?;
         drop(turn);
 
         let (writer, start) =
@@ -181,6 +184,39 @@ impl Receipts {
             rows.extend(page);
         }
         if rows.is_empty() { unknown_run(id) } else { Ok(rows) }
+    }
+
+    /// Who let in the rules that the run met: each change to the project's files, back to the last one before the run
+    /// that could widen authority.
+    async fn installations_behind(
+        &self,
+        tenant: &TenantId,
+        head: &Head,
+        run: &[LedgerRow],
+    ) -> Result<Vec<LedgerRow>> {
+        let (start, terms) =
+            (run.first().map_or(0, |it| it.position), [IndexKey::kind("installation").into()]);
+        let before = run.last().map(|it| it.position);
+        let (mut query, mut found) =
+            (LedgerQuery { before, public_only: true, ..LedgerQuery::default() }, Vec::new());
+        while query.before.is_some() {
+            let page;
+            (page, query.before) = self.store.search(tenant, head, &terms, &query).await?;
+            for row in page {
+                let Event::Installation { changes, exempt, .. } = Opened::of(&row)?.entry.event
+                else {
+                    continue;
+                };
+                if changes.iter().any(|it| !matches!(it, Difference::Released { .. })) {
+                    let is_the_last = row.position < start && exempt != Some(Exemption::Narrows);
+                    found.push(row);
+                    if is_the_last {
+                        return Ok(found);
+                    }
+                }
+            }
+        }
+        Ok(found)
     }
 
     /// Adds the entries that these rest on, and sorts them all by position.

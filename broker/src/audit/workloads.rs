@@ -9,11 +9,11 @@ use surety_protocol::{Scope, Target};
 
 use crate::audit::search::Search;
 use crate::failure::Result;
-use crate::identity::users::{ADMIN_ROLE, AUDITOR_ROLE, SignedIn};
+use crate::identity::users::{ADMIN_ROLE, AUDITOR_ROLE, RESPONDER_ROLE, SignedIn};
 
 impl Search {
     pub(crate) async fn workloads(&self, user: &SignedIn) -> Result<Vec<Workload>> {
-        user.require_role(&[AUDITOR_ROLE, ADMIN_ROLE], "seeing workloads")?;
+        user.require_role(&[RESPONDER_ROLE, AUDITOR_ROLE, ADMIN_ROLE], "seeing workloads")?;
         let (tenant, mut workloads) = (&user.account.tenant, BTreeMap::new());
         // Oldest first, so that each key keeps its latest.
         for identity in self.store.latest_identities(tenant).await?.into_iter().rev() {

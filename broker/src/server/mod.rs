@@ -4,6 +4,7 @@ mod admission;
 mod audit;
 mod authority;
 mod background;
+mod changes;
 mod console;
 mod credentials;
 mod extract;

@@ -17,14 +17,16 @@ use super::extract::Body;
 use super::extract::{INPUT_MIB, Id, malformed, read_body};
 use super::openapi::Api;
 use super::{
-    admission, audit, authority, console, credentials, fleet, monitoring, oauth, runs, runtime,
+    admission, audit, authority, changes, console, credentials, fleet, monitoring, oauth, runs,
+    runtime,
 };
 use crate::Broker;
 use crate::failure::{Result, refuse};
-use crate::identity::users::{ADMIN_ROLE, AUDITOR_ROLE, SignedIn};
+use crate::identity::users::{ADMIN_ROLE, AUDITOR_ROLE, DEPLOYER_ROLE, REVIEWER_ROLE, SignedIn};
 
 pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(30);
 const INSTALLATION_MIB: usize = 512;
+const RELEASE_READERS: [&str; 4] = [DEPLOYER_ROLE, REVIEWER_ROLE, AUDITOR_ROLE, ADMIN_ROLE];
 
 pub(super) type Shared = State<Arc<Broker>>;
 
@@ -79,13 +81,18 @@ fn internal_router() -> Router<Arc<Broker>> {
                 broker.audit.search.recording(&user, &id).await.map(Json)
             }),
         )
+        .merge(changes::router())
         .merge(credentials::consent_router())
         .merge(runtime::router())
 }
 
 async fn install(broker: Shared, user: SignedIn, request: Request) -> Result<Json<Installed>> {
-    // Only an admin may make the broker hold this much.
-    let most = if user.has_role(ADMIN_ROLE) { INSTALLATION_MIB } else { INPUT_MIB };
+    // Only those who may install can make the broker hold this much.
+    let most = if user.has_role(ADMIN_ROLE) || user.has_role(DEPLOYER_ROLE) {
+        INSTALLATION_MIB
+    } else {
+        INPUT_MIB
+    };
     let installation =
         serde_json::from_slice(&read_body(request, most).await?).map_err(malformed)?;
     broker.admin.installer.install(&user, installation).await.map(Json)
@@ -96,7 +103,7 @@ async fn released_definition(
     user: SignedIn,
     Id(name): Id<AgentName>,
 ) -> Result<Vec<u8>> {
-    user.require_role(&[AUDITOR_ROLE, ADMIN_ROLE], "reading a release")?;
+    user.require_role(&RELEASE_READERS, "reading a release")?;
     let (_, release) = broker.state.releases.released(&user.account.tenant, &name).await?;
     broker.state.releases.artifact(&user.account.tenant, release.agent.digest).await
 }
@@ -121,6 +128,6 @@ async fn put_piece(
 }
 
 async fn piece(broker: Shared, user: SignedIn, Id(digest): Id<Digest>) -> Result<Vec<u8>> {
-    user.require_role(&[AUDITOR_ROLE, ADMIN_ROLE], "reading a release")?;
+    user.require_role(&RELEASE_READERS, "reading a release")?;
     broker.state.releases.piece(&user.account.tenant, digest).await
 }

@@ -55,6 +55,7 @@ pub struct Settings {
     /// The names under which runtimes may serve TLS with their attested keys, by tenant and profile.
     #[serde(default)]
     pub(crate) gateway_names: BTreeMap<TenantId, BTreeMap<Name, Vec<String>>>,
+    change_review: Option<ChangeReview>,
     pub(crate) trust_domain: String,
     pub database: DatabaseSetting,
     #[serde(default = "Bounded::of::<16>")]
@@ -86,6 +87,15 @@ pub struct Settings {
     metrics_token: Option<SecretSource>,
     #[serde(skip)]
     pub(crate) metrics_secret: Option<Secret>,
+}
+
+/// Which changes wait for a second person.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum ChangeReview {
+    Widening,
+    HighRisk,
+    Off,
 }
 
 /// For a proxy that shows browsers a certificate which they trust.
@@ -181,6 +191,14 @@ impl Settings {
     }
     pub(crate) fn is_production(&self) -> bool {
         self.environment == Environment::Production
+    }
+
+    pub(crate) fn change_review(&self) -> ChangeReview {
+        self.change_review.unwrap_or(match self.environment {
+            Environment::Staging => ChangeReview::HighRisk,
+            Environment::Development => ChangeReview::Off,
+            _ => ChangeReview::Widening,
+        })
     }
 
     pub fn console_origin(&self) -> String {

@@ -89,7 +89,7 @@ impl Revocations {
             }
             let mut change = Change::new(tenant);
             change.revoke(stored)?;
-            self.publish(change, tenant, &stored.revocation, by, reason).await
+            self.publish(change, tenant, &stored.revocation, by, None, reason).await
         })
         .await
     }
@@ -100,6 +100,7 @@ impl Revocations {
         tenant: &TenantId,
         revocation: &Revocation,
         by: Option<Author<'_>>,
+        asked_by: Option<PersonId>,
         reason: Option<&Reason>,
     ) -> Result<()> {
         let mut revocation = revocation.clone();
@@ -110,7 +111,8 @@ impl Revocations {
                 .await?
                 .to_string();
         }
-        let event = Event::Revocation { revocation, by: by.map(|user| user.person.clone()) };
+        let event =
+            Event::Revocation { revocation, by: by.map(|user| user.person.clone()), asked_by };
         self.recorder.record_with_reason(&mut change, tenant, by, event, reason).await?;
         self.store.commit(change).await?;
         self.wakeups.feed_grew.wake(tenant);

@@ -266,3 +266,16 @@ CREATE TABLE total_groups (
     booked_until BIGINT NOT NULL DEFAULT 0,
     PRIMARY KEY (tenant, id)
 ){clustered};
+
+-- A request held only a digest, which no reviewer can read. Its entry stays in the ledger.
+DROP TABLE release_requests;
+CREATE TABLE proposals (
+    tenant TEXT NOT NULL,
+    id TEXT NOT NULL,
+    expires BIGINT NOT NULL,
+    record {bytes} NOT NULL,
+    -- The installation, as it was submitted. Empty for a lift.
+    content {bytes} NOT NULL,
+    PRIMARY KEY (tenant, id)
+);
+CREATE INDEX proposals_by_expiry ON proposals (expires);

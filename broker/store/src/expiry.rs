@@ -6,8 +6,8 @@ use crate::driver::sql;
 use crate::{Store, StoreError};
 
 /// Each table with a column `expires`, and the column that names a row within its tenant.
-const TABLES: [(&str, &str); 3] =
-    [("items", "id"), ("rejections", "scope"), ("gateway_actions", "scope")];
+const TABLES: [(&str, &str); 4] =
+    [("items", "id"), ("rejections", "scope"), ("gateway_actions", "scope"), ("proposals", "id")];
 
 impl Store {
     /// Some of them, if there are any. It writes nothing otherwise.

@@ -165,7 +165,7 @@ impl Change {
         self.commit.writes.extend([
             sql!("DELETE FROM identities WHERE tenant = $1", &self.tenant),
             sql!("DELETE FROM sessions WHERE tenant = $1", &self.tenant),
-            sql!("DELETE FROM release_requests WHERE tenant = $1", &self.tenant),
+            sql!("DELETE FROM proposals WHERE tenant = $1", &self.tenant),
         ]);
         Ok(())
     }

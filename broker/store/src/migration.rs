@@ -44,6 +44,7 @@ pub(crate) fn tables() -> impl Iterator<Item = (&'static str, bool)> {
     let all = created.collect::<BTreeMap<_, _>>().into_iter();
     let is_dropped = |name: &str| {
         OLD_TABLES.iter().any(|old| [Some(*old), old.strip_prefix("old_")].contains(&Some(name)))
+            || MIGRATIONS.iter().any(|script| script.contains(&format!("DROP TABLE {name};")))
     };
     all.filter(move |(name, _)| !is_dropped(name))
 }

@@ -1,7 +1,7 @@
 //! What admins install: a tenant's bundle and its released definitions.
 
 use serde::{Deserialize, Serialize};
-use surety_base::{AgentName, Digest, EntryId, PersonId, TenantId, Timestamp};
+use surety_base::{AgentName, Digest, EntryId, TenantId};
 use surety_policy::Agent;
 use surety_project::definition::Definition;
 use surety_project::manifest::GatewaySettings;
@@ -96,17 +96,6 @@ impl Store {
         let text = "SELECT record FROM agents JOIN releases USING (tenant, digest) WHERE tenant = $1 AND name > $2 ORDER BY name LIMIT $3";
         self.driver.records(sql!(text, tenant, after.map_or("", AgentName::as_str), limit)).await
     }
-
-    /// Those besides `person` whose request for this step still stands.
-    pub async fn other_askers(
-        &self,
-        tenant: &TenantId,
-        step: Digest,
-        person: &PersonId,
-    ) -> Result<Vec<PersonId>, StoreError> {
-        let text = "SELECT person FROM release_requests WHERE tenant = $1 AND step = $2 AND person <> $3 AND expires > {now}";
-        self.driver.column(sql!(text, tenant, step, person)).await
-    }
 }
 
 impl Change {
@@ -155,21 +144,6 @@ impl Change {
             digest,
         ));
         Ok(())
-    }
-
-    pub fn ask_for_release(&mut self, step: Digest, person: &PersonId, expires: Timestamp) {
-        let text = "INSERT INTO release_requests (tenant, step, person, expires) \
-             VALUES ($1, $2, $3, $4) ON CONFLICT (tenant, step, person) DO UPDATE SET expires = $4";
-        self.commit.writes.push(sql!(text, &self.tenant, step, person, expires));
-    }
-
-    /// So that a request is good for one release.
-    pub fn close_release_requests(&mut self, step: Digest) {
-        self.commit.writes.push(sql!(
-            "DELETE FROM release_requests WHERE tenant = $1 AND step = $2",
-            &self.tenant,
-            step
-        ));
     }
 
     /// Keeps evidence as it was received, and returns the digest that finds it.

@@ -3,6 +3,7 @@
 mod annotations;
 mod index;
 mod members;
+mod narrowing;
 mod request;
 mod schema;
 mod spellings;

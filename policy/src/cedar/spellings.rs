@@ -42,6 +42,10 @@ impl Spellings {
             .for_each(|part| self.collect(part));
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.literals.is_empty() && self.patterns.is_empty()
+    }
+
     fn collect(&mut self, expression: &Value) {
         let members = expression.as_object().into_iter().flatten();
         for (key, member) in members {

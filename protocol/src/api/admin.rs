@@ -7,6 +7,7 @@ use surety_base::{AgentName, Carried, Digest, Name, TenantId};
 
 use crate::api::bundle::Bundle;
 use crate::api::definition::{DefinitionFiles, Signature};
+use crate::api::review::Effect;
 
 /// What `surety login` needs to know about one issuer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,6 +52,9 @@ pub struct Account {
     pub issuer: Name,
     pub tenant: TenantId,
     pub roles: BTreeSet<Name>,
+    /// Whether the token is a machine's, which approves nothing.
+    #[serde(default)]
+    pub machine: bool,
 }
 
 /// An admin's word that a user still has their roles.
@@ -93,6 +97,11 @@ pub struct Installed {
     /// False after a dry run, and when nothing differed.
     pub applied: bool,
     pub warnings: Vec<String>,
+    /// Why it would need a second person. Set after a dry run, as is `effect`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub widens: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effect: Option<Effect>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

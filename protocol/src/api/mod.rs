@@ -8,6 +8,7 @@ pub mod item;
 pub(crate) mod lease;
 pub(crate) mod narrowing;
 pub mod registry;
+pub mod review;
 pub(crate) mod revocation;
 pub(crate) mod run;
 pub mod secrets;

@@ -4,20 +4,22 @@ use std::path::PathBuf;
 
 use surety_base::Name;
 use surety_cli::failure::{Exit, Result};
-use surety_cli::output::{Output, notice};
+use surety_cli::output::{Output, notice, one_line};
 use surety_client::Client;
 use surety_project::folder::ProjectFolder;
 use surety_project::overrides::Override;
 use surety_protocol::api::admin::{Difference, Installation};
 
 use crate::commands::agent::upload;
+use crate::commands::changes::describe_effect;
+use crate::commands::policy::require_passing_tests;
 use crate::connection::Connection;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The folder that holds `surety.toml`
     dir: PathBuf,
-    /// Check everything and list the changes, but make none
+    /// Check everything and show what a reviewer would see, but change nothing
     #[arg(long)]
     dry_run: bool,
     /// A platform profile that is kept outside the project's `profiles` folder
@@ -38,6 +40,7 @@ pub(crate) struct Args {
 
 pub(super) async fn execute(args: Args, output: Output) -> Result<Exit> {
     let mut project = ProjectFolder::load(&args.dir, &args.overrides)?;
+    require_passing_tests(&args.dir, &args.overrides)?;
     args.profiles.iter().try_for_each(|path| project.add_profile(path))?;
     let mut installation = project.installation(args.dry_run);
     installation.reset_totals.extend(args.reset_totals);
@@ -57,13 +60,21 @@ pub(crate) async fn install(
     let installed = client.install(installation).await?;
     installed.warnings.iter().for_each(|warning| notice(&format!("warning: {warning}")));
     output.result(&installed, || {
+        let widens = installed.widens.iter().flatten();
+        let review: String =
+            widens.map(|it| format!("It needs a second person: {}.\n", one_line(it))).collect();
+        let effect = installed.effect.as_ref().map(describe_effect).unwrap_or_default();
         let changes = installed.changes.iter().map(|change| describe_change(change) + "\n");
         let verdict = match (installed.applied, installed.changes.is_empty()) {
             (true, _) => "Applied. The policy version is",
             (false, true) => "Nothing differs. The policy version is",
             (false, false) => "This was a dry run. The policy version would be",
         };
-        format!("{}{verdict} {}.", changes.collect::<String>(), installed.policy_version)
+        format!(
+            "{}{effect}{review}{verdict} {}.",
+            changes.collect::<String>(),
+            installed.policy_version
+        )
     });
     Ok(Exit::Done)
 }

@@ -18,6 +18,8 @@ use surety_protocol::api::registry::Report;
 
 use crate::connection::Connection;
 
+pub(crate) use test::require_passing_tests;
+
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Command {
@@ -66,15 +68,20 @@ impl Checked {
         project.bundle.check_size()?;
         let rules = Rules::compile(&project.bundle)?;
         let warnings = rules.validate(&project.source)?;
-        warnings.iter().for_each(|warning| notice(&format!("warning: {warning}")));
         Ok(Self { project, rules, warnings })
+    }
+
+    fn load_and_warn(dir: &Path, overrides: &[Override]) -> Result<Self> {
+        let checked = Self::load(dir, overrides)?;
+        checked.warnings.iter().for_each(|warning| notice(&format!("warning: {warning}")));
+        Ok(checked)
     }
 }
 
 pub(crate) async fn execute(command: Command, output: Output) -> Result<Exit> {
     match command {
         Command::Check { dir, overrides } => {
-            let Checked { project, rules, warnings } = Checked::load(&dir, &overrides)?;
+            let Checked { project, rules, warnings } = Checked::load_and_warn(&dir, &overrides)?;
             project.settings.check_addresses(&project.source, true)?;
             let (policies, candidates) = rules.count();
             let document = json!({"status": "valid", "policies": policies, "candidates": candidates, "warnings": warnings});

@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use surety_base::settings::Format;
 use surety_base::settings::file::read_source;
-use surety_base::{Code, Layer, Name};
+use surety_base::{Code, Layer, Name, Refusal};
 use surety_cli::failure::{Exit, Failure, Result};
 use surety_cli::files::wrong;
 use surety_cli::output::{Output, labelled, listed};
 use surety_policy::Verdict;
 use surety_project::folder::files;
+use surety_project::overrides::Override;
 use surety_protocol::Risk;
 use surety_protocol::api::bundle::Folder;
 
@@ -67,21 +68,37 @@ struct Tested {
     verdict: Verdict,
 }
 
-pub(super) fn execute(dir: &Path, output: Output) -> Result<Exit> {
-    let checked = Checked::load(dir, &[])?;
+/// For `broker apply`. A project need have no tests.
+pub(crate) fn require_passing_tests(dir: &Path, overrides: &[Override]) -> Result<()> {
+    if files(dir, TEST_FOLDER)?.is_empty() {
+        return Ok(());
+    }
+    let cases = run(dir, &Checked::load(dir, overrides)?)?;
+    let failed: Vec<_> = cases.iter().filter(|it| !it.passed).map(Tested::failure).collect();
+    let message =
+        format!("nothing was applied, since the project's tests fail: {}", failed.join("; "));
+    if failed.is_empty() { Ok(()) } else { Err(Refusal::new(Code::InvalidProject, message).into()) }
+}
+
+fn run(dir: &Path, checked: &Checked) -> Result<Vec<Tested>> {
     let mut cases = Vec::new();
     for path in files(dir, TEST_FOLDER)? {
         let source = read_source(&path)?;
         for case in source.parse::<File>()?.case {
             let (start, Case { name, given, expect }) = (case.span().start, case.into_inner());
             let verdict = given
-                .decide(&checked)
+                .decide(checked)
                 .map_err(|why| Failure::from(source.error_at(start, why)))?
                 .verdict;
             let unmet = expect.unmet(&verdict);
             cases.push(Tested { name, passed: unmet.is_empty(), unmet, verdict });
         }
     }
+    Ok(cases)
+}
+
+pub(super) fn execute(dir: &Path, output: Output) -> Result<Exit> {
+    let cases = run(dir, &Checked::load_and_warn(dir, &[])?)?;
     if cases.is_empty() {
         return Err(wrong(dir)(
             "there is nothing to test: add a `[[case]]` to `tests/policy.toml`",
@@ -95,20 +112,18 @@ pub(super) fn execute(dir: &Path, output: Output) -> Result<Exit> {
         || {
             let lines = cases.iter().map(|case| match case.passed {
                 true => ("ok", case.name.clone()),
-                false => (
-                    "FAILED",
-                    format!(
-                        "{}: not the expected {}; it is {}",
-                        case.name,
-                        listed(&case.unmet),
-                        case.verdict
-                    ),
-                ),
+                false => ("FAILED", case.failure()),
             });
             format!("{}{passed} passed, {failed} failed.", labelled(lines))
         },
     );
     Ok(if failed == 0 { Exit::Done } else { Exit::Refused })
+}
+
+impl Tested {
+    fn failure(&self) -> String {
+        format!("{}: not the expected {}; it is {}", self.name, listed(&self.unmet), self.verdict)
+    }
 }
 
 impl Expectation {

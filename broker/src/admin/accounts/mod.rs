@@ -56,6 +56,12 @@ impl Accounts {
         let roles = roles.await?;
         self.reconciler.reconcile_soon(tenant).await;
         let issuer = renewal.issuer.clone().unwrap_or_else(|| admin.account.issuer.clone());
-        Ok(Account { subject: renewal.subject.clone(), issuer, tenant: tenant.clone(), roles })
+        Ok(Account {
+            subject: renewal.subject.clone(),
+            issuer,
+            tenant: tenant.clone(),
+            roles,
+            machine: false,
+        })
     }
 }

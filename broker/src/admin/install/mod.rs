@@ -1,39 +1,43 @@
 //! Installing a bundle and releasing definitions, as one ledgered change.
 
+mod effect;
 mod pieces;
-mod proposal;
-mod release_checks;
+mod plan;
+mod submission;
+mod widening;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use surety_base::{Code, EntryId, Environment, Refusal, TenantId};
+use surety_base::{Code, Digest, EntryId, Environment, Refusal, TenantId};
 use surety_credentials::{CredentialError, Secrets};
-use surety_ledger::{Draft, Event};
+use surety_ledger::{Draft, Event, Exemption};
 use surety_project::definition::Definition;
 use surety_project::project::find;
-use surety_protocol::api::admin::{Difference, Installation, Installed};
-use surety_protocol::api::bundle::{Bundle, PROJECT_FILE};
+use surety_protocol::api::admin::{Installation, Installed};
 use surety_store::{Change, Dependency, Store};
 use url::Url;
 
-use crate::admin::install::proposal::Proposal;
-use crate::admin::install::release_checks::ReleaseChecks;
+use self::plan::{Consent, Plan};
+use self::submission::Submission;
+use crate::admin::review::proposals::Proposals;
+use crate::admin::review::unknown;
 use crate::admin::revocation::Revoker;
+use crate::audit::sequencer::Sequencer;
 use crate::execution::reconciler::Reconciler;
 use crate::failure::{Result, refuse, until_committed};
-use crate::identity::users::{ADMIN_ROLE, SignedIn};
-use crate::settings::Settings;
+use crate::identity::users::{ADMIN_ROLE, DEPLOYER_ROLE, SignedIn};
+use crate::settings::{ChangeReview, Settings};
 use crate::state::bundles::{Bundles, CompiledBundle, PlatformProfile};
-use crate::state::recorder::Recorder;
-use crate::state::revocations::Revocations;
+use crate::state::releases::Releases;
 
 pub(crate) struct Installer {
     pub(super) settings: Arc<Settings>,
     pub(super) store: Store,
     pub(super) bundles: Arc<Bundles>,
-    pub(super) recorder: Arc<Recorder>,
-    pub(super) revocations: Arc<Revocations>,
+    pub(super) releases: Arc<Releases>,
+    pub(super) proposals: Arc<Proposals>,
+    pub(super) sequencer: Arc<Sequencer>,
     pub(super) reconciler: Arc<Reconciler>,
     pub(super) revoker: Arc<Revoker>,
 }
@@ -44,7 +48,17 @@ impl Installer {
         user: &SignedIn,
         installation: Installation,
     ) -> Result<Installed> {
-        user.require_role(&[ADMIN_ROLE], "installing")?;
+        user.require_role(&[DEPLOYER_ROLE, ADMIN_ROLE], "installing")?;
+        self.submit(user, installation, None).await
+    }
+
+    /// `reviewed` is the proposal that it is, if `user` is reading or approving that.
+    pub(super) async fn submit(
+        &self,
+        user: &SignedIn,
+        installation: Installation,
+        reviewed: Option<Digest>,
+    ) -> Result<Installed> {
         if installation.unreviewed && self.settings.environment != Environment::Development {
             return refuse(
                 Code::InvalidRequest,
@@ -52,10 +66,10 @@ impl Installer {
             );
         }
         let production = self.settings.is_production();
-        let proposal =
-            tokio::task::spawn_blocking(move || Proposal::check(installation, production))
+        let submission =
+            tokio::task::spawn_blocking(move || Submission::check(installation, production))
                 .await??;
-        if let Some(compiled) = &proposal.compiled {
+        if let Some(compiled) = &submission.compiled {
             let (project, source) = (compiled.rules.project(), compiled.source.project_source());
             let check = |setting: &[&str], urls: Vec<Url>| {
                 self.settings.check_hosts(&urls).map_err(|why| invalid(source.error(setting, why)))
@@ -72,99 +86,147 @@ impl Installer {
                 project.review.iter().flat_map(|it| &it.scorer).map(|it| it.url.clone()).collect(),
             )?;
         }
-        if !proposal.dry_run {
-            for definition in &proposal.definitions {
+        if !submission.dry_run {
+            for definition in &submission.definitions {
                 self.check_pieces(&user.account.tenant, definition).await?;
             }
         }
-        let installed = until_committed(|| self.try_install(user, &proposal)).await?;
-        if let Some(compiled) = proposal.compiled.filter(|_| installed.applied) {
+        let installed = until_committed(|| self.try_install(user, &submission, reviewed)).await?;
+        if let Some(compiled) = submission.compiled.filter(|_| installed.applied) {
             self.bundles.keep(&user.account.tenant, compiled);
         }
         self.reconciler.reconcile_soon(&user.account.tenant).await;
         Ok(installed)
     }
 
-    async fn try_install(&self, user: &SignedIn, proposal: &Proposal) -> Result<Installed> {
+    async fn try_install(
+        &self,
+        user: &SignedIn,
+        submission: &Submission,
+        reviewed: Option<Digest>,
+    ) -> Result<Installed> {
         let tenant = &user.account.tenant;
         // Read first: if another installation lands after this, the commit conflicts.
         let head = self.store.tenant(tenant).await?;
-        let current = self.bundles.in_force(tenant).await?;
-        let Some(next) = proposal.compiled.as_ref().or(current.as_ref()) else {
+        let plan = self.plan(tenant, submission).await?;
+        if reviewed.is_some_and(|id| id != plan.id()) {
             return refuse(
                 Code::WrongState,
-                "no project is installed yet: run `surety broker apply`",
+                "what it would replace has changed since it was proposed: reject it, and have it proposed again",
             );
-        };
-        let mut changes =
-            file_changes(current.as_ref().map(|current| &current.source), &next.source);
-        let (id, mut change) = (EntryId::generate(), Change::new(tenant));
-        let projects: Vec<_> = current.iter().chain([next]).map(|it| it.rules.project()).collect();
-        let losses = current
+        }
+        let losses: Vec<_> = plan
+            .current
             .iter()
-            .flat_map(|current| proposal.unconfirmed_losses(current, next))
-            .collect::<Vec<_>>();
-        if !losses.is_empty() && !proposal.unreviewed {
+            .flat_map(|it| submission.unconfirmed_losses(it, &plan.next))
+            .collect();
+        if !losses.is_empty() && !submission.unreviewed {
             return refuse(
                 Code::InvalidProject,
                 format!("nothing was applied: {}", losses.join("; ")),
             );
         }
-        let mut checks = ReleaseChecks::default();
-        // No second person is needed for a tenant's first installation, or under `surety dev`.
-        let is_reviewed = head.is_some() && self.settings.environment != Environment::Development;
-        if let Some(current) = current.as_ref().filter(|_| is_reviewed) {
-            self.check_guards(&mut checks, &mut change, user, [&current.rules, &next.rules])
-                .await?;
-        }
-        for definition in &proposal.definitions {
-            let (agent, digest) = (definition.manifest().name.clone(), definition.digest());
-            let latest = self.store.latest_release(tenant, &agent).await?;
-            if latest.as_ref().is_none_or(|latest| latest.agent.digest != digest) {
-                if !proposal.unreviewed {
-                    checks.check_signature(definition, &proposal.signatures, &projects)?;
+        let (signatures, consent) = match submission.unreviewed {
+            true => (Vec::new(), Consent::Exempt(Exemption::ReviewOff)),
+            false => (
+                plan.signatures(&submission.signatures)?,
+                plan.consent(self.settings.change_review()).await?,
+            ),
+        };
+        let mut warnings = self.warnings(tenant, &plan.next, &submission.definitions).await?;
+        warnings.extend(submission.policy_warnings.iter().cloned().chain(losses));
+        let (policy_version, changes) = (plan.next.version(), plan.changes());
+        let mut installed = Installed {
+            policy_version,
+            changes,
+            applied: false,
+            warnings,
+            widens: None,
+            effect: None,
+        };
+        if submission.dry_run {
+            installed.effect = Some(self.effect(user, &plan).await?);
+            installed.widens = Some(match consent {
+                Consent::Exempt(_) => Vec::new(),
+                Consent::Needed(widening) => widening.reasons,
+            });
+        } else if !installed.changes.is_empty() {
+            let (id, mut change) = (EntryId::generate(), Change::new(tenant));
+            let digests = plan.steps().into_iter().map(|(_, new)| new);
+            let (asked_by, exempt) = match (consent, reviewed) {
+                (Consent::Exempt(exemption), None) => (BTreeMap::new(), Some(exemption)),
+                (consent, _) => {
+                    match (self.proposals.second(&mut change, user, plan.id()).await?, consent) {
+                        (Some(proposer), _) => {
+                            (digests.map(|it| (it, proposer.clone())).collect(), None)
+                        }
+                        (None, Consent::Needed(widening)) if reviewed.is_none() => {
+                            let event = Event::ReleaseRequest {
+                                by: user.person.clone(),
+                                digests: digests.collect(),
+                                proposal: Some(widening.id),
+                            };
+                            return Err(self
+                                .proposals
+                                .propose(user, widening, &submission.json, event)
+                                .await?);
+                        }
+                        _ => return unknown(plan.id()),
+                    }
                 }
-                if is_reviewed {
-                    self.check_gains(
-                        &mut checks,
-                        &mut change,
-                        user,
-                        definition,
-                        latest.as_ref(),
-                        &projects,
-                    )
-                    .await?;
-                }
-                change.release(definition, &id)?;
-                changes.push(Difference::Released { agent, digest });
-            }
-        }
-        let mut warnings = self.warnings(tenant, next, &proposal.definitions).await?;
-        warnings.extend(proposal.policy_warnings.iter().cloned().chain(losses));
-        match checks.outstanding() {
-            Some(needed) if proposal.dry_run => warnings.push(needed.message),
-            Some(needed) => {
-                return self.record_request(user, &checks).await.and(Err(needed.into()));
-            }
-            None => {}
-        }
-        let applied = !proposal.dry_run && !changes.is_empty();
-        if applied {
+            };
             if head.is_none() {
-                self.revoker.refuse_while_everything_is_revoked().await?;
+                self.check_first_installation(user).await?;
             }
-            change.install(head, &next.source)?;
+            plan.releases.iter().try_for_each(|(definition, _)| change.release(definition, &id))?;
+            change.install(head, &plan.next.source)?;
             change.flag_runs(&Dependency::Policy);
             self.store.remember(&mut change, &user.person, &user.account.subject)?;
-            let (by, bundle) = (user.person.clone(), next.version());
-            let ReleaseChecks { signatures, asked_by, .. } = checks;
-            let event =
-                Event::Installation { by, bundle, changes: changes.clone(), signatures, asked_by };
-            let draft = Draft::new(self.store.now().await?, next.trusts_a_simulator(), event);
+            let (by, changes) = (user.person.clone(), installed.changes.clone());
+            let event = Event::Installation {
+                by,
+                bundle: policy_version,
+                changes,
+                signatures,
+                asked_by,
+                exempt,
+            };
+            let draft = Draft::new(self.store.now().await?, plan.next.trusts_a_simulator(), event);
             change.record(Draft { id, ..draft })?;
             self.store.commit(change).await?;
+            installed.applied = true;
         }
-        Ok(Installed { policy_version: next.version(), changes, applied, warnings })
+        Ok(installed)
+    }
+
+    async fn plan<'a>(&self, tenant: &TenantId, submission: &'a Submission) -> Result<Plan<'a>> {
+        let current = self.bundles.in_force(tenant).await?;
+        let Some(next) = submission.compiled.clone().or(current.clone()) else {
+            return refuse(
+                Code::WrongState,
+                "no project is installed yet: run `surety broker apply`",
+            );
+        };
+        let mut releases = Vec::new();
+        for definition in &submission.definitions {
+            let latest = self.store.latest_release(tenant, &definition.manifest().name).await?;
+            if latest.as_ref().is_none_or(|it| it.agent.digest != definition.digest()) {
+                releases.push((definition, latest));
+            }
+        }
+        Ok(Plan { current, next, releases })
+    }
+
+    /// Nobody reviews it, and it sets every control.
+    async fn check_first_installation(&self, user: &SignedIn) -> Result<()> {
+        let is_trusted = user.has_role(ADMIN_ROLE) && !user.account.machine;
+        if self.settings.change_review() == ChangeReview::Widening && !is_trusted {
+            return refuse(
+                Code::MissingRole,
+                "a tenant's first installation takes a person with the role `admin`",
+            );
+        }
+        self.revoker.refuse_while_everything_is_revoked().await
     }
 
     /// What is allowed, but would keep runs from working.
@@ -243,22 +305,6 @@ impl Installer {
         }
         Ok(warnings)
     }
-}
-
-fn file_changes(current: Option<&Bundle>, next: &Bundle) -> Vec<Difference> {
-    let empty = Bundle::default();
-    let is_upgrade = current.is_some_and(|it| it.format() != next.format());
-    let (before, after) = (current.unwrap_or(&empty).files(), next.files());
-    let paths: BTreeSet<_> = before.keys().chain(after.keys()).cloned().collect();
-    let changes =
-        paths.into_iter().filter_map(|file| match (before.get(&file), after.get(&file)) {
-            (None, _) => Some(Difference::Added { file }),
-            (_, None) => Some(Difference::Removed { file }),
-            // The same settings mean something else in a later format.
-            (old, new) => (old != new || (file == PROJECT_FILE && is_upgrade))
-                .then_some(Difference::Changed { file }),
-        });
-    changes.collect()
 }
 
 fn invalid(why: impl std::fmt::Display) -> Refusal {

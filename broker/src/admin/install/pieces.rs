@@ -6,7 +6,7 @@ use surety_project::definition::Definition;
 
 use super::{Installer, invalid};
 use crate::failure::{Result, refuse};
-use crate::identity::users::{ADMIN_ROLE, SignedIn};
+use crate::identity::users::{ADMIN_ROLE, DEPLOYER_ROLE, SignedIn};
 
 impl Installer {
     pub(crate) async fn missing_pieces(
@@ -14,7 +14,7 @@ impl Installer {
         user: &SignedIn,
         digests: &[Digest],
     ) -> Result<Vec<Digest>> {
-        user.require_role(&[ADMIN_ROLE], "releasing")?;
+        user.require_role(&[DEPLOYER_ROLE, ADMIN_ROLE], "releasing")?;
         Ok(self.store.missing_pieces(&user.account.tenant, digests).await?)
     }
 
@@ -25,7 +25,7 @@ impl Installer {
         digest: Digest,
         compressed: impl Future<Output = Result<Vec<u8>>>,
     ) -> Result<()> {
-        user.require_role(&[ADMIN_ROLE], "releasing")?;
+        user.require_role(&[DEPLOYER_ROLE, ADMIN_ROLE], "releasing")?;
         let compressed = compressed.await?;
         let checking = tokio::task::spawn_blocking(move || {
             piece::open(digest, &compressed).map(|_| compressed)

@@ -4,16 +4,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use surety_base::{Code, Digest, PersonId, Refusal, RevocationId, TenantId, random};
+use surety_ledger::Event;
 use surety_protocol::{FeedPage, Revocation, RevocationPage, RevocationRequest, Scope, Target};
 use surety_store::{Change, Lifetime, Reason, Store, StoredRevocation};
 
+use crate::admin::review::proposals::{Proposals, Widening};
+use crate::admin::review::unknown;
 use crate::admin::revocation::target::Aim;
 use crate::audit::sequencer::Sequencer;
 use crate::execution::reconciler::Reconciler;
 use crate::execution::views::Views;
 use crate::failure::{Result, refuse, until_committed};
-use crate::identity::users::{ADMIN_ROLE, AUDITOR_ROLE, FEED_ROLE, SignedIn, Users};
-use crate::settings::Settings;
+use crate::identity::users::{
+    ADMIN_ROLE, AUDITOR_ROLE, FEED_ROLE, RESPONDER_ROLE, SignedIn, Users,
+};
+use crate::settings::{ChangeReview, Settings};
 use crate::state::bundles::Bundles;
 use crate::state::recorder::check_reason;
 use crate::state::releases::Releases;
@@ -29,6 +34,7 @@ pub(crate) struct Revoker {
     pub(super) bundles: Arc<Bundles>,
     pub(super) releases: Arc<Releases>,
     pub(super) revocations: Arc<Revocations>,
+    pub(super) proposals: Arc<Proposals>,
     pub(super) users: Arc<Users>,
     pub(super) views: Arc<Views>,
     pub(super) reconciler: Arc<Reconciler>,
@@ -125,7 +131,17 @@ impl Revoker {
     }
 
     pub(crate) async fn lift(&self, user: &SignedIn, id: &RevocationId) -> Result<Revocation> {
-        user.require_role(&[ADMIN_ROLE], "lifting a revocation")?;
+        user.require_role(&[RESPONDER_ROLE, ADMIN_ROLE], "lifting a revocation")?;
+        self.lift_or_propose(user, id, None).await
+    }
+
+    /// `reviewed` is the proposal that `user` approves. They need no other role for that.
+    pub(crate) async fn lift_or_propose(
+        &self,
+        user: &SignedIn,
+        id: &RevocationId,
+        reviewed: Option<Digest>,
+    ) -> Result<Revocation> {
         let own = &user.account.tenant;
         let Some(stored) = self.store.revocation(own, id).await? else {
             return refuse(
@@ -139,15 +155,42 @@ impl Revoker {
                 format!("a revoked {} never comes back: start a new one", stored.revocation.scope),
             );
         }
-        for tenant in
-            self.reach(user, stored.revocation.scope).await?.iter().filter(|tenant| *tenant != own)
-        {
+        let tenants = self.reach(user, stored.revocation.scope).await?;
+        let proposal = match self.settings.change_review() {
+            ChangeReview::Widening if stored.revocation.lifted.is_none() => {
+                Some(self.seek_second(user, &stored.revocation).await?)
+            }
+            _ => reviewed,
+        };
+        for tenant in tenants.iter().filter(|tenant| *tenant != own) {
             for other in self.store.revocations_of(tenant, &[stored.revocation.aim()]).await? {
                 self.commit_lift(tenant, &other.revocation.id, None).await?;
             }
         }
-        let lifted = self.commit_lift(own, id, Some(user)).await?.unwrap_or(stored.revocation);
+        let lifted =
+            self.commit_lift(own, id, Some((user, proposal))).await?.unwrap_or(stored.revocation);
         self.describe_revocation(own, lifted).await
+    }
+
+    /// Returns the id of another's proposal to lift it, which `user` may approve. Otherwise it makes one.
+    async fn seek_second(&self, user: &SignedIn, revocation: &Revocation) -> Result<Digest> {
+        let (tenant, id) = (
+            &user.account.tenant,
+            Digest::of_fields(&[b"lift", revocation.id.as_str().as_bytes()]),
+        );
+        if self.proposals.second(&mut Change::new(tenant), user, id).await?.is_some() {
+            return Ok(id);
+        }
+        let target = format!("{} {}", revocation.scope, revocation.target);
+        let reasons =
+            vec![format!("it lifts {}, the revocation of {}", revocation.id, target.trim_end())];
+        let widening = Widening { id, reasons, lifts: Some(revocation.id.clone()) };
+        let event = Event::LiftRequest {
+            by: user.person.clone(),
+            revocation: revocation.id.clone(),
+            proposal: id,
+        };
+        Err(self.proposals.propose(user, widening, &[], event).await?)
     }
 
     pub(crate) async fn list_revocations(
@@ -155,7 +198,7 @@ impl Revoker {
         user: &SignedIn,
         after: Option<&RevocationId>,
     ) -> Result<RevocationPage> {
-        user.require_role(&[ADMIN_ROLE, AUDITOR_ROLE], "listing revocations")?;
+        user.require_role(&[RESPONDER_ROLE, ADMIN_ROLE, AUDITOR_ROLE], "listing revocations")?;
         let stored = self.store.liftable_revocations(&user.account.tenant, after, PAGE).await?;
         let mut page = RevocationPage::default();
         for stored in stored {
@@ -172,16 +215,20 @@ impl Revoker {
         after: Option<i64>,
         timeout: Duration,
     ) -> Result<FeedPage> {
-        user.require_role(&[FEED_ROLE, ADMIN_ROLE, AUDITOR_ROLE], "reading the revocation feed")?;
+        user.require_role(
+            &[FEED_ROLE, RESPONDER_ROLE, ADMIN_ROLE, AUDITOR_ROLE],
+            "reading the revocation feed",
+        )?;
         self.revocations.feed(&user.account.tenant, Some(after.unwrap_or(0)), timeout).await
     }
 
     /// Ends every run that the revocation covers before lifting it, so that none of them resumes.
+    /// `by` has the proposal that they approve, if it needs one.
     pub(crate) async fn commit_lift(
         &self,
         tenant: &TenantId,
         id: &RevocationId,
-        by: Option<&SignedIn>,
+        by: Option<(&SignedIn, Option<Digest>)>,
     ) -> Result<Option<Revocation>> {
         until_committed(|| async {
             let Some(mut stored) = self.store.revocation(tenant, id).await? else {
@@ -196,9 +243,17 @@ impl Revoker {
                 // A revocation of format 1 holds its reason in plain text, which must not enter the ledger again.
                 let mut recorded = stored.revocation.clone();
                 recorded.reason = None;
-                self.revocations
-                    .publish(change, tenant, &recorded, by.map(SignedIn::author), None)
-                    .await?;
+                let asked_by = match by {
+                    Some((user, Some(proposal))) => Some(
+                        self.proposals
+                            .second(&mut change, user, proposal)
+                            .await?
+                            .map_or_else(|| unknown(proposal), Ok)?,
+                    ),
+                    _ => None,
+                };
+                let by = by.map(|(user, _)| user.author());
+                self.revocations.publish(change, tenant, &recorded, by, asked_by, None).await?;
             }
             Ok(Some(stored.revocation))
         })

@@ -10,7 +10,7 @@ use surety_store::IndexKey;
 
 use crate::admin::revocation::{Revoker, parsed};
 use crate::failure::{Result, refuse};
-use crate::identity::users::{ADMIN_ROLE, SignedIn};
+use crate::identity::users::{ADMIN_ROLE, RESPONDER_ROLE, SignedIn};
 
 pub(super) struct Aim {
     pub(super) target: Target,
@@ -25,7 +25,8 @@ impl Revoker {
         let project = bundle.rules.project();
         let name = request.target.as_deref().unwrap_or_default().trim();
         let unknown = |why: String| Refusal::new(Code::NotFound, why);
-        let admin = || user.require_role(&[ADMIN_ROLE], &format!("revoking this {scope}"));
+        let admin =
+            || user.require_role(&[RESPONDER_ROLE, ADMIN_ROLE], &format!("revoking this {scope}"));
         let (id, about) = match scope {
             Scope::Tenant | Scope::Everything => {
                 admin()?;
@@ -41,8 +42,11 @@ impl Revoker {
                 return refuse(Code::InvalidRequest, format!("name the {scope} to revoke"));
             }
             Scope::Run => {
-                let person =
-                    self.views.visible_run(user, &parsed(name)?).await?.spec.user.person.clone();
+                let run = match self.store.run(tenant, &parsed(name)?).await? {
+                    Some(run) if user.has_role(RESPONDER_ROLE) => run,
+                    _ => self.views.visible_run(user, &parsed(name)?).await?,
+                };
+                let person = run.spec.user.person.clone();
                 if person != user.person {
                     admin()?;
                 }
@@ -150,7 +154,7 @@ impl Revoker {
                 .map(|_| user.person.clone()),
         };
         if owner.as_ref() != Some(&user.person) {
-            user.require_role(&[ADMIN_ROLE], "revoking this grant")?;
+            user.require_role(&[RESPONDER_ROLE, ADMIN_ROLE], "revoking this grant")?;
         }
         if owner.is_some() {
             return Ok((name.to_owned(), owner));

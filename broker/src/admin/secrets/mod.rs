@@ -23,7 +23,7 @@ use surety_store::{Change, LeaseRecord, Owner, SecretPlace, SecretRecord, Store,
 
 use crate::failure::{Result, refuse, until_committed};
 use crate::identity::service_keys::ServiceKeys;
-use crate::identity::users::{ADMIN_ROLE, SignedIn};
+use crate::identity::users::{ADMIN_ROLE, SECRETS_ROLE, SignedIn};
 use crate::settings::Settings;
 use crate::state::bundles::Bundles;
 use crate::state::recorder::Recorder;
@@ -45,7 +45,9 @@ impl StoredSecrets {
         let (tenant, now) = (&user.account.tenant, self.store.now().await?);
         let bundle = self.bundles.installed(tenant).await?;
         let services = &bundle.rules.project().services;
-        let shared = [Owner::Admin, Owner::Service].into_iter().filter(|_| user.sees_all());
+        let shared = [Owner::Admin, Owner::Service]
+            .into_iter()
+            .filter(|_| user.sees_all() || user.has_role(SECRETS_ROLE));
         let mut secrets = Vec::new();
         for owner in shared.chain([Owner::Person(user.person.clone())]) {
             let stored = self.store.secrets_of(tenant, &owner).await?;
@@ -108,7 +110,7 @@ impl StoredSecrets {
                 (kind, cookies, chosen(project, name, new.capabilities)?, lapses)
             }
             (_, (Some(kind), _), _) => {
-                user.require_role(&[ADMIN_ROLE], "storing a service's secret")?;
+                user.require_role(&[SECRETS_ROLE, ADMIN_ROLE], "storing a service's secret")?;
                 if !new.capabilities.is_empty() {
                     return refuse(
                         Code::InvalidRequest,
@@ -157,14 +159,20 @@ impl StoredSecrets {
             .services
             .get(name)
             .is_some_and(|it| secret_kinds(it).1 == Some(SecretKind::Session));
-        let usual = if takes_session || person.is_some() || !user.has_role(ADMIN_ROLE) {
+        let usual = if takes_session
+            || person.is_some()
+            || !(user.has_role(ADMIN_ROLE) || user.has_role(SECRETS_ROLE))
+        {
             SecretKind::Session
         } else {
             SecretKind::ApiKey
         };
         let place = place_of(user, name, kind.unwrap_or(usual), person);
         if place.owner != Owner::Person(user.person.clone()) {
-            user.require_role(&[ADMIN_ROLE], "removing a secret that is not your own")?;
+            user.require_role(
+                &[SECRETS_ROLE, ADMIN_ROLE],
+                "removing a secret that is not your own",
+            )?;
         }
         until_committed(|| async {
             let Some(stored) = self.store.secret(&place).await? else {

@@ -12,7 +12,7 @@ use surety_store::SecretRecord;
 use crate::admin::secrets::{StoredSecrets, service_named};
 use crate::failure::{Result, internal};
 use crate::identity::service_keys::HashedKey;
-use crate::identity::users::{ADMIN_ROLE, SignedIn};
+use crate::identity::users::{ADMIN_ROLE, SECRETS_ROLE, SignedIn};
 
 const MAX_KEYS: usize = 16;
 
@@ -23,7 +23,7 @@ impl StoredSecrets {
         name: &Name,
         request: &ServiceKeyRequest,
     ) -> Result<IssuedServiceKey> {
-        user.require_role(&[ADMIN_ROLE], "making a service key")?;
+        user.require_role(&[SECRETS_ROLE, ADMIN_ROLE], "making a service key")?;
         let tenant = &user.account.tenant;
         let destination =
             service_named(self.bundles.installed(tenant).await?.rules.project(), name)?

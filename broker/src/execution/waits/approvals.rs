@@ -147,10 +147,10 @@ fn check_approver(
             Code::MissingRole,
             format!("this needs {}, and you have no such role", Need::describe(&wait.needs)),
         )
-    } else if matches!(response, Response::Reject { .. } | Response::Ask { .. })
-        || wait.needs.iter().any(|need| vote.meets(need))
-    {
+    } else if matches!(response, Response::Reject { .. } | Response::Ask { .. }) {
         return Ok(());
+    } else if user.account.machine || wait.needs.iter().any(|need| vote.meets(need)) {
+        return user.require_person();
     } else {
         (
             Code::SignInTooWeak,

@@ -7,7 +7,8 @@ use surety_base::{Name, Refusal, TenantId, Timestamp, excerpt};
 use surety_protocol::api::admin::Account;
 
 use super::invalid;
-use crate::identity::users::{ADMIN_ROLE, BUILT_IN_ROLES, DEVELOPMENT_CLAIM};
+use super::machines::is_a_machines;
+use crate::identity::users::{BUILT_IN_ROLES, DEVELOPMENT_CLAIM};
 use crate::settings::issuer::IssuerSettings;
 
 /// OpenID Connect's own limit.
@@ -65,14 +66,17 @@ pub(super) fn account(
     let mut roles = roles(issuer, claims)?;
     // With `subject_claim`, `sub` is not trusted to name anyone.
     let sub = claims.get("sub").and_then(Value::as_str).filter(|_| issuer.subject_claim.is_none());
-    if sub.into_iter().chain([subject]).any(|it| issuer.admins.contains(it)) {
-        roles.extend(ADMIN_ROLE.parse::<Name>());
-    }
+    let mut names = sub.into_iter().chain([subject]);
+    roles.extend(names.clone().flat_map(|name| issuer.roles_of(name)));
+    let machine = issuer.machines_only
+        || names.any(|it| issuer.machines.contains(it))
+        || is_a_machines(claims);
     Ok(Account {
         subject: subject.to_owned(),
         issuer: name.clone(),
         tenant: tenant(issuer, claims)?,
         roles,
+        machine,
     })
 }
 

@@ -3,6 +3,7 @@
 mod claims;
 pub(crate) mod entitlements;
 pub(crate) mod issuers;
+mod machines;
 pub(crate) mod signals;
 
 use std::collections::BTreeSet;
@@ -30,7 +31,19 @@ pub const ADMIN_ROLE: &str = "admin";
 pub(crate) const AUDITOR_ROLE: &str = "auditor";
 /// For monitors, which need the revocation feed and nothing else.
 pub(crate) const FEED_ROLE: &str = "revocation_reader";
-const BUILT_IN_ROLES: [&str; 3] = [ADMIN_ROLE, AUDITOR_ROLE, FEED_ROLE];
+pub(crate) const DEPLOYER_ROLE: &str = "deployer";
+pub(crate) const REVIEWER_ROLE: &str = "change_reviewer";
+pub(crate) const SECRETS_ROLE: &str = "secret_manager";
+pub(crate) const RESPONDER_ROLE: &str = "incident_responder";
+const BUILT_IN_ROLES: [&str; 7] = [
+    ADMIN_ROLE,
+    AUDITOR_ROLE,
+    FEED_ROLE,
+    DEPLOYER_ROLE,
+    REVIEWER_ROLE,
+    SECRETS_ROLE,
+    RESPONDER_ROLE,
+];
 /// Marks every token of the issuer built into `surety dev`.
 pub const DEVELOPMENT_CLAIM: &str = "surety_development";
 
@@ -74,6 +87,14 @@ impl SignedIn {
 
     pub(crate) fn has_any_of(&self, roles: &BTreeSet<Name>) -> bool {
         !self.account.roles.is_disjoint(roles)
+    }
+
+    pub(crate) fn require_person(&self) -> std::result::Result<(), Refusal> {
+        let why =
+            "this token is a machine's, and only a person can approve: sign in with `surety login`";
+        (!self.account.machine)
+            .then_some(())
+            .ok_or_else(|| Refusal::new(Code::SeparationOfDuties, why))
     }
 
     pub(crate) fn require_role(&self, roles: &[&str], action: &str) -> Result<()> {

@@ -8,8 +8,8 @@ use surety_base::{Code, Digest, Name, Refusal, TenantId, Timestamp};
 
 use super::claims;
 use crate::failure::{Result, refuse};
+use crate::identity::users::Users;
 use crate::identity::users::issuers::Issuer;
-use crate::identity::users::{ADMIN_ROLE, Users};
 
 const EVENT_TYPES: &str = "https://schemas.openid.net/secevent/";
 
@@ -161,8 +161,8 @@ fn events_in(issuer: &Issuer, claims: &Value) -> Result<Vec<SecurityEvent>> {
         let user = user_id(issuer, claims, identifier)?;
         let (UserId::Subject(name) | UserId::Email(name)) = &user;
         let signal = match signal {
-            Signal::Roles(roles) if issuer.settings.admins.contains(name) => {
-                Signal::Roles(roles.into_iter().chain(ADMIN_ROLE.parse()).collect())
+            Signal::Roles(roles) => {
+                Signal::Roles(roles.into_iter().chain(issuer.settings.roles_of(name)).collect())
             }
             other => other,
         };

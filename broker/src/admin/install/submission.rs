@@ -13,7 +13,9 @@ use super::invalid;
 use crate::state::bundles::CompiledBundle;
 
 /// An installation whose files have all been read and checked.
-pub(super) struct Proposal {
+pub(super) struct Submission {
+    /// As it was sent, to keep for a reviewer.
+    pub(super) json: Vec<u8>,
     pub(super) compiled: Option<Arc<CompiledBundle>>,
     pub(super) definitions: Vec<Definition>,
     pub(super) policy_warnings: Vec<String>,
@@ -24,7 +26,7 @@ pub(super) struct Proposal {
     pub(super) drop_profiles: BTreeSet<Name>,
 }
 
-impl Proposal {
+impl Submission {
     /// What replacing `current` would lose, though the admin has not said that it may.
     pub(super) fn unconfirmed_losses(
         &self,
@@ -48,6 +50,7 @@ impl Proposal {
         installation: Installation,
         production: bool,
     ) -> std::result::Result<Self, Refusal> {
+        let json = serde_json::to_vec(&installation).map_err(invalid)?;
         let compiled =
             installation.bundle.map(|bundle| check_bundle(bundle, production)).transpose()?;
         let policy_warnings = compiled
@@ -67,6 +70,7 @@ impl Proposal {
             definitions.push(definition);
         }
         Ok(Self {
+            json,
             compiled: compiled.map(Arc::new),
             definitions,
             policy_warnings,
