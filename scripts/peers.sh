@@ -109,6 +109,19 @@ install_tinyproxy() {
     export SURETY_TEST_TINYPROXY
 }
 
+# Installing Debian's package would start a server, so it is only unpacked.
+install_promtool() {
+    SURETY_TEST_PROMTOOL=$(command -v promtool || echo "$cache/prometheus/usr/bin/promtool")
+    if [[ ! -x $SURETY_TEST_PROMTOOL ]]; then
+        command -v apt-get >/dev/null || return 0
+        echo "This needs promtool. Unpacking Debian's prometheus package into $cache/prometheus" >&2
+        mkdir -p "$cache/prometheus"
+        apt-cache show prometheus >/dev/null 2>&1 || install_package "the list of packages" ""
+        (cd "$cache/prometheus" && apt-get download -qq prometheus && dpkg-deb --extract ./*.deb . && rm ./*.deb)
+    fi
+    export SURETY_TEST_PROMTOOL
+}
+
 install_postgres() {
     postgres_folder >/dev/null || install_package PostgreSQL postgresql postgresql
     SURETY_TEST_POSTGRES_PROGRAMS=$(postgres_folder)

@@ -116,9 +116,26 @@ fn only_a_change_that_is_shown_to_narrow_needs_nobody() {
         (
             POLICIES,
             first,
-            added(&format!("@obligation @approval(\"finance_manager\") permit {refund};")),
+            added(&format!(
+                "@obligation @approval(\"finance_manager\") permit {refund} when {{ context.totals.refunded < 9 }};"
+            )),
             "",
         ),
+        (
+            POLICIES,
+            first,
+            added(&format!("@obligation @approval(\"finance_operator\") permit {refund};")),
+            "lets `finance_operator` decide on calls that were not theirs",
+        ),
+        (
+            POLICIES,
+            first,
+            added(
+                "@obligation @approval(\"finance_operator\") permit (principal, action == Action::\"payments.get\", resource);",
+            ),
+            "lets `finance_operator` decide",
+        ),
+        (POLICIES, first, added("// A comment."), ""),
         (SETTINGS, "[\"support\", ", "[".to_owned(), ""),
         (SETTINGS, "default_user = \"requester\"", "# Nobody.".to_owned(), ""),
         (
@@ -151,7 +168,7 @@ fn only_a_change_that_is_shown_to_narrow_needs_nobody() {
             POLICIES,
             first,
             added(&format!("@obligation @approval(\"deployer\") permit {refund};")),
-            "makes `deployer` an approver",
+            "lets `deployer` decide",
         ),
         (
             POLICIES,
@@ -208,6 +225,20 @@ fn only_a_change_that_is_shown_to_narrow_needs_nobody() {
         );
         site.write(file, before);
     }
+
+    // A lower threshold would take a core resource's calls from the manager.
+    site.append(SETTINGS, "[review]\nrole = 'finance_manager'\ncore = ['payment/pay_3']");
+    proposed(&site.apply(""));
+    site.apply(&site.as_user("robot", json!({}))).succeeds();
+    let before = site.read(POLICIES);
+    site.write(POLICIES, before.replace("1000 ", lower) + "// \0");
+    let rehearsal = site.apply("--dry-run").succeeds();
+    assert!(text(&rehearsal["widens"][0]).contains("lets `finance_operator` decide"));
+    assert!(
+        text(&rehearsal["effect"]["diffs"][0]["diff"]).contains("<= 500"),
+        "a NUL hides the diff"
+    );
+    site.write(POLICIES, before);
 
     // Its overflow denies every large refund, so even a rule that never matches can be a control.
     site.append(
@@ -271,6 +302,8 @@ fn a_proposal_falls_when_it_is_overtaken_rejected_or_its_proposer_is_revoked() {
     decide("approve", &withdrawn).is_refused(1, "not_found");
     site.surety("revoke subject deployer").succeeds();
     assert!(decide("approve", &fallen).is_refused(1, "revoked").contains("its proposer"));
+    site.surety("audit erase deployer").succeeds();
+    decide("approve", &fallen).is_refused(1, "not_found");
 }
 
 #[test]
@@ -281,10 +314,18 @@ fn a_kill_switch_works_at_once_and_its_lift_takes_two() {
         ["incident_responder", "change_reviewer"].map(|it| as_role(&site, it));
     let waiting = site.refund("pay_1", 5000, "");
     site.surety(&format!("revoke run {} {responder}", waiting.id())).succeeds();
-    let revocation = site.surety(&format!("revoke agent refund {responder}")).succeeds();
+    let revocation =
+        site.surety(&format!("revoke agent refund --reason drill {responder}")).succeeds();
     let lift = format!("revocations lift {}", text(&revocation["id"]));
     site.surety(&format!("{lift} {reviewer}")).is_refused(1, "missing_role");
     let id = proposed(&site.surety(&format!("{lift} {responder}")));
+    assert_eq!(
+        site.surety(&format!("changes show {id} {reviewer}")).succeeds()["lifts"]["reason"],
+        "drill"
+    );
+    site.surety("revoke agent refund").succeeds();
+    site.surety(&format!("changes approve {id} {reviewer}")).is_refused(1, "not_found");
+    proposed(&site.surety(&format!("{lift} {responder}")));
     site.refund("pay_2", 5, "").ends("denied", "revoked");
     site.surety(&format!("changes approve {id} {reviewer}")).succeeds();
     let lifted = site.ledger("").pop().unwrap();

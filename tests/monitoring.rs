@@ -4,7 +4,9 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Dev, Folder, Guest, Site, block_on, eventually, provided, refund_of, text};
+use crate::harness::{
+    Dev, Folder, Guest, Site, block_on, eventually, free_port, provided, refund_of, text,
+};
 
 #[test]
 fn metrics_count_each_kind_of_event_and_logs_can_be_json() {
@@ -161,4 +163,39 @@ assert 'requestBody' in document['paths']['/v1/runs']['post'] and '/v1/runtime/c
         .output()
         .unwrap();
     assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
+}
+
+#[test]
+fn each_alert_rule_can_fire_and_reads_metrics_that_are_served() {
+    let Some(promtool) = provided("SURETY_TEST_PROMTOOL") else { return };
+    let root = env!("CARGO_MANIFEST_DIR");
+    let tested = Command::new(promtool)
+        .args(["test", "rules", "tests/fixtures/alerts.yml"])
+        .current_dir(root)
+        .output()
+        .unwrap();
+    assert!(tested.status.success(), "{tested:?}");
+
+    let (mut site, health) = (Site::installed(""), format!("127.0.0.1:{}", free_port()));
+    site.write(
+        "runtime.toml",
+        format!("health_listen = '{health}'\n{}", site.read("runtime.toml")),
+    );
+    site.restart_runtime();
+    site.surety("revoke agent refund").succeeds();
+    let client =
+        surety_net::outbound::client(&site.url.parse().unwrap(), Some(&site.read("ca.pem")))
+            .unwrap();
+    let read = |origin: &str| {
+        block_on(async { client.get(format!("{origin}/metrics")).send().await?.text().await })
+            .unwrap()
+    };
+    let rules = std::fs::read_to_string(format!("{root}/deploy/alerts.yml")).unwrap();
+    let words = rules.split(|it: char| !it.is_ascii_lowercase() && it != '_');
+    for name in words.filter(|it| it.starts_with("surety_")) {
+        eventually(name, || {
+            let served = read(&site.url) + &read(&format!("http://{health}"));
+            served.lines().find(|it| it.split(['{', ' ']).next() == Some(name)).map(drop)
+        });
+    }
 }

@@ -271,6 +271,9 @@ fn a_remote_witness_is_asked_before_the_broker_serves() {
         *answer.lock().unwrap() = next;
     };
     site.await_witness("witness.txt");
+    start_afresh(&mut site, (StatusCode::TOO_MANY_REQUESTS, ""));
+    site.restart_broker();
+    site.becomes("ready");
     start_afresh(&mut site, (StatusCode::BAD_GATEWAY, ""));
     assert!(site.surety("broker serve").is_refused(4, "unavailable").contains("witness"));
     site.replace("broker.toml", "[witness]", "[witness]\noptional = true");

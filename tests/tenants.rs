@@ -63,6 +63,16 @@ fn each_further_tenant_has_its_own_issuer_and_webhooks() {
     let metadata: Value =
         crate::harness::block_on(async { request.send().await?.json().await }).unwrap();
     assert_eq!(metadata["issuer"], own);
+
+    // Repeating the lift of an earlier kill switch leaves a later one in force in every tenant.
+    site.write("broker.toml", format!("operator_tenant = 'default'\n{}", site.read("broker.toml")));
+    site.restart_broker();
+    let lift =
+        format!("revocations lift {}", text(&site.surety("revoke everything").succeeds()["id"]));
+    site.surety(&lift).succeeds();
+    site.surety("revoke everything").succeeds();
+    site.surety(&lift).succeeds();
+    site.refund("pay_2", 5, &other).ends("denied", "revoked");
 }
 
 #[test]

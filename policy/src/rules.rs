@@ -66,7 +66,7 @@ impl Rules {
 
     /// Empty if the policies of `next` are shown to allow nothing more, and to ask for nothing less.
     pub fn widened_by(&self, next: &Self) -> Vec<String> {
-        self.policies.widenings(&next.policies)
+        self.policies.widenings(&next.policies, self.project.review.as_ref().map(|it| &it.role))
     }
 
     /// How many policies are in force, and how many are candidates.

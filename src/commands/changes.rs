@@ -6,6 +6,7 @@ use surety_cli::failure::{Exit, Result};
 use surety_cli::output::{Output, labelled, one_line, or_dash, table};
 use surety_protocol::api::review::{Effect, ProposedChange, RecentDecisions};
 
+use crate::commands::revoke::aim;
 use crate::connection::Connection;
 
 #[derive(clap::Args)]
@@ -49,7 +50,14 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
         Command::Show { id } => {
             let shown = client.change(id).await?;
             output.result(&shown, || {
-                let effect = describe_effect(&shown.effect);
+                let lifts = shown.lifts.iter().flat_map(|it| {
+                    [
+                        ("lifts", format!("{}, revoked at {}", aim(it), it.at)),
+                        ("reason", or_dash(it.reason.as_ref())),
+                    ]
+                });
+                let warnings = shown.warnings.iter().map(|it| ("warning", it.clone()));
+                let effect = labelled(lifts.chain(warnings)) + &describe_effect(&shown.effect);
                 format!(
                     "{}{effect}\nTo put it in force: surety changes approve {id}",
                     describe(&shown.change)

@@ -65,7 +65,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
         let undo = match revocation.scope {
             Scope::Run | Scope::Grant => "That is final.".to_owned(),
             _ => format!(
-                "To allow new work again, an incident responder runs: surety revocations lift {}",
+                "To allow new work again, which may take a second person: surety revocations lift {}",
                 revocation.id
             ),
         };
@@ -117,7 +117,7 @@ pub(crate) async fn revocations(args: RevocationsArgs, output: Output) -> Result
     Ok(Exit::Done)
 }
 
-fn aim(revocation: &Revocation) -> String {
+pub(crate) fn aim(revocation: &Revocation) -> String {
     let subject = revocation.subject.iter().map(|subject| format!("({})", one_line(subject)));
     format!("{} {} {}", revocation.scope, revocation.target, subject.collect::<String>())
         .trim_end()

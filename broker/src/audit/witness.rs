@@ -165,8 +165,11 @@ impl Witnesses {
                 (StatusCode::UNPROCESSABLE_ENTITY, _) if old > 0 => {
                     return self.close_as_behind(epoch).await;
                 }
-                // It has not been given this log's key yet.
-                (StatusCode::NOT_FOUND | StatusCode::FORBIDDEN, _) => return Ok(Err(status)),
+                // It has not been given this log's key yet, or wants it later.
+                (
+                    StatusCode::NOT_FOUND | StatusCode::FORBIDDEN | StatusCode::TOO_MANY_REQUESTS,
+                    _,
+                ) => return Ok(Err(status)),
                 _ => return Err(internal(format!("the witness answered {status}"))),
             }
             head = Some(self.store.head(tenant).await?)

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use surety_base::{CapabilityName, Digest, RunId, Timestamp};
 
+use crate::Revocation;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ProposedChange {
     /// It names both what is in force and what would replace it.
@@ -21,6 +23,8 @@ pub struct ChangeUnderReview {
     pub change: ProposedChange,
     #[serde(flatten)]
     pub effect: Effect,
+    pub warnings: Vec<String>,
+    pub lifts: Option<Revocation>,
 }
 
 /// What a change would do.

@@ -193,7 +193,7 @@ fn announce(recovery: &Recovery, folder: &Path, output: Output) -> Result<()> {
                 Some(lost) => format!("at least {lost} more are lost"),
                 None => "no witness file says how many it had".to_owned(),
             };
-            format!("`{}` has {} ledger entries; {lost}. It is held until its admin runs `surety revocations lift {}`.\n", it.tenant, it.entries, it.revocation)
+            format!("`{}` has {} ledger entries; {lost}. It is held until `surety revocations lift {}`, which may take a second person.\n", it.tenant, it.entries, it.revocation)
         });
         format!(
             "Recovered. The signing keys are new, and every run, approval, standing delegation and identity has ended.\n{}\

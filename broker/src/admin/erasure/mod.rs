@@ -153,6 +153,9 @@ impl Erasure {
             .await?;
         let mut change = Change::new(tenant);
         change.erase_person(person);
+        // They would come back under a new pseudonym, and could approve these themselves.
+        let proposals = self.store.proposals(tenant).await?;
+        proposals.iter().filter(|it| it.by == *person).for_each(|it| change.close_proposal(it));
         self.store.unlink(&mut change, person).await?;
         self.recorder
             .record_for_tenant(

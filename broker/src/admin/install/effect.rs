@@ -137,7 +137,7 @@ fn diffs(before: &Files, after: &Files) -> Vec<FileDiff> {
     let diff = |path: &String| {
         let [old, new] = [before, after].map(|files| {
             let bytes = files.get(path).map_or(&[][..], Vec::as_slice);
-            let text = std::str::from_utf8(bytes).ok().filter(|it| !it.contains('\0'));
+            let text = std::str::from_utf8(bytes).ok();
             text.map_or_else(
                 || format!("{} ({} bytes)\n", Digest::of(bytes), bytes.len()),
                 str::to_owned,

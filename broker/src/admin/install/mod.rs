@@ -158,6 +158,11 @@ impl Installer {
                 (consent, _) => {
                     match (self.proposals.second(&mut change, user, plan.id()).await?, consent) {
                         (Some(proposer), _) => {
+                            let name =
+                                self.store.subject(tenant, &proposer).await?.unwrap_or_default();
+                            installed.warnings.push(format!(
+                                "you have approved this change, which {name:?} had proposed"
+                            ));
                             (digests.map(|it| (it, proposer.clone())).collect(), None)
                         }
                         (None, Consent::Needed(widening)) if reviewed.is_none() => {

@@ -41,19 +41,23 @@ impl Reviews {
 
     pub(crate) async fn show(&self, user: &SignedIn, id: Digest) -> Result<ChangeUnderReview> {
         let (tenant, proposal) = (&user.account.tenant, self.find(user, id).await?);
-        let effect = match proposal.lifts {
-            Some(_) => Effect::default(),
-            None => {
-                let installation =
-                    Installation { dry_run: true, ..self.installation(tenant, id).await? };
-                self.installer
-                    .submit(user, installation, Some(id))
-                    .await?
-                    .effect
-                    .unwrap_or_default()
+        let (mut effect, mut warnings, mut lifts) = (Effect::default(), Vec::new(), None);
+        if let Some(revocation) = &proposal.lifts {
+            if let Some(stored) = self.store.revocation(tenant, revocation).await? {
+                lifts = Some(self.revoker.describe_revocation(tenant, stored.revocation).await?);
             }
-        };
-        Ok(ChangeUnderReview { change: self.describe(tenant, proposal).await?, effect })
+        } else {
+            let installation =
+                Installation { dry_run: true, ..self.installation(tenant, id).await? };
+            let rehearsal = self.installer.submit(user, installation, Some(id)).await?;
+            (effect, warnings) = (rehearsal.effect.unwrap_or_default(), rehearsal.warnings);
+        }
+        Ok(ChangeUnderReview {
+            change: self.describe(tenant, proposal).await?,
+            effect,
+            warnings,
+            lifts,
+        })
     }
 
     pub(crate) async fn approve(&self, user: &SignedIn, id: Digest) -> Result<ProposedChange> {

@@ -8,7 +8,7 @@ use surety_ledger::Event;
 use surety_protocol::{Scope, Target};
 use surety_store::{Change, Store, StoredProposal};
 
-use crate::failure::{Failure, Result, refuse};
+use crate::failure::{Failure, Result, refuse, until_committed};
 use crate::identity::users::{ADMIN_ROLE, REVIEWER_ROLE, SignedIn};
 use crate::state::recorder::Recorder;
 
@@ -85,6 +85,16 @@ impl Proposals {
         self.recorder.record_for_tenant(&mut change, tenant, Some(user.author()), event).await?;
         self.store.commit(change).await?;
         Ok(refusal)
+    }
+
+    pub(crate) async fn discard(&self, tenant: &TenantId, id: Digest) -> Result<()> {
+        until_committed(|| async {
+            let Some(proposal) = self.store.proposal(tenant, id).await? else { return Ok(()) };
+            let mut change = Change::new(tenant);
+            change.close_proposal(&proposal);
+            Ok(self.store.commit(change).await.map(drop)?)
+        })
+        .await
     }
 
     /// A proposal falls with its proposer.

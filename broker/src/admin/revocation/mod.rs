@@ -71,6 +71,10 @@ impl Revoker {
                 .await?
                 .into_iter()
                 .find(|it| it.signalled.is_none() && it.lifetime != Lifetime::Momentary);
+            if let Some(known) = &known {
+                // It was proposed without knowing of this new cause.
+                self.proposals.discard(tenant, proposal_to_lift(&known.revocation.id)).await?;
+            }
             made = known.map_or(revocation.clone(), |known| known.revocation);
             let stored = StoredRevocation { revocation: made.clone(), lifetime, signalled: None };
             self.revocations
@@ -114,7 +118,7 @@ impl Revoker {
         Ok(())
     }
 
-    async fn describe_revocation(
+    pub(super) async fn describe_revocation(
         &self,
         tenant: &TenantId,
         mut revocation: Revocation,
@@ -156,10 +160,12 @@ impl Revoker {
             );
         }
         let tenants = self.reach(user, stored.revocation.scope).await?;
+        // What other tenants hold against the same target is then a later revocation.
+        if stored.revocation.lifted.is_some() {
+            return self.describe_revocation(own, stored.revocation).await;
+        }
         let proposal = match self.settings.change_review() {
-            ChangeReview::Widening if stored.revocation.lifted.is_none() => {
-                Some(self.seek_second(user, &stored.revocation).await?)
-            }
+            ChangeReview::Widening => Some(self.seek_second(user, &stored.revocation).await?),
             _ => reviewed,
         };
         for tenant in tenants.iter().filter(|tenant| *tenant != own) {
@@ -174,10 +180,7 @@ impl Revoker {
 
     /// Returns the id of another's proposal to lift it, which `user` may approve. Otherwise it makes one.
     async fn seek_second(&self, user: &SignedIn, revocation: &Revocation) -> Result<Digest> {
-        let (tenant, id) = (
-            &user.account.tenant,
-            Digest::of_fields(&[b"lift", revocation.id.as_str().as_bytes()]),
-        );
+        let (tenant, id) = (&user.account.tenant, proposal_to_lift(&revocation.id));
         if self.proposals.second(&mut Change::new(tenant), user, id).await?.is_some() {
             return Ok(id);
         }
@@ -298,6 +301,10 @@ impl Revoker {
         }
         Ok(())
     }
+}
+
+fn proposal_to_lift(revocation: &RevocationId) -> Digest {
+    Digest::of_fields(&[b"lift", revocation.as_str().as_bytes()])
 }
 
 fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(text: &str) -> Result<T> {

@@ -77,7 +77,7 @@ impl Terms {
     }
 
     /// A request has one action, so each is a value of one term.
-    fn action(&mut self, scope: &Value) -> Formula {
+    pub(super) fn action(&mut self, scope: &Value) -> Formula {
         let named = match (scope.get("entity"), scope["entities"].as_array()) {
             (Some(one), _) => std::slice::from_ref(one),
             (_, Some(all)) => all,

@@ -10,6 +10,7 @@ mod formula;
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
+use surety_base::Name;
 
 use self::formula::{Formula, Search, Terms};
 use super::written::with_stack_to_parse;
@@ -49,6 +50,7 @@ struct Analysed<'a> {
     differs: bool,
     forbids: bool,
     can_fail: bool,
+    action: Formula,
     condition: Formula,
     /// The condition, and that no other spelling of the resource is one of the rule's exceptions.
     applies: Formula,
@@ -56,14 +58,15 @@ struct Analysed<'a> {
 
 impl Policies {
     /// For each rule that keeps it from showing that `next` only narrows, a sentence.
-    pub(crate) fn widenings(&self, next: &Self) -> Vec<String> {
+    /// `score_approver` is the role that a risk score calls for where no rule asks for one.
+    pub(crate) fn widenings(&self, next: &Self, score_approver: Option<&Name>) -> Vec<String> {
         if self.texts() == next.texts() {
             return Vec::new();
         }
         with_stack_to_parse(|| {
             let mut terms = Terms::default();
             match self.analysed(next, &mut terms).zip(next.analysed(self, &mut terms)) {
-                Some((old, new)) => compare(&old, &new),
+                Some((old, new)) => compare(&old, &new, score_approver),
                 None => vec!["the policies change, and one cannot be analysed".to_owned()],
             }
         })
@@ -93,6 +96,7 @@ impl Policies {
                 applies: Formula::All(
                     [condition.clone()].into_iter().chain(is_no_exception).collect(),
                 ),
+                action: terms.action(&policy["action"]),
                 condition,
             });
         }
@@ -118,7 +122,7 @@ impl Analysed<'_> {
     }
 }
 
-fn compare(old: &[Analysed], new: &[Analysed]) -> Vec<String> {
+fn compare(old: &[Analysed], new: &[Analysed], score_approver: Option<&Name>) -> Vec<String> {
     let none_of = |rules: &[Analysed], counts: &dyn Fn(&Analysed) -> bool| {
         !Formula::Any(rules.iter().filter(|it| counts(it)).map(|it| it.applies.clone()).collect())
     };
@@ -126,8 +130,6 @@ fn compare(old: &[Analysed], new: &[Analysed]) -> Vec<String> {
         (none_of(old, &|it| it.permits()), none_of(old, &|it| it.rule.settles));
     let (permitted, not_forbidden) =
         (!none_of(new, &|it| it.permits()), none_of(new, &|it| it.forbids));
-    let approvers: BTreeSet<_> =
-        old.iter().flat_map(|it| &it.rule.obligations.needs).map(|it| &it.role).collect();
     let (mut search, mut found) = (Search::new(), Vec::new());
     for added in new.iter().filter(|it| it.differs) {
         let Analysed { name, rule, applies, .. } = added;
@@ -137,11 +139,13 @@ fn compare(old: &[Analysed], new: &[Analysed]) -> Vec<String> {
         if rule.settles && !search.rules_out(&[applies, &not_settled_before]) {
             found.push(format!("the rule `{name}` may spare a call its risk score"));
         }
-        // An approver sees the call, and can amend it.
-        let strangers = rule.obligations.needs.iter().filter(|it| !approvers.contains(&it.role));
-        found.extend(
-            strangers.map(|it| format!("the rule `{name}` makes `{}` an approver", it.role)),
-        );
+        for role in rule.obligations.needs.iter().map(|it| &it.role) {
+            if !search.rules_out(&[applies, &out_of_reach(old, role, score_approver)]) {
+                found.push(format!(
+                    "the rule `{name}` lets `{role}` decide on calls that were not theirs"
+                ));
+            }
+        }
     }
     for Analysed { name, rule, condition, forbids, can_fail, .. } in
         old.iter().filter(|it| it.differs)
@@ -166,6 +170,25 @@ fn compare(old: &[Analysed], new: &[Analysed]) -> Vec<String> {
         }
     }
     found
+}
+
+/// The calls on which it would be a gain for `role` to be asked. An approver sees the call, can amend it, and takes the
+/// place of the one whom a risk score would call for. Those who approve a capability may take on its calls that needed nobody.
+fn out_of_reach(old: &[Analysed], role: &Name, score_approver: Option<&Name>) -> Formula {
+    let any = |rules: &[&Analysed], part: fn(&Analysed) -> Formula| {
+        Formula::Any(rules.iter().map(|it| part(it)).collect())
+    };
+    let approvals: Vec<_> = old.iter().filter(|it| !it.rule.obligations.needs.is_empty()).collect();
+    let mut own = approvals.clone();
+    own.retain(|it| it.rule.obligations.needs.iter().any(|need| need.role == *role));
+    let mut reach = vec![any(&own, |it| it.applies.clone())];
+    if score_approver.is_none_or(|it| it == role) {
+        reach.push(Formula::All(vec![
+            any(&own, |it| it.action.clone()),
+            !any(&approvals, |it| it.condition.clone()),
+        ]));
+    }
+    !Formula::Any(reach)
 }
 
 fn can_fail(expression: &Value) -> bool {

@@ -49,7 +49,11 @@ impl Delivery {
     /// Whether the program will never read it.
     pub(crate) fn is_lost(&self) -> bool {
         if let Some(connection) = self.connection.upgrade() {
-            lock(&connection).note_a_reset();
+            let connection = lock(&connection);
+            // A later request on the connection shows that this reply was read.
+            if std::ptr::eq(&*connection.latest, self) {
+                connection.note_a_reset();
+            }
         }
         self.is_lost.load(Relaxed)
     }
