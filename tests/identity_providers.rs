@@ -55,7 +55,7 @@ fn from_an_empty_folder_to_a_refund_with_oidc_provider_and_postgres() {
     let account = login(&folder, &reach, "first-admin", true).first_line();
     assert_eq!(
         account,
-        json!({"subject": "first-admin", "issuer": "main", "tenant": "default", "roles": ["admin", "support"]})
+        json!({"subject": "first-admin", "issuer": "main", "tenant": "default", "roles": ["admin", "support"], "machine": false})
     );
     install(&folder, &reach, &tool);
     let _runtime = folder.serve("runtime serve --config vm/runtime.toml");

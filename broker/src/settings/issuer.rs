@@ -11,8 +11,6 @@ use surety_base::{AgentName, Carried, Environment, Name, Secret, TenantId};
 use surety_protocol::api::admin::{LoginOption, TokenKind};
 use url::Url;
 
-use crate::identity::users::ADMIN_ROLE;
-
 const OWN_PARAMETERS: [&str; 9] = [
     "client_id",
     "code_challenge",
@@ -75,10 +73,10 @@ pub(crate) struct IssuerSettings {
     /// Each value of `roles_claim` that counts, and its roles. Without it, the values are the roles, but for the built-in ones.
     pub(crate) role_map: Option<BTreeMap<String, BTreeSet<Name>>>,
     #[serde(default)]
-    admins: BTreeSet<String>,
+    pub(crate) admins: BTreeSet<String>,
     /// Roles for these subjects, whatever their tokens say.
     #[serde(default)]
-    subject_roles: BTreeMap<String, BTreeSet<Name>>,
+    pub(crate) subject_roles: BTreeMap<String, BTreeSet<Name>>,
     /// The subjects that are machines, where their tokens do not show it.
     #[serde(default)]
     pub(crate) machines: BTreeSet<String>,
@@ -249,12 +247,6 @@ impl IssuerSettings {
         self.secret = self.client_secret.as_ref().map(&read).transpose()?;
         self.public_secret = self.public_client_secret.as_ref().map(&read).transpose()?;
         Ok(())
-    }
-
-    /// Those that the settings give to this subject by name.
-    pub(crate) fn roles_of(&self, subject: &str) -> impl Iterator<Item = Name> {
-        let admin = ADMIN_ROLE.parse().ok().filter(|_| self.admins.contains(subject));
-        self.subject_roles.get(subject).into_iter().flatten().cloned().chain(admin)
     }
 
     pub(crate) fn tenants(&self) -> BTreeSet<&TenantId> {

@@ -20,8 +20,7 @@ use url::Url;
 
 use self::plan::{Consent, Plan};
 use self::submission::Submission;
-use crate::admin::review::proposals::Proposals;
-use crate::admin::review::unknown;
+use crate::admin::proposals::{Proposals, unknown};
 use crate::admin::revocation::Revoker;
 use crate::audit::sequencer::Sequencer;
 use crate::execution::reconciler::Reconciler;

@@ -13,7 +13,7 @@ use surety_protocol::api::definition::Signature;
 use surety_store::Release;
 
 use super::widening;
-use crate::admin::review::proposals::Widening;
+use crate::admin::proposals::Widening;
 use crate::failure::{Result, refuse};
 use crate::settings::ChangeReview;
 use crate::state::bundles::CompiledBundle;

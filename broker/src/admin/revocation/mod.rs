@@ -8,8 +8,7 @@ use surety_ledger::Event;
 use surety_protocol::{FeedPage, Revocation, RevocationPage, RevocationRequest, Scope, Target};
 use surety_store::{Change, Lifetime, Reason, Store, StoredRevocation};
 
-use crate::admin::review::proposals::{Proposals, Widening};
-use crate::admin::review::unknown;
+use crate::admin::proposals::{Proposals, Widening, unknown};
 use crate::admin::revocation::target::Aim;
 use crate::audit::sequencer::Sequencer;
 use crate::execution::reconciler::Reconciler;

@@ -8,7 +8,7 @@ use surety_protocol::api::admin::Account;
 
 use super::invalid;
 use super::machines::is_a_machines;
-use crate::identity::users::{BUILT_IN_ROLES, DEVELOPMENT_CLAIM};
+use crate::identity::users::{ADMIN_ROLE, BUILT_IN_ROLES, DEVELOPMENT_CLAIM};
 use crate::settings::issuer::IssuerSettings;
 
 /// OpenID Connect's own limit.
@@ -67,7 +67,7 @@ pub(super) fn account(
     // With `subject_claim`, `sub` is not trusted to name anyone.
     let sub = claims.get("sub").and_then(Value::as_str).filter(|_| issuer.subject_claim.is_none());
     let mut names = sub.into_iter().chain([subject]);
-    roles.extend(names.clone().flat_map(|name| issuer.roles_of(name)));
+    roles.extend(names.clone().flat_map(|name| roles_by_name(issuer, name)));
     let machine = issuer.machines_only
         || names.any(|it| issuer.machines.contains(it))
         || is_a_machines(claims);
@@ -78,6 +78,12 @@ pub(super) fn account(
         roles,
         machine,
     })
+}
+
+/// Those that the settings give to this subject.
+pub(super) fn roles_by_name(issuer: &IssuerSettings, subject: &str) -> impl Iterator<Item = Name> {
+    let admin = ADMIN_ROLE.parse().ok().filter(|_| issuer.admins.contains(subject));
+    issuer.subject_roles.get(subject).into_iter().flatten().cloned().chain(admin)
 }
 
 fn tenant(issuer: &IssuerSettings, claims: &Value) -> Result<TenantId, Refusal> {

@@ -161,9 +161,9 @@ fn events_in(issuer: &Issuer, claims: &Value) -> Result<Vec<SecurityEvent>> {
         let user = user_id(issuer, claims, identifier)?;
         let (UserId::Subject(name) | UserId::Email(name)) = &user;
         let signal = match signal {
-            Signal::Roles(roles) => {
-                Signal::Roles(roles.into_iter().chain(issuer.settings.roles_of(name)).collect())
-            }
+            Signal::Roles(roles) => Signal::Roles(
+                roles.into_iter().chain(claims::roles_by_name(&issuer.settings, name)).collect(),
+            ),
             other => other,
         };
         // Some transmitters write milliseconds there, and no event is later than its token.

@@ -1,7 +1,5 @@
 //! Reviewing the changes that wait for a second person.
 
-pub(crate) mod proposals;
-
 use std::sync::Arc;
 
 use surety_base::{Code, Digest, TenantId};
@@ -10,8 +8,8 @@ use surety_protocol::api::admin::Installation;
 use surety_protocol::api::review::{ChangeUnderReview, Effect, ProposedChange};
 use surety_store::{Change, Store, StoredProposal};
 
-use self::proposals::{Proposals, check_reviewer};
 use crate::admin::install::Installer;
+use crate::admin::proposals::{Proposals, check_reviewer, unknown};
 use crate::admin::revocation::Revoker;
 use crate::failure::{Result, internal, refuse, until_committed};
 use crate::identity::users::{
@@ -119,8 +117,4 @@ impl Reviews {
         let StoredProposal { id, by, at, expires, widens, .. } = proposal;
         Ok(ProposedChange { id, by: self.store.subject(tenant, &by).await?, at, expires, widens })
     }
-}
-
-pub(crate) fn unknown<T>(id: Digest) -> Result<T> {
-    refuse(Code::NotFound, format!("no change {id} waits for review: see `surety changes list`"))
 }

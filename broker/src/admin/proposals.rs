@@ -121,3 +121,7 @@ pub(super) fn check_reviewer(user: &SignedIn, proposal: &StoredProposal) -> Resu
     }
     Ok(())
 }
+
+pub(crate) fn unknown<T>(id: Digest) -> Result<T> {
+    refuse(Code::NotFound, format!("no change {id} waits for review: see `surety changes list`"))
+}
