@@ -44,13 +44,13 @@ impl Widening {
 
 impl Proposals {
     /// If somebody else has proposed it and `user` may approve it, `change` closes the proposal. Returns who that was.
-    pub(crate) async fn second(
+    pub(crate) async fn approve_if_allowed(
         &self,
         change: &mut Change,
         user: &SignedIn,
         id: Digest,
     ) -> Result<Option<PersonId>> {
-        let proposal = self.standing(&user.account.tenant, id).await?;
+        let proposal = self.approvable(&user.account.tenant, id).await?;
         let proposal = proposal.filter(|it| check_reviewer(user, it).is_ok());
         Ok(proposal.inspect(|it| change.close_proposal(it)).map(|it| it.by))
     }
@@ -60,12 +60,12 @@ impl Proposals {
         &self,
         user: &SignedIn,
         widening: Widening,
-        content: &[u8],
+        content: Vec<u8>,
         event: Event,
     ) -> Result<Failure> {
         let (tenant, refusal) = (&user.account.tenant, widening.refusal().into());
         let Widening { id, reasons: widens, lifts } = widening;
-        if self.standing(tenant, id).await?.is_some() {
+        if self.approvable(tenant, id).await?.is_some() {
             return Ok(refusal);
         }
         if self.store.proposals(tenant).await?.iter().filter(|it| user.is(&it.by)).count()
@@ -81,7 +81,7 @@ impl Proposals {
         let (at, mut change) = (self.store.now().await?, Change::new(tenant));
         let proposal =
             StoredProposal { id, by: user.person.clone(), at, expires: at + LASTS, widens, lifts };
-        change.propose(&proposal, content.to_vec())?;
+        change.propose(&proposal, content)?;
         self.recorder.record_for_tenant(&mut change, tenant, Some(user.author()), event).await?;
         self.store.commit(change).await?;
         Ok(refusal)
@@ -97,8 +97,8 @@ impl Proposals {
         .await
     }
 
-    /// A proposal falls with its proposer.
-    pub(super) async fn standing(
+    /// `None` while its proposer is revoked.
+    pub(super) async fn approvable(
         &self,
         tenant: &TenantId,
         id: Digest,

@@ -61,7 +61,7 @@ impl Reviews {
     pub(crate) async fn approve(&self, user: &SignedIn, id: Digest) -> Result<ProposedChange> {
         let (tenant, proposal) = (&user.account.tenant, self.find(user, id).await?);
         check_reviewer(user, &proposal)?;
-        if self.proposals.standing(tenant, id).await?.is_none() {
+        if self.proposals.approvable(tenant, id).await?.is_none() {
             return refuse(
                 Code::Revoked,
                 "its proposer has been revoked: reject it, or have it proposed again",

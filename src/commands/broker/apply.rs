@@ -39,8 +39,8 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn execute(args: Args, output: Output) -> Result<Exit> {
-    let mut project = ProjectFolder::load(&args.dir, &args.overrides)?;
-    require_passing_tests(&args.dir, &args.overrides)?;
+    let project = ProjectFolder::load(&args.dir, &args.overrides)?;
+    let mut project = require_passing_tests(&args.dir, project)?;
     args.profiles.iter().try_for_each(|path| project.add_profile(path))?;
     let mut installation = project.installation(args.dry_run);
     installation.reset_totals.extend(args.reset_totals);

@@ -93,7 +93,7 @@ pub(super) async fn execute(args: Args, output: Output) -> Result<Exit> {
             }
         });
     } else {
-        let checked = Checked::load_and_warn(&args.dir, &[])?;
+        let checked = Checked::load(&args.dir, &[])?;
         let explanation =
             Explanation::of(args.imagined.scenario()?.decide(&checked)?, &checked.rules, None);
         output.result(&explanation, || explanation.describe());

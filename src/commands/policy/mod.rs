@@ -63,16 +63,15 @@ struct Checked {
 }
 
 impl Checked {
-    fn load(dir: &Path, overrides: &[Override]) -> Result<Self> {
-        let project = ProjectFolder::load(dir, overrides)?;
+    fn of(project: ProjectFolder) -> Result<Self> {
         project.bundle.check_size()?;
         let rules = Rules::compile(&project.bundle)?;
         let warnings = rules.validate(&project.source)?;
         Ok(Self { project, rules, warnings })
     }
 
-    fn load_and_warn(dir: &Path, overrides: &[Override]) -> Result<Self> {
-        let checked = Self::load(dir, overrides)?;
+    fn load(dir: &Path, overrides: &[Override]) -> Result<Self> {
+        let checked = Self::of(ProjectFolder::load(dir, overrides)?)?;
         checked.warnings.iter().for_each(|warning| notice(&format!("warning: {warning}")));
         Ok(checked)
     }
@@ -81,7 +80,7 @@ impl Checked {
 pub(crate) async fn execute(command: Command, output: Output) -> Result<Exit> {
     match command {
         Command::Check { dir, overrides } => {
-            let Checked { project, rules, warnings } = Checked::load_and_warn(&dir, &overrides)?;
+            let Checked { project, rules, warnings } = Checked::load(&dir, &overrides)?;
             project.settings.check_addresses(&project.source, true)?;
             let (policies, candidates) = rules.count();
             let document = json!({"status": "valid", "policies": policies, "candidates": candidates, "warnings": warnings});

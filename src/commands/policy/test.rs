@@ -12,8 +12,7 @@ use surety_cli::failure::{Exit, Failure, Result};
 use surety_cli::files::wrong;
 use surety_cli::output::{Output, labelled, listed};
 use surety_policy::Verdict;
-use surety_project::folder::files;
-use surety_project::overrides::Override;
+use surety_project::folder::{ProjectFolder, files};
 use surety_protocol::Risk;
 use surety_protocol::api::bundle::Folder;
 
@@ -68,16 +67,21 @@ struct Tested {
     verdict: Verdict,
 }
 
-/// For `broker apply`. A project need have no tests.
-pub(crate) fn require_passing_tests(dir: &Path, overrides: &[Override]) -> Result<()> {
+/// Gives the project back unless one of its tests fails. It need not have any.
+pub(crate) fn require_passing_tests(dir: &Path, project: ProjectFolder) -> Result<ProjectFolder> {
     if files(dir, TEST_FOLDER)?.is_empty() {
-        return Ok(());
+        return Ok(project);
     }
-    let cases = run(dir, &Checked::load(dir, overrides)?)?;
+    let checked = Checked::of(project)?;
+    let cases = run(dir, &checked)?;
     let failed: Vec<_> = cases.iter().filter(|it| !it.passed).map(Tested::failure).collect();
     let message =
         format!("nothing was applied, since the project's tests fail: {}", failed.join("; "));
-    if failed.is_empty() { Ok(()) } else { Err(Refusal::new(Code::InvalidProject, message).into()) }
+    if failed.is_empty() {
+        Ok(checked.project)
+    } else {
+        Err(Refusal::new(Code::InvalidProject, message).into())
+    }
 }
 
 fn run(dir: &Path, checked: &Checked) -> Result<Vec<Tested>> {
@@ -98,7 +102,7 @@ fn run(dir: &Path, checked: &Checked) -> Result<Vec<Tested>> {
 }
 
 pub(super) fn execute(dir: &Path, output: Output) -> Result<Exit> {
-    let cases = run(dir, &Checked::load_and_warn(dir, &[])?)?;
+    let cases = run(dir, &Checked::load(dir, &[])?)?;
     if cases.is_empty() {
         return Err(wrong(dir)(
             "there is nothing to test: add a `[[case]]` to `tests/policy.toml`",

@@ -20,11 +20,11 @@ use url::Url;
 
 use self::plan::{Consent, Plan};
 use self::submission::Submission;
-use crate::admin::proposals::{Proposals, unknown};
+use crate::admin::proposals::{Proposals, Widening, unknown};
 use crate::admin::revocation::Revoker;
 use crate::audit::sequencer::Sequencer;
 use crate::execution::reconciler::Reconciler;
-use crate::failure::{Result, refuse, until_committed};
+use crate::failure::{Failure, Result, internal, refuse, until_committed};
 use crate::identity::users::{ADMIN_ROLE, DEPLOYER_ROLE, SignedIn};
 use crate::settings::{ChangeReview, Settings};
 use crate::state::bundles::{Bundles, CompiledBundle, PlatformProfile};
@@ -51,7 +51,7 @@ impl Installer {
         self.submit(user, installation, None).await
     }
 
-    /// `reviewed` is the proposal that it is, if `user` is reading or approving that.
+    /// `reviewed` is its proposal's id, if `user` is reading or approving a proposal.
     pub(super) async fn submit(
         &self,
         user: &SignedIn,
@@ -151,32 +151,24 @@ impl Installer {
             });
         } else if !installed.changes.is_empty() {
             let (id, mut change) = (EntryId::generate(), Change::new(tenant));
-            let digests = plan.steps().into_iter().map(|(_, new)| new);
             let (asked_by, exempt) = match (consent, reviewed) {
                 (Consent::Exempt(exemption), None) => (BTreeMap::new(), Some(exemption)),
                 (consent, _) => {
-                    match (self.proposals.second(&mut change, user, plan.id()).await?, consent) {
-                        (Some(proposer), _) => {
-                            let name =
-                                self.store.subject(tenant, &proposer).await?.unwrap_or_default();
-                            installed.warnings.push(format!(
-                                "you have approved this change, which {name:?} had proposed"
-                            ));
-                            (digests.map(|it| (it, proposer.clone())).collect(), None)
-                        }
-                        (None, Consent::Needed(widening)) if reviewed.is_none() => {
-                            let event = Event::ReleaseRequest {
-                                by: user.person.clone(),
-                                digests: digests.collect(),
-                                proposal: Some(widening.id),
-                            };
-                            return Err(self
-                                .proposals
-                                .propose(user, widening, &submission.json, event)
-                                .await?);
-                        }
-                        _ => return unknown(plan.id()),
-                    }
+                    let Some(proposer) =
+                        self.proposals.approve_if_allowed(&mut change, user, plan.id()).await?
+                    else {
+                        return match (consent, reviewed) {
+                            (Consent::Needed(widening), None) => {
+                                Err(self.propose(user, submission, &plan, widening).await?)
+                            }
+                            _ => unknown(plan.id()),
+                        };
+                    };
+                    let name = self.store.subject(tenant, &proposer).await?.unwrap_or_default();
+                    installed.warnings.push(format!(
+                        "you have approved this change, which {name:?} had proposed"
+                    ));
+                    (plan.new_digests().map(|it| (it, proposer.clone())).collect(), None)
                 }
             };
             if head.is_none() {
@@ -201,6 +193,20 @@ impl Installer {
             installed.applied = true;
         }
         Ok(installed)
+    }
+
+    /// Returns what the proposer is told.
+    async fn propose(
+        &self,
+        user: &SignedIn,
+        submission: &Submission,
+        plan: &Plan<'_>,
+        widening: Widening,
+    ) -> Result<Failure> {
+        let (by, digests) = (user.person.clone(), plan.new_digests().collect());
+        let event = Event::ReleaseRequest { by, digests, proposal: Some(widening.id) };
+        let content = serde_json::to_vec(&submission.installation()).map_err(internal)?;
+        self.proposals.propose(user, widening, content, event).await
     }
 
     async fn plan<'a>(&self, tenant: &TenantId, submission: &'a Submission) -> Result<Plan<'a>> {

@@ -56,13 +56,17 @@ impl Plan<'_> {
     }
 
     /// The bundle and the definitions that it would bring in, each after the one that it would replace.
-    pub(super) fn steps(&self) -> Vec<(Option<Digest>, Digest)> {
+    fn steps(&self) -> Vec<(Option<Digest>, Digest)> {
         let bundle = (self.current.as_ref().map(|it| it.version()), self.next.version());
         let releases = self
             .releases
             .iter()
             .map(|(new, old)| (old.as_ref().map(|it| it.agent.digest), new.digest()));
         self.changes_files().then_some(bundle).into_iter().chain(releases).collect()
+    }
+
+    pub(super) fn new_digests(&self) -> impl Iterator<Item = Digest> {
+        self.steps().into_iter().map(|(_, new)| new)
     }
 
     pub(super) fn id(&self) -> Digest {

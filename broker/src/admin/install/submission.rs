@@ -14,8 +14,6 @@ use crate::state::bundles::CompiledBundle;
 
 /// An installation whose files have all been read and checked.
 pub(super) struct Submission {
-    /// As it was sent, to keep for a reviewer.
-    pub(super) json: Vec<u8>,
     pub(super) compiled: Option<Arc<CompiledBundle>>,
     pub(super) definitions: Vec<Definition>,
     pub(super) policy_warnings: Vec<String>,
@@ -46,11 +44,23 @@ impl Submission {
         resets.chain(dropped).collect()
     }
 
+    /// To keep for a reviewer.
+    pub(super) fn installation(&self) -> Installation {
+        Installation {
+            bundle: self.compiled.as_ref().map(|it| it.source.clone()),
+            definitions: self.definitions.iter().map(|it| it.contents().clone()).collect(),
+            signatures: self.signatures.clone(),
+            dry_run: self.dry_run,
+            unreviewed: self.unreviewed,
+            reset_totals: self.reset_totals.clone(),
+            drop_profiles: self.drop_profiles.clone(),
+        }
+    }
+
     pub(super) fn check(
         installation: Installation,
         production: bool,
     ) -> std::result::Result<Self, Refusal> {
-        let json = serde_json::to_vec(&installation).map_err(invalid)?;
         let compiled =
             installation.bundle.map(|bundle| check_bundle(bundle, production)).transpose()?;
         let policy_warnings = compiled
@@ -70,7 +80,6 @@ impl Submission {
             definitions.push(definition);
         }
         Ok(Self {
-            json,
             compiled: compiled.map(Arc::new),
             definitions,
             policy_warnings,

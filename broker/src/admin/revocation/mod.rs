@@ -180,7 +180,8 @@ impl Revoker {
     /// Returns the id of another's proposal to lift it, which `user` may approve. Otherwise it makes one.
     async fn seek_second(&self, user: &SignedIn, revocation: &Revocation) -> Result<Digest> {
         let (tenant, id) = (&user.account.tenant, proposal_to_lift(&revocation.id));
-        if self.proposals.second(&mut Change::new(tenant), user, id).await?.is_some() {
+        // Only a check: the lift's own commit closes the proposal.
+        if self.proposals.approve_if_allowed(&mut Change::new(tenant), user, id).await?.is_some() {
             return Ok(id);
         }
         let target = format!("{} {}", revocation.scope, revocation.target);
@@ -192,7 +193,7 @@ impl Revoker {
             revocation: revocation.id.clone(),
             proposal: id,
         };
-        Err(self.proposals.propose(user, widening, &[], event).await?)
+        Err(self.proposals.propose(user, widening, Vec::new(), event).await?)
     }
 
     pub(crate) async fn list_revocations(
@@ -248,7 +249,7 @@ impl Revoker {
                 let asked_by = match by {
                     Some((user, Some(proposal))) => Some(
                         self.proposals
-                            .second(&mut change, user, proposal)
+                            .approve_if_allowed(&mut change, user, proposal)
                             .await?
                             .map_or_else(|| unknown(proposal), Ok)?,
                     ),
