@@ -1,12 +1,15 @@
 //! How calls reach services, and what comes back.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, SystemTime};
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect};
 use serde_json::json;
 
-use crate::harness::{Dev, Folder, Guest, Tool, echo, free_port, private_ca, text};
+use crate::harness::{
+    Dev, Folder, Guest, Site, Tool, echo, free_port, private_ca, private_ca_until, provided, text,
+};
 
 #[test]
 fn arguments_are_text_in_paths_queries_and_headers() {
@@ -71,6 +74,23 @@ fn a_private_ca_is_trusted_only_where_it_is_named() {
     assert!(dev.tool.requests().is_empty());
     dev.apply("--set services.payments.ca=right.pem");
     dev.refund("pay_1", 5, "").succeeds();
+}
+
+#[test]
+fn a_runtime_whose_clock_is_held_back_refuses_a_certificate_that_has_expired() {
+    let Some(library) = provided("SURETY_TEST_FAKETIME") else { return };
+    let mut site = Site::installed("");
+    let an_hour_ago = SystemTime::now() - Duration::from_secs(3600);
+    let (url, ca) = private_ca_until(Some(an_hour_ago), |_| site.tool.url.clone());
+    site.write("project/service.pem", ca);
+    site.tool.url = url;
+    site.apply("--set services.payments.ca=service.pem").succeeds();
+    let mut slow = site.command("runtime serve", &[]);
+    slow.env("LD_PRELOAD", library).env("FAKETIME", "-2h").env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+    site.runtime = Some(site.spawn(slow));
+    let refused = site.refund("pay_1", 5, "");
+    assert!(refused.fails_its_call("fact_unavailable").contains("expired"), "{refused:?}");
+    assert!(site.tool.requests().is_empty());
 }
 
 #[test]

@@ -4,6 +4,7 @@
 
 pub mod accept;
 pub mod broker;
+pub mod clock;
 mod error;
 #[cfg(feature = "mcp")]
 pub mod mcp;

@@ -15,6 +15,7 @@ use rustls_platform_verifier::BuilderVerifierExt;
 use surety_base::settings::normalise;
 
 use crate::ClientError;
+use crate::clock::Clock;
 
 /// For a server that is not Surety's. With `ca` it trusts those certificates alone; without, the system's.
 pub fn outside_tls(
@@ -49,7 +50,7 @@ pub(crate) fn checking(
 
 fn usual_versions() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, ClientError> {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    ClientConfig::builder_with_provider(provider)
+    ClientConfig::builder_with_details(provider, Arc::new(Clock))
         .with_safe_default_protocol_versions()
         .map_err(ClientError::unusable)
 }

@@ -48,7 +48,7 @@ pub(crate) use project::{GATEWAY, POLICIES, SETTINGS, refund_of};
 pub(crate) use provided::provided;
 pub(crate) use relay::Relay;
 pub(crate) use site::Site;
-pub(crate) use tool::{Seen, Tool, loopback_certificate, private_ca};
+pub(crate) use tool::{Seen, Tool, loopback_certificate, private_ca, private_ca_until};
 
 /// Only a bound on hanging: no test measures time.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);

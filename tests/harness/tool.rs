@@ -1,6 +1,7 @@
 //! A payments service that records every request, and answers as the test says.
 
 use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 use axum::body::Body;
 use axum::extract::Request;
@@ -141,20 +142,32 @@ async fn answer(state: Arc<State>, request: Request) -> Response {
 
 /// A certificate for 127.0.0.1, its key, and its new CA.
 pub(crate) fn loopback_certificate() -> (rcgen::Certificate, rcgen::KeyPair, String) {
+    certificate_until(None)
+}
+
+fn certificate_until(end: Option<SystemTime>) -> (rcgen::Certificate, rcgen::KeyPair, String) {
     let mut root = rcgen::CertificateParams::default();
     root.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     root.distinguished_name.push(rcgen::DnType::CommonName, "Test CA");
     let root =
         rcgen::CertifiedIssuer::self_signed(root, rcgen::KeyPair::generate().unwrap()).unwrap();
     let key = rcgen::KeyPair::generate().unwrap();
-    let leaf =
-        rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &root);
-    (leaf.unwrap(), key, root.pem())
+    let mut leaf = rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+    leaf.not_after = end.map_or(leaf.not_after, Into::into);
+    (leaf.signed_by(&key, &root).unwrap(), key, root.pem())
 }
 
 /// Puts TLS from a new private CA in front of `plain_url`. Returns the new address, and the CA.
 pub(crate) fn private_ca(plain_url: impl FnOnce(&str) -> String) -> (String, String) {
-    let (leaf, key, ca) = loopback_certificate();
+    private_ca_until(None, plain_url)
+}
+
+/// The same, with a server's certificate that expires at `end`.
+pub(crate) fn private_ca_until(
+    end: Option<SystemTime>,
+    plain_url: impl FnOnce(&str) -> String,
+) -> (String, String) {
+    let (leaf, key, ca) = certificate_until(end);
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let config = rustls::ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()

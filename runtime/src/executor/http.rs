@@ -10,6 +10,7 @@ use reqwest::header::{
 use reqwest::{Client, Request, RequestBuilder, Response};
 use surety_base::{Carried, Code, Digest, Refusal, Secret};
 use surety_net::outbound::Route;
+use surety_net::tls::outside_tls;
 use surety_protocol::agent::tool::Effect;
 use surety_protocol::runtime::call::Outcome;
 use surety_protocol::runtime::credential::{Credential, Placement};
@@ -247,6 +248,11 @@ impl Sending<'_> {
         if identity.is_some() {
             builder = builder
                 .tls_backend_preconfigured(self.asked.by.tls_to_service(service.ca.as_deref())?);
+        } else if kind.secure {
+            // reqwest's own TLS would date certificates by this machine's clock alone.
+            let mut tls = outside_tls(service.ca.as_deref())?.with_no_client_auth();
+            tls.alpn_protocols = vec![b"http/1.1".to_vec()];
+            builder = builder.tls_backend_preconfigured(tls);
         }
         let client = builder.pool_max_idle_per_host(if pooled { 64 } else { 0 }).build()?;
         if clients.len() >= KEPT_CLIENTS {

@@ -70,6 +70,7 @@ impl Executor {
         tap: Option<&Tap>,
         authority_ended: impl Future<Output = ()>,
     ) -> Sent {
+        surety_net::clock::note_brokers_time(grant.issued);
         let sending = Sending {
             grant,
             asked,
