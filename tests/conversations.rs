@@ -67,6 +67,34 @@ fn each_request_is_kept_whole_and_its_history_only_once() {
 }
 
 #[test]
+fn a_compact_export_of_conversations_that_overlap_takes_about_their_size_and_is_checked_whole() {
+    let (dev, talker, _) = talk(20, 4000, "");
+    let start = |number| {
+        let input = json!(noise(&format!("conversation {number}"), 100_000));
+        dev.start("talker", "--detach", &input).succeeds()["run"].take()
+    };
+    [1, 2].map(start).iter().for_each(|run| _ = dev.end_of(text(run)).succeeds());
+    dev.write("log.key", text(&dev.surety("audit key").succeeds()["key"]));
+    let export = |flags: &str| {
+        dev.surety(&format!("audit export --out ledger.jsonl --force --as auditor {flags}"))
+            .succeeds();
+        dev.surety("audit verify ledger.jsonl --key log.key").succeeds();
+        dev.read("ledger.jsonl")
+    };
+    let (whole, compact, size) = (export(""), export("--compact"), 3 * talker.conversation_bytes());
+    assert!(!whole.contains("\"difference\"") && whole.len() > 10 * size);
+    assert!(compact.len() < 4 * size, "{} for {size}", compact.len());
+
+    let (before, after) = compact.rsplit_once("\"difference\":{").unwrap();
+    for (old, new) in [("\"base\":", "\"base\":1"), ("call_19", "call_91")] {
+        let changed = after.replacen(old, new, 1);
+        dev.write("ledger.jsonl", format!("{before}\"difference\":{{{changed}"));
+        let found = dev.surety("audit verify ledger.jsonl --key log.key");
+        assert!(found.ends("rejected", "altered").contains("changed private part"), "{old}");
+    }
+}
+
+#[test]
 fn a_runs_calls_come_in_pages() {
     let (dev, _, run) = talk(101, 4, "");
     let steps = |calls: &Value| -> Vec<_> {

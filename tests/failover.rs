@@ -57,3 +57,31 @@ fn a_runtime_attests_again_when_the_brokers_clock_has_passed_its_certificate() {
     );
     site.refund("pay_2", 5, &format!("--timeout 120 {user}")).succeeds();
 }
+
+#[test]
+fn calls_go_on_and_totals_hold_after_the_databases_clock_is_set_back() {
+    let Some(library) = provided("SURETY_TEST_FAKETIME") else { return };
+    let mut site = Site::installed("");
+    site.broker = None;
+    site.write("clock", "+0");
+    // SQLite has the broker's clock.
+    let mut broker = site.command("broker serve", &[]);
+    broker
+        .env("LD_PRELOAD", library)
+        .env("FAKETIME_TIMESTAMP_FILE", site.path("clock"))
+        .env("FAKETIME_NO_CACHE", "1")
+        .env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+    site.broker = Some(site.spawn(broker));
+    site.becomes("ready");
+    site.restart_runtime();
+    site.refund("pay_1", 400, "").succeeds();
+    for (clock, payment) in [("-45", "pay_1"), ("-1h", "pay_2")] {
+        site.write("next", clock);
+        std::fs::rename(site.path("next"), site.path("clock")).unwrap();
+        let paid = site.refund(payment, 400, "--timeout 120").succeeds();
+        let created: surety_base::Timestamp = text(&paid["created"]).parse().unwrap();
+        assert!(surety_base::Timestamp::now().since(created).as_secs() >= 45);
+    }
+    assert_eq!(site.refund("pay_1", 400, "").json["status"], "waiting");
+    assert_eq!([site.tool.refunds("pay_1").len(), site.tool.refunds("pay_2").len()], [2, 1]);
+}

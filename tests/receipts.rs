@@ -141,6 +141,7 @@ fn forge(folder: &Folder, honest: &str, lie: impl Fn(&mut Value, &mut Value)) ->
                 entry,
                 private,
                 chosen: None,
+                difference: None,
                 checkpoint: None,
             });
         }
@@ -212,6 +213,27 @@ fn a_receipt_that_the_broker_signed_is_still_checked_against_evidence_and_policy
         _ = (entry["kind"] == "grant").then(|| private.take())
     });
     assert!(bare.ends("rejected", "unsound").contains("lacks the private part"));
+}
+
+#[test]
+fn a_receipt_past_the_size_limit_is_refused_and_so_is_a_small_one_that_stands_for_more() {
+    let dev = Dev::start();
+    let honest = fetch(&dev, &approved_refund(&dev), "--as auditor");
+    let file = std::fs::File::options().write(true).open(dev.path("receipt.json")).unwrap();
+    file.set_len((256 << 20) + 1).unwrap();
+    assert!(verify(&dev).ends("rejected", "too_large").contains("has more than 256 MiB"));
+
+    let mut swollen: Value = honest.parse().unwrap();
+    let entries = swollen["receipt"]["entries"].as_array_mut().unwrap();
+    entries.resize(entries.len() + 130, entries[0].clone());
+    let reason = json!({"salt": "", "reason": format!("}}{}", "x".repeat(2 << 20))});
+    let found = forge(&dev, &swollen.to_string(), |entry, private| {
+        if entry["kind"] == "installation" {
+            private.clone_from(&reason);
+        }
+    });
+    assert!(found.ends("rejected", "too_large").contains("stand for more than 256 MiB"));
+    assert!(dev.read("receipt.json").len() < 4 << 20);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use surety_protocol::api::audit::LedgerRow;
 use crate::opened::altered;
 use crate::tree::{Frontier, leaf_hash};
 use crate::witnessed::checkpoints;
-use crate::{Checkpoint, Event, LogKey, Opened};
+use crate::{Checkpoint, Event, LogKey, LongParts, Opened};
 
 /// Above the largest entry: a message of 8 MiB that JSON makes six times as long, and its facts.
 const MAX_LINE_BYTES: u64 = 256 << 20;
@@ -49,6 +49,7 @@ pub fn verify_export(
         .peekable();
     // Those that failed, which only a later recovery explains.
     let mut broken: Option<(Refusal, u64, u64)> = None;
+    let mut long_parts = LongParts::of_an_export();
     for line in lines(export).filter(|line| !line.as_ref().is_ok_and(String::is_empty)) {
         let expected = tree.size();
         let row: LedgerRow = serde_json::from_str(&line?).map_err(|_| {
@@ -63,7 +64,7 @@ pub fn verify_export(
                 row.position
             )));
         }
-        let Opened { entry, private, .. } = Opened::of(&row)?;
+        let Opened { entry, private, .. } = long_parts.open(&row)?;
         tree.push(leaf_hash(row.entry.get().as_bytes()));
         found.simulated |= entry.simulated;
         absences.add(entry.run.as_ref(), u128::from(entry.private.is_some() && private.is_none()));

@@ -1,7 +1,6 @@
 //! One run's record in one file, and checking it with nothing but the log's key.
 
 mod authority;
-mod long_parts;
 mod machines;
 mod writer;
 
@@ -19,12 +18,11 @@ use surety_protocol::api::bundle::Bundle;
 use surety_protocol::canonical::StrictJson;
 use surety_protocol::runtime::claim::Handback;
 
-use self::long_parts::LongParts;
+use crate::long_parts::{LongParts, is_long};
 use crate::opened::altered;
 use crate::tree::{self, Hash, TreeHead};
 use crate::{Event, LogKey, Names, Opened, Private};
 
-pub use long_parts::Difference;
 pub use writer::{Grounds, ReceiptWriter};
 
 const FORMAT: u32 = 1;
@@ -63,9 +61,6 @@ pub struct Included {
     pub row: LedgerRow,
     #[serde(serialize_with = "tree::in_base64")]
     pub proof: Vec<Hash>,
-    /// Stands in place of a long private part that resembles an earlier one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub difference: Option<Difference>,
 }
 
 /// The seal covers what no proof can: the names, and that nothing was left out.
@@ -169,10 +164,10 @@ impl Receipt {
             return Err(altered("the receipt's entries are out of order"));
         }
         let (tree, mut parts) =
-            (TreeHead { size: signed.size, root: signed.root }, LongParts::default());
+            (TreeHead { size: signed.size, root: signed.root }, LongParts::of_a_receipt());
         let mut rebuilt_bytes = 0;
-        let open = |included: &Included| {
-            let (Included { row, proof, .. }, mut opened) = (included, parts.open(included)?);
+        let open = |Included { row, proof }: &Included| {
+            let mut opened = parts.open(row)?;
             let leaf = tree::leaf_hash(row.entry.get().as_bytes());
             if !tree::includes(tree, row.position, leaf, proof)
                 || opened.entry.tenant != self.tenant
@@ -190,18 +185,16 @@ impl Receipt {
                 text: opened.tell(&self.names),
             };
             if let Some(Private::Decision { input, .. }) =
-                opened.private.as_mut().filter(|_| included.is_long())
+                opened.private.as_mut().filter(|_| is_long(row))
             {
                 input.action.arguments = StrictJson::null();
             }
-            if included.difference.is_some() {
+            if row.difference.is_some() {
                 let kept = serde_json::to_vec(&opened.private).map_err(altered)?;
                 rebuilt_bytes += kept.len() + told.text.len();
             }
             if rebuilt_bytes > MAX_RECEIPT_BYTES {
-                let most = MAX_RECEIPT_BYTES >> 20;
-                let why = format!("the receipt's differences stand for more than {most} MiB");
-                return Err(Refusal::new(Code::TooLarge, why));
+                return Err(too_large("the receipt's differences stand for"));
             }
             Ok((opened, told))
         };
@@ -344,6 +337,14 @@ impl<'a> Audit<'a> {
 /// Two lines, so that no checkpoint can be taken for it.
 fn statement(receipt: Digest) -> String {
     format!("surety receipt v1\n{receipt}\n")
+}
+
+pub fn too_large(what: &str) -> Refusal {
+    let most = MAX_RECEIPT_BYTES >> 20;
+    Refusal::new(
+        Code::TooLarge,
+        format!("{what} more than {most} MiB, which is the limit: check an export instead"),
+    )
 }
 
 /// The broker signed it, and what it signed does not hold.

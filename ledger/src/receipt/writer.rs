@@ -10,10 +10,9 @@ use surety_base::{Bytes, Digest, RunId, TenantId};
 use surety_protocol::api::audit::LedgerRow;
 use surety_protocol::api::bundle::Bundle;
 
-use super::long_parts::LongParts;
 use super::{FORMAT, Included, Redaction, statement};
 use crate::tree::Hash;
-use crate::{LogSigner, Names};
+use crate::{LogSigner, LongParts, Names};
 
 /// Each method returns the file's next piece. Together they are a [`Receipt`](super::Receipt) with its seal.
 pub struct ReceiptWriter {
@@ -35,7 +34,7 @@ pub struct Grounds {
 
 impl ReceiptWriter {
     pub fn begin(tenant: &TenantId, run: &RunId, checkpoint: &str) -> (Self, String) {
-        let (sealed, parts) = (Context::new(&SHA256), LongParts::default());
+        let (sealed, parts) = (Context::new(&SHA256), LongParts::of_a_receipt());
         let mut writer = Self { tenant: tenant.clone(), sealed, parts, has_entries: false };
         let [tenant, run, checkpoint] = [json!(tenant), json!(run), json!(checkpoint)];
         let start = writer.seal(format!(
@@ -45,9 +44,9 @@ impl ReceiptWriter {
     }
 
     /// In the log's order.
-    pub fn entry(&mut self, row: LedgerRow, proof: Vec<Hash>) -> Result<String, KeyError> {
-        let mut included = Included { row, proof, difference: None };
-        self.parts.shorten(&mut included);
+    pub fn entry(&mut self, mut row: LedgerRow, proof: Vec<Hash>) -> Result<String, KeyError> {
+        self.parts.shorten(&mut row);
+        let included = Included { row, proof };
         let comma = if std::mem::replace(&mut self.has_entries, true) { "," } else { "" };
         Ok(self.seal(format!("{comma}{}", serde_json::to_string(&included).map_err(|_| KeyError)?)))
     }

@@ -75,6 +75,9 @@ pub struct LedgerRow {
     /// Where the entry names its run by an alias. It goes with the private parts, and is erased with them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chosen: Option<ChosenId>,
+    /// In a receipt or a compact export, this stands in place of a long private part that resembles an earlier one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub difference: Option<Box<RawValue>>,
     /// On an export's last line.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checkpoint: Option<String>,

@@ -7,8 +7,6 @@ mod receipt;
 mod replay;
 mod verify;
 
-use std::path::PathBuf;
-
 use serde_json::json;
 use surety_base::RunId;
 use surety_cli::failure::{Exit, Result};
@@ -32,13 +30,7 @@ pub(crate) enum Command {
     /// Print the log's latest signed checkpoint
     Checkpoint,
     /// Write your tenant's whole ledger as JSON Lines, with arguments and replies
-    Export {
-        #[arg(long, value_name = "FILE")]
-        out: PathBuf,
-        /// Replace the file if it exists
-        #[arg(long)]
-        force: bool,
-    },
+    Export(read::Export),
     /// Find entries, newest first
     Search(read::Search),
     /// Print entries as JSON Lines from a cursor, for a SIEM
@@ -73,9 +65,7 @@ pub(crate) async fn execute(Args { command, connection }: Args, output: Output) 
             .log_head()
             .await
             .map(|head| output.result(&head, || head.checkpoint.clone()))?,
-        Command::Export { out, force } => {
-            read::export(&client().await?, &out, force, output).await?
-        }
+        Command::Export(args) => read::export(&client().await?, &args, output).await?,
         Command::Search(args) => read::search(&client().await?, args, output).await?,
         Command::Stream(args) => read::stream(&client().await?, args).await?,
         Command::Impact(filter) => {

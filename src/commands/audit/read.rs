@@ -1,7 +1,7 @@
 //! `surety audit search`, `stream` and `export`.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::json;
@@ -11,7 +11,7 @@ use surety_cli::failure::{Failure, Result};
 use surety_cli::files::{NewFile, write_json, wrong};
 use surety_cli::output::{Output, notice, or_dash, table};
 use surety_client::Client;
-use surety_ledger::Opened;
+use surety_ledger::{LongParts, Opened};
 use surety_protocol::api::audit::LedgerQuery;
 
 const PAUSE_IN_OUTAGE: Duration = Duration::from_secs(2);
@@ -75,6 +75,18 @@ pub(crate) struct Stream {
     /// Include arguments and replies. No erasure reaches your copies
     #[arg(long)]
     private: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Export {
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    /// Replace the file if it exists
+    #[arg(long)]
+    force: bool,
+    /// Give each request to a model as its difference from an earlier one, so that a conversation takes about its own size
+    #[arg(long)]
+    compact: bool,
 }
 
 impl From<Filter> for LedgerQuery {
@@ -198,15 +210,20 @@ pub(super) async fn stream(client: &Client, args: Stream) -> Result<()> {
 }
 
 /// As far as the log had got at the start, with that checkpoint on the last line.
-pub(super) async fn export(client: &Client, out: &Path, force: bool, output: Output) -> Result<()> {
-    let (mut file, head) = (NewFile::at(out, force)?, client.log_head().await?);
-    let mut after = Some(0);
+pub(super) async fn export(
+    client: &Client,
+    Export { out, force, compact }: &Export,
+    output: Output,
+) -> Result<()> {
+    let (mut file, head) = (NewFile::at(out, *force)?, client.log_head().await?);
+    let (mut after, mut long_parts) = (Some(0), compact.then(LongParts::of_an_export));
     while after.is_some_and(|after| after == 0 || after < head.size) {
         let page = client
             .ledger(&LedgerQuery { after, limit: Some(1000), ..LedgerQuery::default() })
             .await?;
         for mut row in page.entries.into_iter().filter(|row| row.position < head.size) {
             row.checkpoint = (row.position + 1 == head.size).then(|| head.checkpoint.clone());
+            long_parts.iter_mut().for_each(|parts| parts.shorten(&mut row));
             file.write(&serde_json::to_vec(&row).map_err(wrong(out))?)?;
             file.write(b"\n")?;
         }

@@ -11,7 +11,9 @@ use surety_base::{Code, Refusal};
 use surety_cli::failure::{Exit, Failure, Result};
 use surety_cli::files::wrong;
 use surety_cli::output::{Output, one_line};
-use surety_ledger::receipt::{CheckedReceipt, MAX_RECEIPT_BYTES, RECEIPT_START, verify_receipt};
+use surety_ledger::receipt::{
+    CheckedReceipt, MAX_RECEIPT_BYTES, RECEIPT_START, too_large, verify_receipt,
+};
 use surety_ledger::{CheckedExport, LogKey, verify_export};
 
 #[derive(clap::Args)]
@@ -65,11 +67,14 @@ pub(super) fn execute(args: &Args, output: Output) -> Result<Exit> {
         return Err(Failure::usage("`--checkpoint` is for an export, and this is a receipt"));
     } else {
         let mut bytes = Vec::new();
-        file.take(MAX_RECEIPT_BYTES as u64 + 8)
+        file.take(MAX_RECEIPT_BYTES as u64 + 1)
             .read_to_end(&mut bytes)
             .map_err(wrong(&args.file))?;
-        let text = String::from_utf8(bytes)
-            .map_err(|_| Refusal::new(Code::Altered, "the receipt is no longer UTF-8 text"));
+        let text = match bytes.len() > MAX_RECEIPT_BYTES {
+            true => Err(too_large("the receipt has")),
+            false => String::from_utf8(bytes)
+                .map_err(|_| Refusal::new(Code::Altered, "the receipt is no longer UTF-8 text")),
+        };
         text.and_then(|text| verify_receipt(&text, &key))
             .map(|found| Checked::Receipt(found.into()))
     };

@@ -238,6 +238,7 @@ impl Store {
                 entry: raw(entry)?,
                 private: None,
                 chosen: None,
+                difference: None,
                 checkpoint: None,
             })
         };

@@ -5,7 +5,8 @@ use super::*;
 on_both![
     a_conflict_writes_nothing,
     a_commit_depends_on_the_bundle_and_the_clock,
-    racing_charges_never_lose_an_update
+    racing_charges_never_lose_an_update,
+    a_charge_that_was_decided_in_one_window_of_a_gateway_does_not_commit_in_the_next
 ];
 
 async fn a_conflict_writes_nothing(it: Fixture) {
@@ -85,6 +86,32 @@ async fn racing_charges_never_lose_an_update(it: Fixture) {
     assert_eq!(racers.join_all().await.into_iter().filter(|charged| *charged).count(), 3);
     let reader = it.store.reader(&it.tenant, Source::Database);
     assert_eq!(reader.totals(&runs[0], &charges).await.unwrap()[0].before, 900);
+}
+
+async fn a_charge_that_was_decided_in_one_window_of_a_gateway_does_not_commit_in_the_next(
+    it: Fixture,
+) {
+    let (caller, window) = (digest(), 60 * MINUTE);
+    let call = GatewayCall {
+        caller,
+        action: caller,
+        window,
+        client: String::new(),
+        likenesses: Vec::new(),
+    };
+    let (mut run, mut charges) =
+        (it.new_run_with("requester", "refunds", Some(call)).await, charge(5));
+    charges[0].carried = Some(charges[0].counter.clone());
+    let now = run.now.unix_millis();
+    for (hours, commits) in [(-1, false), (1, true)] {
+        run.now = surety_base::Timestamp::from_unix_millis(now + hours * 3_600_000);
+        let (reader, mut change) =
+            (it.store.reader(&it.tenant, Source::Database), RunChange::new(run.clone()));
+        assert_eq!(reader.totals(&run, &charges).await.unwrap()[0].before, 0);
+        change.add_to_totals(&charges, |amount| amount);
+        change.change.require_all_read_by(&reader);
+        assert_eq!(conflicts(it.store.commit_run(change).await), !commits);
+    }
 }
 
 #[tokio::test]
