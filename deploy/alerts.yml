@@ -71,3 +71,10 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Every worker of {{ $labels.instance }} is busy. Add a runtime."
+
+      - alert: SuretyCertificateExpires
+        expr: surety_certificate_expiry_timestamp_seconds - time() < 7 * 86400
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The certificate that {{ $labels.instance }} has from your PKI expires within a week."

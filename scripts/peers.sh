@@ -122,16 +122,42 @@ install_promtool() {
     export SURETY_TEST_PROMTOOL
 }
 
+install_softhsm() {
+    command -v apt-get >/dev/null || return 0
+    hash softhsm2-util pkcs11-tool 2>/dev/null || install_package SoftHSM "--no-install-recommends softhsm2 opensc"
+    export SURETY_TEST_SOFTHSM=/usr/lib/softhsm/libsofthsm2.so
+}
+
+# Debian 12 has no litewitness, and 13's crashes on every checkpoint. That of 14 runs on both, so it is fetched with lists of its own and only unpacked.
+install_litewitness() {
+    SURETY_TEST_LITEWITNESS=$(command -v litewitness || echo "$cache/litewitness/usr/bin/litewitness")
+    if [[ ! -x $SURETY_TEST_LITEWITNESS ]]; then
+        grep -qsx ID=debian /etc/os-release || return 0
+        echo "This needs litewitness. Unpacking Debian's torchwood package into $cache/litewitness" >&2
+        local folder="$cache/litewitness" mirror
+        install_package ssh-agent openssh-client
+        # shellcheck disable=SC2016 # apt fills this in.
+        mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+        mkdir -p "$folder/lists/partial"
+        echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror forky main" >"$folder/sources.list"
+        local apt=(apt-get -qq -o "Dir::Etc::SourceList=$folder/sources.list" -o Dir::Etc::SourceParts=- -o "Dir::State::Lists=$folder/lists" -o "Dir::Cache=$folder/lists")
+        (cd "$folder" && "${apt[@]}" update && "${apt[@]}" download torchwood && dpkg-deb --extract ./*.deb . && rm -r ./*.deb lists)
+    fi
+    export SURETY_TEST_LITEWITNESS
+}
+
 install_postgres() {
     postgres_folder >/dev/null || install_package PostgreSQL postgresql postgresql
     SURETY_TEST_POSTGRES_PROGRAMS=$(postgres_folder)
     export SURETY_TEST_POSTGRES_PROGRAMS
 }
 
-# Process agents need Linux. The tests make their images with umoci and skopeo.
+# Process agents need Linux. The tests make their images with umoci and skopeo, and run containers with runc.
 install_sandbox_tools() {
     [[ $(uname) == Linux ]] || return 0
-    hash bwrap umoci skopeo busybox zstd 2>/dev/null ||
-        install_package "bubblewrap and tools for images" "--no-install-recommends bubblewrap umoci skopeo busybox-static zstd"
+    hash bwrap runc umoci skopeo busybox zstd 2>/dev/null ||
+        install_package "bubblewrap and tools for images" "--no-install-recommends bubblewrap runc umoci skopeo busybox-static zstd"
     export SURETY_TEST_SANDBOX=1
+    # The images are built from Debian's libraries, and run under their own user.
+    if [[ $EUID -eq 0 ]] && command -v dpkg-query >/dev/null; then export SURETY_TEST_CONTAINERS=1; fi
 }

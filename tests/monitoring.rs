@@ -181,11 +181,10 @@ fn each_alert_rule_can_fire_and_reads_metrics_that_are_served() {
         "runtime.toml",
         format!("health_listen = '{health}'\n{}", site.read("runtime.toml")),
     );
+    let ca = crate::own_pki::serve_own_certificate(&mut site);
     site.restart_runtime();
     site.surety("revoke agent refund").succeeds();
-    let client =
-        surety_net::outbound::client(&site.url.parse().unwrap(), Some(&site.read("ca.pem")))
-            .unwrap();
+    let client = surety_net::outbound::client(&site.url.parse().unwrap(), Some(&ca)).unwrap();
     let read = |origin: &str| {
         block_on(async { client.get(format!("{origin}/metrics")).send().await?.text().await })
             .unwrap()

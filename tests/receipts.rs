@@ -92,7 +92,10 @@ fn no_byte_of_a_receipt_can_change_and_only_its_user_or_an_auditor_gets_it() {
     {
         let mut bytes = receipt.clone().into_bytes();
         bytes[place] ^= 1;
-        assert!(verify_receipt(&String::from_utf8_lossy(&bytes), &key).is_err(), "byte {place}");
+        assert!(
+            verify_receipt(&String::from_utf8_lossy(&bytes), &key, &[]).is_err(),
+            "byte {place}"
+        );
     }
     for changed in [
         receipt.replace("requester", "operator"),
@@ -108,7 +111,7 @@ fn no_byte_of_a_receipt_can_change_and_only_its_user_or_an_auditor_gets_it() {
     reformatted.ends("rejected", "altered");
     dev.write("receipt.json", format!("\u{feff}{receipt}\r\n"));
     verify(&dev).succeeds();
-    dev.write("log.key", LogSigner::from_seed(&[1; 32]).unwrap().key(&"dev".parse().unwrap(), 0));
+    dev.write("log.key", LogSigner::from_stored(&[1; 32]).unwrap().key(&"dev".parse().unwrap(), 0));
     verify(&dev).ends("rejected", "bad_signature");
     dev.surety("audit verify receipt.json --key nonsense").is_refused(2, "invalid_request");
 }
@@ -121,7 +124,7 @@ fn forge(folder: &Folder, honest: &str, lie: impl Fn(&mut Value, &mut Value)) ->
     }
     let File { mut receipt } = serde_json::from_str(honest).unwrap();
     let (signer, mut tree, mut tiles, mut rows) = (
-        LogSigner::from_seed(&[7; 32]).unwrap(),
+        LogSigner::from_stored(&[7; 32]).unwrap(),
         Frontier::default(),
         Tiles::default(),
         Vec::new(),
@@ -143,6 +146,7 @@ fn forge(folder: &Folder, honest: &str, lie: impl Fn(&mut Value, &mut Value)) ->
                 chosen: None,
                 difference: None,
                 checkpoint: None,
+                cosigned: Vec::new(),
             });
         }
     }
@@ -152,8 +156,10 @@ fn forge(folder: &Folder, honest: &str, lie: impl Fn(&mut Value, &mut Value)) ->
         let proof = Proof::Inclusion(row.position).make(tree.size(), &tiles).unwrap();
         file += &writer.entry(row, proof).unwrap();
     }
-    let Receipt { evidence, bundles, names, redaction, .. } = receipt;
-    file += &writer.finish(&Grounds { evidence, bundles, names, redaction }, &signer).unwrap();
+    let Receipt { evidence, bundles, names, redaction, cosigned, .. } = receipt;
+    file += &writer
+        .finish(&Grounds { evidence, bundles, names, redaction, cosigned }, &signer)
+        .unwrap();
     folder.write("receipt.json", file);
     folder.write("log.key", signer.key(&receipt.tenant, 0));
     verify(folder)

@@ -1,57 +1,13 @@
 //! Vault as a provider, against a real one. It finds the broker's keys by OIDC discovery.
 
-use std::process::Command;
-
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::harness::{
-    Database, Dev, Folder, Process, Tool, block_on, echo, eventually, free_port, provided, text,
-};
+use crate::harness::{Database, Dev, Folder, Tool, Vault, echo, eventually, text};
 
-const SECRET: &str = "canary-from-vault-0123456789";
-
-struct Vault {
-    url: String,
-    _process: Process,
-}
+const SECRET: &str = Vault::SECRET;
 
 impl Vault {
-    fn start(folder: &Folder) -> Option<Self> {
-        let (mut command, address) =
-            (Command::new(provided("SURETY_TEST_VAULT")?), format!("127.0.0.1:{}", free_port()));
-        command.args([
-            "server",
-            "-dev",
-            "-dev-no-store-token",
-            "-dev-root-token-id=root",
-            &format!("-dev-listen-address={address}"),
-        ]);
-        command.env_clear().env("HOME", folder.path(""));
-        let vault = Self { url: format!("http://{address}"), _process: folder.spawn(command) };
-        let secret = json!({"data": {"key": SECRET}});
-        eventually("Vault to start", || vault.ask(Method::POST, "secret/data/crm", &secret));
-        Some(vault)
-    }
-
-    fn ask(&self, method: Method, path: &str, body: &Value) -> Option<Value> {
-        let request = reqwest::Client::builder()
-            .no_proxy()
-            .build()
-            .unwrap()
-            .request(method, format!("{}/v1/{path}", self.url));
-        let response = block_on(async {
-            request.bearer_auth("root").json(body).send().await?.error_for_status()
-        })
-        .ok()?;
-        Some(block_on(response.json()).unwrap_or_default())
-    }
-
-    #[track_caller]
-    fn write(&self, path: &str, body: Value) {
-        self.ask(Method::POST, path, &body).unwrap();
-    }
-
     fn count(&self, path: &str) -> usize {
         self.ask(Method::GET, &format!("{path}?list=true"), &json!({}))
             .map_or(0, |list| list["data"]["keys"].as_array().unwrap().len())

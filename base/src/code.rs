@@ -209,6 +209,8 @@ codes! {
         Forked = "forked",
         /// A receipt is signed, and its evidence, chain or decisions do not hold.
         Unsound = "unsound",
+        /// A receipt or an export lacks a cosignature that the verifier requires.
+        NotWitnessed = "not_witnessed",
         /// A legal hold forbids the erasure.
         LegalHold = "legal_hold",
     }

@@ -31,18 +31,33 @@ pub enum StartError {
     NoIndependentWitness,
     #[error("there is no next CA: run `surety broker keys add-ca` first")]
     NoNextCa,
+    #[error("the files that `tls` names cannot be used: {0}")]
+    Certificate(String),
+    #[error(
+        "the root key has not changed, since the broker {broker} cannot read a new one: {problem}"
+    )]
+    Laggard { broker: String, problem: String },
+    #[error(
+        "the new root key is in use, but a broker still seals with an earlier one: restart the brokers, and run this again"
+    )]
+    StillSealing,
 }
 
 impl From<StartError> for Refusal {
     fn from(error: StartError) -> Self {
         let code = match error {
-            StartError::Store(StoreError::Unavailable(_)) | StartError::WitnessSilent => {
-                Code::Unavailable
-            }
+            StartError::Store(StoreError::Unavailable(_) | StoreError::KeyServiceDown(_))
+            | StartError::WitnessSilent => Code::Unavailable,
             StartError::Store(StoreError::Closed(_)) => Code::RecoveryRequired,
-            StartError::Store(StoreError::Occupied | StoreError::InUse) | StartError::NoNextCa => {
-                Code::WrongState
-            }
+            StartError::Store(
+                StoreError::Occupied
+                | StoreError::InUse
+                | StoreError::SeveralMasterKeys
+                | StoreError::Conflict,
+            )
+            | StartError::NoNextCa
+            | StartError::Laggard { .. }
+            | StartError::StillSealing => Code::WrongState,
             _ => Code::InvalidRequest,
         };
         Self::new(code, error)

@@ -12,6 +12,7 @@ mod error;
 mod execution;
 mod failure;
 mod identity;
+mod master_key;
 mod metrics;
 mod server;
 mod settings;
@@ -39,7 +40,9 @@ pub use admin::keys;
 pub use admin::recovery::{Recovery, recover};
 pub use error::StartError;
 pub use identity::users::{ADMIN_ROLE, DEVELOPMENT_CLAIM};
+pub use master_key::MasterKeySource;
 pub use settings::{DatabaseSetting, Settings};
+pub use state::root_keys::MasterKeyReader;
 
 /// The layers, wired together.
 pub struct Broker {
@@ -59,6 +62,7 @@ impl Broker {
         settings: Settings,
         database: &Database,
         master: &MasterKey,
+        later_master: MasterKeyReader,
     ) -> Result<Self, StartError> {
         if settings.is_production() && settings.witness.would_go_back_with(database) {
             return Err(StartError::NoIndependentWitness);
@@ -76,10 +80,10 @@ impl Broker {
             signer,
             providers: Arc::new(providers),
         };
-        let state = State::new(&shared);
+        let state = State::new(&shared, later_master);
         let identity = Identity::new(&shared, &state).await?;
         let execution = Execution::new(&shared, &state, &identity);
-        let audit = Audit::new(&shared, &state, &identity, &execution, Arc::new(log_signer))?;
+        let audit = Audit::new(&shared, &state, &identity, &execution, log_signer)?;
         let admin = Admin::new(&shared, &state, &identity, &execution, &audit)?;
         audit.witnesses.check_database(&witnessed).await?;
         let Shared { settings, metrics, .. } = shared;

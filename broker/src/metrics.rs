@@ -7,7 +7,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets, linear_buckets};
 use prometheus_client::registry::Registry;
-use surety_base::Code;
+use surety_base::{Code, Timestamp};
 use surety_ledger::Event;
 use surety_protocol::{RunStatus, WaitKind, WaitStatus};
 
@@ -32,6 +32,8 @@ pub(crate) struct Metrics {
     latency: Family<Labels<3>, Histogram, fn() -> Histogram>,
     pub(crate) witness_failures: Counter,
     shed: Counter,
+    /// A family, so that it has no value while there is no such certificate.
+    certificate_expiry: Family<Labels<1>, Gauge>,
 }
 
 impl By {
@@ -67,6 +69,7 @@ impl Metrics {
             }),
             witness_failures: Counter::default(),
             shed: Counter::default(),
+            certificate_expiry: Family::default(),
             registry,
         };
         metrics.registry.register(
@@ -94,7 +97,18 @@ impl Metrics {
             "Requests that were refused for load",
             metrics.shed.clone(),
         );
+        metrics.registry.register(
+            "certificate_expiry_timestamp_seconds",
+            "When the certificate from the operator's PKI expires",
+            metrics.certificate_expiry.clone(),
+        );
         metrics
+    }
+
+    pub(crate) fn note_certificate(&self, expires: Timestamp) {
+        self.certificate_expiry
+            .get_or_create(&[("setting", "tls".to_owned())])
+            .set(expires.unix_seconds());
     }
 
     pub(crate) fn count(&self, event: &Event) {

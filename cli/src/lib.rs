@@ -6,6 +6,7 @@ pub mod duration;
 pub mod failure;
 pub mod files;
 pub mod hardware;
+mod log;
 pub mod output;
 pub mod program;
 pub mod serving;

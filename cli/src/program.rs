@@ -7,10 +7,9 @@ use std::time::Duration;
 use clap::Parser;
 use tokio::runtime::Builder;
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use crate::failure::{Exit, Failure, Result};
+use crate::log;
 use crate::output::Output;
 
 /// As much as a main thread has. In a debug build, a call comes close to overflowing the default.
@@ -63,7 +62,7 @@ pub fn parse<Cli: Parser>() -> Cli {
 impl<P: Program> Invocation<P> {
     pub fn run(self, name: &'static str) -> ExitCode {
         NAME.get_or_init(|| name);
-        start_log(if self.command.logs_activity() { Level::INFO } else { Level::ERROR });
+        log::start(if self.command.logs_activity() { Level::INFO } else { Level::ERROR });
         let output = if self.json { Output::Json } else { Output::Text };
         let mut threads = match self.command.needs_threads() {
             true => Builder::new_multi_thread(),
@@ -76,25 +75,11 @@ impl<P: Program> Invocation<P> {
             threads.shutdown_timeout(SHUTDOWN_TIMEOUT);
             result
         });
+        log::report_repeats(Duration::ZERO);
         let exit = result.unwrap_or_else(|failure| {
             output.failure(&failure);
             failure.exit
         });
         ExitCode::from(exit.code())
-    }
-}
-
-fn start_log(default: Level) {
-    let asked = std::env::var("SURETY_LOG").ok().and_then(|level| level.parse().ok());
-    let level = asked.unwrap_or(default);
-    // Libraries log only warnings: a database driver's detail holds what agents and services send.
-    let filter = Targets::new().with_default(level.min(Level::WARN)).with_target("surety", level);
-    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
-    let log = log.with_max_level(level).log_internal_errors(false);
-    match std::env::var("SURETY_LOG_FORMAT")
-        .is_ok_and(|format| format.trim().eq_ignore_ascii_case("json"))
-    {
-        true => log.json().flatten_event(true).finish().with(filter).init(),
-        false => log.finish().with(filter).init(),
     }
 }

@@ -3,7 +3,8 @@
 use reqwest::Method;
 use surety_base::{Digest, RunId};
 use surety_protocol::api::audit::{
-    Erased, ErasureRequest, HoldRequest, LedgerPage, LedgerQuery, LegalHolds, LogHead, Recording,
+    Erased, ErasureRequest, HoldRequest, LedgerPage, LedgerQuery, LegalHolds, LogHead,
+    LogHeadQuery, Recording,
 };
 use surety_protocol::api::definition::DefinitionFiles;
 use surety_protocol::routes;
@@ -18,6 +19,11 @@ impl Client {
 
     pub async fn log_head(&self) -> Result<LogHead, ClientError> {
         self.transport.get(routes::CHECKPOINT).await
+    }
+
+    pub async fn cosigned_log_head(&self) -> Result<LogHead, ClientError> {
+        let request = self.transport.request(Method::GET, routes::CHECKPOINT);
+        self.transport.json(request.query(&LogHeadQuery { cosigned: true })).await
     }
 
     pub async fn receipt(&self, run: &RunId) -> Result<String, ClientError> {

@@ -9,21 +9,31 @@ use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use signed_note::{Note, Signature, StandardVerifier, Verifier, VerifierList};
 use surety_base::key::KeyError;
-use surety_base::{Code, Digest, Refusal, TenantId};
+use surety_base::{Code, Digest, Refusal, TenantId, random};
+use zeroize::Zeroizing;
 
-use crate::tree::{Frontier, Hash};
+use crate::succession::{PublicKey, Succession};
+use crate::tree::{Frontier, Hash, TreeHead};
 
 const ED25519: u8 = 1;
 
 /// One key signs every tenant's log, under a name for each.
-pub struct LogSigner(Ed25519KeyPair);
+pub struct LogSigner {
+    pair: Ed25519KeyPair,
+    public: PublicKey,
+    /// The logs are named after it, for good.
+    first: PublicKey,
+    /// The earliest that is not known to have leaked.
+    to_pin: PublicKey,
+    succession: Succession,
+}
 
-/// One tenant's log, as verifiers know it. It holds in every epoch.
+/// One tenant's log, as verifiers know it. It holds in every epoch, and for every later key.
 #[derive(Clone)]
 pub struct LogKey {
     /// In the first epoch.
     origin: String,
-    public: Vec<u8>,
+    public: PublicKey,
 }
 
 /// A tree that the log's key has signed.
@@ -36,13 +46,54 @@ pub struct Checkpoint {
     pub root: Hash,
 }
 
+impl Checkpoint {
+    pub fn tree(&self) -> TreeHead {
+        TreeHead { size: self.size, root: self.root }
+    }
+}
+
 impl LogSigner {
-    pub fn from_seed(seed: &[u8]) -> Result<Self, KeyError> {
-        Ed25519KeyPair::from_seed_unchecked(seed).map(Self).map_err(|_| KeyError)
+    /// `stored` is a seed of 32 bytes, or what [`Self::successor`] gave.
+    pub fn from_stored(stored: &[u8]) -> Result<Self, KeyError> {
+        let read = || {
+            let (seed, history) = stored.split_first_chunk::<32>()?;
+            let pair = Ed25519KeyPair::from_seed_unchecked(seed).ok()?;
+            let public = pair.public_key().as_ref().try_into().ok()?;
+            let (first, rest) = history.split_first_chunk().unwrap_or((&public, history));
+            let (to_pin, links) = rest.split_first_chunk().unwrap_or((&public, rest));
+            Some(Self {
+                first: *first,
+                to_pin: *to_pin,
+                succession: Succession::from_bytes(links)?,
+                pair,
+                public,
+            })
+        };
+        read().ok_or(KeyError)
     }
 
+    /// The next key, to store. If this one or an earlier one `has_leaked`, verifiers are told to pin the new one.
+    pub fn successor(&self, has_leaked: bool) -> Result<Zeroizing<Vec<u8>>, KeyError> {
+        let seed = Zeroizing::new(random::bytes::<32>());
+        let next = Self::from_stored(seed.as_slice())?.public;
+        let succession = self.succession.extended(&self.pair, &next).ok_or(KeyError)?;
+        let to_pin = if has_leaked { next } else { self.to_pin };
+        Ok([seed.as_slice(), &self.first, &to_pin, succession.as_bytes()].concat().into())
+    }
+
+    /// What verifiers pin.
     pub fn key(&self, tenant: &TenantId, epoch: u64) -> String {
-        verifier_key(&self.origin(tenant, epoch), &self.public())
+        verifier_key(&self.origin(tenant, epoch), &self.to_pin)
+    }
+
+    /// What signs now. A witness needs this one, since it follows no succession.
+    pub fn current_key(&self, tenant: &TenantId, epoch: u64) -> String {
+        verifier_key(&self.origin(tenant, epoch), &self.public)
+    }
+
+    /// It leads to every key that this log has had, or will have.
+    pub(crate) fn first_key(&self, tenant: &TenantId) -> LogKey {
+        LogKey { origin: self.origin(tenant, 0), public: self.first }
     }
 
     pub fn checkpoint(
@@ -53,28 +104,26 @@ impl LogSigner {
     ) -> Result<String, KeyError> {
         let origin = self.origin(tenant, epoch);
         let checkpoint = tlog_tiles::Checkpoint::new(&origin, tree.size(), tree.root(), "");
-        self.sign(origin, &checkpoint.map_err(|_| KeyError)?.to_bytes())
+        let text = String::from_utf8(checkpoint.map_err(|_| KeyError)?.to_bytes())
+            .map_err(|_| KeyError)?;
+        // The signature is last, so that a reader of the witness file knows where the checkpoint ends.
+        Ok(format!("{text}\n{}{}", self.succession.line(), self.signature_line(&origin, &text)))
     }
 
-    pub(crate) fn sign(&self, origin: String, text: &[u8]) -> Result<String, KeyError> {
-        let id = signed_note::key_id(&origin, &self.public());
-        let note = Signature::new(origin, id, self.0.sign(text).as_ref().to_vec())
-            .and_then(|signature| Note::new(text, &[signature]));
-        String::from_utf8(note.map_err(|_| KeyError)?.to_bytes()).map_err(|_| KeyError)
+    pub(crate) fn signature_line(&self, name: &str, text: &str) -> String {
+        let id = signed_note::key_id(name, &typed(&self.public)).to_be_bytes();
+        let signature = [&id, self.pair.sign(text.as_bytes()).as_ref()].concat();
+        format!("— {name} {}\n", BASE64_STANDARD.encode(signature))
     }
 
     /// From no setting, so that it never changes.
     pub(crate) fn prefix(&self) -> String {
-        format!("surety/{:.16}/", Digest::of(self.public()).to_hex())
+        format!("surety/{:.16}/", Digest::of(typed(&self.first)).to_hex())
     }
 
     pub(crate) fn origin(&self, tenant: &TenantId, epoch: u64) -> String {
         let first = format!("{}{tenant}", self.prefix());
         if epoch == 0 { first } else { format!("{first}/{epoch}") }
-    }
-
-    fn public(&self) -> Vec<u8> {
-        [&[ED25519], self.0.public_key().as_ref()].concat()
     }
 }
 
@@ -84,10 +133,15 @@ pub(crate) fn split_epoch(origin: &str) -> (&str, u64) {
     later.and_then(|(log, epoch)| Some((log, epoch.parse().ok()?))).unwrap_or((origin, 0))
 }
 
-fn verifier_key(origin: &str, public: &[u8]) -> String {
+fn typed(public: &PublicKey) -> Vec<u8> {
+    [&[ED25519], public.as_slice()].concat()
+}
+
+fn verifier_key(origin: &str, public: &PublicKey) -> String {
+    let public = typed(public);
     format!(
         "{origin}+{:08x}+{}",
-        signed_note::key_id(origin, public),
+        signed_note::key_id(origin, &public),
         BASE64_STANDARD.encode(public)
     )
 }
@@ -99,7 +153,10 @@ impl FromStr for LogKey {
         let read = || {
             let verifier = StandardVerifier::new(text.trim()).ok()?;
             let public = BASE64_STANDARD.decode(text.trim().splitn(3, '+').last()?).ok()?;
-            Some(Self { origin: split_epoch(verifier.name()).0.to_owned(), public })
+            Some(Self {
+                origin: split_epoch(verifier.name()).0.to_owned(),
+                public: *public.last_chunk()?,
+            })
         };
         read().ok_or_else(|| {
             Refusal::new(
@@ -119,16 +176,34 @@ impl LogKey {
         let read = || {
             let origin = note.lines().next()?;
             let (log, epoch) = split_epoch(origin);
-            let text = self.open_as(origin, note).filter(|_| log == self.origin)?;
+            let text =
+                self.that_signs(note)?.open_as(origin, note).filter(|_| log == self.origin)?;
             let parsed = tlog_tiles::Checkpoint::from_bytes(&text).ok()?;
             Some(Checkpoint { epoch, size: parsed.size(), root: *parsed.hash() })
         };
         read().ok_or_else(|| {
             Refusal::new(
                 Code::BadSignature,
-                "this key did not sign the checkpoint: it was changed, or is another log's",
+                "this key did not sign the checkpoint: it was changed, is another log's, or is from before this key",
             )
         })
+    }
+
+    /// This key, or the later one that the checkpoint's succession leads to.
+    pub(crate) fn that_signs(&self, checkpoint: &str) -> Option<Self> {
+        let public = Succession::in_note(checkpoint)?.follow(&self.public)?;
+        Some(Self { origin: self.origin.clone(), public })
+    }
+
+    /// Whether the checkpoint's signature line, which is its last, names this key or a later one.
+    pub(crate) fn is_named_in(&self, checkpoint: &str) -> bool {
+        let named = || {
+            let signature = Signature::from_bytes(checkpoint.lines().last()?.as_bytes()).ok()?;
+            let id =
+                signed_note::key_id(signature.name(), &typed(&self.that_signs(checkpoint)?.public));
+            Some(split_epoch(signature.name()).0 == self.origin && signature.id() == id)
+        };
+        named() == Some(true)
     }
 
     /// The text of a note that this key has signed under `name`.

@@ -274,9 +274,25 @@ pub struct CredentialRef {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum KeyChange {
-    Signing { keys: Vec<String>, signs_from: Timestamp, earlier_withdrawn: bool },
-    CaAdded { certificate: Digest },
-    CaRetired { certificate: Digest },
+    Signing {
+        keys: Vec<String>,
+        signs_from: Timestamp,
+        earlier_withdrawn: bool,
+    },
+    CaAdded {
+        certificate: Digest,
+    },
+    CaRetired {
+        certificate: Digest,
+    },
     MasterAdded,
     MastersRetired,
+    Root {
+        generation: u16,
+    },
+    /// `key` is the one that signs the tenant's log from now on.
+    Log {
+        key: String,
+        earlier_leaked: bool,
+    },
 }

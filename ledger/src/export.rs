@@ -6,10 +6,11 @@ use serde::Serialize;
 use surety_base::{Code, Digest, Refusal, RunId, random};
 use surety_protocol::api::audit::LedgerRow;
 
+use crate::cosignature::Claim;
 use crate::opened::altered;
 use crate::tree::{Frontier, leaf_hash};
 use crate::witnessed::checkpoints;
-use crate::{Checkpoint, Event, LogKey, LongParts, Opened};
+use crate::{Checkpoint, Event, LogKey, LongParts, Opened, WitnessKey, Witnessed};
 
 /// Above the largest entry: a message of 8 MiB that JSON makes six times as long, and its facts.
 const MAX_LINE_BYTES: u64 = 256 << 20;
@@ -24,6 +25,7 @@ pub struct CheckedExport {
     pub recoveries: u64,
     /// How many it does not extend, of epochs that those ended.
     pub abandoned_checkpoints: u64,
+    pub witnessed: Vec<Witnessed>,
 }
 
 /// Private parts that are absent, less those that erasures account for. Each run has a weight
@@ -33,10 +35,11 @@ struct Absences {
     sum: u128,
 }
 
-/// `witnessed` holds checkpoints one after another, oldest first. Those of other logs are passed over.
+/// `witnessed` holds checkpoints one after another, oldest first. Those of other logs and earlier keys are passed over.
 pub fn verify_export(
     export: impl BufRead,
     key: &LogKey,
+    witnesses: &[WitnessKey],
     witnessed: Option<impl BufRead>,
 ) -> Result<CheckedExport, Refusal> {
     let (mut tree, mut found, mut signed) = (Frontier::default(), CheckedExport::default(), None);
@@ -96,11 +99,11 @@ pub fn verify_export(
                 }
             }
         }
-        signed = row.checkpoint;
+        signed = row.checkpoint.map(|note| (note, row.cosigned));
     }
-    let signed = key.checkpoint(&signed.ok_or_else(|| {
-        altered("the export has been cut short: its last line has no checkpoint")
-    })?)?;
+    let (note, cosigned) = signed
+        .ok_or_else(|| altered("the export has been cut short: its last line has no checkpoint"))?;
+    let signed = key.checkpoint(&note)?;
     found.entries = tree.size();
     if (signed.size, signed.root) != (tree.size(), tree.root()) {
         Err(altered("the entries are not those that the checkpoint signs"))
@@ -128,7 +131,9 @@ pub fn verify_export(
             format!("the file of checkpoints has none of `{}`", key.origin()),
         ))
     } else {
-        Ok(found)
+        let witnessed =
+            Claim { checkpoint: &note, size: signed.size }.check(witnesses, &cosigned)?;
+        Ok(CheckedExport { witnessed, ..found })
     }
 }
 

@@ -7,6 +7,7 @@
 //! This crate is internal to Surety. Its API may change in any release.
 
 mod checkpoint;
+mod cosignature;
 mod delta;
 mod describe;
 mod entry;
@@ -18,10 +19,12 @@ mod private;
 pub mod receipt;
 mod references;
 mod report;
+mod succession;
 pub mod tree;
 mod witnessed;
 
 pub use checkpoint::{Checkpoint, LogKey, LogSigner};
+pub use cosignature::{WitnessKey, Witnessed, cosigned_note};
 pub use delta::Delta;
 pub use describe::describe;
 pub use entry::{Draft, Encoded, Entry};
@@ -31,3 +34,4 @@ pub use long_parts::LongParts;
 pub use opened::{Names, Opened};
 pub use private::{ForgottenCall, Private};
 pub use report::Tally;
+pub use succession::without_succession;

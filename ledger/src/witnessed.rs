@@ -7,7 +7,7 @@ use surety_base::{Refusal, TenantId};
 
 use crate::checkpoint::split_epoch;
 use crate::export::lines;
-use crate::{Checkpoint, LogKey, LogSigner};
+use crate::{Checkpoint, LogKey, LogSigner, succession};
 
 /// A key id and an Ed25519 signature, in base64.
 const SIGNATURE_CHARS: usize = 92;
@@ -29,25 +29,20 @@ impl LogSigner {
             }
         }
         let verified = |(tenant, (_, note)): (TenantId, (_, String))| {
-            let checkpoint = self.key(&tenant, 0).parse::<LogKey>()?.checkpoint(&note)?;
+            let checkpoint = self.first_key(&tenant).checkpoint(&note)?;
             Ok((tenant, checkpoint))
         };
         furthest.into_iter().map(verified).collect()
     }
 }
 
-/// Those of other logs are passed over.
+/// Those of other logs, and of keys before this one, are passed over.
 pub(crate) fn checkpoints(
     file: impl BufRead,
     key: &LogKey,
 ) -> impl Iterator<Item = Result<Checkpoint, Refusal>> {
-    let signer = |note: &str| Some(note.lines().last()?.split(' ').nth(1)?.to_owned());
     notes(file)
-        .filter(move |note| {
-            note.as_deref().map_or(true, |note| {
-                signer(note).is_some_and(|name| split_epoch(&name).0 == key.origin())
-            })
-        })
+        .filter(|note| note.as_deref().map_or(true, |note| key.is_named_in(note)))
         .map(|note| key.checkpoint(&note?))
 }
 
@@ -56,9 +51,12 @@ fn notes(file: impl BufRead) -> impl Iterator<Item = Result<String, Refusal>> {
     let mut keep = move |line: String| {
         // One that a crash cut short stays for good on storage that only appends.
         let signature = line.strip_prefix("— ").and_then(|rest| rest.split_once(' '));
-        let is_last = signature.is_some_and(|(_, signature)| signature.len() >= SIGNATURE_CHARS);
-        // An origin, a size, a root, an empty line and a signature.
-        recent.drain(..recent.len().saturating_sub(4));
+        let is_last = !line.starts_with(succession::LINE_START)
+            && signature.is_some_and(|(_, signature)| signature.len() >= SIGNATURE_CHARS);
+        // Before a signature stand an origin, a size, a root, an empty line, and any succession.
+        let has_a_succession =
+            recent.back().is_some_and(|it| it.starts_with(succession::LINE_START));
+        recent.drain(..recent.len().saturating_sub(4 + usize::from(has_a_succession)));
         recent.push_back(line + "\n");
         is_last.then(|| recent.iter().map(String::as_str).collect())
     };

@@ -12,7 +12,7 @@ fn tree(size: u8) -> Frontier {
 
 #[test]
 fn a_key_opens_its_own_logs_checkpoints_in_every_epoch_and_no_others() {
-    let [signer, stranger] = [1, 2].map(|seed| LogSigner::from_seed(&[seed; 32]).unwrap());
+    let [signer, stranger] = [1, 2].map(|seed| LogSigner::from_stored(&[seed; 32]).unwrap());
     let [ours, theirs] = ["ours", "theirs"].map(|it| it.parse::<TenantId>().unwrap());
     let key: LogKey = signer.key(&ours, 0).parse().unwrap();
     let note = signer.checkpoint(&ours, 7, &tree(3)).unwrap();
@@ -29,7 +29,7 @@ fn a_key_opens_its_own_logs_checkpoints_in_every_epoch_and_no_others() {
 
 #[test]
 fn the_furthest_checkpoint_is_of_the_latest_epoch_and_a_torn_one_is_passed_over() {
-    let signer = LogSigner::from_seed(&[1; 32]).unwrap();
+    let signer = LogSigner::from_stored(&[1; 32]).unwrap();
     let tenant: TenantId = "ours".parse().unwrap();
     let note = |epoch, size| signer.checkpoint(&tenant, epoch, &tree(size)).unwrap();
     let mut torn = note(2, 9);

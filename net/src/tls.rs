@@ -8,14 +8,16 @@ use rustls::client::{WantsClientCert, WebPkiServerVerifier};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{
-    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, OtherError,
-    RootCertStore, SignatureScheme, WantsVerifier,
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, DistinguishedName, Error,
+    OtherError, RootCertStore, SignatureScheme, WantsVerifier,
 };
 use rustls_platform_verifier::BuilderVerifierExt;
 use surety_base::settings::normalise;
 
 use crate::ClientError;
 use crate::clock::Clock;
+
+const MOST_HINTS: usize = 16;
 
 /// For a server that is not Surety's. With `ca` it trusts those certificates alone; without, the system's.
 pub fn outside_tls(
@@ -40,11 +42,12 @@ pub(crate) fn checking(
     roots: RootCertStore,
     builder: ConfigBuilder<ClientConfig, WantsVerifier>,
 ) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, ClientError> {
+    let pinned = if matches!(server, Server::WithAnyName) { Vec::new() } else { roots.subjects() };
     let chain = WebPkiServerVerifier::builder_with_provider(
         roots.into(),
         builder.crypto_provider().clone(),
     );
-    let verifier = Verifier(chain.build().map_err(ClientError::unusable)?, server);
+    let verifier = Verifier(chain.build().map_err(ClientError::unusable)?, server, pinned);
     Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)))
 }
 
@@ -74,7 +77,7 @@ pub(crate) enum Server {
 struct IsAWorkloads;
 
 #[derive(Debug)]
-struct Verifier(Arc<WebPkiServerVerifier>, Server);
+struct Verifier(Arc<WebPkiServerVerifier>, Server, Vec<DistinguishedName>);
 
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
@@ -134,6 +137,12 @@ impl ServerCertVerifier for Verifier {
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
         self.0.verify_tls13_signature(message, leaf, signed)
+    }
+
+    /// A broker that also has a certificate from its operator's PKI chooses by these.
+    fn root_hint_subjects(&self) -> Option<&[DistinguishedName]> {
+        // A whole system's roots would not fit in a hello.
+        Some(self.2.as_slice()).filter(|roots| (1..=MOST_HINTS).contains(&roots.len()))
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

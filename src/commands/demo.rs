@@ -223,14 +223,14 @@ impl Demo {
         self.output.narrate("\n5. An auditor checks the approved refund offline, with its receipt and the log's key.");
         let auditor = self.client("auditor")?;
         let (receipt, key) = (auditor.receipt(run).await?, auditor.log_head().await?.key.parse()?);
-        let checked = verify_receipt(&receipt, &key)?;
+        let checked = verify_receipt(&receipt, &key, &[])?;
         checked.proved.iter().for_each(|proved| self.line("proved", proved));
         self.line(
             "result",
             format!("accepted: for {}, approved by {}", checked.user, listed(&checked.approvers)),
         );
         let refusal = expected(
-            verify_receipt(&receipt.replace("6800", "6900"), &key).err(),
+            verify_receipt(&receipt.replace("6800", "6900"), &key, &[]).err(),
             "no acceptance of a changed receipt",
         )?;
         self.line("altered", format!("with 6900 for 6800, it is rejected: {refusal}"));

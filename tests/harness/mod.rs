@@ -21,7 +21,9 @@ mod relay;
 mod site;
 pub(crate) mod template;
 mod tool;
+mod vault;
 pub(crate) mod vectors;
+mod witness;
 
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
@@ -49,6 +51,8 @@ pub(crate) use provided::provided;
 pub(crate) use relay::Relay;
 pub(crate) use site::Site;
 pub(crate) use tool::{Seen, Tool, loopback_certificate, private_ca, private_ca_until};
+pub(crate) use vault::Vault;
+pub(crate) use witness::Witness;
 
 /// Only a bound on hanging: no test measures time.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);

@@ -82,8 +82,9 @@ impl Folder {
             .env_clear()
             .env("HOME", self.root.path())
             .env("PATH", std::env::var_os("PATH").unwrap())
-            // A closed loopback port, so that no test can reach AMD by default.
+            // A closed loopback port, so that no test can reach AMD by default. Nor may one ask a cloud for credentials.
             .env("SURETY_KDS_URL", "http://127.0.0.1:1")
+            .env("AWS_EC2_METADATA_DISABLED", "true")
             .envs(self.variables.iter().cloned());
         command
     }

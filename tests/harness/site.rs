@@ -102,7 +102,7 @@ impl Site {
         let latest = self.surety("audit checkpoint").succeeds()["size"].as_u64();
         eventually("the witness", || {
             let text = std::fs::read_to_string(self.path(file)).ok()?;
-            (text.lines().rev().nth(3)?.parse().ok() >= latest).then_some(())
+            (text.lines().rev().find_map(|line| line.parse().ok()) >= latest).then_some(())
         });
     }
 
@@ -112,6 +112,23 @@ impl Site {
         self.replace("broker.toml", "staging", "production");
         self.replace("broker.toml", "witness.txt", witness.join("witness.txt").to_str().unwrap());
         self.restart_broker();
+    }
+
+    /// As `surety broker keys LINE`.
+    pub(crate) fn keys(&self, line: &str) -> super::Ran {
+        self.surety(&format!("broker keys {line}"))
+    }
+
+    /// Makes `source` the only master key. A broker that is serving goes on.
+    pub(crate) fn change_master_key(&self, source: &str) {
+        self.keys(&format!("add-master {source}")).succeeds();
+        let files = ["broker.toml", "replica-0.toml", "replica-1.toml"];
+        for file in files.into_iter().filter(|it| self.path(it).exists()) {
+            let settings = self.read(file);
+            let line = settings.lines().find(|it| it.starts_with("master_key")).unwrap();
+            self.replace(file, line, &format!("master_key = '{source}'"));
+        }
+        self.keys("retire-masters").succeeds();
     }
 
     pub(crate) fn restart_broker(&mut self) {

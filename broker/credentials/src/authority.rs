@@ -13,6 +13,7 @@ use rcgen::{
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
+use rustls::sign::CertifiedKey;
 use rustls::{RootCertStore, ServerConfig};
 use serde::{Deserialize, Serialize};
 use surety_attestation::Appraised;
@@ -22,6 +23,7 @@ use surety_store::{Change, IdentityRecord, KeyRecord, Store};
 use time::OffsetDateTime;
 use zeroize::Zeroizing;
 
+use crate::server_certificates::ServerCertificates;
 use crate::{CredentialError, Unrecorded};
 
 const KEY: &str = "authorities";
@@ -108,7 +110,12 @@ impl Authority {
 
     /// TLS 1.3 for `names`, with a key that lives only in this process.
     /// A client certificate is optional, since users and unattested runtimes have none.
-    pub fn server_config(&self, names: Vec<String>) -> Result<ServerConfig, CredentialError> {
+    pub fn server_config(
+        &self,
+        names: Vec<String>,
+        operators: Option<Arc<CertifiedKey>>,
+    ) -> Result<ServerConfig, CredentialError> {
+        let default_name = names.first().cloned().unwrap_or_default();
         let StoredAuthorities { current, next, previous, .. } = &self.stored;
         let mut parameters = leaf_parameters("Surety broker", CertificateParams::new(names)?);
         parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
@@ -129,13 +136,17 @@ impl Authority {
             roots.add(der_of(pem)?)?;
         }
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
+        let own = CertifiedKey::from_der(chain, key, &provider)?.into();
+        let certificates =
+            ServerCertificates { own, authorities: roots.subjects(), operators, default_name };
         let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_protocol_versions(&[&rustls::version::TLS13])?
             .with_client_cert_verifier(
                 clients.allow_unauthenticated().build().map_err(|_| UNUSABLE)?,
             )
-            .with_single_cert(chain, PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;
+            .with_cert_resolver(Arc::new(certificates));
         // With no resumption, every connection proves its key afresh.
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;

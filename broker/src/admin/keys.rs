@@ -1,14 +1,19 @@
 //! Making and rotating the broker's own keys. Whoever has the master key does this, and every tenant's ledger records it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use surety_base::Timestamp;
+use surety_base::{TenantId, Timestamp};
 use surety_credentials::{Authority, Rotation, Signer, Succession};
-use surety_ledger::{Draft, Event, KeyChange};
-use surety_store::{Change, Database, MasterKey, Store};
+use surety_ledger::{Draft, Event, KeyChange, LogSigner};
+use surety_store::{Change, Database, Generation, Laggard, MasterKey, Store};
 
-use crate::audit::sequencer::LOG_KEY;
+use crate::audit::sequencer::{DAMAGED_LOG_KEY, LOG_KEY};
 use crate::error::StartError;
+
+/// Brokers look for a change of keys twice a second.
+const TIME_TO_NOTICE: Duration = Duration::from_secs(2);
+const MOST_PASSES: usize = 10;
 
 /// Sets up the database and the broker's keys, keeping any that exist.
 /// Returns the certificate that clients and runtimes pin.
@@ -66,6 +71,71 @@ pub async fn retire_master_keys(database: &Database, kept: &MasterKey) -> Result
     Ok(store.retire_masters(kept, entries(&store, KeyChange::MastersRetired).await?).await?)
 }
 
+/// Returns the new generation, and how many values were sealed again under it.
+pub async fn rotate_root_key(
+    database: &Database,
+    master: &MasterKey,
+) -> Result<(Generation, u64), StartError> {
+    let store = Store::open(database, master).await?;
+    let generation = store.publish_root_key(master).await?;
+    wait_for_brokers(&store).await?;
+    store
+        .activate_root_key(generation, entries(&store, KeyChange::Root { generation }).await?)
+        .await?;
+    let mut resealed = 0;
+    for _ in 0..MOST_PASSES {
+        // What a broker sealed before it noticed may still be on its way.
+        tokio::time::sleep(TIME_TO_NOTICE).await;
+        match store.reseal().await? {
+            0 => return Ok((generation, resealed)),
+            found => resealed += found,
+        }
+    }
+    Err(StartError::StillSealing)
+}
+
+/// Until no broker is trying to read the key that has just been published.
+async fn wait_for_brokers(store: &Store) -> Result<(), StartError> {
+    let published = store.now().await?;
+    loop {
+        tokio::time::sleep(TIME_TO_NOTICE).await;
+        let laggards = store.laggards().await?;
+        if laggards.is_empty() {
+            return Ok(());
+        }
+        // An earlier failure may have been mended since.
+        let failed = laggards.into_iter().find(|it| !it.problem.is_empty() && it.noted > published);
+        if let Some(Laggard { broker, problem, .. }) = failed {
+            return Err(StartError::Laggard { broker, problem });
+        }
+    }
+}
+
+/// Returns the key that signs each tenant's log from now on.
+pub async fn rotate_log_key(
+    database: &Database,
+    master: &MasterKey,
+    earlier_leaked: bool,
+) -> Result<BTreeMap<TenantId, String>, StartError> {
+    let store = Store::open(database, master).await?;
+    let read = store.key(LOG_KEY).await?;
+    let next = LogSigner::from_stored(&read.material).and_then(|it| it.successor(earlier_leaked));
+    let next = next.map_err(|_| DAMAGED_LOG_KEY)?;
+    let signer = LogSigner::from_stored(&next).map_err(|_| DAMAGED_LOG_KEY)?;
+    let (mut keys, mut changes) = (BTreeMap::new(), Vec::new());
+    for tenant in store.tenants().await? {
+        let key = signer.current_key(&tenant, store.head(&tenant).await?.epoch);
+        changes.push(
+            entry(&store, &tenant, KeyChange::Log { key: key.clone(), earlier_leaked }).await?,
+        );
+        keys.insert(tenant, key);
+    }
+    store.replace_key(read, &next, changes).await?;
+    // So that what is fetched after this command has the new key.
+    tokio::time::sleep(TIME_TO_NOTICE).await;
+    Ok(keys)
+}
+
 pub(super) async fn rotate_in(
     store: &Store,
     delay: Option<Duration>,
@@ -79,11 +149,15 @@ pub(super) async fn rotate_in(
 }
 
 async fn entries(store: &Store, change: KeyChange) -> Result<Vec<Change>, StartError> {
-    let now = store.now().await?;
-    let entry = |tenant| {
-        let mut entry = Change::new(&tenant);
-        entry.record(Draft::new(now, false, Event::KeyRotation { change: change.clone() }))?;
-        Ok(entry)
-    };
-    store.tenants().await?.into_iter().map(entry).collect()
+    let mut entries = Vec::new();
+    for tenant in store.tenants().await? {
+        entries.push(entry(store, &tenant, change.clone()).await?);
+    }
+    Ok(entries)
+}
+
+async fn entry(store: &Store, tenant: &TenantId, change: KeyChange) -> Result<Change, StartError> {
+    let mut entry = Change::new(tenant);
+    entry.record(Draft::new(store.now().await?, false, Event::KeyRotation { change }))?;
+    Ok(entry)
 }

@@ -12,7 +12,7 @@ pub(crate) mod workloads;
 use std::sync::Arc;
 
 use surety_ledger::LogSigner;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
 use crate::audit::holds::Holds;
 use crate::audit::receipt::Receipts;
@@ -42,13 +42,13 @@ impl Audit {
         state: &State,
         identity: &Identity,
         execution: &Execution,
-        log_signer: Arc<LogSigner>,
+        log_signer: LogSigner,
     ) -> Result<Self, StartError> {
         let sequencer = Arc::new(Sequencer {
             store: store.clone(),
             metrics: metrics.clone(),
             wakeups: state.wakeups.clone(),
-            log_signer: log_signer.clone(),
+            log_signer: watch::Sender::new(log_signer.into()),
             sequencing: Default::default(),
         });
         let search = Arc::new(Search {
@@ -59,13 +59,20 @@ impl Audit {
             views: execution.views.clone(),
             sequencer: sequencer.clone(),
         });
+        let witnesses = Arc::new(Witnesses {
+            settings: settings.clone(),
+            store: store.clone(),
+            metrics: metrics.clone(),
+            sequencer: sequencer.clone(),
+            witnesses: settings.witness.open(&settings.route).map_err(StartError::Witness)?,
+        });
         let receipts = Arc::new(Receipts {
             store: store.clone(),
             bundles: state.bundles.clone(),
             views: execution.views.clone(),
             sequencer: sequencer.clone(),
             search: search.clone(),
-            log_signer: log_signer.clone(),
+            witnesses: witnesses.clone(),
             builders: Semaphore::new(CONCURRENT_RECEIPTS),
         });
         let holds = Arc::new(Holds {
@@ -74,13 +81,6 @@ impl Audit {
             recorder: state.recorder.clone(),
             users: identity.users.clone(),
             sequencer: sequencer.clone(),
-        });
-        let witnesses = Arc::new(Witnesses {
-            settings: settings.clone(),
-            store: store.clone(),
-            metrics: metrics.clone(),
-            sequencer: sequencer.clone(),
-            witnesses: settings.witness.open(&settings.route).map_err(StartError::Witness)?,
         });
         Ok(Self { sequencer, search, receipts, holds, witnesses })
     }

@@ -18,6 +18,7 @@ use tokio::sync::Semaphore;
 use crate::audit::redaction::is_output_withheld;
 use crate::audit::search::Search;
 use crate::audit::sequencer::Sequencer;
+use crate::audit::witness::Witnesses;
 use crate::execution::views::{Views, unknown_run};
 use crate::failure::{Result, internal, refuse};
 use crate::identity::users::SignedIn;
@@ -31,7 +32,7 @@ pub(crate) struct Receipts {
     pub(super) views: Arc<Views>,
     pub(super) sequencer: Arc<Sequencer>,
     pub(super) search: Arc<Search>,
-    pub(super) log_signer: Arc<LogSigner>,
+    pub(super) witnesses: Arc<Witnesses>,
     /// It is held for one piece at a time, so a slow reader delays nobody.
     pub(super) builders: Semaphore,
 }
@@ -43,6 +44,8 @@ struct Draft {
     /// Those that are left, in order and without their private parts.
     rows: Vec<LedgerRow>,
     writer: ReceiptWriter,
+    /// The one that signed the checkpoint, even if the key rotates meanwhile.
+    signer: Arc<LogSigner>,
     grounds: Grounds,
     /// Set when the receipt is for the run's user.
     redacted_for: Option<StoredRun>,
@@ -73,23 +76,26 @@ impl Receipts {
         let rows = self.with_grounds(&tenant, rows).await?;
         drop(turn);
 
-        let (writer, start) =
-            ReceiptWriter::begin(&tenant, id, &self.sequencer.checkpoint(&tenant, &head)?);
+        let covered = rows.last().map_or(0, |row| row.position + 1);
+        let (cosigned, signer) =
+            (self.witnesses.cosigned(&tenant, &head, covered).await?, self.sequencer.signer());
+        let checkpoint = signer.checkpoint(&tenant, head.epoch, &head.tree).map_err(internal)?;
+        let (writer, start) = ReceiptWriter::begin(&tenant, id, &checkpoint);
         let redaction = redacted_for.as_ref().map(|run| Redaction {
             profiles: BTreeMap::new(),
             actions: BTreeMap::new(),
             output_withheld: is_output_withheld(run),
         });
-        let grounds = Grounds { redaction, ..Grounds::default() };
-        let draft = Draft { tenant, size: head.tree.size(), rows, writer, grounds, redacted_for };
+        let grounds = Grounds { redaction, cosigned, ..Grounds::default() };
+        let draft =
+            Draft { tenant, size: head.tree.size(), rows, writer, signer, grounds, redacted_for };
         let rest = stream::try_unfold((self, Some(draft)), async |(receipts, draft)| match draft {
             Some(mut draft) if !draft.rows.is_empty() => {
                 Ok(Some((receipts.next_entries(&mut draft).await?, (receipts, Some(draft)))))
             }
-            Some(Draft { writer, grounds, .. }) => Ok(Some((
-                writer.finish(&grounds, &receipts.log_signer).map_err(internal)?,
-                (receipts, None),
-            ))),
+            Some(Draft { writer, signer, grounds, .. }) => {
+                Ok(Some((writer.finish(&grounds, &signer).map_err(internal)?, (receipts, None))))
+            }
             None => Ok(None),
         });
         Ok(stream::iter([Ok(start)]).chain(rest))
@@ -97,7 +103,7 @@ impl Receipts {
 
     async fn next_entries(&self, draft: &mut Draft) -> Result<String> {
         let _turn = self.builders.acquire().await.map_err(internal)?;
-        let Draft { tenant, size, rows, writer, grounds, redacted_for } = draft;
+        let Draft { tenant, size, rows, writer, grounds, redacted_for, .. } = draft;
         let next = rows.chunks_mut(ENTRIES_AT_ONCE).next().unwrap_or_default();
         let done = self.store.add_private_parts(tenant, next).await?;
         let mut rows: Vec<_> = rows.drain(..done).collect();

@@ -5,27 +5,25 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use surety_base::TenantId;
 use surety_ledger::LogSigner;
-use surety_protocol::api::audit::LogHead;
 use surety_store::{Head, SEQUENCED_AT_ONCE, Store, StoreError};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 
 use crate::failure::{Result, internal, until_committed};
-use crate::identity::users::SignedIn;
 use crate::metrics::Metrics;
 use crate::state::wakeups::Wakeups;
 
 pub(crate) const LOG_KEY: &str = "ledger";
+pub(crate) const DAMAGED_LOG_KEY: StoreError = StoreError::Corrupt("the log's key");
 
 pub(crate) async fn log_signer(store: &Store) -> std::result::Result<LogSigner, StoreError> {
-    LogSigner::from_seed(&store.key(LOG_KEY).await?.material)
-        .map_err(|_| StoreError::Corrupt("the log's key"))
+    LogSigner::from_stored(&store.key(LOG_KEY).await?.material).map_err(|_| DAMAGED_LOG_KEY)
 }
 
 pub(crate) struct Sequencer {
     pub(super) store: Store,
     pub(super) metrics: Arc<Metrics>,
     pub(super) wakeups: Arc<Wakeups>,
-    pub(super) log_signer: Arc<LogSigner>,
+    pub(super) log_signer: watch::Sender<Arc<LogSigner>>,
     /// Only saves work: the store decides between sequencers.
     pub(super) sequencing: Mutex<()>,
 }
@@ -59,16 +57,16 @@ impl Sequencer {
 
     /// Only a head that has committed is ever signed.
     pub(crate) fn checkpoint(&self, tenant: &TenantId, head: &Head) -> Result<String> {
-        self.log_signer.checkpoint(tenant, head.epoch, &head.tree).map_err(internal)
+        self.signer().checkpoint(tenant, head.epoch, &head.tree).map_err(internal)
     }
 
-    pub(crate) async fn log_head(&self, user: &SignedIn) -> Result<LogHead> {
-        let tenant = &user.account.tenant;
-        let head = self.fresh_head(tenant).await?;
-        Ok(LogHead {
-            key: self.log_signer.key(tenant, head.epoch),
-            size: head.tree.size(),
-            checkpoint: self.checkpoint(tenant, &head)?,
-        })
+    pub(crate) fn signer(&self) -> Arc<LogSigner> {
+        self.log_signer.borrow().clone()
+    }
+
+    /// Takes up a rotation.
+    pub(crate) async fn reload_key(&self) -> Result<()> {
+        self.log_signer.send_replace(log_signer(&self.store).await?.into());
+        Ok(())
     }
 }

@@ -5,18 +5,20 @@ use std::fs::File;
 use std::io::{BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use reqwest::StatusCode;
 use surety_base::{TenantId, causes};
 use surety_ledger::tree::Proof;
-use surety_ledger::{Checkpoint, LogSigner};
+use surety_ledger::{Checkpoint, LogSigner, cosigned_note, without_succession};
 use surety_net::{ClientError, outbound};
-use surety_store::{Head, Store, StoreError, UnavailableReason};
+use surety_protocol::api::audit::{Cosigned, LogHead, LogHeadQuery};
+use surety_store::{Head, Store, StoreError, StoredCosignature, UnavailableReason};
 
 use crate::audit::sequencer::Sequencer;
 use crate::error::StartError;
 use crate::failure::{Failure, Result, internal};
+use crate::identity::users::SignedIn;
 use crate::metrics::Metrics;
 use crate::settings::Settings;
 use crate::settings::witness::WitnessSettings;
@@ -24,12 +26,22 @@ use crate::settings::witness::WitnessSettings;
 const INTERVAL: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// Long enough for the next round to reach a witness.
+const WAIT_FOR_COSIGNATURES: Duration = Duration::from_secs(4);
+/// Sixteen post-quantum signatures fit.
+const MAX_ANSWER_BYTES: usize = 128 << 10;
 /// How often a checkpoint is submitted before giving up. Other replicas submit too, which makes ours conflict.
 const SUBMISSIONS: usize = 4;
 
 pub(crate) enum Witness {
     File(PathBuf),
     Remote(reqwest::Client, String),
+}
+
+impl Witness {
+    fn endpoint(&self) -> Option<&str> {
+        if let Self::Remote(_, endpoint) = self { Some(endpoint) } else { None }
+    }
 }
 
 /// What a witness is known to have of each log: its epoch and size.
@@ -49,7 +61,7 @@ impl Witnesses {
         loop {
             let has_failed = self.show_all(witness, &mut shown).await.is_err();
             self.metrics.witness_failures.inc_by(has_failed.into());
-            let is_remote = matches!(witness, Witness::Remote(..));
+            let is_remote = witness.endpoint().is_some();
             tokio::time::sleep(if has_failed && is_remote {
                 PAUSE_AFTER_FAILURE
             } else {
@@ -82,18 +94,66 @@ impl Witnesses {
 
     /// The file alone is not enough, since it may have been restored with the database.
     async fn consult_remote_witness(&self) -> std::result::Result<(), StartError> {
-        let Some(Witness::Remote(http, endpoint)) = self.witnesses.last() else { return Ok(()) };
-        for (tenant, head) in self.store.heads().await? {
-            // Even a refusal is enough to start: if it showed that entries were lost, the database is now closed.
-            if self.submit(http, endpoint, &tenant, head, 0).await.is_err() {
-                return if self.settings.witness.optional {
-                    Ok(())
-                } else {
-                    Err(StartError::WitnessSilent)
-                };
+        for witness in &self.witnesses {
+            let Witness::Remote(http, endpoint) = witness else { continue };
+            for (tenant, head) in self.store.heads().await? {
+                // Even a refusal is enough to start: if it showed that entries were lost, the database is now closed.
+                match self.submit(http, endpoint, &tenant, head, 0).await {
+                    Ok(_) => {}
+                    Err(_) if self.settings.witness.optional => break,
+                    Err(_) => return Err(StartError::WitnessSilent),
+                }
             }
         }
         Ok(())
+    }
+
+    /// What each remote witness has signed of the log's first `size` entries, tied to `head`. It waits a little for one that is behind.
+    pub(crate) async fn cosigned(
+        &self,
+        tenant: &TenantId,
+        head: &Head,
+        size: u64,
+    ) -> Result<Vec<Cosigned>> {
+        let endpoints: Vec<_> = self.witnesses.iter().filter_map(Witness::endpoint).collect();
+        let (started, mut found) = (Instant::now(), Vec::new());
+        while size > 0 && !endpoints.is_empty() {
+            found = self.store.cosignatures(tenant, head.epoch, size).await?;
+            found.retain(|it| endpoints.contains(&it.witness.as_str()));
+            if found.len() == endpoints.len() || started.elapsed() > WAIT_FOR_COSIGNATURES {
+                break;
+            }
+            tokio::time::sleep(INTERVAL / 10).await;
+        }
+        let (own, mut cosigned) = (head.tree.size(), Vec::new());
+        for StoredCosignature { size, note, .. } in found {
+            let proof = self
+                .store
+                .prove(tenant, size.max(own), &[Proof::Consistency(size.min(own))])
+                .await?;
+            cosigned.push(Cosigned {
+                note,
+                proof: proof.concat().iter().map(ToString::to_string).collect(),
+            });
+        }
+        Ok(cosigned)
+    }
+
+    pub(crate) async fn log_head(&self, user: &SignedIn, query: &LogHeadQuery) -> Result<LogHead> {
+        let (tenant, signer) = (&user.account.tenant, self.sequencer.signer());
+        let head = self.sequencer.fresh_head(tenant).await?;
+        let size = head.tree.size();
+        Ok(LogHead {
+            key: signer.key(tenant, head.epoch),
+            current_key: signer.current_key(tenant, head.epoch),
+            size,
+            checkpoint: self.sequencer.checkpoint(tenant, &head)?,
+            cosigned: if query.cosigned {
+                self.cosigned(tenant, &head, size).await?
+            } else {
+                Vec::new()
+            },
+        })
     }
 
     /// A database that does not answer is no failure of the witness.
@@ -117,8 +177,10 @@ impl Witnesses {
                 Witness::Remote(http, endpoint) => {
                     self.submit(http, endpoint, &tenant, head, known).await.and_then(|answer| {
                         answer.map_err(|status| {
+                            let is_unknown = matches!(status, StatusCode::NOT_FOUND | StatusCode::FORBIDDEN);
+                            let fix = if is_unknown { ": give it that tenant's `surety audit key --current`" } else { "" };
                             internal(format!(
-                                "the witness answered {status} to the checkpoint of `{tenant}`"
+                                "the witness at {endpoint} answered {status} to the checkpoint of `{tenant}`{fix}"
                             ))
                         })
                     })
@@ -141,7 +203,10 @@ impl Witnesses {
     ) -> Result<std::result::Result<u64, StatusCode>> {
         let epoch = head.epoch;
         let failed = |error: reqwest::Error| {
-            internal(format!("the witness did not answer: {}", causes(&error.without_url())))
+            internal(format!(
+                "the witness at {endpoint} did not answer: {}",
+                causes(&error.without_url())
+            ))
         };
         for _ in 0..SUBMISSIONS {
             let size = head.tree.size();
@@ -150,14 +215,23 @@ impl Witnesses {
             }
             let proof = self.store.prove(tenant, size, &[Proof::Consistency(old)]).await?.concat();
             let proof: String = proof.iter().map(|hash| format!("{hash}\n")).collect();
-            let body = format!("old {old}\n{proof}\n{}", self.sequencer.checkpoint(tenant, &head)?);
+            let checkpoint = without_succession(&self.sequencer.checkpoint(tenant, &head)?);
+            let body = format!("old {old}\n{proof}\n{checkpoint}");
             let response =
                 http.post(endpoint).timeout(TIMEOUT).body(body).send().await.map_err(failed)?;
             let status = response.status();
-            let body =
-                outbound::read_body(response, 1 << 20).await.map_err(failed)?.unwrap_or_default();
-            match (status, String::from_utf8_lossy(&body).trim().parse()) {
-                (StatusCode::OK, _) => return Ok(Ok(size)),
+            let body = outbound::read_body(response, MAX_ANSWER_BYTES)
+                .await
+                .map_err(failed)?
+                .unwrap_or_default();
+            let answer = String::from_utf8_lossy(&body);
+            match (status, answer.trim().parse()) {
+                (StatusCode::OK, _) => {
+                    if let Some(note) = cosigned_note(&checkpoint, &answer) {
+                        self.store.keep_cosignature(tenant, endpoint, &head, note).await?;
+                    }
+                    return Ok(Ok(size));
+                }
                 (StatusCode::CONFLICT, Ok(theirs)) if theirs != old => old = theirs,
                 (StatusCode::CONFLICT, _) if old == size => {
                     return self.close_as_behind(epoch).await;
@@ -223,7 +297,7 @@ impl WitnessSettings {
         &self,
         route: &outbound::Route,
     ) -> std::result::Result<Vec<Witness>, ClientError> {
-        let remote = self.url.iter().map(|url| {
+        let remote = self.urls().map(|url| {
             let endpoint = format!("{}/add-checkpoint", url.as_str().trim_end_matches('/'));
             Ok(Witness::Remote(route.client(url, self.ca_pem.as_deref())?, endpoint))
         });

@@ -4,35 +4,21 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use serde_json::{Value, json};
 use surety_base::TenantId;
-use surety_credentials::{Authority, CredentialError, Signer};
+use surety_credentials::Signer;
 use surety_protocol::routes;
 use surety_store::Store;
-use tokio_rustls::TlsAcceptor;
 
-use crate::failure::Result;
+use crate::failure::{Result, internal};
+use crate::identity::certifier::{Certifier, Loaded};
+use crate::metrics::Metrics;
 use crate::settings::Settings;
 
 pub(crate) const EXCHANGE_GRANT: &str = "urn:ietf:params:oauth:grant-type:token-exchange";
 
-pub(crate) struct Certifier {
-    pub(crate) authority: Authority,
-    pub(crate) tls: TlsAcceptor,
-}
-
-impl Certifier {
-    pub(crate) async fn load(
-        store: &Store,
-        settings: &Settings,
-    ) -> std::result::Result<Arc<Self>, CredentialError> {
-        let authority = Authority::load(store).await?;
-        let tls = Arc::new(authority.server_config(settings.server_names())?).into();
-        Ok(Arc::new(Self { authority, tls }))
-    }
-}
-
 pub(crate) struct Keys {
     pub(super) settings: Arc<Settings>,
     pub(super) store: Store,
+    pub(super) metrics: Arc<Metrics>,
     pub(super) signer: Arc<Signer>,
     pub(super) certifier: RwLock<Arc<Certifier>>,
 }
@@ -44,8 +30,20 @@ impl Keys {
 
     pub(crate) async fn reload_keys(&self) -> Result<()> {
         self.signer.reload(&self.store).await?;
-        if !self.certifier().authority.is_current(&self.store).await? {
-            let certifier = Certifier::load(&self.store, &self.settings).await?;
+        let serving = self.certifier();
+        // Two files are seldom replaced at the same moment, so a pair that does not fit leaves the last one in use.
+        let operators =
+            Loaded::read(&self.settings, serving.operators.as_ref()).unwrap_or_else(|why| {
+                tracing::warn!("the earlier certificate stays in use, since {why}");
+                serving.operators.clone()
+            });
+        operators.iter().for_each(|it| self.metrics.note_certificate(it.certificate.expires));
+        let files = |loaded: &Option<Arc<Loaded>>| loaded.as_ref().map(|it| it.files);
+        if files(&operators) != files(&serving.operators)
+            || !serving.authority.is_current(&self.store).await?
+        {
+            let certifier =
+                Certifier::load(&self.store, &self.settings, operators).await.map_err(internal)?;
             *self.certifier.write().unwrap_or_else(PoisonError::into_inner) = certifier;
         }
         Ok(())

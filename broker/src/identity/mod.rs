@@ -2,6 +2,7 @@
 
 pub(crate) mod attestation;
 pub(crate) mod browser;
+pub(crate) mod certifier;
 pub(crate) mod keys;
 pub(crate) mod service_keys;
 pub(crate) mod users;
@@ -13,7 +14,8 @@ use tokio::sync::Semaphore;
 use crate::error::StartError;
 use crate::identity::attestation::Attestation;
 use crate::identity::browser::BrowserSessions;
-use crate::identity::keys::{Certifier, Keys};
+use crate::identity::certifier::{Certifier, Loaded};
+use crate::identity::keys::Keys;
 use crate::identity::service_keys::ServiceKeys;
 use crate::identity::users::Users;
 use crate::identity::users::issuers::Issuers;
@@ -43,7 +45,10 @@ impl Identity {
             settings: settings.clone(),
             store: store.clone(),
             signer: signer.clone(),
-            certifier: Certifier::load(store, settings).await?.into(),
+            metrics: metrics.clone(),
+            certifier: Certifier::load(store, settings, Loaded::read(settings, None)?)
+                .await?
+                .into(),
         });
         let users = Arc::new(Users {
             settings: settings.clone(),

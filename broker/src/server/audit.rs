@@ -7,7 +7,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use futures_util::TryStreamExt;
 use surety_base::{Digest, Refusal, RunId};
-use surety_protocol::api::audit::LedgerQuery;
+use surety_protocol::api::audit::{LedgerQuery, LogHeadQuery};
 use surety_protocol::routes;
 
 use super::extract::{Body, Id, Parameters};
@@ -32,8 +32,8 @@ pub(super) fn routes(api: Api) -> Api {
     .get(
         routes::CHECKPOINT,
         "The log's key, and its latest checkpoint",
-        async |broker: Shared, user: SignedIn| {
-            broker.audit.sequencer.log_head(&user).await.map(Json)
+        async |broker: Shared, user: SignedIn, Parameters::<LogHeadQuery>(query)| {
+            broker.audit.witnesses.log_head(&user, &query).await.map(Json)
         },
     )
     .get(

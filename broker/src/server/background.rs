@@ -23,6 +23,8 @@ pub(super) async fn run(
         repeat(|| execution.reconciler.end_waits()),
         repeat(|| execution.standing.fire_schedules()),
         repeat(|| identity.keys.reload_keys()),
+        repeat(|| audit.sequencer.reload_key()),
+        repeat(|| state.root_keys.follow()),
         repeat(|| state.health.watch_database()),
         repeat(|| state.quotas.count_live_runs()),
         repeat(|| state.revocations.follow_other_replicas()),

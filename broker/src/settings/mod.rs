@@ -14,13 +14,16 @@ use std::time::Duration;
 use serde::Deserialize;
 use surety_attestation::Kds;
 use surety_base::address::is_loopback;
+use surety_base::settings::file::read_secret;
 use surety_base::settings::{Bounded, Format, SecretSource, SettingsError, Source};
 use surety_base::{Code, EntryId, Environment, Name, Refusal, Secret, TenantId, WaitId};
 use surety_console::paths;
 use surety_credentials::{Egress, TokenTerms};
 use surety_net::outbound::Route;
+use surety_store::MasterKey;
 use url::{Host, Url};
 
+use crate::master_key::MasterKeySource;
 use crate::settings::issuer::IssuerSettings;
 use crate::settings::limits::Limits;
 use crate::settings::proxy::ProxySetting;
@@ -60,7 +63,7 @@ pub struct Settings {
     pub database: DatabaseSetting,
     #[serde(default = "Bounded::of::<16>")]
     pub database_connections: Bounded<2, 1024>,
-    pub master_key: SecretSource,
+    pub master_key: MasterKeySource,
     #[serde(default = "Bounded::of::<600>")]
     pub(crate) identity_seconds: Bounded<5, 3600>,
     #[serde(default = "Bounded::of::<30>")]
@@ -84,6 +87,7 @@ pub struct Settings {
     pub witness: WitnessSettings,
     #[serde(default)]
     pub console: ConsoleSettings,
+    pub tls: Option<TlsSettings>,
     metrics_token: Option<SecretSource>,
     #[serde(skip)]
     pub(crate) metrics_secret: Option<Secret>,
@@ -105,6 +109,15 @@ pub struct ConsoleSettings {
     url: Option<Url>,
     /// A further listener, with the console alone and no TLS.
     pub listen: Option<SocketAddr>,
+}
+
+/// A certificate from the operator's own PKI, for clients that do not pin the broker's CA.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TlsSettings {
+    /// PEM, with any intermediates after the server's own.
+    pub certificate: PathBuf,
+    pub key: PathBuf,
 }
 
 /// Where AMD's certificates come from when a report has none with it.
@@ -179,16 +192,33 @@ impl Settings {
         read: impl Fn(&SecretSource) -> Result<Secret, E>,
     ) -> Result<(), E> {
         self.metrics_secret = self.metrics_token.as_ref().map(&read).transpose()?;
-        if let Some(setting) = &self.proxy {
-            let address = match setting {
-                ProxySetting::Address(address) => address.clone(),
-                ProxySetting::At(source) => read(source)?,
-            };
-            self.route = proxy::route(&address, &self.no_proxy)
-                .map_err(|why| Refusal::new(Code::InvalidRequest, format!("`proxy`: {why}")))?;
-        }
+        self.route = self.read_route(&read)?;
         self.issuers.values_mut().try_for_each(|issuer| issuer.read_secret(&read))
     }
+
+    fn read_route<E: From<Refusal>>(
+        &self,
+        read: impl Fn(&SecretSource) -> Result<Secret, E>,
+    ) -> Result<Route, E> {
+        let address = match &self.proxy {
+            None => return Ok(Route::Environment),
+            Some(ProxySetting::Address(address)) => address.clone(),
+            Some(ProxySetting::At(source)) => read(source)?,
+        };
+        let route = proxy::route(&address, &self.no_proxy);
+        Ok(route.map_err(|why| Refusal::new(Code::InvalidRequest, format!("`proxy`: {why}")))?)
+    }
+
+    /// The key that `source` names, reached through this broker's proxy. Its paths start from `folder`.
+    pub fn master_key_at(
+        &self,
+        source: &MasterKeySource,
+        folder: &Path,
+    ) -> Result<MasterKey, String> {
+        let read = |secret: &SecretSource| read_secret(secret, folder).map_err(Refusal::from);
+        source.open(folder, || self.read_route(read).map_err(|why| why.message))
+    }
+
     pub(crate) fn is_production(&self) -> bool {
         self.environment == Environment::Production
     }
@@ -354,12 +384,21 @@ impl Settings {
     }
 
     pub(crate) fn server_names(&self) -> Vec<String> {
-        let own = self.url.host().map(|host| match host {
-            Host::Ipv6(address) => address.to_string(),
-            other => other.to_string(),
-        });
-        own.into_iter().chain(self.other_names.iter().cloned()).collect()
+        host_of(&self.url).into_iter().chain(self.other_names.iter().cloned()).collect()
     }
+
+    /// Those, and the names under which only browsers or federations reach the broker.
+    pub(crate) fn public_names(&self) -> Vec<String> {
+        let further = self.console.url.iter().chain(&self.issuer_url).filter_map(host_of);
+        self.server_names().into_iter().chain(further).collect()
+    }
+}
+
+fn host_of(url: &Url) -> Option<String> {
+    url.host().map(|host| match host {
+        Host::Ipv6(address) => address.to_string(),
+        other => other.to_string(),
+    })
 }
 
 /// Checks the `url` of a server that the broker calls, and reads its `ca`. An error has the wrong key, and why.

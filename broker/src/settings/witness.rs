@@ -13,9 +13,10 @@ use crate::settings::read_peer;
 pub struct WitnessSettings {
     pub file: Option<PathBuf>,
     /// The submission prefix of a C2SP `tlog-witness`.
-    pub(crate) url: Option<Url>,
+    url: Option<Url>,
+    other_urls: Vec<Url>,
     ca: Option<PathBuf>,
-    /// Lets the broker start while `url` is down.
+    /// Lets the broker start while a remote witness is down.
     pub(crate) optional: bool,
     #[serde(skip)]
     pub(crate) ca_pem: Option<String>,
@@ -27,13 +28,16 @@ impl WitnessSettings {
         &mut self,
         read: impl Fn(&Path) -> std::result::Result<String, E>,
     ) -> std::result::Result<(), (&'static str, String)> {
-        self.ca_pem = self
-            .url
-            .as_ref()
-            .map(|url| read_peer(url, self.ca.as_deref(), read))
-            .transpose()?
-            .flatten();
+        let mut ca_pem = None;
+        for url in self.urls() {
+            ca_pem = read_peer(url, self.ca.as_deref(), &read)?;
+        }
+        self.ca_pem = ca_pem;
         Ok(())
+    }
+
+    pub(crate) fn urls(&self) -> impl Iterator<Item = &Url> {
+        self.url.iter().chain(&self.other_urls)
     }
 
     /// Whether restoring the database's folder would take every witness back with it, or there is none.
@@ -46,7 +50,8 @@ impl WitnessSettings {
         };
         // A device such as `/dev/null` is as good as no witness.
         let keeps_nothing = |file: &PathBuf| file.exists() && !file.is_file();
-        self.url.is_none() && self.file.as_ref().is_none_or(|it| is_inside(it) || keeps_nothing(it))
+        self.urls().next().is_none()
+            && self.file.as_ref().is_none_or(|it| is_inside(it) || keeps_nothing(it))
     }
 }
 

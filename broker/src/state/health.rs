@@ -46,6 +46,9 @@ impl Health {
         match tokio::time::timeout(READY_WITHIN, self.store.probe()).await {
             Ok(Ok(_)) => Ok(()),
             Ok(Err(closed @ StoreError::Closed(_))) => Err(closed.into()),
+            Ok(Err(why @ StoreError::RootKeyMissing)) => {
+                refuse(Code::Unavailable, format!("{why}: its log says why"))
+            }
             _ => refuse(
                 Code::Unavailable,
                 "the broker's database does not answer, or cannot be written",

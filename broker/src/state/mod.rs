@@ -7,6 +7,7 @@ pub(crate) mod quotas;
 pub(crate) mod recorder;
 pub(crate) mod releases;
 pub(crate) mod revocations;
+pub(crate) mod root_keys;
 pub(crate) mod throttle;
 pub(crate) mod wakeups;
 pub(crate) mod workloads;
@@ -14,6 +15,7 @@ pub(crate) mod workloads;
 use std::sync::Arc;
 use std::time::Instant;
 
+use surety_base::random;
 use tokio::sync::watch;
 
 use crate::shared::Shared;
@@ -24,6 +26,7 @@ use crate::state::quotas::Quotas;
 use crate::state::recorder::Recorder;
 use crate::state::releases::Releases;
 use crate::state::revocations::Revocations;
+use crate::state::root_keys::{MasterKeyReader, RootKeys};
 use crate::state::throttle::Throttle;
 use crate::state::wakeups::Wakeups;
 use crate::state::workloads::Workloads;
@@ -34,6 +37,7 @@ pub(crate) struct State {
     pub(crate) commits: Arc<Commits>,
     pub(crate) recorder: Arc<Recorder>,
     pub(crate) revocations: Arc<Revocations>,
+    pub(crate) root_keys: RootKeys,
     pub(crate) health: Arc<Health>,
     pub(crate) quotas: Arc<Quotas>,
     pub(crate) wakeups: Arc<Wakeups>,
@@ -41,7 +45,10 @@ pub(crate) struct State {
 }
 
 impl State {
-    pub(crate) fn new(Shared { settings, store, metrics, .. }: &Shared) -> Self {
+    pub(crate) fn new(
+        Shared { settings, store, metrics, .. }: &Shared,
+        master_key: MasterKeyReader,
+    ) -> Self {
         let wakeups = Arc::new(Wakeups::new());
         let bundles = Arc::new(Bundles {
             settings: settings.clone(),
@@ -69,7 +76,9 @@ impl State {
             full_tenants: Default::default(),
         });
         let workloads = Arc::new(Workloads { store: store.clone(), bundles: bundles.clone() });
+        let broker = format!("at {} ({})", settings.listen, hex::encode(random::bytes::<4>()));
         Self {
+            root_keys: RootKeys { store: store.clone(), master_key, broker },
             bundles,
             releases,
             commits,

@@ -279,3 +279,28 @@ CREATE TABLE proposals (
     PRIMARY KEY (tenant, id)
 );
 CREATE INDEX proposals_by_expiry ON proposals (expires);
+
+-- The root keys after the first. It has one row.
+CREATE TABLE generations (
+    fingerprints TEXT NOT NULL,
+    -- The one that seals, where the first root key is 0.
+    active BIGINT NOT NULL
+);
+INSERT INTO generations VALUES ('', 0);
+
+-- The brokers that have seen a new root key published, and have not read it yet.
+CREATE TABLE laggards (
+    broker TEXT PRIMARY KEY,
+    problem TEXT NOT NULL,
+    noted BIGINT NOT NULL
+);
+
+CREATE TABLE cosignatures (
+    tenant TEXT NOT NULL,
+    -- Its address.
+    witness TEXT NOT NULL,
+    epoch BIGINT NOT NULL,
+    size BIGINT NOT NULL,
+    note TEXT NOT NULL,
+    PRIMARY KEY (tenant, witness)
+);

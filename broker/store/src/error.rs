@@ -19,6 +19,16 @@ pub enum StoreError {
     NotInitialised,
     #[error("the master key does not open this database: it is wrong, or has been retired")]
     WrongMasterKey,
+    #[error("the master key's service does not answer, and nothing was changed: {0}")]
+    KeyServiceDown(String),
+    #[error("the master key's service refused, and nothing was changed: {0}")]
+    KeyServiceRefused(String),
+    #[error("this broker has not been able to read the newest root key with its master key")]
+    RootKeyMissing,
+    #[error(
+        "another master key also opens the database, and must not get the new root key: run `surety broker keys retire-masters` first"
+    )]
+    SeveralMasterKeys,
     #[error("the database has schema {found}, and this build knows up to {known}: upgrade Surety")]
     TooNew { found: i64, known: i64 },
     #[error("{0} cannot be read or written: the database is damaged, or from a newer release")]

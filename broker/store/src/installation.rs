@@ -91,7 +91,7 @@ impl Installation {
 pub(crate) fn open_epoch(keyring: &Keyring, sealed: &str) -> Result<u64, StoreError> {
     match hex::decode(sealed).map_err(|_| StoreError::Corrupt("the epoch"))?.as_slice() {
         [] => Ok(0),
-        sealed => keyring.wrapping.open_record(&PLACE, sealed),
+        sealed => keyring.vouching.open_record(&PLACE, sealed),
     }
 }
 
@@ -126,7 +126,7 @@ impl Store {
         epoch: u64,
         changes: Vec<Change>,
     ) -> Result<(), StoreError> {
-        let sealed = hex::encode(self.keyring.wrapping.seal_record(&PLACE, &epoch)?);
+        let sealed = hex::encode(self.keyring.vouching.seal_record(&PLACE, &epoch)?);
         let open = sql!(
             "UPDATE installation SET sealed_epoch = $1, closed = '' WHERE closed <> ''",
             sealed
@@ -135,8 +135,10 @@ impl Store {
         self.driver.commit([open.required()].into_iter().chain(each).collect()).await
     }
 
-    /// Fails unless the database can be read, and also written if the last write failed.
+    /// Fails unless the database can be read and its values opened, and also written if the last write failed.
     pub async fn probe(&self) -> Result<(), StoreError> {
+        // This fails without the active root key.
+        self.keyring.wrapping.seal(&PLACE, &[])?;
         if !self.driver.has_failed_to_write() {
             return self.now().await.map(drop);
         }

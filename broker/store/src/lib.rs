@@ -24,6 +24,7 @@ mod experience;
 mod expiry;
 mod forgetting;
 mod gateway;
+mod generations;
 mod idempotency;
 mod identity;
 mod installation;
@@ -32,6 +33,7 @@ mod keyed_lock;
 mod keys;
 mod lease;
 mod log;
+mod master_key;
 mod migration;
 mod open_steps;
 mod payload;
@@ -43,8 +45,10 @@ mod reader;
 mod reason;
 mod record;
 mod rejection;
+mod resealing;
 mod revocation;
 mod rollback_guard;
+mod root_keys;
 mod run;
 mod run_change;
 mod run_record;
@@ -78,23 +82,25 @@ pub use erasure::StoredHold;
 pub use error::StoreError;
 pub use experience::Tracking;
 pub use gateway::GatewayCall;
+pub use generations::Generation;
 pub use identity::IdentityRecord;
 pub use installation::UnavailableReason;
 pub use item::{ItemVersion, Slot, StoredItem};
 pub use keyed_lock::{KeyedLock, Turn};
 pub use keys::KeyRecord;
 pub use lease::{LeaseRecord, StoredLease};
-pub use log::{Head, IndexKey, SEQUENCED_AT_ONCE, SearchTerm};
+pub use log::{Head, IndexKey, SEQUENCED_AT_ONCE, SearchTerm, StoredCosignature};
+pub use master_key::{KeyReply, KeyService, MasterKey};
 pub use open_steps::OpenSteps;
 pub use person_names::{Identified, Names};
 pub use proposal::StoredProposal;
 pub use reader::{Reader, Source};
 pub use reason::Reason;
 pub use revocation::{Lifetime, StoredRevocation};
+pub use root_keys::Laggard;
 pub use run::{Blocker, RunSpec, RunState, StoredRun};
 pub use run_change::RunChange;
 pub use run_search::{AgentKinds, Claimable, Viewer};
-pub use sealing::MasterKey;
 pub use secret::{Owner, SecretPlace, SecretRecord, StoredSecret};
 pub use standing::StoredStanding;
 pub use tenant::{Release, TenantHead};
@@ -123,7 +129,7 @@ impl Store {
     pub async fn create(database: &Database, master: &MasterKey) -> Result<Self, StoreError> {
         let driver = Driver::connect(database, true)?;
         migration::migrate(&driver).await?;
-        keys::create_root(&driver, master).await?;
+        root_keys::create(&driver, master).await?;
         Self::unlock(driver, master).await
     }
 
@@ -135,7 +141,7 @@ impl Store {
     }
 
     async fn unlock(driver: Driver, master: &MasterKey) -> Result<Self, StoreError> {
-        let keyring = keys::open_root(&driver, master).await?;
+        let keyring = root_keys::open(&driver, master).await?;
         let store = Self {
             driver: Arc::new(driver),
             keyring: Arc::new(keyring),

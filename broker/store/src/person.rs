@@ -3,7 +3,6 @@
 use surety_base::{Digest, PersonId, RevocationId, TenantId, Timestamp, random};
 
 use crate::driver::{Row, sql};
-use crate::sealing::SealingKey;
 use crate::{Change, Store, StoreError, StoredRevocation};
 
 impl Store {
@@ -110,7 +109,7 @@ impl Store {
         person: &PersonId,
         subject: &str,
     ) -> Result<(), StoreError> {
-        let key = SealingKey::generate();
+        let key = self.keyring.wrapping.generate();
         let place = ["person", change.tenant.as_str(), person.as_str()];
         change.commit.rows.push(sql!(
             "INSERT INTO people (tenant, person, sealed_key, sealed_subject) \

@@ -11,6 +11,7 @@ use surety_ledger::Checkpoint;
 use surety_ledger::tree::{TileId, Tiles, TreeHead};
 
 use crate::driver::{Row, Statement};
+use crate::generations::Published;
 use crate::installation::{Installation, open_epoch};
 use crate::log::tiles;
 use crate::sealing::Keyring;
@@ -57,6 +58,8 @@ impl RollbackGuard {
             let _ = ask(installation.close(UnavailableReason::Behind)).await;
             return Err(UnavailableReason::Behind.into());
         }
+        // Here, so that no connection to a recovered database is used with a root key that the restore took back.
+        known.keyring.generations.follow(Published::read(ask(Published::select()).await?)?, None);
         if let Some(now) = self.in_epoch(epoch).as_mut().filter(|now| now.epoch == known.epoch) {
             now.checked = known.latest;
         }
@@ -108,11 +111,7 @@ impl Store {
         let rollback_guard = &self.driver.rollback_guard;
         *rollback_guard.in_epoch(0) = Some(Known::nothing(self.keyring.clone(), 0));
         for (tenant, checkpoint) in witnessed {
-            rollback_guard.raise(
-                tenant,
-                checkpoint.epoch,
-                TreeHead { size: checkpoint.size, root: checkpoint.root },
-            );
+            rollback_guard.raise(tenant, checkpoint.epoch, checkpoint.tree());
         }
     }
 

@@ -17,7 +17,6 @@ use crate::driver::{ClaimState, RunCondition, sql};
 use crate::payload::{Cutter, Threads};
 use crate::run_record::{Place, Unsealed};
 use crate::run_row::RunRow;
-use crate::sealing::SealingKey;
 use crate::{
     CallGrant, Change, Committed, OpenSteps, RunSpec, RunState, Store, StoreError, StoredCall,
     StoredRun, record,
@@ -222,7 +221,7 @@ impl Store {
             open_calls: Some(OpenCalls::new()),
             stored_status: RunStatus::Queued,
             stored_label: DataClass::Public,
-            key: SealingKey::generate(),
+            key: self.keyring.wrapping.generate(),
             keyring: self.keyring.clone(),
         });
         change.replay_version = Some(start.replay_version);

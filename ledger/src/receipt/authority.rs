@@ -9,7 +9,8 @@ use surety_policy::{Action, Decision, DecisionInput, ExternalDecisions, Rules};
 use surety_protocol::authority::delegation::{Delegation, Grantee};
 use surety_protocol::{Response, WaitKind, WaitStatus};
 
-use super::{Audit, LongParts, require, unsound};
+use super::{Audit, require, unsound};
+use crate::long_parts::{LongParts, is_long};
 use crate::{Event, Opened, Private};
 
 impl<'a> Audit<'a> {
@@ -53,9 +54,11 @@ impl<'a> Audit<'a> {
 
     pub(super) fn check_decisions(&mut self) -> Result<(), Refusal> {
         let (mut compiled, mut made_again) = (BTreeMap::new(), 0);
-        let (mut parts, mut own) = (LongParts::default(), self.own.clone().into_iter().peekable());
+        let (mut parts, mut own) =
+            (LongParts::of_a_receipt(), self.own.clone().into_iter().peekable());
         for included in &self.receipt.entries {
-            let with_arguments = included.is_long().then(|| parts.open(included)).transpose()?;
+            let with_arguments =
+                is_long(&included.row).then(|| parts.open(&included.row)).transpose()?;
             let Some(opened) = own.next_if(|it| it.position == included.row.position) else {
                 continue;
             };

@@ -13,15 +13,16 @@ use surety_base::{
     Trust,
 };
 use surety_policy::Action;
-use surety_protocol::api::audit::LedgerRow;
+use surety_protocol::api::audit::{Cosigned, LedgerRow};
 use surety_protocol::api::bundle::Bundle;
 use surety_protocol::canonical::StrictJson;
 use surety_protocol::runtime::claim::Handback;
 
+use crate::cosignature::Claim;
 use crate::long_parts::{LongParts, is_long};
 use crate::opened::altered;
-use crate::tree::{self, Hash, TreeHead};
-use crate::{Event, LogKey, Names, Opened, Private};
+use crate::tree::{self, Hash};
+use crate::{Event, LogKey, Names, Opened, Private, WitnessKey, Witnessed};
 
 pub use writer::{Grounds, ReceiptWriter};
 
@@ -43,6 +44,8 @@ pub struct Receipt {
     /// Set in a receipt that was made for the run's user.
     #[serde(default)]
     pub redaction: Option<Redaction>,
+    #[serde(default)]
+    pub cosigned: Vec<Cosigned>,
 }
 
 /// What a user's receipt has in place of the bundles and decisions, which only auditors and admins get.
@@ -85,6 +88,7 @@ pub struct CheckedReceipt {
     #[serde(rename = "story")]
     pub timeline: Vec<Told>,
     pub proved: Vec<String>,
+    pub witnessed: Vec<Witnessed>,
     /// What rests on the broker's word.
     pub asserted: BTreeSet<String>,
     /// What was left out because the receipt was made for the run's user.
@@ -143,10 +147,12 @@ impl Receipt {
                 file.format
             )));
         }
-        let signed = key.open_as(key.origin(), &file.seal).ok_or_else(|| {
+        let receipt: Self = serde_json::from_str(file.receipt.get()).map_err(|_| changed())?;
+        let signer = key.that_signs(&receipt.checkpoint);
+        let signed = signer.and_then(|it| it.open_as(key.origin(), &file.seal)).ok_or_else(|| {
             Refusal::new(
                 Code::BadSignature,
-                "this key did not sign the receipt: it was changed, or is another log's",
+                "this key did not sign the receipt: it was changed, is another log's, or is from before this key",
             )
         })?;
         let has_one_spelling = serde_json::to_string(&file).is_ok_and(|again| again == text)
@@ -154,18 +160,16 @@ impl Receipt {
         if signed != statement(Digest::of(file.receipt.get())).as_bytes() || !has_one_spelling {
             return Err(changed());
         }
-        serde_json::from_str(file.receipt.get()).map_err(|_| changed())
+        Ok(receipt)
     }
 
     /// Also returns the timeline. Long decisions are left without their arguments, or they would take the square of their size.
     fn open_entries(&self, key: &LogKey) -> Result<(Vec<Opened>, Vec<Told>), Refusal> {
-        let signed = key.checkpoint(&self.checkpoint)?;
+        let tree = key.checkpoint(&self.checkpoint)?.tree();
         if !self.entries.is_sorted_by(|one, next| one.row.position < next.row.position) {
             return Err(altered("the receipt's entries are out of order"));
         }
-        let (tree, mut parts) =
-            (TreeHead { size: signed.size, root: signed.root }, LongParts::of_a_receipt());
-        let mut rebuilt_bytes = 0;
+        let (mut parts, mut rebuilt_bytes) = (LongParts::of_a_receipt(), 0);
         let open = |Included { row, proof }: &Included| {
             let mut opened = parts.open(row)?;
             let leaf = tree::leaf_hash(row.entry.get().as_bytes());
@@ -203,7 +207,11 @@ impl Receipt {
 }
 
 /// Every certificate is judged at the time of its attestation, so the result never changes.
-pub fn verify_receipt(text: &str, key: &LogKey) -> Result<CheckedReceipt, Refusal> {
+pub fn verify_receipt(
+    text: &str,
+    key: &LogKey,
+    witnesses: &[WitnessKey],
+) -> Result<CheckedReceipt, Refusal> {
     let receipt = Receipt::unseal(text, key)?;
     let (opened, timeline) = receipt.open_entries(key)?;
     let mut audit = Audit::new(&receipt, &opened, timeline)?;
@@ -213,6 +221,7 @@ pub fn verify_receipt(text: &str, key: &LogKey) -> Result<CheckedReceipt, Refusa
     audit.check_chain()?;
     audit.check_decisions()?;
     audit.note_unproved_approvers();
+    audit.check_witnesses(witnesses)?;
     Ok(audit.found)
 }
 
@@ -265,6 +274,7 @@ impl<'a> Audit<'a> {
             machines: Vec::new(),
             timeline,
             proved: vec![format!("All {} entries are in the signed log.", opened.len())],
+            witnessed: Vec::new(),
             asserted,
             withheld: receipt.redaction.as_ref().map(Redaction::withheld).unwrap_or_default(),
             handback: None,
@@ -308,6 +318,14 @@ impl<'a> Audit<'a> {
                 matches!(event, Event::Stop { .. } | Event::Delegation { refused: Some(_), .. })
                     || matches!(event, Event::Handback { status, .. } if status.has_ended());
         }
+        Ok(())
+    }
+
+    fn check_witnesses(&mut self, witnesses: &[WitnessKey]) -> Result<(), Refusal> {
+        let Receipt { checkpoint, entries, cosigned, .. } = self.receipt;
+        let size = entries.last().map_or(0, |it| it.row.position + 1);
+        self.found.witnessed = Claim { checkpoint, size }.check(witnesses, cosigned)?;
+        self.found.proved.extend(self.found.witnessed.iter().map(ToString::to_string));
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 use surety_base::key::KeyError;
 use surety_base::{Bytes, Digest, RunId, TenantId};
-use surety_protocol::api::audit::LedgerRow;
+use surety_protocol::api::audit::{Cosigned, LedgerRow};
 use surety_protocol::api::bundle::Bundle;
 
 use super::{FORMAT, Included, Redaction, statement};
@@ -30,6 +30,8 @@ pub struct Grounds {
     pub names: Names,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub redaction: Option<Redaction>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cosigned: Vec<Cosigned>,
 }
 
 impl ReceiptWriter {
@@ -51,11 +53,14 @@ impl ReceiptWriter {
         Ok(self.seal(format!("{comma}{}", serde_json::to_string(&included).map_err(|_| KeyError)?)))
     }
 
+    /// `signer` is the one that signed the checkpoint.
     pub fn finish(mut self, grounds: &Grounds, signer: &LogSigner) -> Result<String, KeyError> {
         let object = serde_json::to_string(grounds).map_err(|_| KeyError)?;
         let end = self.seal(object.replacen('{', "],", 1));
         let digest = hex::encode(self.sealed.finish()).parse().map_err(|_| KeyError)?;
-        let seal = signer.sign(signer.origin(&self.tenant, 0), statement(digest).as_bytes())?;
+        let text = statement(digest);
+        let seal =
+            format!("{text}\n{}", signer.signature_line(&signer.origin(&self.tenant, 0), &text));
         Ok(format!(r#"{end},"seal":{}}}"#, json!(seal)))
     }
 

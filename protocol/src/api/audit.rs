@@ -81,6 +81,28 @@ pub struct LedgerRow {
     /// On an export's last line.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checkpoint: Option<String>,
+    /// With the checkpoint.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cosigned: Vec<Cosigned>,
+}
+
+/// A checkpoint that a witness has signed. It may be of a shorter or longer log than the one that it goes with.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Cosigned {
+    /// The checkpoint's text, with the witness's signature lines.
+    pub note: String,
+    /// That the longer of the two logs extends the shorter, as hashes in base64.
+    pub proof: Vec<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub struct LogHeadQuery {
+    /// Adds the witnesses' cosignatures, and waits a few seconds for any that is missing.
+    pub cosigned: bool,
 }
 
 /// A run's id as its user chose it. Hashed with the salt, it gives the alias in the ledger's entries.
@@ -97,8 +119,12 @@ pub struct ChosenId {
 pub struct LogHead {
     /// The key that verifies checkpoints and receipts, as C2SP's signed notes write it.
     pub key: String,
+    /// The key that signs now, which a witness needs. It differs from `key` after a rotation.
+    pub current_key: String,
     pub size: u64,
     pub checkpoint: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cosigned: Vec<Cosigned>,
 }
 
 /// All that decided how a run behaved.

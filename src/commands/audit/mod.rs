@@ -26,7 +26,11 @@ pub(crate) enum Command {
     /// Check a receipt or an export, offline
     Verify(verify::Args),
     /// Print the key that verifies your tenant's log
-    Key,
+    Key {
+        /// The key that signs now, for a witness. It verifies nothing from before the last rotation
+        #[arg(long)]
+        current: bool,
+    },
     /// Print the log's latest signed checkpoint
     Checkpoint,
     /// Write your tenant's whole ledger as JSON Lines, with arguments and replies
@@ -55,11 +59,11 @@ pub(crate) async fn execute(Args { command, connection }: Args, output: Output) 
         Command::Verify(args) => return verify::execute(&args, output),
         Command::Replay { run } => return replay::execute(&client().await?, &run, output).await,
         Command::Receipt(args) => receipt::execute(&client().await?, args, output).await?,
-        Command::Key => client()
-            .await?
-            .log_head()
-            .await
-            .map(|head| output.result(&json!({"key": head.key}), || head.key.clone()))?,
+        Command::Key { current } => {
+            let head = client().await?.log_head().await?;
+            let key = if current { head.current_key } else { head.key };
+            output.result(&json!({"key": key}), || key.clone());
+        }
         Command::Checkpoint => client()
             .await?
             .log_head()

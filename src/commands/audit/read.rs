@@ -215,14 +215,17 @@ pub(super) async fn export(
     Export { out, force, compact }: &Export,
     output: Output,
 ) -> Result<()> {
-    let (mut file, head) = (NewFile::at(out, *force)?, client.log_head().await?);
+    let (mut file, head) = (NewFile::at(out, *force)?, client.cosigned_log_head().await?);
     let (mut after, mut long_parts) = (Some(0), compact.then(LongParts::of_an_export));
     while after.is_some_and(|after| after == 0 || after < head.size) {
         let page = client
             .ledger(&LedgerQuery { after, limit: Some(1000), ..LedgerQuery::default() })
             .await?;
         for mut row in page.entries.into_iter().filter(|row| row.position < head.size) {
-            row.checkpoint = (row.position + 1 == head.size).then(|| head.checkpoint.clone());
+            if row.position + 1 == head.size {
+                (row.checkpoint, row.cosigned) =
+                    (Some(head.checkpoint.clone()), head.cosigned.clone());
+            }
             long_parts.iter_mut().for_each(|parts| parts.shorten(&mut row));
             file.write(&serde_json::to_vec(&row).map_err(wrong(out))?)?;
             file.write(b"\n")?;

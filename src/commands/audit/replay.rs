@@ -18,7 +18,7 @@ use surety_runtime::{ProcessReplay, Replayed};
 pub(super) async fn execute(client: &Client, run: &RunId, output: Output) -> Result<Exit> {
     // The receipt first, so that the journal is at least as long as what was signed.
     let receipt =
-        verify_receipt(&client.receipt(run).await?, &client.log_head().await?.key.parse()?)?;
+        verify_receipt(&client.receipt(run).await?, &client.log_head().await?.key.parse()?, &[])?;
     if receipt.machines.is_empty() {
         return Err(Failure::new(
             Code::WrongState,

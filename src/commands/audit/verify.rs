@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use serde::Serialize;
 use serde_json::json;
@@ -26,6 +27,9 @@ pub(crate) struct Args {
     /// Earlier checkpoints that an export must extend, such as a copy of the witness file
     #[arg(long, value_name = "FILE")]
     checkpoint: Option<PathBuf>,
+    /// Require a cosignature by this witness's key, or the key in this file. Repeat it to require several
+    #[arg(long = "witness", value_name = "KEY")]
+    witnesses: Vec<String>,
     /// Accept evidence from a simulator, which proves nothing about a machine
     #[arg(long)]
     allow_simulated: bool,
@@ -49,12 +53,9 @@ struct Accepted<'a> {
 }
 
 pub(super) fn execute(args: &Args, output: Output) -> Result<Exit> {
-    let key = if Path::new(&args.key).is_file() {
-        read_text(Path::new(&args.key))?
-    } else {
-        args.key.clone()
-    };
-    let key: LogKey = key.parse().map_err(|why| Failure::from(why).within("--key"))?;
+    let key: LogKey = read_key(&args.key, "--key")?;
+    let witnesses = args.witnesses.iter().map(|it| read_key(it, "--witness"));
+    let witnesses = witnesses.collect::<Result<Vec<_>>>()?;
     let open = |path: &Path| File::open(path).map(BufReader::new).map_err(wrong(path));
     let (mut file, earlier) =
         (open(&args.file)?, args.checkpoint.as_deref().map(open).transpose()?);
@@ -62,7 +63,7 @@ pub(super) fn execute(args: &Args, output: Output) -> Result<Exit> {
     // Without spaces, so that a receipt which was reformatted is refused as that.
     let start: String = start.trim_start_matches('\u{feff}').split_whitespace().collect();
     let checked = if !start.starts_with(RECEIPT_START) {
-        verify_export(file, &key, earlier).map(Checked::Export)
+        verify_export(file, &key, &witnesses, earlier).map(Checked::Export)
     } else if earlier.is_some() {
         return Err(Failure::usage("`--checkpoint` is for an export, and this is a receipt"));
     } else {
@@ -75,7 +76,7 @@ pub(super) fn execute(args: &Args, output: Output) -> Result<Exit> {
             false => String::from_utf8(bytes)
                 .map_err(|_| Refusal::new(Code::Altered, "the receipt is no longer UTF-8 text")),
         };
-        text.and_then(|text| verify_receipt(&text, &key))
+        text.and_then(|text| verify_receipt(&text, &key, &witnesses))
             .map(|found| Checked::Receipt(found.into()))
     };
     match checked.and_then(|checked| checked.admit(args)) {
@@ -87,6 +88,13 @@ pub(super) fn execute(args: &Args, output: Output) -> Result<Exit> {
         Err(why) if why.code == Code::InvalidRequest => Err(why.into()),
         Err(why) => Ok(reject(&why, output)),
     }
+}
+
+/// `given` is a key, or a file that holds one.
+fn read_key<Key: FromStr<Err = Refusal>>(given: &str, flag: &str) -> Result<Key> {
+    let path = Path::new(given);
+    let text = if path.is_file() { read_text(path)? } else { given.to_owned() };
+    text.parse().map_err(|why| Failure::from(why).within(flag))
 }
 
 pub(super) fn reject(why: &Refusal, output: Output) -> Exit {
@@ -121,10 +129,11 @@ impl Checked {
         let mark = |simulated| if simulated { ", on SIMULATED hardware" } else { "" };
         match self {
             Self::Export(found) => format!(
-                "ACCEPTED{}. All {} entries are there, unchanged and in order. The data of {} runs has been erased.\n{}",
+                "ACCEPTED{}. All {} entries are there, unchanged and in order. The data of {} runs has been erased.\n{}{}",
                 mark(found.simulated),
                 found.entries,
                 found.erased_runs,
+                found.witnessed.iter().map(|it| one_line(&it.to_string()) + "\n").collect::<String>(),
                 match found.earlier_checkpoints {
                     count if found.abandoned_checkpoints > 0 => format!("The log extends {count} earlier checkpoints. A recovery gave up {} more.", found.abandoned_checkpoints),
                     0 => "To rule out a log that was rewritten or cut short before this export, add `--checkpoint`.".to_owned(),

@@ -6,17 +6,17 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 use surety_base::Environment;
 use surety_base::address::is_loopback;
+use surety_base::settings::Source;
 use surety_base::settings::file::folder_of;
-use surety_base::settings::{SecretSource, Source};
 use surety_broker::StartError;
-use surety_cli::failure::{Exit, Failure, Result};
+use surety_cli::failure::{Exit, Result};
 use surety_cli::files::{as_seen_from, write_private, write_public, wrong};
 use surety_cli::output::{Output, notice};
 use surety_project::overrides::{self, Override, quoted};
 use url::{Host, Url};
 
 use super::provider::IssuerArgs;
-use super::setup::{relocated, spell_database};
+use super::setup::{spell_database, spell_master_key};
 use super::{SettingsFile, Setup};
 
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub(crate) struct Args {
     url: Url,
     #[command(flatten)]
     issuer: IssuerArgs,
-    /// Where the master key is: `env:NAME`, or `file:PATH`, which is made if it does not exist
+    /// Where the master key is: `env:NAME`; `file:PATH`, which is made if it does not exist; or a key that starts with `pkcs11:`, `vault:` or `aws-kms:`
     #[arg(long, value_name = "SOURCE")]
     master_key: String,
     /// `production`, or `staging` to accept simulated hardware and loopback issuers
@@ -90,11 +90,8 @@ pub(super) async fn execute(args: Args, output: Output) -> Result<Exit> {
 
 impl Args {
     fn settings(&self, folder: &Path) -> Result<String> {
-        let master_key = SecretSource::try_from(self.master_key.clone());
-        let master_key = relocated(
-            master_key.map_err(|why| Failure::usage(why).within("--master-key"))?,
-            folder,
-        )?;
+        let master_key =
+            spell_master_key(&self.master_key, folder).map_err(|why| why.within("--master-key"))?;
         let database = self.database.as_ref().map(|text| spell_database(text, folder)).transpose();
         let database =
             database.map_err(|why| why.within("--database"))?.unwrap_or("surety.db".to_owned());

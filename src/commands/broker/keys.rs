@@ -1,17 +1,14 @@
 //! `surety broker keys`. It works on the database, with the master key, so no user's role is enough for it.
 
-use std::path::Path;
 use std::time::Duration;
 
 use serde_json::json;
-use surety_base::settings::SecretSource;
-use surety_base::settings::file::folder_of;
 use surety_cli::duration::parse_duration;
 use surety_cli::failure::{Exit, Failure, Result};
 use surety_cli::files::write_public;
 use surety_cli::output::Output;
 
-use super::setup::{create_master_key, read_master_key};
+use super::setup::{create_master_key, spell_master_key};
 use super::{SettingsFile, Setup};
 
 /// For every broker to publish the new keys, and for a verifier that has just fetched the old ones to ask again.
@@ -42,16 +39,24 @@ enum Command {
     RetireCa,
     /// Let a second master key open the database
     AddMaster {
-        /// `env:NAME`, or `file:PATH`, which is made if it does not exist
+        /// `env:NAME`; `file:PATH`, which is made if it does not exist; or a key that starts with `pkcs11:`, `vault:` or `aws-kms:`
         source: String,
     },
     /// Let no master key open the database but the one in the settings
     RetireMasters,
+    /// Seal under a new root key, so that an earlier master key with an earlier backup opens nothing later
+    RotateRoot,
+    /// Sign the ledger with a new key, which the present one vouches for
+    RotateLog {
+        /// After a leak: `audit key` gives the new key from now on, and verifiers must pin that
+        #[arg(long)]
+        leaked: bool,
+    },
 }
 
 pub(super) async fn execute(Args { command, file }: Args, output: Output) -> Result<Exit> {
-    let Setup { settings, database, master, .. } = file.setup()?;
-    let next_ca = folder_of(&file.config).join("ca-next.pem");
+    let Setup { settings, database, master, folder } = file.setup()?;
+    let next_ca = folder.join("ca-next.pem");
     match command {
         Command::RotateSigning { after, .. } if after < SHORTEST_DELAY => {
             return Err(Failure::usage(
@@ -83,16 +88,11 @@ pub(super) async fn execute(Args { command, file }: Args, output: Output) -> Res
             });
         }
         Command::AddMaster { source } => {
-            let (source, here) =
-                (SecretSource::try_from(source).map_err(Failure::usage)?, Path::new("."));
-            create_master_key(&source, here)?;
-            surety_broker::keys::add_master_key(
-                &database,
-                &master,
-                &read_master_key(&source, here)?,
-            )
-            .await?;
-            output.result(&json!({"added": source.to_string()}), || {
+            let spelled = spell_master_key(&source, &folder)?;
+            create_master_key(&spelled, &folder)?;
+            let new = settings.master_key_at(&spelled, &folder).map_err(Failure::usage)?;
+            surety_broker::keys::add_master_key(&database, &master, &new).await?;
+            output.result(&json!({"added": source}), || {
                 format!("{source} now opens the database too. Back it up, make it every broker's `master_key`, and then run `surety broker keys retire-masters`.")
             });
         }
@@ -101,8 +101,27 @@ pub(super) async fn execute(Args { command, file }: Args, output: Output) -> Res
             let kept = settings.master_key.to_string();
             output.result(&json!({"kept": kept}), || {
                 format!(
-                    "Only {kept} opens the database now. Earlier backups still need their own key."
+                    "Only {kept} opens the database now. Earlier backups still need their own key, and with it they reveal the root key: run `surety broker keys rotate-root` next."
                 )
+            });
+        }
+        Command::RotateRoot => {
+            let (generation, resealed) =
+                surety_broker::keys::rotate_root_key(&database, &master).await?;
+            output.result(&json!({"generation": generation, "resealed": resealed}), || {
+                format!("Root key {generation} is in use, and {resealed} keys and secrets were sealed again. Take a backup.")
+            });
+        }
+        Command::RotateLog { leaked } => {
+            let keys = surety_broker::keys::rotate_log_key(&database, &master, leaked).await?;
+            output.result(&json!({"keys": keys}), || {
+                let who = if leaked {
+                    "every verifier and remote witness"
+                } else {
+                    "each remote witness. Verifiers keep the key that they have"
+                };
+                let keys: String = keys.values().map(|key| format!("\n{key}")).collect();
+                format!("The ledger has a new key. Give it to {who}.{keys}")
             });
         }
     }

@@ -28,7 +28,7 @@ pub(crate) enum Command {
     Serve(SettingsFile),
     /// Install a project and release its agents, as one ledgered change
     Apply(apply::Args),
-    /// Rotate the signing keys, the CA and the master key, while brokers serve
+    /// Rotate each of the broker's keys, while brokers serve
     Keys(keys::Args),
     #[command(flatten)]
     Database(database::Command),
@@ -66,7 +66,7 @@ async fn serve(file: SettingsFile, output: Output) -> Result<Exit> {
         Some(address) => Some(listen(address).await?),
         None => None,
     };
-    let broker = setup.open().await?;
+    let broker = setup.open(&file.config).await?;
     let listener = listen(address).await?;
     let ready = || {
         output.result(

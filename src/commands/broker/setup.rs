@@ -1,9 +1,10 @@
 use std::path::{Path, PathBuf};
 
-use surety_base::settings::file::{read_secret, read_text};
+use surety_base::settings::file::{folder_of, read_secret, read_source, read_text};
 use surety_base::settings::{SecretSource, Source};
 use surety_broker::{
-    Broker, Database, DatabaseSetting, MasterKey, Server, Settings, StartError, Store,
+    Broker, Database, DatabaseSetting, MasterKey, MasterKeySource, Server, Settings, StartError,
+    Store,
 };
 use surety_cli::failure::{Failure, Result};
 use surety_cli::files::{as_seen_from, write_private};
@@ -29,8 +30,7 @@ impl Setup {
     }
 
     fn resolve(settings: Settings, source: &Source, folder: &Path) -> Result<Self> {
-        let master = read_master_key(&settings.master_key, folder)
-            .map_err(|why| source.error(&["master_key"], why))?;
+        let master = master_key(&settings, source, folder)?;
         let database = locate(&settings.database, &settings, folder)
             .map_err(|why| source.error(&["database"], why))?;
         Ok(Self { settings, database, master, folder: folder.to_owned() })
@@ -46,10 +46,17 @@ impl Setup {
         Ok(Store::open(&self.database, &self.master).await.map(drop)?)
     }
 
-    pub(crate) async fn open(mut self) -> Result<Broker> {
+    /// `config` is read again for its `master_key`, whenever the root key changes.
+    pub(crate) async fn open(mut self, config: &Path) -> Result<Broker> {
         self.settings
             .read_secrets(|source| read_secret(source, &self.folder).map_err(Failure::from))?;
-        Ok(Broker::open(self.settings, &self.database, &self.master).await?)
+        let config = config.to_owned();
+        let read_again = move || {
+            let (source, folder) = (read_source(&config)?, folder_of(&config));
+            master_key(&parse(&source, folder)?, &source, folder)
+        };
+        let later_master = Box::new(move || read_again().map_err(|why| why.to_string()));
+        Ok(Broker::open(self.settings, &self.database, &self.master, later_master).await?)
     }
 }
 
@@ -86,27 +93,35 @@ pub(super) fn relocated(source: SecretSource, folder: &Path) -> Result<SecretSou
 }
 
 /// Does nothing unless `source` is a file that does not exist.
-pub(super) fn create_master_key(source: &SecretSource, folder: &Path) -> Result<()> {
+pub(super) fn create_master_key(source: &MasterKeySource, folder: &Path) -> Result<()> {
     match source {
-        SecretSource::File(path) if !folder.join(path).exists() => {
+        MasterKeySource::Secret(SecretSource::File(path)) if !folder.join(path).exists() => {
             write_private(&folder.join(path), MasterKey::generate().expose())
         }
         _ => Ok(()),
     }
 }
 
-pub(super) fn read_master_key(source: &SecretSource, folder: &Path) -> Result<MasterKey> {
-    let wrong = || {
-        Failure::usage(format!(
-            "`{source}` does not hold 64 hex digits, as from `openssl rand -hex 32`"
-        ))
-    };
-    MasterKey::parse(&read_secret(source, folder)?).ok_or_else(wrong)
+fn master_key(settings: &Settings, source: &Source, folder: &Path) -> Result<MasterKey> {
+    Ok(settings
+        .master_key_at(&settings.master_key, folder)
+        .map_err(|why| source.error(&["master_key"], why))?)
+}
+
+/// A master key from the command line, as settings in `folder` must spell it. A service's files are relative to that folder already.
+pub(super) fn spell_master_key(text: &str, folder: &Path) -> Result<MasterKeySource> {
+    match MasterKeySource::try_from(text.to_owned()).map_err(Failure::usage)? {
+        MasterKeySource::Secret(source) => relocated(source, folder).map(MasterKeySource::Secret),
+        service => Ok(service),
+    }
 }
 
 fn parse(source: &Source, folder: &Path) -> Result<Settings> {
     let mut settings = Settings::parse(source, |path| read_text(&folder.join(path)))?;
     settings.kds.cache = settings.kds.cache.map(|cache| folder.join(cache));
     settings.witness.file = settings.witness.file.map(|file| folder.join(file));
+    if let Some(tls) = &mut settings.tls {
+        (tls.certificate, tls.key) = (folder.join(&tls.certificate), folder.join(&tls.key));
+    }
     Ok(settings)
 }

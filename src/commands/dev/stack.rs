@@ -200,10 +200,11 @@ roles_claim = "roles"
         let source = self.overridden("broker", &text)?;
         let setup = Setup::create(&source, &self.state.folder)?;
         // For `surety broker keys`. It may hold a database's password.
-        write_private(&self.state.folder.join("broker.toml"), source.text())?;
+        let config = self.state.folder.join("broker.toml");
+        write_private(&config, source.text())?;
         let (url, ca_pem) = (setup.settings.origin(), setup.initialise().await?);
         write_public(&self.state.folder.join("ca.pem"), &ca_pem)?;
-        let broker = setup.open().await?;
+        let broker = setup.open(&config).await?;
         self.servers.spawn(broker.serve(listener, Some(for_console), std::future::pending()));
         Ok((url, ca_pem))
     }

@@ -49,7 +49,7 @@ impl Step<'_> {
             let address = fetch.url.split('?').next().unwrap_or_default();
             let what = excerpt(&format!("{} {address}", fetch.method), 200);
             let why = excerpt(&reason.message, 400);
-            tracing::warn!("{what:?} was refused: {why:?}. {}", advice.unwrap_or_default());
+            tracing::warn!(name: "advice", "{what:?} was refused: {why:?}. {}", advice.unwrap_or_default());
         }
     }
 

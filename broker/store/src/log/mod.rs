@@ -3,6 +3,7 @@
 //! Any broker may do that. The head advances only from the size that was read, so two cannot fork it.
 
 mod append;
+mod cosignatures;
 mod encoding;
 mod index_key;
 pub(crate) mod pending;
@@ -24,6 +25,7 @@ use crate::{Store, StoreError};
 use encoding::DAMAGED;
 use pending::Pending;
 
+pub use cosignatures::StoredCosignature;
 pub use index_key::{IndexKey, SearchTerm};
 pub(crate) use upgrade::OLD_TABLES;
 
@@ -62,7 +64,7 @@ impl Store {
         let epoch = open_epoch(&self.keyring, &row.text::<String>()?)?;
         let head: Head = match row.bytes()?.as_slice() {
             [] => Head::default(),
-            sealed => self.keyring.wrapping.open_record(&["log", tenant.as_str()], sealed)?,
+            sealed => self.keyring.vouching.open_record(&["log", tenant.as_str()], sealed)?,
         };
         self.driver.rollback_guard.raise(
             &tenant,
@@ -101,7 +103,7 @@ impl Store {
         }
         let advance = "INSERT INTO log_heads (tenant, size, sealed_head) \
              VALUES ($1, $3, $4) ON CONFLICT (tenant) DO UPDATE SET size = $3, sealed_head = $4 WHERE log_heads.size = $2";
-        let sealed = self.keyring.wrapping.seal_record(&["log", tenant.as_str()], &head)?;
+        let sealed = self.keyring.vouching.seal_record(&["log", tenant.as_str()], &head)?;
         let mut statements =
             vec![sql!(advance, tenant, before, head.tree.size(), sealed).required()];
         statements.extend(self.append(tenant, before, &entries).await?);

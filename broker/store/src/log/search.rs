@@ -240,6 +240,7 @@ impl Store {
                 chosen: None,
                 difference: None,
                 checkpoint: None,
+                cosigned: Vec::new(),
             })
         };
         entries.into_iter().map(row).collect::<Option<_>>().ok_or(DAMAGED)

@@ -21,6 +21,7 @@ pub(super) async fn on_closed_ports(packets: UdpSocket) {
         let port = u16::from_be_bytes([high, low]);
         if seen.insert(port) {
             tracing::warn!(
+                name: "advice",
                 "a connection to port {port} was refused: no service that the agent declares has that port. \
                  Add one to surety.toml, with that address as its `url` or `fetch_url`, and a capability of it to the agent"
             );
