@@ -1,4 +1,4 @@
-"""The measured image, whose only service is Surety's runtime. See docs/image.md."""
+"""The measured image, whose only service is Surety's runtime, and containers. See docs/image.md and docs/containers.md."""
 
 import argparse
 import json
@@ -9,16 +9,14 @@ import tempfile
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from . import initrd, profiles, qemu, uki
-from .programs import ImageError, run
-
-CHECKOUT = Path(__file__).parent.parent
+from . import containers, initrd, profiles, qemu, sbom, uki
+from .programs import CHECKOUT, ImageError, run
 
 
 def build(args: argparse.Namespace) -> None:
     folder: Path = args.folder
     settings = runtime_settings(args)
-    binary: Path = (args.binary or compile_release("surety-runtime", "--features", "tpm")).resolve()
+    binary: Path = (args.binary or compile_runtime()).resolve()
     if not run(binary, "--version").startswith(b"surety-runtime "):
         raise ImageError(f"{binary} is not `surety-runtime`: give that program, or leave out `--binary`")
     configuration = run(binary, "digest", "--ca", args.ca).decode().strip()
@@ -69,6 +67,11 @@ def runtime_settings(args: argparse.Namespace) -> dict[str, str | int]:
     return settings
 
 
+def compile_runtime() -> Path:
+    print("Building surety-runtime.", file=sys.stderr)
+    return Path(run(CHECKOUT / "scripts/build-runtime").decode().strip())
+
+
 def compile_release(package: str, *features: str) -> Path:
     """One package at a time, so that it gets no feature that only another asks for."""
     print(f"Building {package}.", file=sys.stderr)
@@ -106,6 +109,19 @@ def profile(args: argparse.Namespace) -> None:
 def write(path: Path, text: str) -> None:
     path.write_text(text)
     print(f"Wrote {path}. Install it with `surety broker apply DIR --profile {path}`.")
+
+
+def oci(args: argparse.Namespace) -> None:
+    args.folder.mkdir(parents=True, exist_ok=True)
+    broker = args.broker or compile_release("surety", "--features", "tpm")
+    files = containers.write(containers.BROKER, broker, args.folder)
+    files += containers.write(containers.RUNTIME, args.runtime or compile_runtime(), args.folder)
+    (args.folder / "SHA256SUMS").write_text("".join(f"{sbom.sha256_of(it)}  {it.name}\n" for it in files))
+    print(f"Wrote {files[0]} and {files[2]}, with their bills of materials and SHA256SUMS.")
+
+
+def materials(args: argparse.Namespace) -> None:
+    print(sbom.describe(args.program, args.binary), end="")
 
 
 def boot(args: argparse.Namespace) -> None:
@@ -199,6 +215,18 @@ def parser() -> argparse.ArgumentParser:
         choices=["milan", "genoa", "turin"],
         help="the processor that the minimum is for (default: that of `--vcpu-type`, or else milan)",
     )
+
+    images = commands.add_parser("oci", help="Build container images of the broker and the runtime")
+    images.add_argument("folder", type=Path, help="where to write them")
+    images.add_argument(
+        "--broker", type=Path, help="a `surety` with the feature `tpm` (default: a release build)"
+    )
+    images.add_argument("--runtime", type=Path, help="the same of `surety-runtime`")
+    images.set_defaults(action=oci)
+    bill = commands.add_parser("sbom", help="Print a program's bill of materials, in CycloneDX")
+    bill.add_argument("program", choices=sbom.FEATURES)
+    bill.add_argument("binary", type=Path, help="its build from this checkout")
+    bill.set_defaults(action=materials)
     return top
 
 

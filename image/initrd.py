@@ -8,6 +8,7 @@ import shutil
 from hashlib import sha256
 from pathlib import Path
 
+from . import libraries
 from .programs import ImageError, installed, run
 
 # The network cards of QEMU, Azure, GCP and AWS. QEMU's settings. The power button, and Azure's request to shut down.
@@ -20,7 +21,6 @@ DRIVERS = (
 KERNEL = "linux-image-6.12-amd64"
 DHCP_CLIENT = Path("/usr/lib/klibc/bin/ipconfig")
 BUBBLEWRAP = Path("/usr/bin/bwrap")
-SYSTEM_ROOTS = Path("/etc/ssl/certs/ca-certificates.crt")
 
 
 def unpack_kernel(package: Path | None, cache: Path) -> Path:
@@ -57,15 +57,15 @@ def pack(
     for folder in ["proc", "sys", "dev", "run", "tmp", "modules", "etc/surety"]:
         (root / folder).mkdir(parents=True)
     run("strip", add(binary, "/usr/bin/surety-runtime"))
-    for library in _libraries(binary):
+    for library in libraries.with_tpm(binary):
         add(library, library)
     add(installed(DHCP_CLIENT, "klibc-utils"), DHCP_CLIENT)
     for library in re.findall(rb"/(?:usr/)?lib/klibc-[\w-]+\.so", DHCP_CLIENT.read_bytes()):
         add(Path(library.decode()), library.decode())
     if settings.get("processes"):
-        for file in [installed(BUBBLEWRAP, "bubblewrap"), *_linked(BUBBLEWRAP)]:
+        for file in [installed(BUBBLEWRAP, "bubblewrap"), *libraries.linked(BUBBLEWRAP)]:
             add(file, file)
-    add(installed(SYSTEM_ROOTS, "ca-certificates"), SYSTEM_ROOTS)
+    add(installed(libraries.SYSTEM_ROOTS, "ca-certificates"), libraries.SYSTEM_ROOTS)
 
     modules = _modules(kernel)
     for name, module in modules.items():
@@ -85,20 +85,6 @@ def pack(
     names = "".join(f"{path.relative_to(root)}\n" for path in paths).encode()
     archive = run("cpio", "--create", "--format=newc", "--reproducible", "--owner=0:0", stdin=names, cwd=root)
     return run("zstd", "--stdout", stdin=archive)
-
-
-def _linked(file: Path) -> set[Path]:
-    return {Path(path) for path in re.findall(r"(/\S+) \(0x", run("ldd", file).decode())}
-
-
-def _libraries(binary: Path) -> set[Path]:
-    libraries = _linked(binary)
-    loader = next((it for it in libraries if it.name.startswith("libtss2-tctildr")), None)
-    if loader is None:
-        raise ImageError(f"{binary} cannot reach a TPM: build it with `--features tpm`")
-    # The TSS loads this one by name.
-    device = installed(loader.with_name("libtss2-tcti-device.so.0"), "libtss2-dev")
-    return libraries | {device} | _linked(device)
 
 
 def _modules(kernel: Path) -> dict[str, bytes]:

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+CHECKOUT = Path(__file__).parent.parent
 PACKAGES = {
     "depmod": "kmod",
     "modprobe": "kmod",

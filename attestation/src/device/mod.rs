@@ -91,6 +91,12 @@ impl Device {
         let offers_tpm = tcti.is_some() || Path::new(TPM_DEVICE).exists();
         // A trust domain's RTMRs are rooted in Intel, so a hypervisor's vTPM would add nothing.
         let platform = platform.or((tdx.is_ok() && tcti.is_none()).then_some(Platform::Tdx));
+        let snp = snp.map_err(|why| match platform {
+            None => format!(
+                "there is no TPM at {TPM_DEVICE}, which a container must be given, and {why}"
+            ),
+            Some(_) => why,
+        });
         let tpm = match platform {
             Some(Platform::NitroEnclave) => {
                 return Err(unsupported(
