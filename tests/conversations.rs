@@ -85,6 +85,15 @@ fn a_compact_export_of_conversations_that_overlap_takes_about_their_size_and_is_
     assert!(!whole.contains("\"difference\"") && whole.len() > 10 * size);
     assert!(compact.len() < 4 * size, "{} for {size}", compact.len());
 
+    // No difference is rebuilt before the signature is known to hold.
+    let unsigned =
+        compact.trim_end().rsplit_once('\n').unwrap().0.replace("\"base\":", "\"base\":1");
+    dev.write("ledger.jsonl", unsigned);
+    assert!(
+        dev.surety("audit verify ledger.jsonl --key log.key")
+            .ends("rejected", "altered")
+            .contains("cut short")
+    );
     let (before, after) = compact.rsplit_once("\"difference\":{").unwrap();
     for (old, new) in [("\"base\":", "\"base\":1"), ("call_19", "call_91")] {
         let changed = after.replacen(old, new, 1);

@@ -30,8 +30,11 @@ fn two_real_witnesses_cosign_and_a_verifier_can_require_each() {
     let [Some(one), Some(two)] = ["one", "two"].map(|name| Witness::start(&folder, name)) else {
         return;
     };
-    let mut site =
-        serving(&format!("--set witness.url={} --set witness.other_urls=['{}']", one.url, two.url));
+    let mut site = serving(&format!(
+        "--set witness.url={} --set witness.other_urls=['{}']",
+        one.url.replace("//", "//bank:canary@"),
+        two.url
+    ));
     let receipt = format!("receipt {}", site.refund("pay_1", 5, "").id());
     let cosigned = |site: &Site, what: &str, keys: &[&str]| {
         eventually("cosignatures", || Some(check(site, what, keys)).filter(|it| it.exit == 0)).json
@@ -67,7 +70,15 @@ fn two_real_witnesses_cosign_and_a_verifier_can_require_each() {
     let later = format!("receipt {}", site.refund("pay_2", 5, "").id());
     check(&site, &receipt, &both).succeeds();
     check(&site, &later, &[&one.key]).ends("rejected", "not_witnessed");
-    assert!(site.broker.as_ref().unwrap().log().contains("audit key --current"));
+    let (log, warning) = (
+        site.broker.as_ref().unwrap().log(),
+        site.surety(&format!("audit {later} --out file --force")).stderr,
+    );
+    assert!(
+        log.contains("audit key --current")
+            && warning.contains(&format!("no cosignature from {}", one.url))
+    );
+    assert!(!(log + &warning + &site.read("file")).contains("canary"));
     one.trust(text(&next));
     cosigned(&site, &later, &[&one.key]);
     check(&site, "export", &both).ends("rejected", "not_witnessed");

@@ -173,6 +173,11 @@ fn an_old_master_key_with_an_old_backup_opens_nothing_after_the_root_key_has_rot
     site.change_master_key("file:next.key");
     site.surety("broker backup --out before.db").succeeds();
     site.keys("rotate-root").succeeds();
+    let files =
+        ["surety.db", "surety.db-wal"].map(|it| std::fs::read(site.path(it)).unwrap()).concat();
+    for (place, value) in sealed(&site, "before.db", WRAPPED[0]) {
+        assert!(!files.windows(value.len()).any(|it| it == value), "{place}");
+    }
     site.decide(
         "approve",
         &waiting,
@@ -224,10 +229,11 @@ fn one_pinned_key_follows_the_logs_rotations_and_a_later_pin_shuts_out_a_leaked_
     receipt(&site, run.id(), "new.json");
     site.await_witness("witness.txt");
     site.ledger("");
+    let checkpoints = site.read("witness.txt").matches("— surety/").count();
     for pinned in [&first, text(&second), &third] {
         verify(&site, "new.json", pinned).succeeds();
         let found = verify(&site, "ledger.jsonl --checkpoint witness.txt", pinned).succeeds();
-        assert!(found["earlier_checkpoints"].as_u64() > Some(0));
+        assert_eq!(found["earlier_checkpoints"], checkpoints);
     }
     verify(&site, "old.json", &first).succeeds();
     assert!(
@@ -244,10 +250,19 @@ fn one_pinned_key_follows_the_logs_rotations_and_a_later_pin_shuts_out_a_leaked_
     site.write("ledger.jsonl", forged);
     verify(&site, "ledger.jsonl", &first).ends("rejected", "bad_signature");
 
-    // A backup from before the rotations can still read the witness file, which has them.
+    // A backup from before the rotations gets no key back that had leaked, and takes no change of keys until it is recovered.
     site.restart_broker();
     site.broker = None;
-    site.replace("broker.toml", "surety.db", "restored.db");
-    let restored = site.surety("broker restore old.db").succeeds()["tenants"][0].take();
-    assert!(restored["witnessed"].as_u64() > restored["entries"].as_u64());
+    std::fs::copy(site.path("old.db"), site.path("copied.db")).unwrap();
+    site.replace("broker.toml", "surety.db", "copied.db");
+    site.keys("retire-masters").is_refused(4, "recovery_required");
+    site.replace("broker.toml", "copied.db", "restored.db");
+    let restored = site.surety("broker restore old.db");
+    assert!(
+        restored.exit == 0 && restored.stderr.contains("the log has a new one"),
+        "{restored:?}"
+    );
+    site.restart_broker();
+    let public = |key: &str| key.splitn(3, '+').last().unwrap().to_owned();
+    assert!(public(&key(&site, "")) != public(&first) && key(&site, "") == key(&site, "--current"));
 }

@@ -1,11 +1,13 @@
 //! The master key in a real Vault, in SoftHSM and in moto's KMS.
 
 use std::process::Command;
+use std::sync::{Arc, Mutex};
 
+use axum::http::{HeaderMap, StatusCode};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::harness::{Site, Vault, block_on, eventually, free_port, provided, text};
+use crate::harness::{Site, Vault, block_on, eventually, free_port, provided, serve, text};
 
 /// The key opens the database at a start and in a rotation, and no file of the broker's holds a master key.
 fn assert_serves_with(site: &mut Site, source: &str) {
@@ -204,6 +206,35 @@ print(json.dumps({"arn": kms.create_key()["KeyMetadata"]["Arn"], **iam.create_ac
 }
 
 #[test]
+fn invariant_7_a_key_service_that_echoes_its_request_shows_no_token_and_no_key() {
+    let (mut site, bodies) = (Site::empty(""), Arc::<Mutex<Vec<Value>>>::default());
+    let seen = bodies.clone();
+    let echo = async move |headers: HeaderMap, body: String| {
+        seen.lock().unwrap().push(body.parse().unwrap());
+        let token = headers.get("x-amz-security-token").unwrap_or(&headers["authorization"]);
+        let said = format!("echo {body} {}", token.to_str().unwrap());
+        (StatusCode::FORBIDDEN, json!({"errors": [said], "message": said}).to_string())
+    };
+    let url = serve(|_| axum::Router::new().fallback(echo));
+    let names = ["VAULT_TOKEN", "AWS_SESSION_TOKEN", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
+    site.folder.variables.extend(names.map(|name| (name, format!("canary-{name}"))));
+    let kms = format!("aws-kms:arn:aws:kms:r:1:key/a?endpoint={url}");
+    for (source, member) in
+        [(format!("vault:{url}/v1/transit/keys/a"), "plaintext"), (kms, "Plaintext")]
+    {
+        let (refused, body) =
+            (site.keys(&format!("add-master {source}")), bodies.lock().unwrap().pop().unwrap());
+        let said = refused.is_refused(2, "invalid_request");
+        assert!(
+            said.contains("echo")
+                && !said.contains("canary")
+                && !said.contains(text(&body[member])),
+            "{said}"
+        );
+    }
+}
+
+#[test]
 fn a_master_key_that_is_misspelt_is_refused_with_the_cause_and_without_its_secret() {
     let site = Site::empty("");
     for (source, why) in [
@@ -215,6 +246,12 @@ fn a_master_key_that_is_misspelt_is_refused_with_the_cause_and_without_its_secre
         ("vault:https://127.0.0.1:1/v1/transit/keys/a", "`env:VAULT_TOKEN` is empty"),
         ("pkcs11:token=a;object=b?module-path=c&pin-value=hunter2", "pin-source"),
         ("pkcs11:token=a?module-path=c&pin-source=env:PIN", "no `object`"),
+        (
+            "pkcs11:token=a;object=b?pin-source=env:PIN&module-path=c;pin-value=hunter2",
+            "pin-source",
+        ),
+        ("vault:https://hunter2@127.0.0.1:1/v1/transit/keys/a", "no user or password"),
+        ("file:~/next.key", "`~`"),
         ("aws-kms:alias/surety", "ARN"),
     ] {
         let refused = site.keys(&format!("add-master {source}"));

@@ -38,7 +38,11 @@ fn outside_clients_get_the_operators_certificate_and_runtimes_keep_the_brokers_c
         "-CAfile",
     ]);
     assert!(openssl.arg(site.path("first.pem")).output().unwrap().status.success());
-    for ca in ["ca.pem", "first.pem"] {
+    site.write(
+        "bundle.pem",
+        (0..20).map(|_| loopback_certificate().2).collect::<String>() + &site.read("ca.pem"),
+    );
+    for ca in ["ca.pem", "first.pem", "bundle.pem"] {
         site.refund("pay_1", 5, &format!("--ca {ca}")).succeeds();
     }
 
@@ -47,6 +51,15 @@ fn outside_clients_get_the_operators_certificate_and_runtimes_keep_the_brokers_c
     eventually("a warning", || {
         log().contains("stays in use, since the files that `tls` names cannot be used: the key is not that of").then_some(())
     });
+    assert!(answers(&site.url, &first));
+    let (key, mut early) = (
+        rcgen::KeyPair::generate().unwrap(),
+        rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap(),
+    );
+    early.not_before = rcgen::date_time_ymd(2100, 1, 1);
+    site.write("tls.key", key.serialize_pem());
+    site.write("tls.pem", early.self_signed(&key).unwrap().pem());
+    eventually("another warning", || log().contains("valid only from 2100").then_some(()));
     assert!(answers(&site.url, &first));
     let second = issue(&site);
     eventually("the second certificate", || answers(&site.url, &second).then_some(()));
@@ -60,7 +73,9 @@ fn a_broker_does_not_start_with_a_certificate_that_it_cannot_serve() {
     issue(&site);
     let other = rcgen::generate_simple_self_signed(["other.example.com".to_owned()]).unwrap();
     site.write("other.pem", other.cert.pem() + &other.signing_key.serialize_pem());
+    site.write("joined.pem", site.read("tls.pem").trim_end().to_owned() + &other.cert.pem());
     for (certificate, key, why) in [
+        ("joined.pem", "tls.key", "two share a line"),
         ("absent.pem", "tls.key", "absent.pem"),
         ("tls.key", "tls.key", "BEGIN CERTIFICATE"),
         ("tls.pem", "tls.pem", "private key in PEM"),

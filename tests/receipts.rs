@@ -156,9 +156,9 @@ fn forge(folder: &Folder, honest: &str, lie: impl Fn(&mut Value, &mut Value)) ->
         let proof = Proof::Inclusion(row.position).make(tree.size(), &tiles).unwrap();
         file += &writer.entry(row, proof).unwrap();
     }
-    let Receipt { evidence, bundles, names, redaction, cosigned, .. } = receipt;
+    let Receipt { evidence, bundles, names, redaction, witnessing, .. } = receipt;
     file += &writer
-        .finish(&Grounds { evidence, bundles, names, redaction, cosigned }, &signer)
+        .finish(&Grounds { evidence, bundles, names, redaction, witnessing }, &signer)
         .unwrap();
     folder.write("receipt.json", file);
     folder.write("log.key", signer.key(&receipt.tenant, 0));

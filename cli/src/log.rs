@@ -16,8 +16,8 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(60);
 const MOST_MESSAGES: usize = 1024;
 const MOST_MESSAGE_BYTES: usize = 4096;
 
-/// By level and text: when it was last written, and how often it has come since.
-type Recent = BTreeMap<(Level, String), (Instant, u64)>;
+/// By level, text and other fields: when it was last written, and how often it has come since.
+type Recent = BTreeMap<(Level, String, String), (Instant, u64)>;
 
 static RECENT: Mutex<Recent> = Mutex::new(BTreeMap::new());
 
@@ -40,7 +40,7 @@ struct Repeats;
 
 impl<S: Subscriber> Layer<S> for Repeats {
     fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
-        let (kind, mut text) = (event.metadata(), String::new());
+        let (kind, mut text, mut fields) = (event.metadata(), String::new(), String::new());
         let level = *kind.level();
         // A developer who tries again must see the advice again.
         if level > Level::WARN || kind.target() == module_path!() || kind.name() == "advice" {
@@ -52,15 +52,15 @@ impl<S: Subscriber> Layer<S> for Repeats {
                 "message" => write!(text, "{value:?}"),
                 // One outage fails every run in the same way.
                 "run" | "entry" | "lease" => Ok(()),
-                name => write!(text, " {name}={value:?}"),
+                name => write!(fields, "{name}={value:?} "),
             };
         });
-        let (mut recent, message) = (recent(), (level, text));
+        let (mut recent, message) = (recent(), (level, text, fields));
         if let Some((_, count)) = recent.get_mut(&message) {
             *count += 1;
             return false;
         } else if recent.len() < MOST_MESSAGES
-            && message.1.len() <= MOST_MESSAGE_BYTES
+            && message.1.len() + message.2.len() <= MOST_MESSAGE_BYTES
             && has_a_reporter()
         {
             recent.insert(message, (Instant::now(), 0));
@@ -84,12 +84,14 @@ fn has_a_reporter() -> bool {
 /// Writes the count of each message that was last written so long ago, and forgets those that have stopped.
 pub(crate) fn report_repeats(age: Duration) {
     let due: Vec<_> = recent().extract_if(.., |_, (written, _)| written.elapsed() >= age).collect();
-    for ((level, text), (_, repeated)) in due.into_iter().filter(|(_, (_, count))| *count > 0) {
-        match level {
-            Level::ERROR => tracing::error!(repeated, "{text}"),
-            _ => tracing::warn!(repeated, "{text}"),
+    for (message, (_, repeated)) in due.into_iter().filter(|(_, (_, count))| *count > 0) {
+        let (level, text, fields) = &message;
+        let fields = Some(fields.trim_end()).filter(|it| !it.is_empty());
+        match *level {
+            Level::ERROR => tracing::error!(repeated, fields, "{text}"),
+            _ => tracing::warn!(repeated, fields, "{text}"),
         }
-        recent().entry((level, text)).or_insert((Instant::now(), 0));
+        recent().entry(message).or_insert((Instant::now(), 0));
     }
 }
 

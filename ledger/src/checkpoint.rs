@@ -44,9 +44,18 @@ pub struct Checkpoint {
     pub epoch: u64,
     pub size: u64,
     pub root: Hash,
+    /// `None` if its signature was not checked.
+    signer: Option<PublicKey>,
 }
 
 impl Checkpoint {
+    pub(crate) fn unverified(note: &str) -> Option<Self> {
+        let (text, _) = note.split_once("\n\n")?;
+        let parsed = tlog_tiles::Checkpoint::from_bytes(format!("{text}\n").as_bytes()).ok()?;
+        let (_, epoch) = split_epoch(text.lines().next()?);
+        Some(Self { epoch, size: parsed.size(), root: *parsed.hash(), signer: None })
+    }
+
     pub fn tree(&self) -> TreeHead {
         TreeHead { size: self.size, root: self.root }
     }
@@ -79,6 +88,11 @@ impl LogSigner {
         let succession = self.succession.extended(&self.pair, &next).ok_or(KeyError)?;
         let to_pin = if has_leaked { next } else { self.to_pin };
         Ok([seed.as_slice(), &self.first, &to_pin, succession.as_bytes()].concat().into())
+    }
+
+    /// False for a checkpoint of a later key, which a restore has taken back.
+    pub fn knows_the_key_of(&self, checkpoint: &Checkpoint) -> bool {
+        checkpoint.signer.is_some_and(|key| key == self.first || self.succession.contains(&key))
     }
 
     /// What verifiers pin.
@@ -175,11 +189,12 @@ impl LogKey {
     pub fn checkpoint(&self, note: &str) -> Result<Checkpoint, Refusal> {
         let read = || {
             let origin = note.lines().next()?;
-            let (log, epoch) = split_epoch(origin);
-            let text =
-                self.that_signs(note)?.open_as(origin, note).filter(|_| log == self.origin)?;
-            let parsed = tlog_tiles::Checkpoint::from_bytes(&text).ok()?;
-            Some(Checkpoint { epoch, size: parsed.size(), root: *parsed.hash() })
+            let signer = self.that_signs(note).filter(|_| split_epoch(origin).0 == self.origin)?;
+            let text = String::from_utf8(signer.open_as(origin, note)?).ok()?;
+            Some(Checkpoint {
+                signer: Some(signer.public),
+                ..Checkpoint::unverified(&(text + "\n"))?
+            })
         };
         read().ok_or_else(|| {
             Refusal::new(
@@ -201,7 +216,7 @@ impl LogKey {
             let signature = Signature::from_bytes(checkpoint.lines().last()?.as_bytes()).ok()?;
             let id =
                 signed_note::key_id(signature.name(), &typed(&self.that_signs(checkpoint)?.public));
-            Some(split_epoch(signature.name()).0 == self.origin && signature.id() == id)
+            Some(signature.id() == id)
         };
         named() == Some(true)
     }

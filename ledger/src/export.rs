@@ -35,9 +35,11 @@ struct Absences {
     sum: u128,
 }
 
-/// `witnessed` holds checkpoints one after another, oldest first. Those of other logs and earlier keys are passed over.
-pub fn verify_export(
-    export: impl BufRead,
+/// `witnessed` holds checkpoints one after another, oldest first. Those of other logs are passed over.
+/// `reopen` is called once if the export is compact.
+pub fn verify_export<File: BufRead>(
+    export: File,
+    reopen: impl FnOnce() -> Result<File, Refusal>,
     key: &LogKey,
     witnesses: &[WitnessKey],
     witnessed: Option<impl BufRead>,
@@ -52,20 +54,12 @@ pub fn verify_export(
         .peekable();
     // Those that failed, which only a later recovery explains.
     let mut broken: Option<(Refusal, u64, u64)> = None;
-    let mut long_parts = LongParts::of_an_export();
-    for line in lines(export).filter(|line| !line.as_ref().is_ok_and(String::is_empty)) {
-        let expected = tree.size();
-        let row: LedgerRow = serde_json::from_str(&line?).map_err(|_| {
-            altered(format!(
-                "line {} is neither an entry nor a receipt, as `surety audit` wrote it",
-                expected + 1
-            ))
-        })?;
-        if row.position != expected || signed.is_some() {
-            return Err(altered(format!(
-                "the entry at position {expected} is missing or out of order: that line has position {}",
-                row.position
-            )));
+    let (mut long_parts, mut reopen) = (LongParts::of_an_export(), Some(reopen));
+    for row in rows(export) {
+        let row = row?;
+        // A short difference can stand for megabytes, so none is rebuilt for a file that anybody could have made.
+        if let Some(reopen) = reopen.take_if(|_| row.difference.is_some()) {
+            check_leaves(reopen()?, key)?;
         }
         let Opened { entry, private, .. } = long_parts.open(&row)?;
         tree.push(leaf_hash(row.entry.get().as_bytes()));
@@ -101,13 +95,10 @@ pub fn verify_export(
         }
         signed = row.checkpoint.map(|note| (note, row.cosigned));
     }
-    let (note, cosigned) = signed
-        .ok_or_else(|| altered("the export has been cut short: its last line has no checkpoint"))?;
-    let signed = key.checkpoint(&note)?;
+    let (note, cosigned) = signed.unwrap_or_default();
+    check_signature(&tree, &note, key)?;
     found.entries = tree.size();
-    if (signed.size, signed.root) != (tree.size(), tree.root()) {
-        Err(altered("the entries are not those that the checkpoint signs"))
-    } else if let Some((why, ..)) = broken {
+    if let Some((why, ..)) = broken {
         Err(why)
     } else if let Some(later) = earlier.next() {
         let sizes = format!(
@@ -132,8 +123,50 @@ pub fn verify_export(
         ))
     } else {
         let witnessed =
-            Claim { checkpoint: &note, size: signed.size }.check(witnesses, &cosigned)?;
+            Claim { checkpoint: &note, size: tree.size() }.check(witnesses, &cosigned)?;
         Ok(CheckedExport { witnessed, ..found })
+    }
+}
+
+/// Each in its place, and none after the one with the checkpoint.
+fn rows(export: impl BufRead) -> impl Iterator<Item = Result<LedgerRow, Refusal>> {
+    let mut has_ended = false;
+    let lines = lines(export).filter(|line| !line.as_ref().is_ok_and(String::is_empty));
+    (0_u64..).zip(lines).map(move |(expected, line)| {
+        let row: LedgerRow = serde_json::from_str(&line?).map_err(|_| {
+            altered(format!(
+                "line {} is neither an entry nor a receipt, as `surety audit` wrote it",
+                expected + 1
+            ))
+        })?;
+        if row.position != expected || std::mem::replace(&mut has_ended, row.checkpoint.is_some()) {
+            return Err(altered(format!(
+                "the entry at position {expected} is missing or out of order: that line has position {}",
+                row.position
+            )));
+        }
+        Ok(row)
+    })
+}
+
+fn check_leaves(export: impl BufRead, key: &LogKey) -> Result<(), Refusal> {
+    let (mut tree, mut note) = (Frontier::default(), None);
+    for row in rows(export) {
+        let row = row?;
+        tree.push(leaf_hash(row.entry.get().as_bytes()));
+        note = row.checkpoint;
+    }
+    check_signature(&tree, &note.unwrap_or_default(), key)
+}
+
+fn check_signature(tree: &Frontier, note: &str, key: &LogKey) -> Result<(), Refusal> {
+    if note.is_empty() {
+        return Err(altered("the export has been cut short: its last line has no checkpoint"));
+    }
+    let signed = key.checkpoint(note)?;
+    match (signed.size, signed.root) == (tree.size(), tree.root()) {
+        true => Ok(()),
+        false => Err(altered("the entries are not those that the checkpoint signs")),
     }
 }
 

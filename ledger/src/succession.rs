@@ -62,6 +62,10 @@ impl Succession {
         )
     }
 
+    pub(crate) fn contains(&self, key: &PublicKey) -> bool {
+        self.0.iter().any(|link| link.starts_with(key))
+    }
+
     /// The last key, if it is `pinned` or that leads to it.
     pub(crate) fn follow(&self, pinned: &PublicKey) -> Option<PublicKey> {
         let start = self.0.iter().rposition(|link| link.starts_with(pinned)).map_or(0, |at| at + 1);

@@ -36,14 +36,22 @@ impl LogSigner {
     }
 }
 
-/// Those of other logs, and of keys before this one, are passed over.
+/// Those of other logs are passed over. Those of an earlier key cannot be verified, and are taken at the file's word,
+/// since they can only make a check stricter.
 pub(crate) fn checkpoints(
     file: impl BufRead,
     key: &LogKey,
 ) -> impl Iterator<Item = Result<Checkpoint, Refusal>> {
+    let signer = |note: &str| Some(note.lines().last()?.split(' ').nth(1)?.to_owned());
+    let is_ours =
+        move |note: &str| signer(note).is_some_and(|name| split_epoch(&name).0 == key.origin());
+    let read = |note: String| match Checkpoint::unverified(&note) {
+        Some(earlier) if !key.is_named_in(&note) => Ok(earlier),
+        _ => key.checkpoint(&note),
+    };
     notes(file)
-        .filter(|note| note.as_deref().map_or(true, |note| key.is_named_in(note)))
-        .map(|note| key.checkpoint(&note?))
+        .filter(move |note| note.as_deref().map_or(true, is_ours))
+        .map(move |note| note.and_then(read))
 }
 
 fn notes(file: impl BufRead) -> impl Iterator<Item = Result<String, Refusal>> {

@@ -17,7 +17,8 @@ use surety_base::settings::normalise;
 use crate::ClientError;
 use crate::clock::Clock;
 
-const MOST_HINTS: usize = 16;
+/// How the name of each of a broker's own CAs starts.
+pub const AUTHORITY_NAME: &str = "Surety authority ";
 
 /// For a server that is not Surety's. With `ca` it trusts those certificates alone; without, the system's.
 pub fn outside_tls(
@@ -42,7 +43,8 @@ pub(crate) fn checking(
     roots: RootCertStore,
     builder: ConfigBuilder<ClientConfig, WantsVerifier>,
 ) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, ClientError> {
-    let pinned = if matches!(server, Server::WithAnyName) { Vec::new() } else { roots.subjects() };
+    let mut pinned = roots.subjects();
+    pinned.retain(|it| String::from_utf8_lossy(it.as_ref()).contains(AUTHORITY_NAME));
     let chain = WebPkiServerVerifier::builder_with_provider(
         roots.into(),
         builder.crypto_provider().clone(),
@@ -93,7 +95,7 @@ impl ServerCertVerifier for Verifier {
         };
         // The broker's CA also certifies gateways by name, and a host can give a runtime any address for its broker.
         let has_a_spiffe_id = webpki::EndEntityCert::try_from(leaf)
-            .is_ok_and(|it| it.valid_uri_names().next().is_some());
+            .is_ok_and(|it| it.valid_uri_names().any(|uri| uri.starts_with("spiffe:")));
         if has_a_spiffe_id && !matches!(self.1, Server::WithAnyName) {
             return Err(CertificateError::Other(OtherError(Arc::new(IsAWorkloads))).into());
         }
@@ -141,8 +143,7 @@ impl ServerCertVerifier for Verifier {
 
     /// A broker that also has a certificate from its operator's PKI chooses by these.
     fn root_hint_subjects(&self) -> Option<&[DistinguishedName]> {
-        // A whole system's roots would not fit in a hello.
-        Some(self.2.as_slice()).filter(|roots| (1..=MOST_HINTS).contains(&roots.len()))
+        Some(self.2.as_slice()).filter(|roots| !roots.is_empty())
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -3,6 +3,7 @@
 //! During a rotation the CA in use certifies the next, under which the broker serves, so a peer may pin
 //! either. Never the other way round: that would keep a leaked key good for those who have moved on.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use surety_attestation::Appraised;
 use surety_base::key::PublicKey;
 use surety_base::{AgentName, Bytes, Carried, Digest, Secret, TenantId, Timestamp, random};
+use surety_net::tls::AUTHORITY_NAME;
 use surety_store::{Change, IdentityRecord, KeyRecord, Store};
 use time::OffsetDateTime;
 use zeroize::Zeroizing;
@@ -115,7 +117,7 @@ impl Authority {
         names: Vec<String>,
         operators: Option<Arc<CertifiedKey>>,
     ) -> Result<ServerConfig, CredentialError> {
-        let default_name = names.first().cloned().unwrap_or_default();
+        let addresses = names.iter().filter(|it| it.parse::<IpAddr>().is_ok()).cloned().collect();
         let StoredAuthorities { current, next, previous, .. } = &self.stored;
         let mut parameters = leaf_parameters("Surety broker", CertificateParams::new(names)?);
         parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
@@ -139,7 +141,7 @@ impl Authority {
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
         let own = CertifiedKey::from_der(chain, key, &provider)?.into();
         let certificates =
-            ServerCertificates { own, authorities: roots.subjects(), operators, default_name };
+            ServerCertificates { own, authorities: roots.subjects(), operators, addresses };
         let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_protocol_versions(&[&rustls::version::TLS13])?
@@ -232,7 +234,7 @@ impl StoredAuthority {
     fn generate() -> Result<Self, CredentialError> {
         let key = KeyPair::generate()?;
         // Verifiers find an issuer by its name, so each has its own.
-        let name = format!("Surety authority {:.8}", Digest::of(key.der_bytes()).to_hex());
+        let name = format!("{AUTHORITY_NAME}{:.8}", Digest::of(key.der_bytes()).to_hex());
         let certificate = root_parameters(&name)?.self_signed(&key)?.pem();
         Ok(Self { name, key: Carried(Secret::new(key.serialize_pem())), certificate })
     }

@@ -32,12 +32,12 @@ pub async fn rotate_signing_keys(
     master: &MasterKey,
     delay: Option<Duration>,
 ) -> Result<(Vec<String>, Timestamp), StartError> {
-    rotate_in(&Store::open(database, master).await?, delay).await
+    rotate_in(&open(database, master).await?, delay).await
 }
 
 /// Returns the certificate of the next CA, which it makes unless there is one.
 pub async fn add_ca(database: &Database, master: &MasterKey) -> Result<String, StartError> {
-    let store = Store::open(database, master).await?;
+    let store = open(database, master).await?;
     let Some(step) = Succession::add(&store).await? else {
         return Ok(Authority::load(&store)
             .await?
@@ -51,7 +51,7 @@ pub async fn add_ca(database: &Database, master: &MasterKey) -> Result<String, S
 
 /// Returns the certificate of the CA that takes over.
 pub async fn retire_ca(database: &Database, master: &MasterKey) -> Result<String, StartError> {
-    let store = Store::open(database, master).await?;
+    let store = open(database, master).await?;
     let step = Succession::retire(&store).await?.ok_or(StartError::NoNextCa)?;
     let entries = entries(&store, KeyChange::CaRetired { certificate: step.fingerprint }).await?;
     Ok(step.commit(&store, entries).await?)
@@ -62,12 +62,12 @@ pub async fn add_master_key(
     master: &MasterKey,
     new: &MasterKey,
 ) -> Result<(), StartError> {
-    let store = Store::open(database, master).await?;
+    let store = open(database, master).await?;
     Ok(store.add_master(master, new, entries(&store, KeyChange::MasterAdded).await?).await?)
 }
 
 pub async fn retire_master_keys(database: &Database, kept: &MasterKey) -> Result<(), StartError> {
-    let store = Store::open(database, kept).await?;
+    let store = open(database, kept).await?;
     Ok(store.retire_masters(kept, entries(&store, KeyChange::MastersRetired).await?).await?)
 }
 
@@ -76,7 +76,7 @@ pub async fn rotate_root_key(
     database: &Database,
     master: &MasterKey,
 ) -> Result<(Generation, u64), StartError> {
-    let store = Store::open(database, master).await?;
+    let store = open(database, master).await?;
     let generation = store.publish_root_key(master).await?;
     wait_for_brokers(&store).await?;
     store
@@ -87,7 +87,9 @@ pub async fn rotate_root_key(
         // What a broker sealed before it noticed may still be on its way.
         tokio::time::sleep(TIME_TO_NOTICE).await;
         match store.reseal().await? {
-            0 => return Ok((generation, resealed)),
+            0 => {
+                return Ok(store.empty_write_ahead_log().await.map(|()| (generation, resealed))?);
+            }
             found => resealed += found,
         }
     }
@@ -117,7 +119,22 @@ pub async fn rotate_log_key(
     master: &MasterKey,
     earlier_leaked: bool,
 ) -> Result<BTreeMap<TenantId, String>, StartError> {
+    let keys = replace_log_key(&open(database, master).await?, earlier_leaked).await?;
+    // So that what is fetched after this command has the new key.
+    tokio::time::sleep(TIME_TO_NOTICE).await;
+    Ok(keys)
+}
+
+/// A change to a database that is behind would be lost when the newest one comes back, and could lock that one.
+async fn open(database: &Database, master: &MasterKey) -> Result<Store, StartError> {
     let store = Store::open(database, master).await?;
+    Ok(store.refuse_if_closed().await.map(|()| store)?)
+}
+
+pub(super) async fn replace_log_key(
+    store: &Store,
+    earlier_leaked: bool,
+) -> Result<BTreeMap<TenantId, String>, StartError> {
     let read = store.key(LOG_KEY).await?;
     let next = LogSigner::from_stored(&read.material).and_then(|it| it.successor(earlier_leaked));
     let next = next.map_err(|_| DAMAGED_LOG_KEY)?;
@@ -126,13 +143,11 @@ pub async fn rotate_log_key(
     for tenant in store.tenants().await? {
         let key = signer.current_key(&tenant, store.head(&tenant).await?.epoch);
         changes.push(
-            entry(&store, &tenant, KeyChange::Log { key: key.clone(), earlier_leaked }).await?,
+            entry(store, &tenant, KeyChange::Log { key: key.clone(), earlier_leaked }).await?,
         );
         keys.insert(tenant, key);
     }
     store.replace_key(read, &next, changes).await?;
-    // So that what is fetched after this command has the new key.
-    tokio::time::sleep(TIME_TO_NOTICE).await;
     Ok(keys)
 }
 

@@ -7,7 +7,7 @@ use surety_ledger::{Draft, Event};
 use surety_protocol::{Revocation, Scope, Target};
 use surety_store::{Change, Database, Lifetime, MasterKey, Store, StoredRevocation};
 
-use crate::admin::keys::rotate_in;
+use crate::admin::keys::{replace_log_key, rotate_in};
 use crate::audit::sequencer::log_signer;
 use crate::error::StartError;
 use crate::settings::Settings;
@@ -17,6 +17,7 @@ pub struct Recovery {
     pub epoch: u64,
     /// The certificate of the CA that is now in use.
     pub ca: String,
+    pub has_a_new_log_key: bool,
     pub tenants: Vec<RecoveredTenant>,
 }
 
@@ -36,9 +37,15 @@ pub async fn recover(
     master: &MasterKey,
 ) -> Result<Recovery, StartError> {
     let store = Store::open(database, master).await?;
-    let witnessed = settings.witness.furthest(&log_signer(&store).await?)?;
+    let signer = log_signer(&store).await?;
+    let witnessed = settings.witness.furthest(&signer)?;
     let last = store.begin_recovery().await?;
     rotate_in(&store, None).await?;
+    // The key in this database was replaced later, perhaps because it had leaked.
+    let has_a_new_log_key = witnessed.iter().any(|(_, it)| !signer.knows_the_key_of(it));
+    if has_a_new_log_key {
+        replace_log_key(&store, true).await?;
+    }
 
     let now = store.now().await?;
     let last = witnessed.iter().map(|(_, checkpoint)| checkpoint.epoch).fold(last, u64::max);
@@ -72,5 +79,10 @@ pub async fn recover(
         tenants.push(RecoveredTenant { entries, tenant, witnessed, revocation: id });
     }
     store.finish_recovery(epoch, changes).await?;
-    Ok(Recovery { epoch, tenants, ca: Authority::load(&store).await?.certificate_pem().to_owned() })
+    Ok(Recovery {
+        epoch,
+        has_a_new_log_key,
+        tenants,
+        ca: Authority::load(&store).await?.certificate_pem().to_owned(),
+    })
 }

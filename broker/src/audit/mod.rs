@@ -1,5 +1,6 @@
 //! The ledger as auditors meet it: sequenced, signed, witnessed and searched.
 
+pub(crate) mod cosignatures;
 pub(crate) mod holds;
 pub(crate) mod receipt;
 pub(crate) mod redaction;
@@ -14,11 +15,12 @@ use std::sync::Arc;
 use surety_ledger::LogSigner;
 use tokio::sync::{Semaphore, watch};
 
+use crate::audit::cosignatures::Cosignatures;
 use crate::audit::holds::Holds;
 use crate::audit::receipt::Receipts;
 use crate::audit::search::Search;
 use crate::audit::sequencer::Sequencer;
-use crate::audit::witness::Witnesses;
+use crate::audit::witness::{Witness, Witnesses};
 use crate::error::StartError;
 use crate::execution::Execution;
 use crate::identity::Identity;
@@ -34,6 +36,7 @@ pub(crate) struct Audit {
     pub(crate) receipts: Arc<Receipts>,
     pub(crate) holds: Arc<Holds>,
     pub(crate) witnesses: Arc<Witnesses>,
+    pub(crate) cosignatures: Arc<Cosignatures>,
 }
 
 impl Audit {
@@ -66,13 +69,22 @@ impl Audit {
             sequencer: sequencer.clone(),
             witnesses: settings.witness.open(&settings.route).map_err(StartError::Witness)?,
         });
+        let cosignatures = Arc::new(Cosignatures {
+            store: store.clone(),
+            sequencer: sequencer.clone(),
+            witnesses: witnesses
+                .all()
+                .filter_map(Witness::remote)
+                .map(|it| it.name.clone())
+                .collect(),
+        });
         let receipts = Arc::new(Receipts {
             store: store.clone(),
             bundles: state.bundles.clone(),
             views: execution.views.clone(),
             sequencer: sequencer.clone(),
             search: search.clone(),
-            witnesses: witnesses.clone(),
+            cosignatures: cosignatures.clone(),
             builders: Semaphore::new(CONCURRENT_RECEIPTS),
         });
         let holds = Arc::new(Holds {
@@ -82,6 +94,6 @@ impl Audit {
             users: identity.users.clone(),
             sequencer: sequencer.clone(),
         });
-        Ok(Self { sequencer, search, receipts, holds, witnesses })
+        Ok(Self { sequencer, search, receipts, holds, witnesses, cosignatures })
     }
 }

@@ -15,10 +15,10 @@ use surety_protocol::canonical::StrictJson;
 use surety_store::{CallOutline, Head, IndexKey, Store, StoredRun};
 use tokio::sync::Semaphore;
 
+use crate::audit::cosignatures::Cosignatures;
 use crate::audit::redaction::is_output_withheld;
 use crate::audit::search::Search;
 use crate::audit::sequencer::Sequencer;
-use crate::audit::witness::Witnesses;
 use crate::execution::views::{Views, unknown_run};
 use crate::failure::{Result, internal, refuse};
 use crate::identity::users::SignedIn;
@@ -32,7 +32,7 @@ pub(crate) struct Receipts {
     pub(super) views: Arc<Views>,
     pub(super) sequencer: Arc<Sequencer>,
     pub(super) search: Arc<Search>,
-    pub(super) witnesses: Arc<Witnesses>,
+    pub(super) cosignatures: Arc<Cosignatures>,
     /// It is held for one piece at a time, so a slow reader delays nobody.
     pub(super) builders: Semaphore,
 }
@@ -77,8 +77,8 @@ impl Receipts {
         drop(turn);
 
         let covered = rows.last().map_or(0, |row| row.position + 1);
-        let (cosigned, signer) =
-            (self.witnesses.cosigned(&tenant, &head, covered).await?, self.sequencer.signer());
+        let (witnessing, signer) =
+            (self.cosignatures.covering(&tenant, &head, covered).await?, self.sequencer.signer());
         let checkpoint = signer.checkpoint(&tenant, head.epoch, &head.tree).map_err(internal)?;
         let (writer, start) = ReceiptWriter::begin(&tenant, id, &checkpoint);
         let redaction = redacted_for.as_ref().map(|run| Redaction {
@@ -86,7 +86,7 @@ impl Receipts {
             actions: BTreeMap::new(),
             output_withheld: is_output_withheld(run),
         });
-        let grounds = Grounds { redaction, cosigned, ..Grounds::default() };
+        let grounds = Grounds { redaction, witnessing, ..Grounds::default() };
         let draft =
             Draft { tenant, size: head.tree.size(), rows, writer, signer, grounds, redacted_for };
         let rest = stream::try_unfold((self, Some(draft)), async |(receipts, draft)| match draft {

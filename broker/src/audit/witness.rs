@@ -5,20 +5,18 @@ use std::fs::File;
 use std::io::{BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use reqwest::StatusCode;
-use surety_base::{TenantId, causes};
+use surety_base::{Digest, TenantId, causes};
 use surety_ledger::tree::Proof;
 use surety_ledger::{Checkpoint, LogSigner, cosigned_note, without_succession};
 use surety_net::{ClientError, outbound};
-use surety_protocol::api::audit::{Cosigned, LogHead, LogHeadQuery};
-use surety_store::{Head, Store, StoreError, StoredCosignature, UnavailableReason};
+use surety_store::{Head, Store, StoreError, UnavailableReason};
 
 use crate::audit::sequencer::Sequencer;
 use crate::error::StartError;
 use crate::failure::{Failure, Result, internal};
-use crate::identity::users::SignedIn;
 use crate::metrics::Metrics;
 use crate::settings::Settings;
 use crate::settings::witness::WitnessSettings;
@@ -26,8 +24,6 @@ use crate::settings::witness::WitnessSettings;
 const INTERVAL: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// Long enough for the next round to reach a witness.
-const WAIT_FOR_COSIGNATURES: Duration = Duration::from_secs(4);
 /// Sixteen post-quantum signatures fit.
 const MAX_ANSWER_BYTES: usize = 128 << 10;
 /// How often a checkpoint is submitted before giving up. Other replicas submit too, which makes ours conflict.
@@ -35,12 +31,27 @@ const SUBMISSIONS: usize = 4;
 
 pub(crate) enum Witness {
     File(PathBuf),
-    Remote(reqwest::Client, String),
+    Remote(Remote),
+}
+
+pub(crate) struct Remote {
+    http: reqwest::Client,
+    endpoint: String,
+    pub(super) name: WitnessName,
+}
+
+/// Neither part holds a password or a token that its address may have.
+#[derive(Clone)]
+pub(super) struct WitnessName {
+    /// For people.
+    pub(super) origin: String,
+    /// For the store.
+    pub(super) id: Digest,
 }
 
 impl Witness {
-    fn endpoint(&self) -> Option<&str> {
-        if let Self::Remote(_, endpoint) = self { Some(endpoint) } else { None }
+    pub(super) fn remote(&self) -> Option<&Remote> {
+        if let Self::Remote(remote) = self { Some(remote) } else { None }
     }
 }
 
@@ -61,7 +72,7 @@ impl Witnesses {
         loop {
             let has_failed = self.show_all(witness, &mut shown).await.is_err();
             self.metrics.witness_failures.inc_by(has_failed.into());
-            let is_remote = witness.endpoint().is_some();
+            let is_remote = witness.remote().is_some();
             tokio::time::sleep(if has_failed && is_remote {
                 PAUSE_AFTER_FAILURE
             } else {
@@ -94,11 +105,10 @@ impl Witnesses {
 
     /// The file alone is not enough, since it may have been restored with the database.
     async fn consult_remote_witness(&self) -> std::result::Result<(), StartError> {
-        for witness in &self.witnesses {
-            let Witness::Remote(http, endpoint) = witness else { continue };
+        for remote in self.witnesses.iter().filter_map(Witness::remote) {
             for (tenant, head) in self.store.heads().await? {
                 // Even a refusal is enough to start: if it showed that entries were lost, the database is now closed.
-                match self.submit(http, endpoint, &tenant, head, 0).await {
+                match self.submit(remote, &tenant, head, 0).await {
                     Ok(_) => {}
                     Err(_) if self.settings.witness.optional => break,
                     Err(_) => return Err(StartError::WitnessSilent),
@@ -106,54 +116,6 @@ impl Witnesses {
             }
         }
         Ok(())
-    }
-
-    /// What each remote witness has signed of the log's first `size` entries, tied to `head`. It waits a little for one that is behind.
-    pub(crate) async fn cosigned(
-        &self,
-        tenant: &TenantId,
-        head: &Head,
-        size: u64,
-    ) -> Result<Vec<Cosigned>> {
-        let endpoints: Vec<_> = self.witnesses.iter().filter_map(Witness::endpoint).collect();
-        let (started, mut found) = (Instant::now(), Vec::new());
-        while size > 0 && !endpoints.is_empty() {
-            found = self.store.cosignatures(tenant, head.epoch, size).await?;
-            found.retain(|it| endpoints.contains(&it.witness.as_str()));
-            if found.len() == endpoints.len() || started.elapsed() > WAIT_FOR_COSIGNATURES {
-                break;
-            }
-            tokio::time::sleep(INTERVAL / 10).await;
-        }
-        let (own, mut cosigned) = (head.tree.size(), Vec::new());
-        for StoredCosignature { size, note, .. } in found {
-            let proof = self
-                .store
-                .prove(tenant, size.max(own), &[Proof::Consistency(size.min(own))])
-                .await?;
-            cosigned.push(Cosigned {
-                note,
-                proof: proof.concat().iter().map(ToString::to_string).collect(),
-            });
-        }
-        Ok(cosigned)
-    }
-
-    pub(crate) async fn log_head(&self, user: &SignedIn, query: &LogHeadQuery) -> Result<LogHead> {
-        let (tenant, signer) = (&user.account.tenant, self.sequencer.signer());
-        let head = self.sequencer.fresh_head(tenant).await?;
-        let size = head.tree.size();
-        Ok(LogHead {
-            key: signer.key(tenant, head.epoch),
-            current_key: signer.current_key(tenant, head.epoch),
-            size,
-            checkpoint: self.sequencer.checkpoint(tenant, &head)?,
-            cosigned: if query.cosigned {
-                self.cosigned(tenant, &head, size).await?
-            } else {
-                Vec::new()
-            },
-        })
     }
 
     /// A database that does not answer is no failure of the witness.
@@ -174,13 +136,14 @@ impl Witnesses {
                 Witness::File(path) => {
                     append(path, self.sequencer.checkpoint(&tenant, &head)?).await.map(|()| size)
                 }
-                Witness::Remote(http, endpoint) => {
-                    self.submit(http, endpoint, &tenant, head, known).await.and_then(|answer| {
+                Witness::Remote(remote) => {
+                    let origin = &remote.name.origin;
+                    self.submit(remote, &tenant, head, known).await.and_then(|answer| {
                         answer.map_err(|status| {
                             let is_unknown = matches!(status, StatusCode::NOT_FOUND | StatusCode::FORBIDDEN);
                             let fix = if is_unknown { ": give it that tenant's `surety audit key --current`" } else { "" };
                             internal(format!(
-                                "the witness at {endpoint} answered {status} to the checkpoint of `{tenant}`{fix}"
+                                "the witness at {origin} answered {status} to the checkpoint of `{tenant}`{fix}"
                             ))
                         })
                     })
@@ -195,8 +158,7 @@ impl Witnesses {
     /// If it has a longer log or another one, the database is closed.
     async fn submit(
         &self,
-        http: &reqwest::Client,
-        endpoint: &str,
+        Remote { http, endpoint, name: WitnessName { origin, id } }: &Remote,
         tenant: &TenantId,
         mut head: Head,
         mut old: u64,
@@ -204,7 +166,7 @@ impl Witnesses {
         let epoch = head.epoch;
         let failed = |error: reqwest::Error| {
             internal(format!(
-                "the witness at {endpoint} did not answer: {}",
+                "the witness at {origin} did not answer: {}",
                 causes(&error.without_url())
             ))
         };
@@ -228,7 +190,7 @@ impl Witnesses {
             match (status, answer.trim().parse()) {
                 (StatusCode::OK, _) => {
                     if let Some(note) = cosigned_note(&checkpoint, &answer) {
-                        self.store.keep_cosignature(tenant, endpoint, &head, note).await?;
+                        self.store.keep_cosignature(tenant, *id, &head, note).await?;
                     }
                     return Ok(Ok(size));
                 }
@@ -299,7 +261,10 @@ impl WitnessSettings {
     ) -> std::result::Result<Vec<Witness>, ClientError> {
         let remote = self.urls().map(|url| {
             let endpoint = format!("{}/add-checkpoint", url.as_str().trim_end_matches('/'));
-            Ok(Witness::Remote(route.client(url, self.ca_pem.as_deref())?, endpoint))
+            let origin = url.origin().ascii_serialization();
+            let id = Digest::of(format!("{origin}{}", url.path().trim_end_matches('/')));
+            let http = route.client(url, self.ca_pem.as_deref())?;
+            Ok(Witness::Remote(Remote { http, endpoint, name: WitnessName { origin, id } }))
         });
         self.file.iter().map(|path| Ok(Witness::File(path.clone()))).chain(remote).collect()
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use surety_base::settings::file::read_text;
-use surety_base::{Digest, Secret};
+use surety_base::{Digest, Secret, Timestamp};
 use surety_credentials::{Authority, OperatorsCertificate};
 use surety_store::Store;
 use tokio_rustls::TlsAcceptor;
@@ -37,13 +37,18 @@ impl Loaded {
             return Ok(Some(known.clone()));
         }
         let certificate = OperatorsCertificate::parse(&chain, &key, &settings.public_names());
-        Ok(Some(
-            Self {
-                certificate: certificate.map_err(|why| StartError::Certificate(why.to_string()))?,
-                files,
+        let certificate = certificate.map_err(|why| StartError::Certificate(why.to_string()))?;
+        let valid = &certificate.valid;
+        if !valid.contains(&Timestamp::now()) {
+            let why =
+                format!("the certificate is valid only from {} until {}", valid.start, valid.end);
+            if known.is_some() {
+                return Err(StartError::Certificate(why));
             }
-            .into(),
-        ))
+            // Runtimes do not depend on it, so it keeps no broker from starting.
+            tracing::warn!("browsers will refuse `tls.certificate`, since {why}");
+        }
+        Ok(Some(Self { certificate, files }.into()))
     }
 }
 

@@ -37,7 +37,7 @@ impl Keys {
                 tracing::warn!("the earlier certificate stays in use, since {why}");
                 serving.operators.clone()
             });
-        operators.iter().for_each(|it| self.metrics.note_certificate(it.certificate.expires));
+        operators.iter().for_each(|it| self.metrics.note_certificate(it.certificate.valid.end));
         let files = |loaded: &Option<Arc<Loaded>>| loaded.as_ref().map(|it| it.files);
         if files(&operators) != files(&serving.operators)
             || !serving.authority.is_current(&self.store).await?

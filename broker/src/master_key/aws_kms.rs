@@ -110,8 +110,11 @@ impl Kms {
             let fix = "give this machine or pod a role, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY";
             StoreError::KeyServiceRefused(format!("no AWS credentials were found: {fix}"))
         })?;
+        let blob = BASE64_STANDARD.encode(blob);
+        let sent: Vec<_> =
+            credential.session_token.iter().chain([&blob]).map(Secret::new).collect();
         // A key's policy can require the context, and CloudTrail shows it.
-        let body = json!({"KeyId": arn, member: BASE64_STANDARD.encode(blob), "EncryptionContext": {"purpose": "surety-root-key"}});
+        let body = json!({"KeyId": arn, member: blob, "EncryptionContext": {"purpose": "surety-root-key"}});
         let request = self.signed(operation, body.to_string(), credential);
         let unusable =
             || StoreError::KeyServiceRefused("the AWS credentials do not fit in a header".into());
@@ -128,8 +131,10 @@ impl Kms {
                 Err(StoreError::WrongMasterKey)
             }
             // KMS gives this one status 400.
-            (_, "ThrottlingException") => Err(failure(url, StatusCode::TOO_MANY_REQUESTS, &said)),
-            _ => Err(failure(url, status, &said)),
+            (_, "ThrottlingException") => {
+                Err(failure(url, StatusCode::TOO_MANY_REQUESTS, &said, &sent))
+            }
+            _ => Err(failure(url, status, &said, &sent)),
         }
     }
 

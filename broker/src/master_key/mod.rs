@@ -12,10 +12,11 @@ use std::time::Duration;
 use reqwest::{Client, Request, StatusCode};
 use serde::Deserialize;
 use surety_base::address::is_loopback;
-use surety_base::causes;
 use surety_base::settings::SecretSource;
 use surety_base::settings::file::{read_secret, read_text};
+use surety_base::{Secret, causes};
 use surety_net::outbound::{self, Route};
+use surety_protocol::runtime::scrub::Scrubber;
 use surety_store::{MasterKey, StoreError};
 use url::Url;
 use zeroize::Zeroizing;
@@ -50,6 +51,12 @@ impl TryFrom<String> for MasterKeySource {
 
     fn try_from(text: String) -> Result<Self, String> {
         let text = text.trim().to_owned();
+        if text.contains("pin-value") {
+            return Err(
+                "a PIN in the settings would reach logs: use `pin-source=file:PATH` or `env:NAME`"
+                    .into(),
+            );
+        }
         let (scheme, rest) = text.split_once(':').unwrap_or_default();
         let (key, query) = rest.split_once('?').unwrap_or((rest, ""));
         let options = || Options::parse(query, '&');
@@ -154,9 +161,11 @@ impl Options {
 fn server_address(text: &str) -> Result<Url, String> {
     let is_safe =
         |url: &Url| url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url));
-    let url = Url::parse(text).ok().filter(|url| is_safe(url) && url.password().is_none());
+    let url = Url::parse(text)
+        .ok()
+        .filter(|url| is_safe(url) && url.username().is_empty() && url.password().is_none());
     url.ok_or_else(|| {
-        "the server's address must start with `https://`, and hold no password".to_owned()
+        "the server's address must start with `https://`, and hold no user or password".to_owned()
     })
 }
 
@@ -174,8 +183,9 @@ async fn ask(
     Ok((status, body.unwrap_or_default().into()))
 }
 
-/// For a server that answered, but not with what was asked for.
-fn failure(url: &Url, status: StatusCode, said: &str) -> StoreError {
+/// For a server that answered, but not with what was asked for. It may have repeated any of what it was `sent`.
+fn failure(url: &Url, status: StatusCode, said: &str, sent: &[Secret]) -> StoreError {
+    let said = &Scrubber::new(sent).clean(said.as_bytes());
     let message = format!(
         "{} answered {status}: {}",
         url.origin().ascii_serialization(),

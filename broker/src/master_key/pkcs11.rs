@@ -45,12 +45,6 @@ pub(super) struct Token {
 impl Address {
     pub(super) fn parse(path: &str, mut options: Options) -> Result<Self, String> {
         let mut path = Options::parse(path, ';')?;
-        if options.take("pin-value").or(path.take("pin-value")).is_some() {
-            return Err(
-                "a PIN in the settings would reach logs: use `pin-source=file:PATH` or `env:NAME`"
-                    .into(),
-            );
-        }
         // p11tool prints these too. The rest names the key well enough, or it is refused as ambiguous.
         ["model", "manufacturer", "id", "type"].into_iter().for_each(|name| drop(path.take(name)));
         let missing = |name: &str| format!("it has no `{name}`: {EXAMPLE}");

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::{Client, StatusCode};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use surety_base::Secret;
 use surety_base::settings::SecretSource;
 use surety_store::{KeyReply, KeyService, StoreError};
@@ -66,13 +66,21 @@ impl Address {
 }
 
 impl Transit {
-    async fn call(&self, operation: &str, body: Value) -> Result<Secret, StoreError> {
+    async fn call(
+        &self,
+        operation: &str,
+        member: &str,
+        value: Secret,
+    ) -> Result<Secret, StoreError> {
         let Address { url, name, namespace, .. } = &self.address;
         let request =
             self.http.post(format!("{url}/{operation}/{name}")).bearer_auth(self.token.expose());
         let request =
             namespace.iter().fold(request, |it, name| it.header("x-vault-namespace", name));
-        let request = request.header("x-vault-request", "true").json(&body).build();
+        let request = request
+            .header("x-vault-request", "true")
+            .json(&json!({member: value.expose()}))
+            .build();
         let unusable = |_| {
             StoreError::KeyServiceRefused(
                 "the token or the namespace does not fit in a header".into(),
@@ -86,7 +94,7 @@ impl Transit {
             (StatusCode::BAD_REQUEST, _) if said.contains("message authentication failed") => {
                 Err(StoreError::WrongMasterKey)
             }
-            _ => Err(failure(url, status, &said)),
+            _ => Err(failure(url, status, &said, &[self.token.clone(), value])),
         }
     }
 }
@@ -98,8 +106,9 @@ impl KeyService for Transit {
 
     fn encrypt<'a>(&'a self, plain: &'a [u8]) -> KeyReply<'a, Vec<u8>> {
         Box::pin(async move {
-            let ciphertext =
-                self.call("encrypt", json!({"plaintext": BASE64_STANDARD.encode(plain)})).await?;
+            let ciphertext = self
+                .call("encrypt", "plaintext", Secret::new(BASE64_STANDARD.encode(plain)))
+                .await?;
             Ok(ciphertext.expose().into())
         })
     }
@@ -107,7 +116,7 @@ impl KeyService for Transit {
     fn decrypt<'a>(&'a self, ciphertext: &'a [u8]) -> KeyReply<'a, Zeroizing<Vec<u8>>> {
         Box::pin(async move {
             let plain = self
-                .call("decrypt", json!({"ciphertext": String::from_utf8_lossy(ciphertext)}))
+                .call("decrypt", "ciphertext", Secret::new(String::from_utf8_lossy(ciphertext)))
                 .await?;
             BASE64_STANDARD
                 .decode(plain.expose())

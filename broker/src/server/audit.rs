@@ -33,7 +33,7 @@ pub(super) fn routes(api: Api) -> Api {
         routes::CHECKPOINT,
         "The log's key, and its latest checkpoint",
         async |broker: Shared, user: SignedIn, Parameters::<LogHeadQuery>(query)| {
-            broker.audit.witnesses.log_head(&user, &query).await.map(Json)
+            broker.audit.cosignatures.log_head(&user, &query).await.map(Json)
         },
     )
     .get(

@@ -297,7 +297,7 @@ CREATE TABLE laggards (
 
 CREATE TABLE cosignatures (
     tenant TEXT NOT NULL,
-    -- Its address.
+    -- A hash of its address.
     witness TEXT NOT NULL,
     epoch BIGINT NOT NULL,
     size BIGINT NOT NULL,

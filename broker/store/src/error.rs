@@ -2,7 +2,7 @@ use crate::UnavailableReason;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
-    #[error("something that the change relied on has changed")]
+    #[error("something that the change relied on has changed: try again")]
     Conflict,
     /// A commit that fails this way may still have been applied.
     #[error("the database is unavailable: {0}")]

@@ -148,6 +148,10 @@ impl Store {
         Ok(())
     }
 
+    pub async fn refuse_if_closed(&self) -> Result<(), StoreError> {
+        Ok(self.installation().await?.0.closed.map_or(Ok(()), Err)?)
+    }
+
     /// An installation serves from one database alone.
     pub(crate) async fn refuse_if_moved(self) -> Result<Self, StoreError> {
         match self.installation().await?.0.closed {

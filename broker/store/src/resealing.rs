@@ -70,6 +70,11 @@ impl Store {
         Ok(found)
     }
 
+    /// SQLite's log would otherwise keep the values as they were sealed before.
+    pub async fn empty_write_ahead_log(&self) -> Result<(), StoreError> {
+        self.driver.empty_write_ahead_log().await
+    }
+
     fn resealed(
         &self,
         column: &Column,

@@ -13,7 +13,7 @@ use surety_base::{
     Trust,
 };
 use surety_policy::Action;
-use surety_protocol::api::audit::{Cosigned, LedgerRow};
+use surety_protocol::api::audit::{LedgerRow, Witnessing};
 use surety_protocol::api::bundle::Bundle;
 use surety_protocol::canonical::StrictJson;
 use surety_protocol::runtime::claim::Handback;
@@ -45,7 +45,7 @@ pub struct Receipt {
     #[serde(default)]
     pub redaction: Option<Redaction>,
     #[serde(default)]
-    pub cosigned: Vec<Cosigned>,
+    pub witnessing: Witnessing,
 }
 
 /// What a user's receipt has in place of the bundles and decisions, which only auditors and admins get.
@@ -322,9 +322,9 @@ impl<'a> Audit<'a> {
     }
 
     fn check_witnesses(&mut self, witnesses: &[WitnessKey]) -> Result<(), Refusal> {
-        let Receipt { checkpoint, entries, cosigned, .. } = self.receipt;
+        let Receipt { checkpoint, entries, witnessing, .. } = self.receipt;
         let size = entries.last().map_or(0, |it| it.row.position + 1);
-        self.found.witnessed = Claim { checkpoint, size }.check(witnesses, cosigned)?;
+        self.found.witnessed = Claim { checkpoint, size }.check(witnesses, &witnessing.cosigned)?;
         self.found.proved.extend(self.found.witnessed.iter().map(ToString::to_string));
         Ok(())
     }

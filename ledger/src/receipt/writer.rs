@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 use surety_base::key::KeyError;
 use surety_base::{Bytes, Digest, RunId, TenantId};
-use surety_protocol::api::audit::{Cosigned, LedgerRow};
+use surety_protocol::api::audit::{LedgerRow, Witnessing};
 use surety_protocol::api::bundle::Bundle;
 
 use super::{FORMAT, Included, Redaction, statement};
@@ -30,8 +30,8 @@ pub struct Grounds {
     pub names: Names,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub redaction: Option<Redaction>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub cosigned: Vec<Cosigned>,
+    #[serde(skip_serializing_if = "Witnessing::is_empty")]
+    pub witnessing: Witnessing,
 }
 
 impl ReceiptWriter {

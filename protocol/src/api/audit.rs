@@ -123,8 +123,22 @@ pub struct LogHead {
     pub current_key: String,
     pub size: u64,
     pub checkpoint: String,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Witnessing::is_empty")]
+    pub witnessing: Witnessing,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Witnessing {
     pub cosigned: Vec<Cosigned>,
+    /// The broker's witnesses that had not signed in time.
+    pub lacking: Vec<String>,
+}
+
+impl Witnessing {
+    pub fn is_empty(&self) -> bool {
+        self.cosigned.is_empty() && self.lacking.is_empty()
+    }
 }
 
 /// All that decided how a run behaved.

@@ -31,7 +31,7 @@ pub(crate) struct Hold {
     /// The issuer that knows them [default: your own]
     #[arg(long, value_name = "NAME")]
     issuer: Option<Name>,
-    /// Such as a case number. It is not encrypted
+    /// Such as a case number
     #[arg(long)]
     reason: Option<String>,
     /// End the hold

@@ -7,13 +7,15 @@ mod receipt;
 mod replay;
 mod verify;
 
+use std::path::Path;
+
 use serde_json::json;
 use surety_base::RunId;
 use surety_cli::failure::{Exit, Result};
-use surety_cli::output::Output;
+use surety_cli::output::{Output, notice};
 use surety_client::Client;
 use surety_ledger::Opened;
-use surety_protocol::api::audit::LedgerQuery;
+use surety_protocol::api::audit::{LedgerQuery, Witnessing};
 
 use crate::connection::Connected;
 
@@ -83,6 +85,13 @@ pub(crate) async fn execute(Args { command, connection }: Args, output: Output) 
         Command::Holds => erase::show_holds(&client().await?.holds().await?, output),
     }
     Ok(Exit::Done)
+}
+
+fn warn_of_lacking(witnessing: &Witnessing, file: &Path) {
+    for witness in &witnessing.lacking {
+        let fix = "get the file again once that witness answers the broker";
+        notice(&format!("warning: {} has no cosignature from {witness}: {fix}", file.display()));
+    }
 }
 
 /// Every entry that matches, oldest first.

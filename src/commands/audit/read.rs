@@ -224,7 +224,7 @@ pub(super) async fn export(
         for mut row in page.entries.into_iter().filter(|row| row.position < head.size) {
             if row.position + 1 == head.size {
                 (row.checkpoint, row.cosigned) =
-                    (Some(head.checkpoint.clone()), head.cosigned.clone());
+                    (Some(head.checkpoint.clone()), head.witnessing.cosigned.clone());
             }
             long_parts.iter_mut().for_each(|parts| parts.shorten(&mut row));
             file.write(&serde_json::to_vec(&row).map_err(wrong(out))?)?;
@@ -233,6 +233,7 @@ pub(super) async fn export(
         after = page.next;
     }
     file.finish()?;
+    super::warn_of_lacking(&head.witnessing, out);
     output.result(&json!({"out": out.to_string_lossy(), "entries": head.size}), || {
         format!("Wrote {} entries to {}.", head.size, out.display())
     });

@@ -8,9 +8,9 @@ use surety_cli::failure::{Failure, Result};
 use surety_cli::files::NewFile;
 use surety_cli::output::Output;
 use surety_client::Client;
-use surety_protocol::api::audit::LedgerQuery;
+use surety_protocol::api::audit::{LedgerQuery, Witnessing};
 
-use super::each;
+use super::{each, warn_of_lacking};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -27,6 +27,17 @@ pub(crate) struct Args {
     force: bool,
 }
 
+#[derive(serde::Deserialize)]
+struct File {
+    receipt: Body,
+}
+
+#[derive(serde::Deserialize)]
+struct Body {
+    #[serde(default)]
+    witnessing: Witnessing,
+}
+
 pub(super) async fn execute(
     client: &Client,
     Args { run, conversation, out, force }: Args,
@@ -34,7 +45,11 @@ pub(super) async fn execute(
 ) -> Result<()> {
     let write = async |run: &RunId, path: &PathBuf| {
         let receipt = client.receipt(run).await?;
-        NewFile::at(path, force)?.finish_with(receipt)
+        let File { receipt: Body { witnessing } } =
+            serde_json::from_str(&receipt).map_err(Failure::unavailable)?;
+        NewFile::at(path, force)?
+            .finish_with(receipt)
+            .inspect(|()| warn_of_lacking(&witnessing, path))
     };
     let check = |file: &dyn std::fmt::Display| {
         format!("surety audit verify {file} --key \"$(surety audit key)\"")

@@ -63,7 +63,16 @@ pub(super) fn execute(args: &Args, output: Output) -> Result<Exit> {
     // Without spaces, so that a receipt which was reformatted is refused as that.
     let start: String = start.trim_start_matches('\u{feff}').split_whitespace().collect();
     let checked = if !start.starts_with(RECEIPT_START) {
-        verify_export(file, &key, &witnesses, earlier).map(Checked::Export)
+        let reopen = || match args.file.is_file() {
+            true => File::open(&args.file)
+                .map(BufReader::new)
+                .map_err(|why| Refusal::new(Code::InvalidRequest, why)),
+            false => Err(Refusal::new(
+                Code::InvalidRequest,
+                "a compact export is read twice, so give a file and no pipe",
+            )),
+        };
+        verify_export(file, reopen, &key, &witnesses, earlier).map(Checked::Export)
     } else if earlier.is_some() {
         return Err(Failure::usage("`--checkpoint` is for an export, and this is a receipt"));
     } else {
@@ -93,7 +102,13 @@ pub(super) fn execute(args: &Args, output: Output) -> Result<Exit> {
 /// `given` is a key, or a file that holds one.
 fn read_key<Key: FromStr<Err = Refusal>>(given: &str, flag: &str) -> Result<Key> {
     let path = Path::new(given);
-    let text = if path.is_file() { read_text(path)? } else { given.to_owned() };
+    // Every key has a `+`, so anything else was meant as a file.
+    let is_a_file = path.exists() || !given.contains('+');
+    let text = if is_a_file {
+        read_text(path).map_err(|why| Failure::from(why).within(flag))?
+    } else {
+        given.to_owned()
+    };
     text.parse().map_err(|why| Failure::from(why).within(flag))
 }
 

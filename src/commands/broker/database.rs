@@ -186,6 +186,11 @@ fn announce(recovery: &Recovery, folder: &Path, output: Output) -> Result<()> {
             restored.display()
         ));
     }
+    if recovery.has_a_new_log_key {
+        notice(
+            "warning: the log's key was rotated after this backup, so the log has a new one again. Give `surety audit key` to each witness, and to verifiers who had pinned a later key than the backup's.",
+        );
+    }
     output.result(recovery, || {
         let tenants = recovery.tenants.iter().map(|it| {
             let lost = match it.witnessed.map(|witnessed| witnessed.saturating_sub(it.entries)) {
@@ -197,7 +202,7 @@ fn announce(recovery: &Recovery, folder: &Path, output: Output) -> Result<()> {
         });
         format!(
             "Recovered. The signing keys are new, and every run, approval, standing delegation and identity has ended.\n{}\
-             Totals, revocations, legal holds, policies and secrets are as they were at the backup: repeat what came after it before you lift a hold.",
+             Totals, revocations, legal holds, policies, secrets and the root key are as they were at the backup: repeat what came after it before you lift a hold.",
             tenants.collect::<String>()
         )
     });

@@ -93,7 +93,7 @@ pub(super) async fn execute(Args { command, file }: Args, output: Output) -> Res
             let new = settings.master_key_at(&spelled, &folder).map_err(Failure::usage)?;
             surety_broker::keys::add_master_key(&database, &master, &new).await?;
             output.result(&json!({"added": source}), || {
-                format!("{source} now opens the database too. Back it up, make it every broker's `master_key`, and then run `surety broker keys retire-masters`.")
+                format!("{source} now opens the database too. Back it up, set `master_key = \"{spelled}\"` for every broker, and then run `surety broker keys retire-masters`.")
             });
         }
         Command::RetireMasters => {
@@ -121,7 +121,7 @@ pub(super) async fn execute(Args { command, file }: Args, output: Output) -> Res
                     "each remote witness. Verifiers keep the key that they have"
                 };
                 let keys: String = keys.values().map(|key| format!("\n{key}")).collect();
-                format!("The ledger has a new key. Give it to {who}.{keys}")
+                format!("The ledger has a new key. Take a backup, and give it to {who}.{keys}")
             });
         }
     }

@@ -111,6 +111,9 @@ fn master_key(settings: &Settings, source: &Source, folder: &Path) -> Result<Mas
 /// A master key from the command line, as settings in `folder` must spell it. A service's files are relative to that folder already.
 pub(super) fn spell_master_key(text: &str, folder: &Path) -> Result<MasterKeySource> {
     match MasterKeySource::try_from(text.to_owned()).map_err(Failure::usage)? {
+        MasterKeySource::Secret(SecretSource::File(path)) if path.starts_with("~") => {
+            Err(Failure::usage("your shell did not expand the `~`: write `file:$HOME/…`"))
+        }
         MasterKeySource::Secret(source) => relocated(source, folder).map(MasterKeySource::Secret),
         service => Ok(service),
     }

@@ -199,6 +199,16 @@ impl Driver {
             .transpose()
     }
 
+    pub(crate) async fn empty_write_ahead_log(&self) -> Result<(), StoreError> {
+        let Backend::Sqlite(_) = self.backend else { return Ok(()) };
+        match self.count(sql!("PRAGMA wal_checkpoint(TRUNCATE)")).await? {
+            0 => Ok(()),
+            _ => Err(StoreError::Unavailable(
+                "a long read, such as a backup, holds its write-ahead log: try again".into(),
+            )),
+        }
+    }
+
     /// After a table with a serial column was filled with another database's rows.
     pub(crate) async fn resume_serial(&self, table: &str) -> Result<(), StoreError> {
         let Backend::Postgres(_) = self.backend else { return Ok(()) };

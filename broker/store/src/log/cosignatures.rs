@@ -1,12 +1,12 @@
 //! The latest checkpoint that each witness has cosigned.
 
-use surety_base::TenantId;
+use surety_base::{Digest, TenantId};
 
 use crate::driver::sql;
 use crate::{Head, Store, StoreError};
 
 pub struct StoredCosignature {
-    pub witness: String,
+    pub witness: Digest,
     pub size: u64,
     /// The checkpoint's text, with the witness's signature lines.
     pub note: String,
@@ -17,13 +17,13 @@ impl Store {
     pub async fn keep_cosignature(
         &self,
         tenant: &TenantId,
-        witness: &str,
+        witness: Digest,
         head: &Head,
         note: String,
     ) -> Result<(), StoreError> {
         let text = "INSERT INTO cosignatures (tenant, witness, epoch, size, note) VALUES ($1, $2, $3, $4, $5) \
                     ON CONFLICT (tenant, witness) DO UPDATE SET epoch = $3, size = $4, note = $5 \
-                    WHERE (cosignatures.epoch, cosignatures.size) < ($3, $4)";
+                    WHERE (cosignatures.epoch, cosignatures.size) <= ($3, $4)";
         self.driver
             .commit(vec![sql!(text, tenant, witness, head.epoch, head.tree.size(), note)])
             .await
