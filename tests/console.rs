@@ -124,6 +124,19 @@ fn forms_and_pages_hold_to_the_session_the_origin_and_the_role() {
     assert_eq!(requester.get("/console").status, 401);
     dev.surety("revoke subject operator --as admin").succeeds();
     assert!(operator.get("/console").body.contains("<code>revoked</code>"));
+    let token = operator.after("name=\"form_token\" value=\"");
+    assert_eq!(
+        operator.send("/console/sign-out", Some(&[("form_token", "another")]), None).status,
+        403
+    );
+    assert!(
+        operator
+            .send("/console/sign-out", Some(&[("form_token", &token)]), None)
+            .body
+            .contains("Sign in with")
+    );
+    let unknown = operator.get("/console/no/such/page");
+    assert!(unknown.status == 404 && unknown.body.contains("no page at this address"));
 }
 
 #[test]

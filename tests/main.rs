@@ -8,7 +8,9 @@
 )]
 
 mod approvals;
+mod approvers;
 mod attestation;
+mod audit_calls;
 mod authority;
 mod budgets;
 mod captures;

@@ -14,6 +14,7 @@ mod failure;
 mod identity;
 mod master_key;
 mod metrics;
+mod paging;
 mod server;
 mod settings;
 mod shared;

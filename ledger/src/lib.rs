@@ -6,6 +6,7 @@
 //!
 //! This crate is internal to Surety. Its API may change in any release.
 
+mod calls;
 mod checkpoint;
 mod cosignature;
 mod delta;
@@ -23,6 +24,7 @@ mod succession;
 pub mod tree;
 mod witnessed;
 
+pub use calls::{CallOutcome, CallRecord, Calls};
 pub use checkpoint::{Checkpoint, LogKey, LogSigner};
 pub use cosignature::{WitnessKey, Witnessed, cosigned_note};
 pub use delta::Delta;

@@ -38,6 +38,11 @@ pub struct Decimals {
 pub struct Currency(String);
 
 impl Amount {
+    /// `None` where the argument is in minor units, so the project does not say.
+    pub fn decimals_of(&self, currency: Option<&Currency>) -> Option<u32> {
+        self.decimals.as_ref()?.of(currency)
+    }
+
     /// The amount of one call in minor units, and its currency.
     pub fn read(&self, arguments: &Value) -> Result<(u64, Option<Currency>), Refusal> {
         let currency =

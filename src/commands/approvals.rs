@@ -108,7 +108,7 @@ fn describe(wait: &Wait) -> String {
 pub(super) fn notes(wait: &Wait) -> String {
     labelled(wait.notes.iter().map(|note| {
         let text = note.text.as_ref().map(|text| format!(": {text:?}")).unwrap_or_default();
-        (&note.act, format!("{}, at {}{text}", note.by, note.at))
+        (&note.act, format!("{} {}, at {}{text}", note.by, note.deed(), note.at))
     }))
 }
 

@@ -95,6 +95,15 @@ impl Browser {
             .to_owned()
     }
 
+    /// The page's text, without its tags.
+    pub(crate) fn words(&self) -> String {
+        self.page
+            .body
+            .split('<')
+            .map(|part| part.split_once('>').map_or(part, |(_, text)| text))
+            .collect()
+    }
+
     pub(crate) fn form_token(&mut self) -> String {
         self.get("/console");
         self.after("name=\"form_token\" value=\"")

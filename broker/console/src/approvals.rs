@@ -1,94 +1,185 @@
-//! The inbox, and one approval or question.
+//! One approval or question.
 
 use maud::{Markup, html};
+use surety_base::{Refusal, WaitId, excerpt};
+use surety_ledger::{CallOutcome, CallRecord};
 use surety_protocol::authority::delegation::{Delegation, Grantee};
-use surety_protocol::{Need, Wait, WaitKind, WaitPage, WaitStatus};
+use surety_protocol::{CallState, Need, Wait, WaitKind, WaitStatus};
 
-use crate::pieces::{badge, digest, facts, more, prose, run_link, time, trust};
-use crate::{Viewer, paths};
-
-const LINES_IN_INBOX: usize = 4;
+use crate::briefing::marks;
+use crate::pieces::{alert, badge, digest, facts, lines, prose, run_link, time, trust};
+use crate::{Briefing, Grounds, Part, Viewer, paths};
 
 pub struct WaitContext {
     /// The text of each policy that asks for it.
     pub rules: Vec<String>,
-    pub delegation: Option<Delegation>,
-    /// Whether the viewer brought the call about, and so cannot approve it.
-    pub is_barred: bool,
+    pub delegation: Delegation,
+    pub briefing: Briefing,
+    pub grounds: Option<Grounds>,
+    pub asked: Option<Asked>,
+    /// What has come of the call so far.
+    pub call: Option<CallRecord>,
+    pub part: Part,
     pub sees_run: bool,
+    pub attempt: Option<Attempt>,
 }
 
-pub fn inbox(viewer: &Viewer, page: &WaitPage) -> String {
-    viewer.page(paths::INBOX, "Inbox", &html! {
-        h1 { "Inbox" }
-        @if page.waits.is_empty() { p.empty { "Nothing waits for you. Calls that need your approval or answer will be here." } }
-        div.cards {
-            @for wait in &page.waits {
-                a.card href=(paths::with(paths::APPROVAL, &wait.id)) {
-                    h2 { (wait.capability) " " (marks(wait)) }
-                    p { (asks(wait)) }
-                    div.arguments.brief { @for line in wait.preview.iter().take(LINES_IN_INBOX) { div { (surety_base::excerpt(line, 200)) } } }
-                    small {
-                        @if wait.preview.len() > LINES_IN_INBOX { "And " (wait.preview.len() - LINES_IN_INBOX) " more arguments. " }
-                        "Until " (time(wait.expires))
-                    }
-                }
-            }
-        }
-        (more(paths::INBOX, page.next.as_ref()))
-    })
+/// The run's input, by who wrote it.
+pub enum Asked {
+    ByTheUser(Vec<String>),
+    ByAnAgent(Vec<String>),
+    Unattended(Vec<String>),
+    /// The agent is behind a gateway.
+    Outside,
+}
+
+/// A form that was refused, with what was typed in it.
+pub struct Attempt {
+    pub problem: Refusal,
+    pub text: Option<String>,
+    pub arguments: Option<String>,
 }
 
 pub fn approval(viewer: &Viewer, wait: &Wait, context: &WaitContext) -> String {
-    viewer.page(paths::INBOX, wait.capability.as_str(), &html! {
-        h1 { (wait.capability) " " (badge(wait.status)) " " (marks(wait)) }
-        p.lead { (asks(wait)) }
+    let WaitContext { briefing, grounds, attempt, .. } = context;
+    let (title, is_pending) =
+        (excerpt(briefing.title(wait), 100), wait.status == WaitStatus::Pending);
+    let waits = context.call.as_ref().map_or(&[][..], |it| &it.waits);
+    let place = waits.iter().position(|it| *it == wait.id);
+    let (earlier, later) = place.map_or((None, None), |at| {
+        (at.checked_sub(1).and_then(|it| waits.get(it)), waits.get(at + 1))
+    });
+    viewer.page(paths::INBOX, &title, &html! {
+        h1 { (title) " " (state(wait, context.call.as_ref())) " " (marks(wait)) }
+        p.sentence { (briefing.sentence(wait)) }
+        @match attempt {
+            Some(_) if !is_pending => p.alert role="alert" { "What you sent changed nothing, since this was no longer pending." },
+            Some(attempt) => (alert(&attempt.problem)),
+            None => {},
+        }
+        @if !is_pending { (ending(wait, context.call.as_ref(), later)) }
+        @if let Some(grounds) = grounds.as_ref().filter(|_| is_pending) { (grounds.warning()) }
         div.columns {
             section.card {
                 h2 { "Exactly these arguments" }
-                div.arguments { @for line in &wait.preview { div { (line) } } @if wait.preview.is_empty() { "None" } }
+                (lines(&wait.preview))
+                small {
+                    @if let Some(earlier) = earlier { "This follows " a href=(paths::with(paths::APPROVAL, earlier)) { "an earlier approval" } ", where an approver may have changed them. Otherwise the" }
+                    @else { "The" }
+                    " agent wrote them, so any text in them may be a model's."
+                }
+                @if let Some(asked) = &context.asked { (request(asked)) }
+                @if let Some(grounds) = grounds { (grounds.sections(!briefing.resources.is_empty())) }
                 @if let Some(score) = &wait.score {
                     h2 { "Why it scores " (score.value) }
                     dl { @for (name, value) in &score.factors { dt { (name) } dd { meter value=(value) optimum="0" low="0.3" high="0.7" aria-label=(name) {} " " (value) } } }
                 }
                 @for note in &wait.notes {
-                    p.note { bdi { b { (note.by) } } " · " (note.act) " · " (time(note.at)) @if let Some(text) = &note.text { q { (text) } } }
+                    p.note.void[note.void] { bdi { b { (note.by) } } " " (note.deed()) " · " (time(note.at)) @if let Some(text) = &note.text { q { (text) } } }
                 }
-                @if wait.status == WaitStatus::Pending { (answers(viewer, wait, context)) }
+                @if is_pending { (answers(viewer, wait, context)) }
             }
-            section.card {
-                h2 { "Why, and on whose authority" }
-                (facts(&[
-                    ("Needs", html! {
-                        @if wait.needs.is_empty() { "A person's " (wait.kind) } @else { (prose(&Need::describe(&wait.needs))) @if wait.missing > 0 { small { (wait.missing) " still missing" } } }
-                    }),
-                    ("Rules", html! { (wait.rules.join(", ")) @for rule in &context.rules { details { summary { "Read the policy" } pre { (rule) } } } }),
-                    ("Chain", chain(wait, context.delegation.as_ref())),
-                    ("Definition", digest(wait.digest)),
-                    ("Machine", trust(&wait.attestation, wait.assurance)),
-                    ("Run", html! { @if context.sees_run { (run_link(&wait.run)) } @else { (wait.run) } ", step " (wait.step) }),
-                    ("Until", time(wait.expires)),
-                ]))
-            }
+            section.card { h2 { "Why, and on whose authority" } (authority(wait, context)) }
         }
     })
 }
 
-fn marks(wait: &Wait) -> Markup {
-    html! { (badge(wait.risk)) @if let Some(score) = &wait.score { " " span.badge { "score " (score.value) } } @if wait.attestation.simulated { " " (badge("simulated")) } }
-}
-
-fn asks(wait: &Wait) -> Markup {
-    html! {
-        @if let Some(agent) = wait.agents.last() { code { (agent) } } " asks for " (wait.kind) ", acting for " bdi { b { (wait.user) } } " on " code { (wait.purpose) } "."
+/// A used approval shows what came of its call.
+fn state(wait: &Wait, call: Option<&CallRecord>) -> Markup {
+    match call.filter(|_| wait.status == WaitStatus::Used) {
+        Some(call) => badge(call.outcome),
+        None => badge(wait.status),
     }
 }
 
-fn chain(wait: &Wait, delegation: Option<&Delegation>) -> Markup {
+fn ending(wait: &Wait, call: Option<&CallRecord>, later: Option<&WaitId>) -> Markup {
+    let deciders = wait.notes.iter().filter(|it| {
+        !it.void && it.act != "ask" && (it.act != "answer" || wait.kind != WaitKind::Approval)
+    });
+    let goes_on = matches!(
+        wait.status,
+        WaitStatus::Approved | WaitStatus::Used | WaitStatus::Amended | WaitStatus::Withdrawn
+    );
+    html! {
+        p.card role="status" {
+            @for note in deciders { bdi { b { (note.by) } } " " (note.deed()) ". " }
+            @match wait.status {
+                WaitStatus::Expired => "Its time ran out. ",
+                WaitStatus::Withdrawn => "It was withdrawn, since its run ended or what it rested on changed. ",
+                _ => {},
+            }
+            @if let Some(later) = later { "The call then needed " a href=(paths::with(paths::APPROVAL, later)) { "a new approval" } "." }
+            @else if let Some(call) = call.filter(|_| goes_on && wait.kind == WaitKind::Approval) { (outcome(call)) }
+        }
+    }
+}
+
+fn outcome(call: &CallRecord) -> String {
+    let status = call.status.map(|it| format!(", with status {it}")).unwrap_or_default();
+    match call.outcome {
+        CallOutcome::Call(CallState::Done) => "The call succeeded.".to_owned(),
+        CallOutcome::Refused => format!("The service refused the call{status}, and did nothing."),
+        CallOutcome::Failed => format!("The service answered with an error{status}."),
+        CallOutcome::Call(CallState::Granted) => "The call is under way.".to_owned(),
+        CallOutcome::Call(CallState::Unknown) => format!(
+            "The call may or may not have taken effect{status}. Somebody must check at the service."
+        ),
+        CallOutcome::Call(CallState::Unsent) => "The call took no effect.".to_owned(),
+        CallOutcome::Denied => {
+            "The call was denied when it was decided again, and was not made.".to_owned()
+        }
+        CallOutcome::Delegated => "The sub-agent was started.".to_owned(),
+        _ => "The call has not been made.".to_owned(),
+    }
+}
+
+fn request(asked: &Asked) -> Markup {
+    match asked {
+        Asked::ByTheUser(input) => html! { h2 { "What the user asked for" } (lines(input)) },
+        Asked::ByAnAgent(input) => {
+            html! { h2 { "What another agent asked for" } (lines(input)) small { "That agent wrote this, so it may be a model's." } }
+        }
+        Asked::Unattended(input) => {
+            html! { h2 { "What a schedule or an event asked for" } (lines(input)) }
+        }
+        Asked::Outside => {
+            html! { small { "The agent runs outside Surety, so what the user asked of it is not known." } }
+        }
+    }
+}
+
+fn authority(wait: &Wait, context: &WaitContext) -> Markup {
+    let needs = html! {
+        @if wait.needs.is_empty() { "A person's " (wait.kind) } @else { (prose(&Need::describe(&wait.needs))) }
+        @if wait.missing > 0 && wait.status == WaitStatus::Pending { small { (wait.missing) " still missing" } }
+    };
+    facts(&[
+        (
+            "Purpose",
+            html! { (context.briefing.purpose.as_deref().unwrap_or_default()) small { code { (wait.purpose) } } },
+        ),
+        ("Capability", html! { code { (wait.capability) } }),
+        ("Needs", needs),
+        (
+            "Rules",
+            html! { (wait.rules.join(", ")) @for rule in &context.rules { details { summary { "Read the policy" } pre { (rule) } } } },
+        ),
+        ("Chain", chain(wait, &context.delegation)),
+        ("Definition", digest(wait.digest)),
+        ("Machine", trust(&wait.attestation, wait.assurance)),
+        (
+            "Run",
+            html! { @if context.sees_run { (run_link(&wait.run)) } @else { (wait.run) } ", step " (wait.step) },
+        ),
+        ("Until", time(wait.expires)),
+    ])
+}
+
+fn chain(wait: &Wait, delegation: &Delegation) -> Markup {
     html! {
         ol.chain {
             li { bdi { (wait.user) } }
-            @for edge in delegation.iter().flat_map(|it| it.edges()) {
+            @for edge in delegation.edges() {
                 li {
                     @match &edge.to {
                         Grantee::Run { agent, .. } => { "The agent " code { (agent) } },
@@ -101,48 +192,64 @@ fn chain(wait: &Wait, delegation: Option<&Delegation>) -> Markup {
     }
 }
 
-fn answers(viewer: &Viewer, wait: &Wait, context: &WaitContext) -> Markup {
-    let here = paths::with(paths::APPROVAL, &wait.id);
-    let may_approve = !context.is_barred
-        && wait.needs.iter().any(|need| viewer.account.roles.contains(&need.role));
-    let is_asked = wait.notes.last().is_some_and(|note| note.act == "ask");
-    let (label, buttons): (_, &[_]) = match wait.kind {
-        WaitKind::Approval if may_approve => (
+fn answers(
+    viewer: &Viewer,
+    wait: &Wait,
+    WaitContext { part, attempt, .. }: &WaitContext,
+) -> Markup {
+    let (here, notice) =
+        (paths::with(paths::APPROVAL, &wait.id), |text: &str| html! { p.empty { (text) } });
+    let (label, buttons): (_, &[_]) = match (wait.kind, part) {
+        (WaitKind::Entitlements, _) => {
+            return notice("The run goes on once its user signs in again.");
+        }
+        (_, Part::HasVoted) => return notice("You have approved. It needs another person too."),
+        (_, Part::Waits) => {
+            return notice("You brought this call about, so somebody else decides.");
+        }
+        (_, Part::Watches) => return notice("This is for somebody else to decide or answer."),
+        (WaitKind::Approval, Part::Decides) => (
             Some("Comment or question"),
             &[("approve", "Approve"), ("reject", "Reject"), ("ask", "Ask the user")],
         ),
-        WaitKind::Approval if context.is_barred && is_asked => {
-            (Some("Your answer"), &[("answer", "Answer")])
+        (WaitKind::Approval, _) => (Some("Your answer"), &[("answer", "Answer")]),
+        (WaitKind::Review, _) => {
+            (Some("Comment, which the agent gets"), &[("accept", "Accept"), ("decline", "Decline")])
         }
-        WaitKind::Approval if context.is_barred => {
-            return html! { p.empty { "You brought this call about, so somebody else decides." } };
-        }
-        WaitKind::Approval => {
-            return html! { p.empty { "You do not have the role that this needs." } };
-        }
-        WaitKind::Input => (
+        (WaitKind::Takeover, _) => (None, &[("accept", "I have done it"), ("decline", "Decline")]),
+        _ => (
             Some("Your answer, which the agent gets"),
             &[("answer", "Answer"), ("decline", "Decline")],
         ),
-        WaitKind::Review => {
-            (Some("Comment, which the agent gets"), &[("accept", "Accept"), ("decline", "Decline")])
-        }
-        WaitKind::Takeover => (None, &[("accept", "I have done it"), ("decline", "Decline")]),
-        _ => return html! { p.empty { "The run goes on once its user signs in again." } },
     };
-    let needs_sign_in = may_approve
+    let approves = wait.kind == WaitKind::Approval && *part == Part::Decides;
+    let needs_sign_in = approves
         && wait.needs.iter().any(|need| !need.sign_in.is_empty() || need.sign_in_seconds.is_some());
     let afresh = paths::query(
         &paths::with(paths::SIGN_IN, &viewer.account.issuer),
         &[("afresh", "true"), ("then", &here)],
     );
-    viewer.form(&here, &html! {
-        @if let Some(label) = label { label { (label) textarea name="text" rows="2" {} } }
-        div.buttons {
-            @for (index, (act, name)) in buttons.iter().enumerate() {
-                button.primary[index == 0].danger[matches!(*act, "reject" | "decline")] name="act" value=(act) { (name) }
+    let (text, amended) =
+        attempt.as_ref().map_or((None, None), |it| (it.text.as_deref(), it.arguments.as_deref()));
+    html! {
+        (viewer.form(&here, &html! {
+            @if let Some(label) = label { label { (label) textarea name="text" rows="2" { (text.unwrap_or_default()) } } }
+            div.buttons {
+                @for (index, (act, name)) in buttons.iter().enumerate() {
+                    button.primary[index == 0].danger[matches!(*act, "reject" | "decline")] name="act" value=(act) { (name) }
+                }
+            }
+            @if needs_sign_in { small { "This asks for a strong or recent sign-in. " a href=(afresh) { "Sign in again" } } }
+        }))
+        @if approves {
+            details.amend open[amended.is_some()] {
+                summary { "Change the arguments" }
+                (viewer.form(&here, &html! {
+                    label { "Arguments, as JSON" textarea name="arguments" rows="6" spellcheck="false" { (amended.map_or_else(|| format!("{:#}", wait.arguments), |it| it.replace("\r\n", "\n"))) } }
+                    small { "The changed call is decided afresh. It is made at once if no rule asks for an approval, and otherwise somebody else must approve it." }
+                    div.buttons { button name="act" value="amend" { "Send the changed call" } }
+                }))
             }
         }
-        @if needs_sign_in { small { "This asks for a strong or recent sign-in. " a href=(afresh) { "Sign in again" } } }
-    })
+    }
 }

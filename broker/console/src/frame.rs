@@ -5,7 +5,7 @@ use surety_base::{Name, Refusal, visible};
 use surety_protocol::api::admin::Account;
 
 use crate::paths;
-use crate::pieces::prose;
+use crate::pieces::{alert, prose};
 
 pub struct Viewer {
     pub account: Account,
@@ -53,8 +53,12 @@ impl Viewer {
     }
 
     pub(crate) fn form(&self, action: &str, fields: &Markup) -> Markup {
-        html! { form method="post" action=(action) { input type="hidden" name="form_token" value=(self.form_token); (fields) } }
+        form(&self.form_token, action, fields)
     }
+}
+
+fn form(token: &str, action: &str, fields: &Markup) -> Markup {
+    html! { form method="post" action=(action) { input type="hidden" name="form_token" value=(token); (fields) } }
 }
 
 pub fn sign_in(issuers: &[Name], then: &str, notice: Option<&str>) -> String {
@@ -70,12 +74,16 @@ pub fn sign_in(issuers: &[Name], then: &str, notice: Option<&str>) -> String {
     )
 }
 
-pub fn problem(why: &Refusal) -> String {
+/// With the `form_token` of a session, it offers to end that.
+pub fn problem(why: &Refusal, form_token: Option<&str>) -> String {
     alone(
         "That did not work",
         &html! {
-            p role="alert" { code { (why.code) } ": " (prose(&why.message)) }
-            a.button href=(paths::INBOX) { "Go to the inbox" }
+            (alert(why))
+            div.buttons {
+                a.button href=(paths::INBOX) { "Go to the inbox" }
+                @if let Some(token) = form_token { (form(token, paths::SIGN_OUT, &html! { button { "Sign out" } })) }
+            }
         },
     )
 }

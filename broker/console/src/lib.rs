@@ -5,8 +5,10 @@
 mod agents;
 mod approvals;
 mod authority;
+mod briefing;
 mod frame;
 mod graph;
+mod inbox;
 mod items;
 mod ledger;
 pub mod paths;
@@ -16,9 +18,11 @@ mod runs;
 mod workloads;
 
 pub use agents::agents;
-pub use approvals::{WaitContext, approval, inbox};
+pub use approvals::{Asked, Attempt, WaitContext, approval};
 pub use authority::authority;
+pub use briefing::{Briefing, EarlierCall, Grounds, TotalSoFar};
 pub use frame::{Viewer, problem, sign_in};
+pub use inbox::{Listed, Part, inbox};
 pub use items::items;
 pub use ledger::{Found, ledger};
 pub use report::report;

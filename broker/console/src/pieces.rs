@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use maud::{Markup, html};
-use surety_base::{Assurance, Digest, RunId, Timestamp, Trust};
+use surety_base::{Assurance, Digest, Refusal, RunId, Timestamp, Trust};
 use surety_protocol::Scope;
 
 use crate::{Viewer, paths};
@@ -45,6 +45,17 @@ pub(crate) fn prose(text: &str) -> Markup {
         parts.push(html! { (plain) @if is_name { code { (part.trim_matches('`')) } } @else { bdi { (part) } } });
     }
     html! { @for part in parts { (part) } (rest) }
+}
+
+/// A refusal's advice for the command line, which follows its cause, is of no use on a page.
+pub(crate) fn alert(why: &Refusal) -> Markup {
+    let advice = ["`surety ", "`--"].iter().filter_map(|start| why.message.find(start)).min();
+    let cause = advice.and_then(|at| why.message.get(..why.message.get(..at)?.rfind([';', ':'])?));
+    html! { p.alert role="alert" { (prose(cause.unwrap_or(&why.message))) "." small { code { (why.code) } } } }
+}
+
+pub(crate) fn lines(lines: &[String]) -> Markup {
+    html! { div.arguments { @for line in lines { div { (line) } } @if lines.is_empty() { "None" } } }
 }
 
 pub(crate) fn trust(trust: &Trust, assurance: Assurance) -> Markup {

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use surety_protocol::{Run, RunPage, Scope, preview};
 
-use crate::pieces::{badge, digest, facts, more, prose, run_link, table, time, trust};
+use crate::pieces::{badge, digest, facts, lines, more, prose, run_link, table, time, trust};
 use crate::{Found, Viewer, graph, paths};
 
 const ENDS_IT: &str = "The run and its sub-agents end at once, and their credentials stop working.";
@@ -35,7 +35,7 @@ pub fn run(viewer: &Viewer, run: &Run, is_own: bool, found: &Found) -> String {
         .map(|input| trust(&input.workload.trust, run.assurance));
     let result = html! {
         @if let Some(why) = &run.reason { code { (why.code) } ": " bdi { (why.message) } }
-        @if let Some(output) = &run.output { div.arguments { @for line in preview(&serde_json::json!({"output": output})) { div { (line) } } } }
+        @if let Some(output) = &run.output { (lines(&preview(&serde_json::json!({"output": output})))) }
     };
     let mut about = vec![
         (

@@ -16,6 +16,7 @@ use surety_store::{Change, Store, StoredLease};
 
 use crate::failure::{Failure, Result, refuse};
 use crate::identity::users::{ADMIN_ROLE, AUDITOR_ROLE, RESPONDER_ROLE, SignedIn};
+use crate::paging::end_page;
 use crate::state::wakeups::Wakeups;
 
 const PAGE: u32 = 100;
@@ -40,12 +41,12 @@ impl Leases {
         after: Option<&LeaseId>,
     ) -> Result<LeasePage> {
         user.require_role(&[RESPONDER_ROLE, ADMIN_ROLE, AUDITOR_ROLE], "listing leases")?;
-        let stored = self
+        let mut stored = self
             .store
-            .leases(&user.account.tenant, if stuck { STUCK_AFTER } else { 0 }, after, PAGE)
+            .leases(&user.account.tenant, if stuck { STUCK_AFTER } else { 0 }, after, PAGE + 1)
             .await?;
         let mut page = LeasePage::default();
-        page.next = stored.get(PAGE as usize - 1).map(|last| last.id.clone());
+        page.next = end_page(&mut stored, PAGE).map(|last| last.id.clone());
         page.leases = stored.into_iter().map(view).collect();
         Ok(page)
     }

@@ -1,5 +1,6 @@
 //! The ledger as auditors meet it: sequenced, signed, witnessed and searched.
 
+pub(crate) mod calls;
 pub(crate) mod cosignatures;
 pub(crate) mod holds;
 pub(crate) mod receipt;

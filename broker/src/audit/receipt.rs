@@ -71,7 +71,10 @@ impl Receipts {
         }
         let turn = self.builders.acquire().await.map_err(internal)?;
         let head = self.sequencer.fresh_head(&tenant).await?;
-        let mut rows = self.rows_of_run(&tenant, &head, id).await?;
+        let mut rows = self.search.rows_of_run(&tenant, &head, id).await?;
+        if rows.is_empty() {
+            return unknown_run(id);
+        }
         rows.extend(self.installations_behind(&tenant, &head, &rows).await?);
         let rows = self.with_grounds(&tenant, rows).await?;
         drop(turn);
@@ -169,27 +172,6 @@ impl Receipts {
             }
         }
         Ok(())
-    }
-
-    async fn rows_of_run(
-        &self,
-        tenant: &TenantId,
-        head: &Head,
-        id: &RunId,
-    ) -> Result<Vec<LedgerRow>> {
-        let (terms, mut rows) = ([self.store.run_term(tenant, id).await?], Vec::new());
-        let mut query = LedgerQuery {
-            after: Some(0),
-            limit: Some(1000),
-            public_only: true,
-            ..LedgerQuery::default()
-        };
-        while query.after.is_some() {
-            let page;
-            (page, query.after) = self.store.search(tenant, head, &terms, &query).await?;
-            rows.extend(page);
-        }
-        if rows.is_empty() { unknown_run(id) } else { Ok(rows) }
     }
 
     /// Who let in the rules that the run met: each change to the project's files, back to the last one before the run

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use surety_base::{Code, PersonId, RunId, TenantId};
 use surety_ledger::{Entry, Event, Names, Opened};
-use surety_protocol::api::audit::{LedgerPage, LedgerQuery, Recording};
-use surety_store::{IndexKey, Store};
+use surety_protocol::api::audit::{LedgerPage, LedgerQuery, LedgerRow, Recording};
+use surety_store::{Head, IndexKey, Store};
 
 use crate::audit::sequencer::Sequencer;
 use crate::execution::views::Views;
@@ -111,6 +111,28 @@ impl Search {
             self.redact(&mut entries, &run).await?;
         }
         Ok((entries, next))
+    }
+
+    /// Without their private parts.
+    pub(super) async fn rows_of_run(
+        &self,
+        tenant: &TenantId,
+        head: &Head,
+        id: &RunId,
+    ) -> Result<Vec<LedgerRow>> {
+        let (terms, mut rows) = ([self.store.run_term(tenant, id).await?], Vec::new());
+        let mut query = LedgerQuery {
+            after: Some(0),
+            limit: Some(1000),
+            public_only: true,
+            ..LedgerQuery::default()
+        };
+        while query.after.is_some() {
+            let page;
+            (page, query.after) = self.store.search(tenant, head, &terms, &query).await?;
+            rows.extend(page);
+        }
+        Ok(rows)
     }
 
     pub(crate) async fn names_in(&self, tenant: &TenantId, entries: &[Opened]) -> Result<Names> {

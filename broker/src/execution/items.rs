@@ -11,6 +11,7 @@ use surety_store::{Change, Store, StoredItem};
 
 use crate::failure::{Result, internal, refuse, until_committed};
 use crate::identity::users::SignedIn;
+use crate::paging::end_page;
 use crate::state::bundles::Bundles;
 use crate::state::recorder::Recorder;
 use crate::state::revocations::Revocations;
@@ -60,7 +61,7 @@ impl Items {
             None => None,
         };
         let mut items = Vec::new();
-        for stored in self.store.items_of(tenant, &user.person, before.as_ref(), PAGE).await? {
+        for stored in self.store.items_of(tenant, &user.person, before.as_ref(), PAGE + 1).await? {
             items.push(Item {
                 closed: self.why_closed(tenant, &stored).await?.is_some(),
                 sources: stored
@@ -74,7 +75,7 @@ impl Items {
                 ..stored.item
             });
         }
-        Ok(ItemPage { next: items.get(PAGE as usize - 1).map(|last| last.id.clone()), items })
+        Ok(ItemPage { next: end_page(&mut items, PAGE).map(|last| last.id.clone()), items })
     }
 
     /// The item with its bytes, once the ledger says who took them.

@@ -39,6 +39,8 @@ pub struct StoredNote {
     pub at: Timestamp,
     pub act: NoteAct,
     pub text: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accepted: Option<bool>,
 }
 
 /// What a person did on a wait.

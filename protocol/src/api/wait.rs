@@ -122,12 +122,33 @@ pub struct Note {
     pub act: String,
     /// Their words.
     pub text: Option<String>,
+    /// For a review or a takeover, or an input that was declined: the verdict.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accepted: Option<bool>,
+    /// An approval that no longer counts, because the policies changed or an approver was revoked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub void: bool,
 }
 
 impl Note {
     #[doc(hidden)]
     pub fn new(by: String, at: Timestamp, act: String, text: Option<String>) -> Self {
-        Self { by, at, act, text }
+        Self { by, at, act, text, accepted: None, void: false }
+    }
+
+    /// What the person did, in the past tense.
+    #[doc(hidden)]
+    pub fn deed(&self) -> &str {
+        match (self.act.as_str(), self.accepted) {
+            ("approve", _) if self.void => "approved, which no longer counts",
+            ("approve", _) => "approved",
+            ("reject", _) => "rejected",
+            ("ask", _) => "asked",
+            ("amend", _) => "changed the arguments",
+            (_, Some(true)) => "accepted",
+            (_, Some(false)) => "declined",
+            _ => "answered",
+        }
     }
 }
 

@@ -9,11 +9,10 @@ use surety_base::{CapabilityName, Code, EntryId, Name, RunId, Timestamp};
 use surety_cli::failure::{Failure, Result};
 use surety_cli::output::{Output, listed, or_dash, table};
 use surety_client::Client;
-use surety_ledger::{Event, Opened, Private};
+use surety_ledger::{CallOutcome, Event, Opened, Private};
 use surety_protocol::CallState;
 use surety_protocol::api::audit::LedgerQuery;
 use surety_protocol::authority::resource::{ResourceId, ResourcePattern};
-use surety_protocol::runtime::call::{Outcome, is_refusal};
 
 use super::each;
 
@@ -28,20 +27,9 @@ struct Touch {
     capability: Option<CapabilityName>,
     resources: BTreeSet<ResourceId>,
     amounts: BTreeMap<Name, u64>,
-    state: State,
+    state: CallOutcome,
     /// The service's answer, where it was an error.
     status: Option<u16>,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum State {
-    /// The service answered that it did nothing.
-    Refused,
-    /// The service answered with another error.
-    Failed,
-    #[serde(untagged)]
-    Call(CallState),
 }
 
 #[derive(Default)]
@@ -77,7 +65,9 @@ pub(super) async fn execute(client: &Client, mut query: LedgerQuery, output: Out
     let unknown = calls.iter().filter(|it| it.is_unknown()).count();
     let resources: BTreeSet<_> = calls
         .iter()
-        .filter(|it| !matches!(it.state, State::Refused | State::Call(CallState::Unsent)))
+        .filter(|it| {
+            !matches!(it.state, CallOutcome::Refused | CallOutcome::Call(CallState::Unsent))
+        })
         .flat_map(|it| &it.resources)
         .collect();
     output.result(&json!({"calls": calls, "unknown": unknown, "resources": resources}), || {
@@ -105,7 +95,7 @@ pub(super) async fn execute(client: &Client, mut query: LedgerQuery, output: Out
 }
 
 /// A misspelt name would otherwise read as "nothing was touched".
-async fn check_names(client: &Client, query: &LedgerQuery) -> Result<()> {
+pub(super) async fn check_names(client: &Client, query: &LedgerQuery) -> Result<()> {
     let LedgerQuery { user, issuer, agent, digest, workload, run, resource, .. } = query.clone();
     let any = || LedgerQuery { limit: Some(1), public_only: true, ..LedgerQuery::default() };
     let each_alone = [
@@ -169,29 +159,11 @@ async fn find_calls(client: &Client, query: LedgerQuery) -> Result<Vec<Touch>> {
 
 impl Touch {
     fn is_unknown(&self) -> bool {
-        matches!(self.state, State::Call(CallState::Unknown | CallState::Granted))
+        self.state.is_unknown()
     }
 
     fn outcome(&self) -> String {
-        let state = match self.state {
-            State::Refused => "refused".to_owned(),
-            State::Failed => "failed".to_owned(),
-            State::Call(state) => state.to_string(),
-        };
-        self.status.map_or(state.clone(), |status| format!("{state} ({status})"))
-    }
-
-    /// `done` in the ledger means only that the service answered. Entries of format 1 have no `error`.
-    fn settle(&mut self, state: CallState, has_error: bool, outcome: Option<&Outcome>) {
-        self.status = outcome.and_then(Outcome::status).filter(|it| *it >= 300);
-        let is_declined = matches!(outcome, Some(Outcome::Declined { .. }));
-        self.state = match (state, self.status) {
-            (CallState::Done, status) if is_declined || status.is_some_and(is_refusal) => {
-                State::Refused
-            }
-            (CallState::Done, status) if has_error || status.is_some() => State::Failed,
-            _ => State::Call(state),
-        };
+        self.status.map_or(self.state.to_string(), |status| format!("{} ({status})", self.state))
     }
 }
 
@@ -210,7 +182,7 @@ impl Touches {
                     capability: action.map(|it| it.capability.clone()),
                     resources: action.map(|it| it.resources.clone()).unwrap_or_default(),
                     amounts: action.map(|it| it.amounts.clone()).unwrap_or_default(),
-                    state: State::Call(if matches!(entry.event, Event::Grant { .. }) {
+                    state: CallOutcome::Call(if matches!(entry.event, Event::Grant { .. }) {
                         CallState::Granted
                     } else {
                         CallState::Done
@@ -222,14 +194,10 @@ impl Touches {
             // A late report does not undo a success.
             Event::Outcome { grant, state, error, .. }
                 if let Some(touch) = self.0.get_mut(grant)
-                    && touch.state != State::Call(CallState::Done) =>
+                    && touch.state != CallOutcome::Call(CallState::Done) =>
             {
-                let outcome = if let Some(Private::Outcome(outcome)) = &opened.private {
-                    Some(outcome)
-                } else {
-                    None
-                };
-                touch.settle(*state, error.is_some(), outcome);
+                (touch.state, touch.status) =
+                    CallOutcome::of(*state, error.is_some(), opened.private.as_ref());
             }
             Event::Forgetting { .. } if let Some(Private::Forgotten(calls)) = &opened.private => {
                 for call in calls {
@@ -240,7 +208,7 @@ impl Touches {
                 }
             }
             Event::Resolution { grant, state, .. } if let Some(touch) = self.0.get_mut(grant) => {
-                touch.settle(*state, false, None)
+                (touch.state, touch.status) = CallOutcome::of(*state, false, None);
             }
             _ => {}
         }

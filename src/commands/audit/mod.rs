@@ -1,5 +1,6 @@
 //! `surety audit`.
 
+mod calls;
 mod erase;
 mod impact;
 mod read;
@@ -14,7 +15,7 @@ use surety_base::RunId;
 use surety_cli::failure::{Exit, Result};
 use surety_cli::output::{Output, notice};
 use surety_client::Client;
-use surety_ledger::Opened;
+use surety_ledger::{Names, Opened};
 use surety_protocol::api::audit::{LedgerQuery, Witnessing};
 
 use crate::connection::Connected;
@@ -25,7 +26,7 @@ pub(crate) type Args = Connected<Command>;
 pub(crate) enum Command {
     /// Write one file that proves what a run did
     Receipt(receipt::Args),
-    /// Check a receipt or an export, offline
+    /// Check receipts or an export, offline
     Verify(verify::Args),
     /// Print the key that verifies your tenant's log
     Key {
@@ -43,6 +44,8 @@ pub(crate) enum Command {
     Stream(read::Stream),
     /// List the calls of a digest, workload or user, unknown outcomes first
     Impact(Box<read::Filter>),
+    /// List calls with their users, approvers and outcomes, or draw a sample of them
+    Calls(Box<calls::Args>),
     /// Run the agent again from its journal, with no side effect
     Replay { run: RunId },
     /// Destroy a person's name and the data of their runs
@@ -77,6 +80,7 @@ pub(crate) async fn execute(Args { command, connection }: Args, output: Output) 
         Command::Impact(filter) => {
             impact::execute(&client().await?, (*filter).into(), output).await?
         }
+        Command::Calls(args) => calls::execute(&client().await?, *args, output).await?,
         Command::Erase(person) => erase::execute(&client().await?, &person.into(), output).await?,
         Command::Prune(prune) => erase::execute(&client().await?, &prune.into(), output).await?,
         Command::Hold(hold) => {
@@ -94,17 +98,19 @@ fn warn_of_lacking(witnessing: &Witnessing, file: &Path) {
     }
 }
 
-/// Every entry that matches, oldest first.
+/// Every entry that matches, oldest first. Returns the names of the people in them.
 pub(crate) async fn each(
     client: &Client,
     mut query: LedgerQuery,
     mut visit: impl FnMut(Opened),
-) -> Result<()> {
+) -> Result<Names> {
+    let mut names = Names::new();
     (query.after, query.limit) = (Some(0), Some(1000));
     while query.after.is_some() {
         let page = client.ledger(&query).await?;
         page.entries.iter().try_for_each(|row| Opened::of(row).map(&mut visit))?;
         query.after = page.next;
+        names.extend(page.names);
     }
-    Ok(())
+    Ok(names)
 }

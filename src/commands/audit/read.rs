@@ -37,7 +37,7 @@ pub(crate) struct Filter {
     /// Of the runs of this conversation
     #[arg(long, value_name = "ID")]
     conversation: Option<Name>,
-    /// Such as `payment/pay_1`, in any spelling. `impact` also takes a pattern, such as `payment/*`
+    /// Such as `payment/pay_1`, in any spelling. `impact` and `calls` also take a pattern, such as `payment/*`
     #[arg(long)]
     resource: Option<String>,
     /// Such as 2026-01-31T09:00:00Z

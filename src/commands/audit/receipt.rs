@@ -1,6 +1,6 @@
 //! `surety audit receipt`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use surety_base::{Code, Name, RunId};
@@ -43,20 +43,12 @@ pub(super) async fn execute(
     Args { run, conversation, out, force }: Args,
     output: Output,
 ) -> Result<()> {
-    let write = async |run: &RunId, path: &PathBuf| {
-        let receipt = client.receipt(run).await?;
-        let File { receipt: Body { witnessing } } =
-            serde_json::from_str(&receipt).map_err(Failure::unavailable)?;
-        NewFile::at(path, force)?
-            .finish_with(receipt)
-            .inspect(|()| warn_of_lacking(&witnessing, path))
-    };
     let check = |file: &dyn std::fmt::Display| {
         format!("surety audit verify {file} --key \"$(surety audit key)\"")
     };
     if let Some(run) = run {
         let out = out.unwrap_or_else(|| format!("{run}.receipt.json").into());
-        write(&run, &out).await?;
+        write(client, &run, &out, force).await?;
         output.result(&json!({"run": run, "out": out.to_string_lossy()}), || {
             format!("Wrote {}. Check it with: {}", out.display(), check(&out.display()))
         });
@@ -64,21 +56,32 @@ pub(super) async fn execute(
         let (folder, runs) =
             (out.unwrap_or_else(|| format!("{id}.receipts").into()), runs_of(client, &id).await?);
         for run in &runs {
-            write(run, &folder.join(format!("{run}.receipt.json"))).await?;
+            write(client, run, &in_folder(&folder, run), force).await?;
         }
         output.result(
             &json!({"conversation": id, "runs": runs, "out": folder.to_string_lossy()}),
             || {
                 format!(
-                    "Wrote {} receipts into {}. Check each with: {}",
+                    "Wrote {} receipts into {}. Check them with: {}",
                     runs.len(),
                     folder.display(),
-                    check(&"FILE")
+                    check(&folder.display())
                 )
             },
         );
     }
     Ok(())
+}
+
+pub(super) fn in_folder(folder: &Path, run: &RunId) -> PathBuf {
+    folder.join(format!("{run}.receipt.json"))
+}
+
+pub(super) async fn write(client: &Client, run: &RunId, path: &Path, force: bool) -> Result<()> {
+    let receipt = client.receipt(run).await?;
+    let File { receipt: Body { witnessing } } =
+        serde_json::from_str(&receipt).map_err(Failure::unavailable)?;
+    NewFile::at(path, force)?.finish_with(receipt).inspect(|()| warn_of_lacking(&witnessing, path))
 }
 
 async fn runs_of(client: &Client, conversation: &Name) -> Result<Vec<RunId>> {

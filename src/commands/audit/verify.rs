@@ -1,5 +1,6 @@
 //! `surety audit verify`. It opens no connection.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
@@ -15,12 +16,13 @@ use surety_cli::output::{Output, one_line};
 use surety_ledger::receipt::{
     CheckedReceipt, MAX_RECEIPT_BYTES, RECEIPT_START, too_large, verify_receipt,
 };
-use surety_ledger::{CheckedExport, LogKey, verify_export};
+use surety_ledger::{CheckedExport, LogKey, WitnessKey, verify_export};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A receipt or an export
-    file: PathBuf,
+    /// Receipts, folders of receipts, or an export
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
     /// What `surety audit key` prints, or a file that holds it
     #[arg(long)]
     key: String,
@@ -56,15 +58,76 @@ pub(super) fn execute(args: &Args, output: Output) -> Result<Exit> {
     let key: LogKey = read_key(&args.key, "--key")?;
     let witnesses = args.witnesses.iter().map(|it| read_key(it, "--witness"));
     let witnesses = witnesses.collect::<Result<Vec<_>>>()?;
-    let open = |path: &Path| File::open(path).map(BufReader::new).map_err(wrong(path));
-    let (mut file, earlier) =
-        (open(&args.file)?, args.checkpoint.as_deref().map(open).transpose()?);
-    let start = String::from_utf8_lossy(file.fill_buf().map_err(wrong(&args.file))?);
+    let check = |path: &Path| check(path, &key, &witnesses, args);
+    if let [path] = args.files.as_slice()
+        && !path.is_dir()
+    {
+        return Ok(match check(path)? {
+            Ok(checked) => {
+                output.result(&Accepted { status: "accepted", checked: &checked }, || {
+                    checked.describe()
+                });
+                Exit::Done
+            }
+            Err(why) => reject(&why, output),
+        });
+    }
+    let (mut verdicts, mut lines, mut rejected) = (Vec::new(), String::new(), 0);
+    for path in receipts_in(&args.files)? {
+        let (file, verdict) = (path.to_string_lossy(), check(&path)?);
+        rejected += usize::from(verdict.is_err());
+        let (said, status, reason) = match verdict {
+            Ok(checked) => {
+                (checked.describe().lines().next().unwrap_or_default().to_owned(), "accepted", None)
+            }
+            Err(why) => (format!("REJECTED. {why}"), "rejected", Some(why)),
+        };
+        lines += &(one_line(&format!("{file}: {said}")) + "\n");
+        verdicts.push(json!({"file": file, "status": status, "reason": reason}));
+    }
+    let (status, exit) =
+        if rejected == 0 { ("accepted", Exit::Done) } else { ("rejected", Exit::Refused) };
+    output.result(&json!({"status": status, "files": verdicts}), || {
+        format!("{lines}{} accepted, {rejected} rejected.", verdicts.len() - rejected)
+    });
+    Ok(exit)
+}
+
+/// A folder stands for its JSON files, and must have some.
+fn receipts_in(paths: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {
+    let (folders, mut files): (BTreeSet<_>, BTreeSet<_>) =
+        paths.iter().cloned().partition(|it| it.is_dir());
+    for folder in &folders {
+        let entries = folder
+            .read_dir()
+            .and_then(|all| all.map(|it| Ok(it?.path())).collect::<std::io::Result<Vec<_>>>());
+        let mut inside = entries.map_err(wrong(folder))?;
+        inside.retain(|it| it.extension().is_some_and(|it| it.eq_ignore_ascii_case("json")));
+        if inside.is_empty() {
+            return Err(wrong(folder)(
+                "this folder has no receipt, as a file whose name ends in `.json`",
+            ));
+        }
+        files.extend(inside);
+    }
+    Ok(files)
+}
+
+/// The outer error is for wrong usage, and the inner for a file that is rejected.
+fn check(
+    path: &Path,
+    key: &LogKey,
+    witnesses: &[WitnessKey],
+    args: &Args,
+) -> Result<std::result::Result<Checked, Refusal>> {
+    let open = |file: &Path| File::open(file).map(BufReader::new).map_err(wrong(file));
+    let (mut file, earlier) = (open(path)?, args.checkpoint.as_deref().map(open).transpose()?);
+    let start = String::from_utf8_lossy(file.fill_buf().map_err(wrong(path))?);
     // Without spaces, so that a receipt which was reformatted is refused as that.
     let start: String = start.trim_start_matches('\u{feff}').split_whitespace().collect();
     let checked = if !start.starts_with(RECEIPT_START) {
-        let reopen = || match args.file.is_file() {
-            true => File::open(&args.file)
+        let reopen = || match path.is_file() {
+            true => File::open(path)
                 .map(BufReader::new)
                 .map_err(|why| Refusal::new(Code::InvalidRequest, why)),
             false => Err(Refusal::new(
@@ -72,30 +135,23 @@ pub(super) fn execute(args: &Args, output: Output) -> Result<Exit> {
                 "a compact export is read twice, so give a file and no pipe",
             )),
         };
-        verify_export(file, reopen, &key, &witnesses, earlier).map(Checked::Export)
+        verify_export(file, reopen, key, witnesses, earlier).map(Checked::Export)
     } else if earlier.is_some() {
         return Err(Failure::usage("`--checkpoint` is for an export, and this is a receipt"));
     } else {
         let mut bytes = Vec::new();
-        file.take(MAX_RECEIPT_BYTES as u64 + 1)
-            .read_to_end(&mut bytes)
-            .map_err(wrong(&args.file))?;
+        file.take(MAX_RECEIPT_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(wrong(path))?;
         let text = match bytes.len() > MAX_RECEIPT_BYTES {
             true => Err(too_large("the receipt has")),
             false => String::from_utf8(bytes)
                 .map_err(|_| Refusal::new(Code::Altered, "the receipt is no longer UTF-8 text")),
         };
-        text.and_then(|text| verify_receipt(&text, &key, &witnesses))
+        text.and_then(|text| verify_receipt(&text, key, witnesses))
             .map(|found| Checked::Receipt(found.into()))
     };
     match checked.and_then(|checked| checked.admit(args)) {
-        Ok(checked) => {
-            output
-                .result(&Accepted { status: "accepted", checked: &checked }, || checked.describe());
-            Ok(Exit::Done)
-        }
         Err(why) if why.code == Code::InvalidRequest => Err(why.into()),
-        Err(why) => Ok(reject(&why, output)),
+        verdict => Ok(verdict),
     }
 }
 

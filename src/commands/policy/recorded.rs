@@ -55,6 +55,7 @@ pub(super) async fn each(
         },
     )
     .await
+    .map(drop)
 }
 
 /// Only for the last bundle that recorded any comparison, so that earlier candidates do not blur it.

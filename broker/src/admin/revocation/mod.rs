@@ -17,6 +17,7 @@ use crate::failure::{Result, refuse, until_committed};
 use crate::identity::users::{
     ADMIN_ROLE, AUDITOR_ROLE, FEED_ROLE, RESPONDER_ROLE, SignedIn, Users,
 };
+use crate::paging::end_page;
 use crate::settings::{ChangeReview, Settings};
 use crate::state::bundles::Bundles;
 use crate::state::recorder::check_reason;
@@ -202,13 +203,14 @@ impl Revoker {
         after: Option<&RevocationId>,
     ) -> Result<RevocationPage> {
         user.require_role(&[RESPONDER_ROLE, ADMIN_ROLE, AUDITOR_ROLE], "listing revocations")?;
-        let stored = self.store.liftable_revocations(&user.account.tenant, after, PAGE).await?;
+        let mut stored =
+            self.store.liftable_revocations(&user.account.tenant, after, PAGE + 1).await?;
         let mut page = RevocationPage::default();
+        page.next = end_page(&mut stored, PAGE).map(|last| last.revocation.id.clone());
         for stored in stored {
             page.revocations
                 .push(self.describe_revocation(&user.account.tenant, stored.revocation).await?);
         }
-        page.next = page.revocations.get(PAGE as usize - 1).map(|last| last.id.clone());
         Ok(page)
     }
 

@@ -16,6 +16,7 @@ use crate::execution::runs::{Runs, unreadable};
 use crate::execution::views::Views;
 use crate::failure::{Result, refuse, until_committed};
 use crate::identity::users::{ADMIN_ROLE, SignedIn};
+use crate::paging::end_page;
 use crate::state::bundles::Bundles;
 use crate::state::commits::Commits;
 use crate::state::quotas::Quotas;
@@ -212,9 +213,9 @@ impl StandingDelegations {
         person: Option<&PersonId>,
         after: Option<&StandingId>,
     ) -> Result<StandingPage> {
-        let stored = self.store.standing_page(tenant, person, after, PAGE).await?;
+        let mut stored = self.store.standing_page(tenant, person, after, PAGE + 1).await?;
         let mut page = StandingPage::default();
-        page.next = stored.get(PAGE as usize - 1).map(|last| last.request.id.clone());
+        page.next = end_page(&mut stored, PAGE).map(|last| last.request.id.clone());
         for standing in stored {
             page.delegations.push(self.describe_standing(tenant, standing).await?);
         }

@@ -1,6 +1,6 @@
 //! Runs as their users see them, and who may see which.
 
-pub(super) mod waits;
+pub(crate) mod waits;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +13,7 @@ use surety_store::{Blocker, CallOutline, Store, StoredCall, StoredRun, Viewer};
 use crate::execution::lifecycle::Lifecycle;
 use crate::failure::{Result, refuse};
 use crate::identity::users::SignedIn;
+use crate::paging::end_page;
 use crate::state::bundles::Bundles;
 use crate::state::wakeups::Wakeups;
 
@@ -61,9 +62,10 @@ impl Views {
         } else {
             Viewer::Person(&user.person, purposes.iter().collect())
         };
-        let runs = self.store.runs(&user.account.tenant, viewer, before.as_ref(), PAGE).await?;
+        let mut runs =
+            self.store.runs(&user.account.tenant, viewer, before.as_ref(), PAGE + 1).await?;
         let mut page = RunPage::default();
-        page.next = runs.get(PAGE as usize - 1).map(|last| last.id.clone());
+        page.next = end_page(&mut runs, PAGE).map(|last| last.id.clone());
         for run in &runs {
             page.runs.push(self.outline(run).await?.0);
         }

@@ -2,13 +2,19 @@
 
 use surety_base::{Code, WaitId};
 use surety_protocol::{Note, Wait, WaitKind, WaitPage, preview};
-use surety_store::{StoredRun, StoredWait};
+use surety_store::{NoteAct, StoredNote, StoredRun, StoredWait};
 
 use crate::execution::views::Views;
 use crate::failure::{Result, refuse};
 use crate::identity::users::SignedIn;
+use crate::paging::end_page;
 
 const PAGE: u32 = 100;
+
+pub(crate) struct Pending {
+    pub(crate) waits: Vec<(StoredRun, StoredWait)>,
+    pub(crate) next: Option<WaitId>,
+}
 
 impl Views {
     pub(crate) async fn show_wait(&self, user: &SignedIn, id: &WaitId) -> Result<Wait> {
@@ -36,6 +42,23 @@ impl Views {
         kinds: &[WaitKind],
         after: Option<&WaitId>,
     ) -> Result<WaitPage> {
+        let (pending, mut page) =
+            (self.pending_waits(user, kinds, user.sees_all(), after).await?, WaitPage::default());
+        for (run, wait) in pending.waits {
+            page.waits.push(self.describe_wait(&run, wait).await?);
+        }
+        page.next = pending.next;
+        Ok(page)
+    }
+
+    /// Those of the user's runs and roles, or `everybodys` if the user may see all.
+    pub(crate) async fn pending_waits(
+        &self,
+        user: &SignedIn,
+        kinds: &[WaitKind],
+        everybodys: bool,
+        after: Option<&WaitId>,
+    ) -> Result<Pending> {
         let tenant = &user.account.tenant;
         let after = match after {
             Some(id) => Some(
@@ -46,28 +69,38 @@ impl Views {
             ),
             None => None,
         };
-        let viewer = (!user.sees_all()).then_some((&user.person, &user.account.roles));
-        let ids = self.store.pending_waits(tenant, kinds, viewer, after.as_ref(), PAGE).await?;
-        let mut page = WaitPage::default();
-        page.next = ids.get(PAGE as usize - 1).cloned();
+        let viewer =
+            (!(everybodys && user.sees_all())).then_some((&user.person, &user.account.roles));
+        let mut ids =
+            self.store.pending_waits(tenant, kinds, viewer, after.as_ref(), PAGE + 1).await?;
+        let mut page = Pending { next: end_page(&mut ids, PAGE).cloned(), waits: Vec::new() };
         for id in &ids {
-            if let Some((run, wait)) = self.store.find_wait(tenant, id).await? {
-                page.waits.push(self.describe_wait(&run, wait).await?);
-            }
+            page.waits.extend(self.store.find_wait(tenant, id).await?);
         }
         Ok(page)
+    }
+
+    /// The run's input, as its agent got it.
+    pub(crate) async fn input_of(&self, run: &StoredRun) -> Result<String> {
+        Ok(self.store.run_start(run).await?.input)
     }
 
     /// It shows no looked-up fact, which was read for the policy alone.
     pub(crate) async fn describe_wait(&self, run: &StoredRun, wait: StoredWait) -> Result<Wait> {
         let mut notes = Vec::new();
-        for note in &wait.notes {
+        for (place, note) in wait.notes.iter().enumerate() {
             let by = self
                 .store
                 .subject(&run.tenant, &note.by)
                 .await?
                 .unwrap_or_else(|| note.by.to_string());
-            notes.push(Note::new(by, note.at, note.act.as_str().to_owned(), note.text.clone()));
+            let mut shown = Note::new(by, note.at, note.act.as_str().to_owned(), note.text.clone());
+            // Whoever's vote was voided may have approved again since.
+            let is_their_vote = |it: &StoredNote| it.act == NoteAct::Approve && it.by == note.by;
+            let counts = wait.approval.votes.iter().any(|vote| vote.person == note.by)
+                && wait.notes.iter().rposition(is_their_vote) == Some(place);
+            (shown.accepted, shown.void) = (note.accepted, is_their_vote(note) && !counts);
+            notes.push(shown);
         }
         let (input, approval) = (&wait.input, &wait.approval);
         Ok(surety_protocol::WaitParts {

@@ -56,10 +56,19 @@ impl Waits {
         check_answerer(user, &run, &wait)?;
         let (text, result) = match wait.kind {
             WaitKind::Approval => (Some(for_the_approver(&wait, answer)?), None),
+            WaitKind::Review => {
+                let comment = answer
+                    .value
+                    .as_ref()
+                    .and_then(Value::as_str)
+                    .map(|it| surety_base::excerpt(it, 500));
+                (comment, Some(self.for_the_agent(&run, &wait, answer).await?))
+            }
             _ => (None, Some(self.for_the_agent(&run, &wait, answer).await?)),
         };
         let (mut change, mut call) =
             self.act_on(user, run, &mut wait, NoteAct::Answer, text).await?;
+        wait.notes.last_mut().into_iter().for_each(|note| note.accepted = answer.accept);
         let entry = EntryId::generate();
         let status = match result {
             Some(result) => {
@@ -123,7 +132,7 @@ impl Waits {
     }
 }
 
-fn check_answerer(user: &SignedIn, run: &StoredRun, wait: &StoredWait) -> Result<()> {
+pub(super) fn check_answerer(user: &SignedIn, run: &StoredRun, wait: &StoredWait) -> Result<()> {
     let spec = &run.spec;
     let is_own =
         spec.user.person == user.person || (spec.user.organisation && user.has_role(ADMIN_ROLE));

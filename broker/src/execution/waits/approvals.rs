@@ -133,6 +133,11 @@ impl Waits {
     }
 }
 
+pub(super) fn may_decide(user: &SignedIn, wait: &StoredWait) -> bool {
+    let mut excluded = wait.barred.iter().chain(wait.approval.votes.iter().map(|it| &it.person));
+    user.has_any_of(&wait.roles) && !excluded.any(|it| user.is(it))
+}
+
 /// Rejecting or asking needs only the role. Approving or amending also needs the sign-in that the policy asks for.
 fn check_approver(
     wait: &StoredWait,

@@ -6,6 +6,7 @@ mod approvals;
 use std::sync::Arc;
 
 use surety_base::Code;
+use surety_console::Part;
 use surety_protocol::{WaitKind, WaitStatus};
 use surety_store::{NoteAct, RunChange, Store, StoredCall, StoredNote, StoredRun, StoredWait};
 
@@ -32,6 +33,25 @@ pub(crate) struct Waits {
     pub(super) lifecycle: Arc<Lifecycle>,
     pub(super) views: Arc<Views>,
     pub(super) reconciler: Arc<Reconciler>,
+}
+
+/// What the user may do on a pending wait, by the same checks that judge their act.
+pub(crate) fn part_of(user: &SignedIn, run: &StoredRun, wait: &StoredWait) -> Part {
+    let may_answer = answers::check_answerer(user, run, wait).is_ok();
+    let is_asked = wait.notes.last().is_some_and(|note| note.act == NoteAct::Ask);
+    match wait.kind {
+        WaitKind::Approval if approvals::may_decide(user, wait) => Part::Decides,
+        WaitKind::Approval if may_answer && is_asked => Part::Answers,
+        WaitKind::Approval if wait.approval.votes.iter().any(|it| user.is(&it.person)) => {
+            Part::HasVoted
+        }
+        WaitKind::Review if may_answer => Part::Decides,
+        WaitKind::Input | WaitKind::Takeover if may_answer => Part::Answers,
+        _ if wait.barred.iter().any(|it| user.is(it)) || user.is(&run.spec.user.person) => {
+            Part::Waits
+        }
+        _ => Part::Watches,
+    }
 }
 
 impl Waits {
@@ -73,7 +93,13 @@ impl Waits {
                 ),
             );
         }
-        wait.notes.push(StoredNote { by: user.person.clone(), at: run.now, act, text });
+        wait.notes.push(StoredNote {
+            by: user.person.clone(),
+            at: run.now,
+            act,
+            text,
+            accepted: None,
+        });
         let mut change = RunChange::new(run);
         change.change.require_unrevoked(&targets);
         change.change.require_before(wait.approval.expires);

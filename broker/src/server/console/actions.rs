@@ -2,65 +2,15 @@
 
 use axum::response::Redirect;
 use serde::Deserialize;
-use surety_base::{EntryId, Name, RevocationId, WaitId};
+use surety_base::{EntryId, Name, RevocationId};
 use surety_console::paths;
 use surety_protocol::api::secrets::SecretKind;
-use surety_protocol::{Answer, Response, RevocationRequest, Scope};
+use surety_protocol::{RevocationRequest, Scope};
 
 use super::Page;
 use super::session::{Nothing, Posted, own_page};
 use crate::server::extract::Id;
 use crate::server::routes::Shared;
-
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Act {
-    Approve,
-    Reject,
-    Ask,
-    Answer,
-    Accept,
-    Decline,
-}
-
-#[derive(Deserialize)]
-pub(super) struct Reply {
-    act: Act,
-    #[serde(default)]
-    text: String,
-}
-
-pub(super) async fn respond(
-    broker: Shared,
-    Id(id): Id<WaitId>,
-    Posted(session, reply): Posted<Reply>,
-) -> Page<Redirect> {
-    let (user, text) = (&session.user, typed(&reply.text));
-    let answer = async |accept| {
-        let mut answer = Answer::default();
-        (answer.wait, answer.value, answer.accept) =
-            (Some(id.clone()), text.clone().map(Into::into), accept);
-        broker
-            .execution
-            .waits
-            .answer(user, &broker.execution.views.show_wait(user, &id).await?.run, &answer)
-            .await
-    };
-    match reply.act {
-        Act::Approve => broker.execution.waits.respond(user, &id, &Response::approve(text)).await,
-        Act::Reject => broker.execution.waits.respond(user, &id, &Response::reject(text)).await,
-        Act::Ask => {
-            let question = text.ok_or_else(|| {
-                crate::server::extract::malformed("write the question in the box")
-            })?;
-            broker.execution.waits.respond(user, &id, &Response::ask(question)).await
-        }
-        Act::Answer => answer(None).await,
-        Act::Accept => answer(Some(true)).await,
-        Act::Decline => answer(Some(false)).await,
-    }?;
-    Ok(Redirect::to(&paths::with(paths::APPROVAL, &id)))
-}
 
 #[derive(Deserialize)]
 pub(super) struct Revoke {
@@ -124,6 +74,6 @@ pub(super) async fn disconnect(
 }
 
 /// Browsers send each line break as CRLF.
-fn typed(text: &str) -> Option<String> {
+pub(super) fn typed(text: &str) -> Option<String> {
     Some(text.trim().replace("\r\n", "\n")).filter(|text| !text.is_empty())
 }

@@ -1,8 +1,10 @@
 //! The console's routes. Each asks the broker what the API would, as the same user, and has `surety-console` draw it.
 
 mod actions;
+mod briefing;
 mod pages;
 mod session;
+mod waits;
 
 use std::sync::Arc;
 
@@ -10,8 +12,8 @@ use axum::Router;
 use axum::http::{HeaderValue, header};
 use axum::middleware::map_response;
 use axum::response::{Html, IntoResponse, Redirect, Response};
-use axum::routing::{get, post};
-use surety_base::Refusal;
+use axum::routing::{any, get, post};
+use surety_base::{Code, Refusal};
 use surety_console::paths;
 
 use super::extract::status_of;
@@ -47,8 +49,8 @@ pub(super) fn router() -> Router<Arc<Broker>> {
         .route(paths::SIGN_IN, get(session::start))
         .route(paths::CALLBACK, get(session::finish))
         .route(paths::SIGN_OUT, post(session::sign_out))
-        .route(paths::INBOX, get(pages::inbox))
-        .route(paths::APPROVAL, get(pages::approval).post(actions::respond))
+        .route(paths::INBOX, get(waits::inbox))
+        .route(paths::APPROVAL, get(waits::approval).post(waits::respond))
         .route(paths::RUNS, get(pages::runs))
         .route(paths::RUN, get(pages::run))
         .route(paths::RECEIPT, get(pages::receipt))
@@ -65,6 +67,12 @@ pub(super) fn router() -> Router<Arc<Broker>> {
         .route(paths::FORGET, post(actions::forget))
         .route(paths::LIFT, post(actions::lift))
         .route(paths::DISCONNECT, post(actions::disconnect))
+        .route(
+            "/console/{*unknown}",
+            any(async || {
+                Problem(Refusal::new(Code::NotFound, "the console has no page at this address"))
+            }),
+        )
         .layer(map_response(async |mut response: Response| {
             for (name, value) in HEADERS {
                 response.headers_mut().insert(name, HeaderValue::from_static(value));
@@ -81,6 +89,6 @@ impl<E: Into<Failure>> From<E> for Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        (status_of(&self.0), Html(surety_console::problem(&self.0))).into_response()
+        (status_of(&self.0), Html(surety_console::problem(&self.0, None))).into_response()
     }
 }

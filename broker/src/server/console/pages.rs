@@ -7,12 +7,12 @@ use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{Html, IntoResponse, Response};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use surety_base::{AgentName, Code, Digest, EntryId, Refusal, RunId, StandingId, WaitId};
+use surety_base::{AgentName, Code, Digest, EntryId, Refusal, RunId, StandingId};
 use surety_console::Found;
 use surety_ledger::Opened;
+use surety_protocol::Until;
 use surety_protocol::api::audit::LedgerQuery;
 use surety_protocol::api::secrets::{SecretKind, SecretState};
-use surety_protocol::{Until, WaitKind};
 
 use super::Page;
 use super::session::Session;
@@ -28,37 +28,6 @@ const RECENT_RUNS: u32 = 25;
 #[derive(Deserialize)]
 pub(super) struct From<T> {
     from: Option<T>,
-}
-
-pub(super) async fn inbox(
-    broker: Shared,
-    it: Session,
-    Parameters(page): Parameters<From<WaitId>>,
-) -> Page {
-    Ok(Html(surety_console::inbox(
-        &it.viewer,
-        &broker.execution.views.list_waits(&it.user, WaitKind::ALL, page.from.as_ref()).await?,
-    )))
-}
-
-pub(super) async fn approval(broker: Shared, it: Session, Id(id): Id<WaitId>) -> Page {
-    let (run, stored) = broker.execution.views.visible_wait(&it.user, &id).await?;
-    let delegation = Some(stored.input.delegation.clone());
-    let is_barred = stored.barred.iter().any(|barred| it.user.is(barred));
-    let wait = broker.execution.views.describe_wait(&run, stored).await?;
-    let bundle = broker.state.bundles.installed(&it.user.account.tenant).await?;
-    let rules = wait
-        .rules
-        .iter()
-        .filter(|_| bundle.version() == wait.policy_version)
-        .filter_map(|rule| bundle.rules.quote(rule));
-    let context = surety_console::WaitContext {
-        rules: rules.collect(),
-        delegation,
-        is_barred,
-        sees_run: broker.execution.views.visible_run(&it.user, &wait.run).await.is_ok(),
-    };
-    Ok(Html(surety_console::approval(&it.viewer, &wait, &context)))
 }
 
 pub(super) async fn runs(

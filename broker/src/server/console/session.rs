@@ -19,7 +19,7 @@ use super::{Page, Problem};
 use crate::Broker;
 use crate::failure::{Failure, refuse};
 use crate::identity::users::{ADMIN_ROLE, SignedIn};
-use crate::server::extract::{Id, Parameters, malformed, read_body};
+use crate::server::extract::{Id, Parameters, malformed, read_body, status_of};
 use crate::server::routes::Shared;
 
 const SESSION: &str = "surety-session";
@@ -27,7 +27,6 @@ const ATTEMPT: &str = "surety-sign-in";
 const ATTEMPT_LASTS: Duration = Duration::from_secs(600);
 
 pub(super) struct Session {
-    id: Secret,
     pub(super) user: SignedIn,
     pub(super) viewer: Viewer,
 }
@@ -47,29 +46,40 @@ impl FromRequestParts<Arc<Broker>> for Session {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, broker: &Arc<Broker>) -> Result<Self, Response> {
-        let then = parts
-            .uri
-            .path_and_query()
-            .filter(|_| parts.method == Method::GET)
-            .map_or(paths::INBOX, |it| it.as_str());
+        let here = parts.uri.path_and_query().map_or(paths::INBOX, |it| it.as_str());
+        let (then, ended) = match parts.method {
+            Method::GET => (here.to_owned(), "Your session has ended."),
+            _ if here.starts_with(&paths::with(paths::APPROVAL, &"")) => (
+                format!("{}?unsent=true", parts.uri.path()),
+                "Your session has ended, so nothing was approved, rejected or sent.",
+            ),
+            _ => (paths::INBOX.to_owned(), "Your session has ended, so nothing was done."),
+        };
         let why = match Self::resume(broker, &parts.headers).await.map_err(Refusal::from) {
             Ok(Some(session)) => return Ok(session),
-            Ok(None) => None,
-            Err(why) if why.code.fault() == Fault::Unauthenticated => {
-                Some("Your session has ended.")
+            Ok(None) => (parts.method != Method::GET).then_some(ended),
+            Err(why) if why.code.fault() == Fault::Unauthenticated => Some(ended),
+            // A user who was revoked can still sign out.
+            Err(why) => {
+                let token = session_id(broker, &parts.headers)
+                    .map(|id| broker.identity.browsers.form_token(&id));
+                return Err((
+                    status_of(&why),
+                    Html(surety_console::problem(&why, token.as_deref())),
+                )
+                    .into_response());
             }
-            Err(why) => return Err(Problem::from(why).into_response()),
         };
         let issuers: Vec<_> =
             broker.identity.users.issuers.console_clients().map(|it| it.option.name).collect();
-        Err((StatusCode::UNAUTHORIZED, Html(surety_console::sign_in(&issuers, then, why)))
+        Err((StatusCode::UNAUTHORIZED, Html(surety_console::sign_in(&issuers, &then, why)))
             .into_response())
     }
 }
 
 impl Session {
     async fn resume(broker: &Broker, headers: &HeaderMap) -> Result<Option<Self>, Failure> {
-        let Some(id) = read_cookie(broker, headers, SESSION).map(Secret::new) else {
+        let Some(id) = session_id(broker, headers) else {
             return Ok(None);
         };
         let Some(user) = broker.identity.browsers.session_user(&id).await? else { return Ok(None) };
@@ -85,7 +95,7 @@ impl Session {
                 .await?
                 .is_some_and(|it| it.trusts_a_simulator()),
         };
-        Ok(Some(Self { id, user, viewer }))
+        Ok(Some(Self { user, viewer }))
     }
 }
 
@@ -93,31 +103,39 @@ impl<T: DeserializeOwned> FromRequest<Arc<Broker>> for Posted<T> {
     type Rejection = Response;
 
     async fn from_request(request: Request, broker: &Arc<Broker>) -> Result<Self, Response> {
-        #[derive(Deserialize)]
-        struct Guard {
-            #[serde(default)]
-            form_token: String,
-        }
         let (mut parts, body) = request.into_parts();
         let session = Session::from_request_parts(&mut parts, broker).await?;
-        let is_own_site = parts
-            .headers
-            .get(header::ORIGIN)
-            .is_none_or(|origin| *origin == broker.settings.console_origin());
-        let read = async {
-            let body = read_body(Request::from_parts(parts, body), 1).await?;
-            let Guard { form_token } = serde_urlencoded::from_bytes(&body).map_err(malformed)?;
-            if !is_own_site || Digest::of(form_token) != Digest::of(&session.viewer.form_token) {
-                return refuse(
-                    Code::WrongAudience,
-                    "this form did not come from your console page: load the page again",
-                );
-            }
-            serde_urlencoded::from_bytes(&body).map_err(malformed)
-        };
-        let form = read.await.map_err(|why| Problem::from(why).into_response())?;
-        Ok(Self(session, form))
+        let form =
+            read_form(broker, Request::from_parts(parts, body), &session.viewer.form_token).await;
+        Ok(Self(session, form.map_err(|why| Problem::from(why).into_response())?))
     }
+}
+
+async fn read_form<T: DeserializeOwned>(
+    broker: &Broker,
+    request: Request,
+    own_token: &str,
+) -> Result<T, Failure> {
+    #[derive(Deserialize)]
+    struct Guard {
+        #[serde(default)]
+        form_token: String,
+    }
+    let origin = request.headers().get(header::ORIGIN);
+    let is_own_site = origin.is_none_or(|origin| *origin == broker.settings.console_origin());
+    let body = read_body(request, 1).await?;
+    let Guard { form_token } = serde_urlencoded::from_bytes(&body).map_err(malformed)?;
+    if !is_own_site || Digest::of(form_token) != Digest::of(own_token) {
+        return refuse(
+            Code::WrongAudience,
+            "this form did not come from your console page: load the page again",
+        );
+    }
+    serde_urlencoded::from_bytes(&body).map_err(malformed)
+}
+
+fn session_id(broker: &Broker, headers: &HeaderMap) -> Option<Secret> {
+    read_cookie(broker, headers, SESSION).map(Secret::new)
 }
 
 #[derive(Deserialize)]
@@ -188,11 +206,13 @@ pub(super) async fn finish(
 #[derive(Deserialize)]
 pub(super) struct Nothing {}
 
-pub(super) async fn sign_out(
-    broker: Shared,
-    Posted(session, Nothing {}): Posted<Nothing>,
-) -> Page<Response> {
-    broker.identity.browsers.close_session(&session.id).await?;
+/// It asks nothing of the session's user, whose token may have expired or been revoked.
+pub(super) async fn sign_out(broker: Shared, request: Request) -> Page<Response> {
+    let Some(id) = session_id(&broker, request.headers()) else {
+        return Ok(Redirect::to(paths::INBOX).into_response());
+    };
+    let Nothing {} = read_form(&broker, request, &broker.identity.browsers.form_token(&id)).await?;
+    broker.identity.browsers.close_session(&id).await?;
     Ok((AppendHeaders([set_cookie(&broker, SESSION, "")]), Redirect::to(paths::INBOX))
         .into_response())
 }

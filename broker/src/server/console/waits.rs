@@ -1,0 +1,223 @@
+//! The inbox, and the page and the form of one approval or question.
+
+use axum::response::{Html, IntoResponse, Redirect, Response as Reply};
+use serde::Deserialize;
+use surety_base::{Code, Refusal, WaitId, excerpt};
+use surety_console::{Asked, Attempt, Listed, Part, WaitContext, paths};
+use surety_protocol::canonical::{StrictJson, parse_exact};
+use surety_protocol::{Answer, Response, WaitKind, WaitStatus, preview};
+use surety_store::{NoteAct, StoredRun};
+
+use super::Page;
+use super::actions::typed;
+use super::briefing::{briefing, grounds};
+use super::session::{Posted, Session};
+use crate::Broker;
+use crate::execution::waits::part_of;
+use crate::failure::{Result, refuse};
+use crate::server::extract::{Id, Parameters, status_of};
+use crate::server::routes::Shared;
+
+const MOST_INPUT_LINES: usize = 30;
+
+#[derive(Deserialize)]
+pub(super) struct InboxQuery {
+    from: Option<WaitId>,
+    #[serde(default)]
+    all: bool,
+}
+
+pub(super) async fn inbox(
+    broker: Shared,
+    it: Session,
+    Parameters(query): Parameters<InboxQuery>,
+) -> Page {
+    let (views, mut listed) = (&broker.execution.views, Vec::new());
+    let page = views.pending_waits(&it.user, WaitKind::ALL, query.all, query.from.as_ref()).await?;
+    for (run, stored) in page.waits {
+        let bundle = broker.state.bundles.installed(&run.tenant).await?;
+        let (part, briefing) =
+            (part_of(&it.user, &run, &stored), briefing(&bundle.rules, &stored.input));
+        listed.push(Listed { part, briefing, wait: views.describe_wait(&run, stored).await? });
+    }
+    Ok(Html(surety_console::inbox(&it.viewer, &listed, query.all, page.next.as_ref())))
+}
+
+#[derive(Deserialize)]
+pub(super) struct Arrival {
+    /// Its form was sent after the session had ended.
+    #[serde(default)]
+    unsent: bool,
+}
+
+pub(super) async fn approval(
+    broker: Shared,
+    it: Session,
+    Id(id): Id<WaitId>,
+    Parameters(arrival): Parameters<Arrival>,
+) -> Page {
+    let problem = Refusal::new(
+        Code::NotSignedIn,
+        "your session had ended, so nothing was approved, rejected or sent: do it again",
+    );
+    Ok(draw(
+        &broker,
+        &it,
+        &id,
+        arrival.unsent.then_some(Attempt { problem, text: None, arguments: None }),
+    )
+    .await?)
+}
+
+async fn draw(
+    broker: &Broker,
+    Session { user, viewer, .. }: &Session,
+    id: &WaitId,
+    attempt: Option<Attempt>,
+) -> Result<Html<String>> {
+    let views = &broker.execution.views;
+    let (run, stored) = views.visible_wait(user, id).await?;
+    let (input, bundle) =
+        (stored.input.clone(), broker.state.bundles.installed(&run.tenant).await?);
+    let history = broker
+        .audit
+        .search
+        .history(&run.tenant, (run.id.clone(), stored.step), &input.action)
+        .await?;
+    let part = part_of(user, &run, &stored);
+    let is_an_approver = stored.kind == WaitKind::Approval
+        && user.has_any_of(&stored.roles)
+        && !user.is(&run.spec.user.person);
+    let wait = views.describe_wait(&run, stored).await?;
+    let rules = wait.rules.iter().filter(|_| bundle.version() == wait.policy_version);
+    let sees_run = views.visible_run(user, &wait.run).await.is_ok();
+    let context = WaitContext {
+        rules: rules.filter_map(|rule| bundle.rules.quote(rule)).collect(),
+        briefing: briefing(&bundle.rules, &input),
+        grounds: (is_an_approver || user.sees_all())
+            .then(|| grounds(&bundle.rules, &input, &history)),
+        asked: if is_an_approver || sees_run { Some(asked(broker, &run).await?) } else { None },
+        delegation: input.delegation,
+        call: history.own,
+        sees_run,
+        part,
+        attempt,
+    };
+    Ok(Html(surety_console::approval(viewer, &wait, &context)))
+}
+
+async fn asked(broker: &Broker, run: &StoredRun) -> Result<Asked> {
+    if run.spec.gateway_call.is_some() {
+        return Ok(Asked::Outside);
+    }
+    let input = broker.execution.views.input_of(run).await?;
+    let lines = preview(&serde_json::json!({"input": parse_exact(&input).unwrap_or(input.into())}));
+    let mut shown: Vec<_> =
+        lines.iter().take(MOST_INPUT_LINES).map(|line| excerpt(line, 2000)).collect();
+    shown.extend(
+        (lines.len() > shown.len()).then(|| format!("… and {} more", lines.len() - shown.len())),
+    );
+    Ok(match &run.spec.delegation {
+        Some(it) if it.parent().is_some() => Asked::ByAnAgent(shown),
+        Some(it) if it.standing().is_some() => Asked::Unattended(shown),
+        _ => Asked::ByTheUser(shown),
+    })
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Act {
+    Approve,
+    Reject,
+    Ask,
+    Amend,
+    Answer,
+    Accept,
+    Decline,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Form {
+    act: Act,
+    #[serde(default)]
+    text: String,
+    arguments: Option<String>,
+}
+
+pub(super) async fn respond(
+    broker: Shared,
+    Id(id): Id<WaitId>,
+    Posted(session, form): Posted<Form>,
+) -> Page<Reply> {
+    let problem = match act(&broker, &session, &id, &form).await.map_err(Refusal::from) {
+        Err(why) if !is_done_already(&broker, &session, &id, form.act).await? => why,
+        _ => return Ok(Redirect::to(&paths::with(paths::APPROVAL, &id)).into_response()),
+    };
+    let (status, attempt) = (
+        status_of(&problem),
+        Attempt { problem, text: typed(&form.text), arguments: form.arguments },
+    );
+    Ok((status, draw(&broker, &session, &id, Some(attempt)).await?).into_response())
+}
+
+async fn act(
+    broker: &Broker,
+    Session { user, .. }: &Session,
+    id: &WaitId,
+    form: &Form,
+) -> Result<()> {
+    let (waits, text) = (&broker.execution.waits, typed(&form.text));
+    let answer = async |value: Option<String>, accept| {
+        let (mut answer, run) =
+            (Answer::default(), broker.execution.views.show_wait(user, id).await?.run);
+        (answer.wait, answer.value, answer.accept) =
+            (Some(id.clone()), value.map(Into::into), accept);
+        waits.answer(user, &run, &answer).await
+    };
+    let response = match (form.act, text) {
+        (Act::Approve, comment) => Response::approve(comment),
+        (Act::Reject, comment) => Response::reject(comment),
+        (Act::Ask, Some(question)) => Response::ask(question),
+        (Act::Ask, None) => return refuse(Code::InvalidRequest, "write your question in the box"),
+        (Act::Answer, None) => return refuse(Code::InvalidRequest, "write your answer in the box"),
+        (Act::Amend, _) => {
+            let arguments = StrictJson::canonical(form.arguments.as_deref().unwrap_or_default());
+            let unreadable = |why| {
+                Refusal::new(
+                    Code::InvalidArguments,
+                    format!("the arguments are not usable JSON: {why}"),
+                )
+            };
+            Response::amend(arguments.map_err(unreadable)?.value().clone())
+        }
+        (Act::Answer, text) => return answer(text, None).await.map(drop),
+        (Act::Accept, text) => return answer(text, Some(true)).await.map(drop),
+        (Act::Decline, text) => {
+            let takes_a_comment =
+                broker.execution.views.show_wait(user, id).await?.kind == WaitKind::Review;
+            return answer(text.filter(|_| takes_a_comment), Some(false)).await.map(drop);
+        }
+    };
+    waits.respond(user, id, &response).await.map(drop)
+}
+
+/// After a double tap, the first has done what the second asks for.
+async fn is_done_already(
+    broker: &Broker,
+    Session { user, .. }: &Session,
+    id: &WaitId,
+    act: Act,
+) -> Result<bool> {
+    let (run, wait) = broker.execution.views.visible_wait(user, id).await?;
+    let own =
+        wait.notes.iter().rfind(|note| user.is(&note.by)).map(|note| (note.act, note.accepted));
+    Ok(match (act, own, wait.status) {
+        (Act::Approve, _, WaitStatus::Pending | WaitStatus::Approved | WaitStatus::Used) => {
+            wait.kind == WaitKind::Approval && part_of(user, &run, &wait) == Part::HasVoted
+        }
+        (Act::Reject, Some((NoteAct::Reject, _)), _)
+        | (Act::Accept, Some((NoteAct::Answer, Some(true))), _)
+        | (Act::Decline, Some((NoteAct::Answer, Some(false))), _) => true,
+        _ => false,
+    })
+}

@@ -1,0 +1,218 @@
+//! What came of each call, put together from its entries.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::Serialize;
+use surety_base::{AgentName, EntryId, PersonId, RunId, Timestamp, WaitId};
+use surety_policy::Action;
+use surety_protocol::canonical::StrictJson;
+use surety_protocol::runtime::call::{Outcome, is_refusal};
+use surety_protocol::{CallState, Response, WaitKind, WaitStatus};
+
+use crate::{Event, Opened, Private};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CallOutcome {
+    Denied,
+    Waiting,
+    /// The service answered that it did nothing.
+    Refused,
+    /// The service answered with another error.
+    Failed,
+    /// It started a sub-agent, whose calls are its own.
+    Delegated,
+    #[serde(untagged)]
+    Call(CallState),
+    /// Its wait ended, and no call followed.
+    #[serde(untagged)]
+    Wait(WaitStatus),
+}
+
+impl CallOutcome {
+    /// `done` in the ledger means only that the service answered. Also returns the status of an answer that was an error.
+    pub fn of(state: CallState, has_error: bool, private: Option<&Private>) -> (Self, Option<u16>) {
+        let outcome =
+            if let Some(Private::Outcome(outcome)) = private { Some(outcome) } else { None };
+        // Entries of format 1 have no `error`, so the status counts too.
+        let status = outcome.and_then(Outcome::status).filter(|it| *it >= 300);
+        let is_declined = matches!(outcome, Some(Outcome::Declined { .. }));
+        let outcome = match state {
+            CallState::Done if is_declined || status.is_some_and(is_refusal) => Self::Refused,
+            CallState::Done if has_error || status.is_some() => Self::Failed,
+            other => Self::Call(other),
+        };
+        (outcome, status)
+    }
+
+    pub fn is_unknown(self) -> bool {
+        matches!(self, Self::Call(CallState::Unknown | CallState::Granted))
+    }
+
+    /// Whether a later entry may still change it.
+    pub fn is_open(self) -> bool {
+        self.is_unknown()
+            || matches!(
+                self,
+                Self::Waiting
+                    | Self::Wait(
+                        WaitStatus::Approved | WaitStatus::Amended | WaitStatus::Withdrawn
+                    )
+            )
+    }
+}
+
+impl fmt::Display for CallOutcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Denied => f.write_str("denied"),
+            Self::Waiting => f.write_str("waiting"),
+            Self::Refused => f.write_str("refused"),
+            Self::Failed => f.write_str("failed"),
+            Self::Delegated => f.write_str("delegated"),
+            Self::Call(state) => state.fmt(f),
+            Self::Wait(status) => status.fmt(f),
+        }
+    }
+}
+
+/// One step of a run. The lookups that a policy needed for it are no calls here.
+#[derive(Clone, Debug)]
+pub struct CallRecord {
+    pub run: RunId,
+    pub step: u32,
+    /// Of its last decision.
+    pub at: Timestamp,
+    /// Without its arguments. `None` if it was erased, or was refused before it became one.
+    pub action: Option<Action>,
+    /// In order. An amendment, or a change of policy, makes a further one.
+    pub waits: Vec<WaitId>,
+    /// Who approved or rejected it in its last wait.
+    pub approvers: BTreeSet<PersonId>,
+    pub grant: Option<EntryId>,
+    pub outcome: CallOutcome,
+    pub status: Option<u16>,
+}
+
+#[derive(Default)]
+pub struct Calls {
+    pub records: BTreeMap<(RunId, u32), CallRecord>,
+    /// The user and agent of each run whose start has been seen.
+    pub runs: BTreeMap<RunId, (PersonId, AgentName)>,
+}
+
+impl Calls {
+    /// It takes entries in the log's order.
+    pub fn note(&mut self, opened: &Opened) {
+        let (Opened { entry, private, .. }, Some(run)) = (opened, &opened.entry.run) else {
+            return;
+        };
+        let step =
+            entry.event.call().filter(|it| it.fact.is_none()).map(|it| (run.clone(), it.step));
+        let decided = match &entry.event {
+            Event::Grant { .. } => CallOutcome::Call(CallState::Granted),
+            Event::Access { .. } => CallOutcome::Call(CallState::Done),
+            Event::Handoff { .. } => CallOutcome::Delegated,
+            Event::Wait { .. } => CallOutcome::Waiting,
+            Event::Denial { .. } => CallOutcome::Denied,
+            Event::NoCredential { .. } => CallOutcome::Call(CallState::Unsent),
+            Event::Delegation { by, agent, .. } => {
+                return drop(self.runs.insert(run.clone(), (by.clone(), agent.clone())));
+            }
+            Event::WaitChange { wait, .. } => {
+                let mut own = self.records.range_mut((run.clone(), 0)..=(run.clone(), u32::MAX));
+                return own
+                    .rfind(|(_, it)| it.waits.last() == Some(wait))
+                    .into_iter()
+                    .for_each(|(_, it)| it.note_wait(opened));
+            }
+            event => {
+                return step
+                    .and_then(|it| self.records.get_mut(&it))
+                    .into_iter()
+                    .for_each(|it| it.settle(event, private.as_ref()));
+            }
+        };
+        let Some(key) = step else { return };
+        let earlier = self.records.remove(&key);
+        // That a further credential was refused says nothing of what the first one did.
+        let record = match earlier {
+            Some(granted) if granted.grant.is_some() && !entry.event.grants() => granted,
+            earlier => CallRecord::after(earlier, key.clone(), opened, decided),
+        };
+        self.records.insert(key, record);
+    }
+}
+
+impl CallRecord {
+    fn after(
+        earlier: Option<Self>,
+        (run, step): (RunId, u32),
+        opened: &Opened,
+        outcome: CallOutcome,
+    ) -> Self {
+        let (entry, input) = (&opened.entry, opened.decision());
+        let (action, mut waits, mut approvers) =
+            earlier.map(|it| (it.action, it.waits, it.approvers)).unwrap_or_default();
+        if let Event::Wait { wait, waits_for, .. } = &entry.event {
+            waits.push(wait.clone());
+            approvers.retain(|_| *waits_for != WaitKind::Approval);
+        }
+        // A change of policy may have voided some of the votes.
+        if let Some(input) = input.filter(|_| entry.event.grants()) {
+            approvers = input
+                .approval
+                .iter()
+                .flat_map(|it| &it.votes)
+                .map(|it| it.person.clone())
+                .collect();
+        }
+        let own = input.map(|it| Action { arguments: StrictJson::null(), ..it.action.clone() });
+        let grant = matches!(entry.event, Event::Grant { .. }).then(|| entry.id.clone());
+        Self {
+            run,
+            step,
+            at: entry.at,
+            action: own.or(action),
+            waits,
+            approvers,
+            grant,
+            outcome,
+            status: None,
+        }
+    }
+
+    fn note_wait(&mut self, opened: &Opened) {
+        let Event::WaitChange { by, status, .. } = &opened.entry.event else { return };
+        let is_a_vote = matches!(
+            &opened.private,
+            Some(Private::Response { response: Response::Approve { .. }, .. })
+        );
+        match (by, status) {
+            (Some(by), WaitStatus::Rejected) => self.approvers = [by.clone()].into(),
+            (Some(by), _) if is_a_vote || *status == WaitStatus::Approved => {
+                self.approvers.insert(by.clone());
+            }
+            (None, WaitStatus::Pending) => self.approvers.clear(),
+            _ => {}
+        }
+        let is_undecided = matches!(self.outcome, CallOutcome::Waiting | CallOutcome::Wait(_));
+        if is_undecided && !matches!(status, WaitStatus::Pending | WaitStatus::Used) {
+            self.outcome = CallOutcome::Wait(*status);
+        }
+    }
+
+    fn settle(&mut self, event: &Event, private: Option<&Private>) {
+        (self.outcome, self.status) = match event {
+            // A late report does not undo a success.
+            Event::Outcome { state, error, .. }
+                if self.outcome != CallOutcome::Call(CallState::Done) =>
+            {
+                CallOutcome::of(*state, error.is_some(), private)
+            }
+            Event::Resolution { state, .. } => CallOutcome::of(*state, false, None),
+            _ => return,
+        };
+    }
+}
