@@ -47,7 +47,7 @@ fn an_approver_sees_money_facts_totals_and_duplicates_and_the_requester_no_other
                 "input.payment_id = ",
                 "40.05 USD with this call0.05 USD before it on payment/pay_1",
                 "payment.currency = ",
-                "40.00 USD waiting identical",
+                "40.00 USD waiting duplicate",
                 "30.00 USD rejected",
                 "0.05 USD done",
                 "Refund a customer who was charged twice",
@@ -72,6 +72,45 @@ fn an_approver_sees_money_facts_totals_and_duplicates_and_the_requester_no_other
         assert_says(&read(&mut auditor, "/console"), &["Nothing waits"]);
         assert_says(&read(&mut auditor, "/console?all=true"), &["For others to decide 2"]);
     }
+}
+
+#[test]
+fn denials_hide_no_duplicate_and_an_amended_call_shows_as_what_was_made() {
+    let folder = Folder::new();
+    folder.amend("payments.refund", "totals.yen = { amount = 'amount', per = 'user', currency = 'JPY' }\ntotals.usd = { amount = 'amount', per = 'user', currency = 'USD' }");
+    let dev = Dev::with(folder, "");
+    let mut operator = Browser::at(&dev, "operator");
+    let paid = dev.refund("pay_1", 4000, "");
+    send(&mut operator, &page_of(&paid), &[("act", "approve")]);
+    dev.end_of(paid.id()).succeeds();
+    dev.surety(&format!("runs cancel {}", dev.refund("pay_1", 4000, "").id())).succeeds();
+    (0..21).for_each(|_| _ = dev.refund("pay_1", 99_000_000, ""));
+    let again = dev.refund("PAY_1", 4000, "--resource payment/pay_2");
+    let page = read(&mut operator, &page_of(&again));
+    assert!(
+        page.contains("duplicate. 1 other call ")
+            && page.contains("usd80.00 USD")
+            && !page.contains("yen"),
+        "{page}"
+    );
+
+    let moved = json!({"payment_id": "pay_2", "amount": 700, "currency": "USD"}).to_string();
+    for _ in 0..2 {
+        assert_eq!(
+            send(&mut operator, &page_of(&again), &[("act", "amend"), ("arguments", &moved)]).0,
+            200
+        );
+    }
+    dev.end_of(again.id()).succeeds();
+    assert_says(
+        &read(&mut operator, &page_of(&again)),
+        &[
+            "below was not made. In its place came a call of 7.00 USD on payment/pay_2. The call succeeded.",
+        ],
+    );
+    assert!(!read(&mut operator, &page_of(&paid)).contains("7.00"));
+    let calls = dev.surety("audit calls --resource payment/pay_2 --as auditor").succeeds();
+    assert_eq!(calls["calls"][0]["approvers"], json!(["operator (amended)"]));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 
-use crate::harness::{Dev, Folder, Site, each_database, text};
+use crate::harness::{Dev, Folder, POLICIES, Site, each_database, text};
 
 fn csv(folder: &Folder, flags: &str) -> Vec<Vec<String>> {
     let output = folder.command(&format!("audit calls --csv {flags}"), &[]).output().unwrap();
@@ -52,6 +52,7 @@ fn each_call_is_listed_once_with_its_people_and_its_true_outcome_under_any_filte
             ("--resource payment/pay_4*", &[all[3].clone(), all[5].clone()]),
             ("--user operator", &all[1..2]),
             ("--user manager", &all[2..3]),
+            ("--user manager --resource payment/pay_3", &all[2..3]),
             (&format!("--since {second}"), &all[1..]),
             (&format!("--until {second}"), &all[..1]),
         ] {
@@ -60,6 +61,24 @@ fn each_call_is_listed_once_with_its_people_and_its_true_outcome_under_any_filte
         dev.surety("audit calls").is_refused(1, "missing_role");
         dev.surety("audit calls --as auditor --user nobody").is_refused(1, "not_found");
     }
+}
+
+#[test]
+fn an_erased_run_keeps_all_who_took_part_in_its_quorum() {
+    let folder = Folder::new();
+    let approval = "@approval(\"finance_operator\")";
+    folder.replace(POLICIES, approval, &format!("{approval}\n@quorum(\"2\")"));
+    let dev = Dev::with(folder, "");
+    let run = dev.refund("pay_1", 4000, "");
+    for user in ["operator", "manager"] {
+        dev.decide("approve", &run, &format!("--as {user}")).succeeds();
+    }
+    dev.end_of(run.id()).succeeds();
+    dev.surety("audit prune --ended-before 2100-01-01T00:00:00Z --as admin").succeeds();
+    assert_eq!(
+        csv(&dev, "--as auditor")[0][1..].join(","),
+        "requester,refund,,,,,manager; operator (approved or asked),done"
+    );
 }
 
 #[test]
@@ -97,5 +116,6 @@ fn a_seeded_sample_comes_with_receipts_that_verify_together_and_cells_stay_text(
         (1, ["rejected", "accepted", "accepted"].map(Value::from).into())
     );
     assert_eq!(found.json["files"][0]["reason"]["code"], "altered");
+    assert_eq!(statuses(&verify("absent.json sample").json), statuses(&found.json));
     assert!(verify("project/policies").is_refused(2, "invalid_request").contains("no receipt"));
 }

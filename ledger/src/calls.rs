@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::Serialize;
-use surety_base::{AgentName, EntryId, PersonId, RunId, Timestamp, WaitId};
+use surety_base::{AgentName, EntryId, PersonId, RunId, Timestamp, WaitId, excerpt};
 use surety_policy::Action;
 use surety_protocol::canonical::StrictJson;
 use surety_protocol::runtime::call::{Outcome, is_refusal};
-use surety_protocol::{CallState, Response, WaitKind, WaitStatus};
+use surety_protocol::{CallState, Response, WaitStatus};
 
 use crate::{Event, Opened, Private};
 
@@ -86,10 +86,15 @@ pub struct CallRecord {
     pub at: Timestamp,
     /// Without its arguments. `None` if it was erased, or was refused before it became one.
     pub action: Option<Action>,
+    /// As the agent spelled it. `None` if it was erased.
+    pub capability: Option<String>,
     /// In order. An amendment, or a change of policy, makes a further one.
     pub waits: Vec<WaitId>,
     /// Who approved or rejected it in its last wait.
     pub approvers: BTreeSet<PersonId>,
+    pub amenders: BTreeSet<PersonId>,
+    /// Of an erased run, whose entries no longer tell an earlier vote from a question.
+    pub unexplained: BTreeSet<PersonId>,
     pub grant: Option<EntryId>,
     pub outcome: CallOutcome,
     pub status: Option<u16>,
@@ -153,34 +158,47 @@ impl CallRecord {
         outcome: CallOutcome,
     ) -> Self {
         let (entry, input) = (&opened.entry, opened.decision());
-        let (action, mut waits, mut approvers) =
-            earlier.map(|it| (it.action, it.waits, it.approvers)).unwrap_or_default();
-        if let Event::Wait { wait, waits_for, .. } = &entry.event {
-            waits.push(wait.clone());
-            approvers.retain(|_| *waits_for != WaitKind::Approval);
-        }
-        // A change of policy may have voided some of the votes.
-        if let Some(input) = input.filter(|_| entry.event.grants()) {
-            approvers = input
-                .approval
-                .iter()
-                .flat_map(|it| &it.votes)
-                .map(|it| it.person.clone())
-                .collect();
-        }
-        let own = input.map(|it| Action { arguments: StrictJson::null(), ..it.action.clone() });
-        let grant = matches!(entry.event, Event::Grant { .. }).then(|| entry.id.clone());
-        Self {
+        let mut call = earlier.unwrap_or_else(|| Self {
             run,
             step,
             at: entry.at,
-            action: own.or(action),
-            waits,
-            approvers,
-            grant,
+            action: None,
+            capability: None,
+            waits: Vec::new(),
+            approvers: BTreeSet::new(),
+            amenders: BTreeSet::new(),
+            unexplained: BTreeSet::new(),
+            grant: None,
             outcome,
             status: None,
+        });
+        (call.at, call.outcome, call.status) = (entry.at, outcome, None);
+        call.grant = matches!(entry.event, Event::Grant { .. }).then(|| entry.id.clone());
+        if let Event::Wait { wait, .. } = &entry.event {
+            call.waits.push(wait.clone());
+            call.forget_votes();
         }
+        match (&opened.private, input) {
+            (Some(Private::Unreadable { capability, .. }), _) => {
+                call.capability = Some(excerpt(capability, 200))
+            }
+            (_, Some(input)) => {
+                call.capability = Some(input.action.capability.to_string());
+                call.action =
+                    Some(Action { arguments: StrictJson::null(), ..input.action.clone() });
+                if entry.event.grants() {
+                    let votes = input.approval.iter().flat_map(|it| &it.votes);
+                    call.approvers = votes.map(|it| it.person.clone()).collect();
+                }
+            }
+            _ => {}
+        }
+        call
+    }
+
+    fn forget_votes(&mut self) {
+        self.approvers.clear();
+        self.unexplained.clear();
     }
 
     fn note_wait(&mut self, opened: &Opened) {
@@ -194,7 +212,12 @@ impl CallRecord {
             (Some(by), _) if is_a_vote || *status == WaitStatus::Approved => {
                 self.approvers.insert(by.clone());
             }
-            (None, WaitStatus::Pending) => self.approvers.clear(),
+            (Some(by), WaitStatus::Amended) => self.amenders.extend([by.clone()]),
+            (Some(by), WaitStatus::Pending) if opened.private.is_none() => {
+                self.unexplained.extend([by.clone()])
+            }
+            // A change of policy has voided them.
+            (None, WaitStatus::Pending) => self.forget_votes(),
             _ => {}
         }
         let is_undecided = matches!(self.outcome, CallOutcome::Waiting | CallOutcome::Wait(_));

@@ -15,6 +15,8 @@ pub struct WaitContext {
     pub rules: Vec<String>,
     pub delegation: Delegation,
     pub briefing: Briefing,
+    /// The call that an amendment made of it, once that has been decided.
+    pub changed: Option<Briefing>,
     pub grounds: Option<Grounds>,
     pub asked: Option<Asked>,
     /// What has come of the call so far.
@@ -57,7 +59,7 @@ pub fn approval(viewer: &Viewer, wait: &Wait, context: &WaitContext) -> String {
             Some(attempt) => (alert(&attempt.problem)),
             None => {},
         }
-        @if !is_pending { (ending(wait, context.call.as_ref(), later)) }
+        @if !is_pending { (ending(wait, context, later)) }
         @if let Some(grounds) = grounds.as_ref().filter(|_| is_pending) { (grounds.warning()) }
         div.columns {
             section.card {
@@ -92,7 +94,11 @@ fn state(wait: &Wait, call: Option<&CallRecord>) -> Markup {
     }
 }
 
-fn ending(wait: &Wait, call: Option<&CallRecord>, later: Option<&WaitId>) -> Markup {
+fn ending(
+    wait: &Wait,
+    WaitContext { call, changed, .. }: &WaitContext,
+    later: Option<&WaitId>,
+) -> Markup {
     let deciders = wait.notes.iter().filter(|it| {
         !it.void && it.act != "ask" && (it.act != "answer" || wait.kind != WaitKind::Approval)
     });
@@ -108,8 +114,9 @@ fn ending(wait: &Wait, call: Option<&CallRecord>, later: Option<&WaitId>) -> Mar
                 WaitStatus::Withdrawn => "It was withdrawn, since its run ended or what it rested on changed. ",
                 _ => {},
             }
-            @if let Some(later) = later { "The call then needed " a href=(paths::with(paths::APPROVAL, later)) { "a new approval" } "." }
-            @else if let Some(call) = call.filter(|_| goes_on && wait.kind == WaitKind::Approval) { (outcome(call)) }
+            @if let Some(changed) = changed { b { "The call below was not made." } " In its place came a call" (changed.object()) ". " }
+            @if let Some(later) = later { "That needed " a href=(paths::with(paths::APPROVAL, later)) { "a new approval" } "." }
+            @else if let Some(call) = call.as_ref().filter(|_| goes_on && wait.kind == WaitKind::Approval) { (outcome(call)) }
         }
     }
 }
@@ -129,7 +136,7 @@ fn outcome(call: &CallRecord) -> String {
             "The call was denied when it was decided again, and was not made.".to_owned()
         }
         CallOutcome::Delegated => "The sub-agent was started.".to_owned(),
-        _ => "The call has not been made.".to_owned(),
+        _ => "The call has not been made so far.".to_owned(),
     }
 }
 

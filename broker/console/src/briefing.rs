@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use surety_base::{Timestamp, WaitId};
 use surety_ledger::CallOutcome;
-use surety_protocol::{CallState, Risk, Wait, WaitKind};
+use surety_protocol::{CallState, Risk, Wait, WaitKind, WaitStatus};
 
 use crate::paths;
 use crate::pieces::{badge, facts, lines, time};
@@ -19,6 +19,8 @@ pub struct Briefing {
 
 /// What only approvers and auditors see.
 pub struct Grounds {
+    /// When the facts and totals were read.
+    pub at: Timestamp,
     pub facts: Vec<String>,
     pub totals: Vec<TotalSoFar>,
     pub calls: Vec<EarlierCall>,
@@ -36,7 +38,7 @@ pub struct TotalSoFar {
 pub struct EarlierCall {
     pub at: Timestamp,
     pub amounts: Vec<String>,
-    pub is_identical: bool,
+    pub is_a_duplicate: bool,
     pub outcome: CallOutcome,
     pub wait: Option<WaitId>,
 }
@@ -56,9 +58,15 @@ impl Briefing {
         };
         html! {
             "The agent " code { (wait.agents.last().map_or("", |it| it.as_str())) } ", acting for " bdi { b { (wait.user) } } ", " (wish)
+            (self.object()) "."
+        }
+    }
+
+    /// How much, and on what.
+    pub(crate) fn object(&self) -> Markup {
+        html! {
             @if !self.amounts.is_empty() { " of " b.money { (self.amounts.join(" and ")) } }
             @if !self.resources.is_empty() { " on " bdi { b { (surety_base::excerpt(&self.resources.join(", "), 200)) } } }
-            "."
         }
     }
 }
@@ -80,15 +88,15 @@ pub(crate) fn marks(wait: &Wait) -> Markup {
 impl Grounds {
     pub(crate) fn warning(&self) -> Markup {
         let counts = |it: &&EarlierCall| {
-            it.outcome.is_open()
+            (it.outcome.is_open() && it.outcome != CallOutcome::Wait(WaitStatus::Withdrawn))
                 || matches!(it.outcome, CallOutcome::Call(CallState::Done) | CallOutcome::Failed)
         };
-        let twins = self.calls.iter().filter(|it| it.is_identical).filter(counts).count();
+        let twins = self.calls.iter().filter(|it| it.is_a_duplicate).filter(counts).count();
         html! {
             @if twins > 0 {
                 p.alert role="note" {
                     b { "This may be a duplicate. " } (twins) (if twins == 1 { " other call" } else { " other calls" })
-                    " with exactly these arguments went out or still may."
+                    " with these arguments, or this amount, went out or still may."
                 }
             }
         }
@@ -99,7 +107,7 @@ impl Grounds {
             (it.name.as_str(), html! { b { (it.after) } " with this call" small { (it.before) " before it " bdi { (it.scope) } } })
         }).collect();
         html! {
-            @if !totals.is_empty() { h2 { "Totals that the rules judged" } (facts(&totals)) }
+            @if !totals.is_empty() { h2 { "Totals that the rules judged" } (facts(&totals)) small { "As of " (time(self.at)) ". They are judged again before the call is made." } }
             @if !self.facts.is_empty() { h2 { "Looked up at the service" } (lines(&self.facts)) small { "The runtime read these when the call was made. The agent did not supply them." } }
             @if has_resources {
                 h2 { "Other such calls on this resource" }
@@ -107,7 +115,7 @@ impl Grounds {
                 ul.calls {
                     @for call in &self.calls {
                         li {
-                            b { (call.amounts.join(" and ")) } " " (badge(call.outcome)) @if call.is_identical { " " (badge("identical")) }
+                            b { (call.amounts.join(" and ")) } " " (badge(call.outcome)) @if call.is_a_duplicate { " " (badge("duplicate")) }
                             small { (time(call.at)) @if let Some(wait) = &call.wait { " · " a href=(paths::with(paths::APPROVAL, wait)) { "its approval" } } }
                         }
                     }

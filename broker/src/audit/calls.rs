@@ -6,19 +6,22 @@ use surety_base::{RunId, TenantId};
 use surety_ledger::{CallRecord, Calls, Event, Opened};
 use surety_policy::Action;
 use surety_protocol::api::audit::LedgerQuery;
-use surety_store::Head;
+use surety_protocol::authority::resource::ResourceId;
+use surety_store::{Head, IndexKey};
 
 use crate::audit::search::Search;
 use crate::failure::Result;
 
-/// Of each resource. A busier one has its latest shown.
-const DECISIONS_READ: u32 = 200;
+/// Of each resource and kind. A busier one has its latest shown.
+const DECISIONS_READ: u32 = 500;
+/// Not denials, with which an agent could push everything else out of sight.
+const KINDS: [&str; 3] = ["grant", "handoff", "wait"];
 const MOST_RESOURCES: usize = 8;
 const MOST_CALLS: usize = 20;
 
 pub(crate) struct History {
     pub(crate) own: Option<CallRecord>,
-    /// The other calls of its capability on its resources, newest first.
+    /// The other calls of its capability on its resources, newest first. Duplicates and granted ones are the last to be left out.
     pub(crate) others: Vec<CallRecord>,
     pub(crate) has_more: bool,
 }
@@ -33,13 +36,17 @@ impl Search {
     ) -> Result<History> {
         let (head, mut decided) = (self.sequencer.fresh_head(tenant).await?, Vec::new());
         let mut has_more = action.resources.len() > MOST_RESOURCES;
-        for resource in action.resources.iter().take(MOST_RESOURCES) {
+        let resources = action.resources.iter().take(MOST_RESOURCES);
+        for (resource, kind) in resources.flat_map(|it| KINDS.map(|kind| (it, kind))) {
             let query = LedgerQuery {
                 before: Some(u64::MAX),
                 limit: Some(DECISIONS_READ),
                 ..LedgerQuery::default()
             };
-            let terms = [self.store.resource_term(tenant, &resource.to_string())];
+            let terms = [
+                self.store.resource_term(tenant, &resource.to_string()),
+                IndexKey::kind(kind).into(),
+            ];
             let (rows, next) = self.store.search(tenant, &head, &terms, &query).await?;
             has_more |= next.is_some();
             for row in &rows {
@@ -57,7 +64,9 @@ impl Search {
         decided.iter().for_each(|it| calls.note(it));
         let mut records: Vec<_> =
             calls.records.values().filter(|it| (&it.run, it.step) != (&own.0, own.1)).collect();
-        records.sort_by_key(|it| std::cmp::Reverse(it.at));
+        records.sort_by_key(|it| {
+            (!is_a_duplicate(it, action), it.grant.is_none(), std::cmp::Reverse(it.at))
+        });
         has_more |= records.len() > MOST_CALLS;
         let wanted: Vec<_> =
             records.iter().take(MOST_CALLS).map(|it| (it.run.clone(), it.step)).collect();
@@ -67,7 +76,13 @@ impl Search {
         for run in steps.iter().map(|(run, _)| run).collect::<BTreeSet<_>>() {
             self.note_steps(tenant, &head, run, &steps, &mut whole).await?;
         }
-        let others = wanted.iter().filter_map(|key| whole.records.remove(key)).collect();
+        let mut others: Vec<_> =
+            wanted.iter().filter_map(|key| whole.records.remove(key)).collect();
+        // An amendment may have moved one to another resource.
+        others.retain(|it| {
+            it.action.as_ref().is_some_and(|other| !folded(other).is_disjoint(&folded(action)))
+        });
+        others.sort_by_key(|it| std::cmp::Reverse(it.at));
         Ok(History { own: whole.records.remove(&own), others, has_more })
     }
 
@@ -92,4 +107,17 @@ impl Search {
         }
         Ok(())
     }
+}
+
+/// The same arguments, or the same amounts on the same resources in any spelling.
+pub(crate) fn is_a_duplicate(call: &CallRecord, action: &Action) -> bool {
+    call.action.as_ref().is_some_and(|other| {
+        let same_money = !action.amounts.is_empty()
+            && (&other.amounts, &other.currencies) == (&action.amounts, &action.currencies);
+        other.digest == action.digest || (same_money && folded(other) == folded(action))
+    })
+}
+
+fn folded(action: &Action) -> BTreeSet<ResourceId> {
+    action.resources.iter().map(ResourceId::folded).collect()
 }

@@ -60,7 +60,7 @@ struct Row {
     step: u32,
     user: String,
     agent: String,
-    capability: Option<CapabilityName>,
+    capability: Option<String>,
     resources: Vec<String>,
     amounts: Vec<Amount>,
     approvers: Vec<String>,
@@ -85,16 +85,17 @@ pub(super) async fn execute(client: &Client, args: Args, output: Output) -> Resu
         .map_err(Failure::usage)?;
     query.resource.take_if(|it| it.contains('*'));
     check_names(client, &query).await?;
+    // A vote's entry names no resource, so the two conditions together would not find it.
+    query.resource.take_if(|_| query.user.is_some());
     let (Calls { records, runs }, names) = find(client, &query).await?;
     let is_wanted = |call: &CallRecord| {
-        let (action, mut resources) =
-            (call.action.as_ref(), call.action.iter().flat_map(|it| &it.resources));
+        let mut resources = call.action.iter().flat_map(|it| &it.resources);
         query.since.is_none_or(|since| since <= call.at)
             && query.until.is_none_or(|until| call.at < until)
             && args
                 .capability
                 .as_ref()
-                .is_none_or(|name| action.is_some_and(|it| it.capability == *name))
+                .is_none_or(|name| call.capability.as_deref() == Some(name.as_str()))
             && pattern.as_ref().is_none_or(|pattern| resources.any(|id| pattern.matches_folded(id)))
     };
     let name = |person: &PersonId| names.get(person).cloned().unwrap_or_else(|| person.to_string());
@@ -103,7 +104,13 @@ pub(super) async fn execute(client: &Client, args: Args, output: Output) -> Resu
             .get(&call.run)
             .map(|(user, agent)| (name(user), agent.to_string()))
             .unwrap_or_default();
-        Row::of(&call, user, agent, call.approvers.iter().map(name).collect())
+        let amenders = call.amenders.iter().map(|it| format!("{} (amended)", name(it)));
+        let unexplained =
+            call.unexplained.difference(&call.approvers).map(name).filter(|it| *it != user);
+        let unexplained = unexplained.map(|it| format!("{it} (approved or asked)"));
+        let approvers =
+            call.approvers.iter().map(name).chain(unexplained).chain(amenders).collect();
+        Row::of(&call, user, agent, approvers)
     };
     let mut rows: Vec<_> = records.into_values().filter(is_wanted).map(row).collect();
     let (matching, mut seed) = (rows.len(), args.seed);
@@ -195,7 +202,7 @@ impl Row {
             time: call.at,
             run: call.run.clone(),
             step: call.step,
-            capability: action.map(|it| it.capability.clone()),
+            capability: call.capability.clone(),
             resources: action
                 .iter()
                 .flat_map(|it| &it.resources)
@@ -223,7 +230,7 @@ impl Row {
             self.time.to_string(),
             self.user.clone(),
             self.agent.clone(),
-            self.capability.as_ref().map(ToString::to_string).unwrap_or_default(),
+            self.capability.clone().unwrap_or_default(),
             self.resources.join("; "),
             self.amounts.iter().map(amount).collect::<Vec<_>>().join("; "),
             currencies.join("; "),

@@ -74,7 +74,8 @@ pub(super) fn execute(args: &Args, output: Output) -> Result<Exit> {
     }
     let (mut verdicts, mut lines, mut rejected) = (Vec::new(), String::new(), 0);
     for path in receipts_in(&args.files)? {
-        let (file, verdict) = (path.to_string_lossy(), check(&path)?);
+        let (file, verdict) = (path.to_string_lossy(), check(&path));
+        let verdict = verdict.unwrap_or_else(|why| Err(Refusal::new(Code::InvalidRequest, why)));
         rejected += usize::from(verdict.is_err());
         let (said, status, reason) = match verdict {
             Ok(checked) => {
@@ -102,7 +103,9 @@ fn receipts_in(paths: &[PathBuf]) -> Result<BTreeSet<PathBuf>> {
             .read_dir()
             .and_then(|all| all.map(|it| Ok(it?.path())).collect::<std::io::Result<Vec<_>>>());
         let mut inside = entries.map_err(wrong(folder))?;
-        inside.retain(|it| it.extension().is_some_and(|it| it.eq_ignore_ascii_case("json")));
+        inside.retain(|it| {
+            it.is_file() && it.extension().is_some_and(|it| it.eq_ignore_ascii_case("json"))
+        });
         if inside.is_empty() {
             return Err(wrong(folder)(
                 "this folder has no receipt, as a file whose name ends in `.json`",

@@ -5,13 +5,13 @@ use surety_base::Name;
 use surety_console::{Briefing, EarlierCall, Grounds, TotalSoFar};
 use surety_ledger::CallRecord;
 use surety_policy::{Action, Counter, DecisionInput, Rules};
-use surety_project::capability::Capability;
+use surety_project::capability::{Capability, Total};
 use surety_protocol::preview;
 
-use crate::audit::calls::History;
+use crate::audit::calls::{History, is_a_duplicate};
 
-pub(super) fn briefing(rules: &Rules, input: &DecisionInput) -> Briefing {
-    let (action, project) = (&input.action, rules.project());
+pub(super) fn briefing(rules: &Rules, input: &DecisionInput, action: &Action) -> Briefing {
+    let project = rules.project();
     let capability = project.capabilities.get(&action.capability);
     Briefing {
         capability: capability.and_then(|it| it.description.clone()),
@@ -30,11 +30,12 @@ pub(super) fn grounds(rules: &Rules, input: &DecisionInput, history: &History) -
     let earlier = |call: &CallRecord| EarlierCall {
         at: call.at,
         amounts: call.action.as_ref().map(|it| amounts(capability, it)).unwrap_or_default(),
-        is_identical: call.action.as_ref().is_some_and(|it| it.digest == input.action.digest),
+        is_a_duplicate: is_a_duplicate(call, &input.action),
         outcome: call.outcome,
         wait: call.waits.last().cloned(),
     };
     Grounds {
+        at: input.now,
         facts: capability.map(|it| facts(rules, it, input)).unwrap_or_default(),
         totals: capability.map(|it| totals(it, input)).unwrap_or_default(),
         calls: history.others.iter().map(earlier).collect(),
@@ -66,7 +67,12 @@ fn totals(capability: &Capability, input: &DecisionInput) -> Vec<TotalSoFar> {
         else {
             return None;
         };
-        let amount = &capability.totals.get(name)?.amount;
+        let Total { amount, currency, .. } = capability.totals.get(name)?;
+        // A total of another currency is not charged.
+        currency
+            .as_ref()
+            .is_none_or(|own| input.action.currencies.get(amount) == Some(own))
+            .then_some(())?;
         let money = |units| money(Some(capability), &input.action, amount, units);
         let scopes = [
             resource.as_ref().map(|it| format!("on {it}")),

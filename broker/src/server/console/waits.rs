@@ -36,8 +36,10 @@ pub(super) async fn inbox(
     let page = views.pending_waits(&it.user, WaitKind::ALL, query.all, query.from.as_ref()).await?;
     for (run, stored) in page.waits {
         let bundle = broker.state.bundles.installed(&run.tenant).await?;
-        let (part, briefing) =
-            (part_of(&it.user, &run, &stored), briefing(&bundle.rules, &stored.input));
+        let (part, briefing) = (
+            part_of(&it.user, &run, &stored),
+            briefing(&bundle.rules, &stored.input, &stored.input.action),
+        );
         listed.push(Listed { part, briefing, wait: views.describe_wait(&run, stored).await? });
     }
     Ok(Html(surety_console::inbox(&it.viewer, &listed, query.all, page.next.as_ref())))
@@ -91,9 +93,15 @@ async fn draw(
     let wait = views.describe_wait(&run, stored).await?;
     let rules = wait.rules.iter().filter(|_| bundle.version() == wait.policy_version);
     let sees_run = views.visible_run(user, &wait.run).await.is_ok();
+    let changed = history
+        .own
+        .as_ref()
+        .and_then(|it| it.action.as_ref())
+        .filter(|it| it.digest != input.action.digest);
     let context = WaitContext {
         rules: rules.filter_map(|rule| bundle.rules.quote(rule)).collect(),
-        briefing: briefing(&bundle.rules, &input),
+        briefing: briefing(&bundle.rules, &input, &input.action),
+        changed: changed.map(|it| briefing(&bundle.rules, &input, it)),
         grounds: (is_an_approver || user.sees_all())
             .then(|| grounds(&bundle.rules, &input, &history)),
         asked: if is_an_approver || sees_run { Some(asked(broker, &run).await?) } else { None },
@@ -149,8 +157,13 @@ pub(super) async fn respond(
     Id(id): Id<WaitId>,
     Posted(session, form): Posted<Form>,
 ) -> Page<Reply> {
-    let problem = match act(&broker, &session, &id, &form).await.map_err(Refusal::from) {
-        Err(why) if !is_done_already(&broker, &session, &id, form.act).await? => why,
+    let attempt = match is_done_already(&broker, &session, &id, &form).await? {
+        true => Ok(()),
+        false => act(&broker, &session, &id, &form).await.map_err(Refusal::from),
+    };
+    let problem = match attempt {
+        // The first tap may have committed meanwhile.
+        Err(why) if !is_done_already(&broker, &session, &id, &form).await? => why,
         _ => return Ok(Redirect::to(&paths::with(paths::APPROVAL, &id)).into_response()),
     };
     let (status, attempt) = (
@@ -206,16 +219,24 @@ async fn is_done_already(
     broker: &Broker,
     Session { user, .. }: &Session,
     id: &WaitId,
-    act: Act,
+    form: &Form,
 ) -> Result<bool> {
     let (run, wait) = broker.execution.views.visible_wait(user, id).await?;
     let own =
         wait.notes.iter().rfind(|note| user.is(&note.by)).map(|note| (note.act, note.accepted));
-    Ok(match (act, own, wait.status) {
+    let last = wait
+        .notes
+        .last()
+        .filter(|note| user.is(&note.by) && note.text.is_some() && note.text == typed(&form.text));
+    Ok(match (form.act, own, wait.status) {
+        (Act::Ask, Some((NoteAct::Ask, _)), _)
+        | (Act::Answer, Some((NoteAct::Answer, _)), WaitStatus::Pending) => last.is_some(),
         (Act::Approve, _, WaitStatus::Pending | WaitStatus::Approved | WaitStatus::Used) => {
             wait.kind == WaitKind::Approval && part_of(user, &run, &wait) == Part::HasVoted
         }
         (Act::Reject, Some((NoteAct::Reject, _)), _)
+        | (Act::Amend, Some((NoteAct::Amend, _)), _)
+        | (Act::Answer, Some((NoteAct::Answer, None)), WaitStatus::Answered)
         | (Act::Accept, Some((NoteAct::Answer, Some(true))), _)
         | (Act::Decline, Some((NoteAct::Answer, Some(false))), _) => true,
         _ => false,
