@@ -267,8 +267,14 @@ fn a_late_success_outweighs_a_failed_resend_and_a_persons_word() {
     settled(&site, run.id()).ends("waiting", "outcome_unknown");
     resolve(&site, run.id(), "--outcome unsent").succeeds();
     frozen.signal("CONT");
+    let mut last = serde_json::Value::Null;
     eventually("the late success", || {
-        (show(&site, run.id()).json["calls"].as_array()?.last()?["state"] == "done").then_some(())
+        let shown = show(&site, run.id()).json;
+        // A failure then shows how far it got.
+        if std::mem::replace(&mut last, shown.clone()) != shown {
+            eprintln!("{shown}\n{:?}", site.ledger(""));
+        }
+        (shown["calls"].as_array()?.last()?["state"] == "done").then_some(())
     });
     site.refund("pay_1", 1, "").ends("waiting", "approval_required");
 }
