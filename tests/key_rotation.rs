@@ -22,6 +22,12 @@ fn key(site: &Site, flags: &str) -> String {
     text(&site.surety(&format!("audit key {flags}")).succeeds()["key"]).to_owned()
 }
 
+fn approve_and_finish(site: &Site, waiting: &Ran) {
+    let approver = site.as_user("approver", json!({"roles": ["finance_operator"]}));
+    site.decide("approve", waiting, &approver).succeeds();
+    site.end_of(waiting.id()).succeeds();
+}
+
 fn rotate_everything(site: &Site) {
     let signs_from = site.keys("rotate-signing --after 5s").succeeds()["signs_from"].take();
     site.change_master_key("file:next.key");
@@ -68,13 +74,7 @@ fn every_key_rotates_under_load(site: &mut Site) {
     let count = |kind: &str| ledger.iter().filter(|it| it["kind"] == kind).count();
     assert_eq!([count("key_rotation"), count("denial"), count("no_credential")], [8, 0, 0]);
 
-    site.decide(
-        "approve",
-        &waiting,
-        &site.as_user("approver", json!({"roles": ["finance_operator"]})),
-    )
-    .succeeds();
-    site.end_of(waiting.id()).succeeds();
+    approve_and_finish(site, &waiting);
     receipt(site, first.id(), "again.json");
     receipt(site, waiting.id(), "new.json");
     for file in ["old.json", "again.json", "new.json", "ledger.jsonl"] {
@@ -178,13 +178,7 @@ fn an_old_master_key_with_an_old_backup_opens_nothing_after_the_root_key_has_rot
     for (place, value) in sealed(&site, "before.db", WRAPPED[0]) {
         assert!(!files.windows(value.len()).any(|it| it == value), "{place}");
     }
-    site.decide(
-        "approve",
-        &waiting,
-        &site.as_user("approver", json!({"roles": ["finance_operator"]})),
-    )
-    .succeeds();
-    site.end_of(waiting.id()).succeeds();
+    approve_and_finish(&site, &waiting);
     site.surety("broker backup --out after.db").succeeds();
 
     for query in WRAPPED {

@@ -143,8 +143,7 @@ impl<'a> Text<'a> {
     /// Also returns the signature lines.
     fn of(note: &'a str) -> Option<(Self, &'a str)> {
         let (lines, signatures) = note.split_once("\n\n")?;
-        let parsed = tlog_tiles::Checkpoint::from_bytes(format!("{lines}\n").as_bytes()).ok()?;
-        let tree = TreeHead { size: parsed.size(), root: *parsed.hash() };
+        let tree = crate::Checkpoint::unverified(note)?.tree();
         Some((Self { lines, origin: lines.lines().next()?, tree }, signatures))
     }
 }

@@ -5,7 +5,7 @@
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, UnparsedPublicKey};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-/// The name in that line.
+/// How the checkpoint's line that lists the log's keys begins.
 pub(crate) const LINE_START: &str = "— surety-log-keys ";
 /// Where a signature has its key's id.
 const NO_KEY_ID: [u8; 4] = [0; 4];

@@ -96,7 +96,7 @@ impl Witnesses {
     ) -> std::result::Result<(), StartError> {
         self.store.guard_against_rollback(witnessed);
         match self.store.check_rollback().await {
-            Ok(()) => self.consult_remote_witness().await,
+            Ok(()) => self.consult_remote_witnesses().await,
             // The broker serves anyway, so that it can say why it is closed, and open once it is recovered.
             Err(StoreError::Closed(_)) => Ok(()),
             Err(why) => Err(why.into()),
@@ -104,7 +104,7 @@ impl Witnesses {
     }
 
     /// The file alone is not enough, since it may have been restored with the database.
-    async fn consult_remote_witness(&self) -> std::result::Result<(), StartError> {
+    async fn consult_remote_witnesses(&self) -> std::result::Result<(), StartError> {
         for remote in self.witnesses.iter().filter_map(Witness::remote) {
             for (tenant, head) in self.store.heads().await? {
                 // Even a refusal is enough to start: if it showed that entries were lost, the database is now closed.
