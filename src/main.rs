@@ -5,6 +5,7 @@ mod connection;
 mod delegation;
 mod loopback_redirect;
 mod saved_login;
+mod search;
 
 use std::process::ExitCode;
 

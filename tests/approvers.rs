@@ -3,27 +3,12 @@
 use axum::http::StatusCode;
 use serde_json::json;
 
-use crate::harness::{Browser, Dev, Folder, Guest, POLICIES, Ran, each_database, eventually, text};
+use crate::harness::{
+    Browser, Dev, Folder, Guest, POLICIES, Ran, assert_says, each_database, eventually, text,
+};
 
 fn page_of(run: &Ran) -> String {
     format!("/console/approvals/{}", text(&run.json["wait"]["id"]))
-}
-
-/// Returns the status, and the page's text without its tags.
-fn send(browser: &mut Browser, page: &str, fields: &[(&str, &str)]) -> (u16, String) {
-    let token = browser.form_token();
-    browser.send(page, Some(&[fields, &[("form_token", &token)]].concat()), None);
-    (browser.page.status, browser.words())
-}
-
-fn read(browser: &mut Browser, page: &str) -> String {
-    browser.get(page);
-    browser.words()
-}
-
-#[track_caller]
-fn assert_says(page: &str, phrases: &[&str]) {
-    phrases.iter().for_each(|it| assert!(page.contains(it), "no {it:?} in {page}"));
 }
 
 #[test]
@@ -36,7 +21,7 @@ fn an_approver_sees_money_facts_totals_and_duplicates_and_the_requester_no_other
         let [first, second] = [(); 2].map(|()| dev.refund("pay_1", 4000, ""));
         let [mut operator, mut requester] =
             ["operator", "requester"].map(|it| Browser::at(&dev, it));
-        let page = read(&mut operator, &page_of(&second));
+        let page = operator.read(&page_of(&second));
         assert_says(
             &page,
             &[
@@ -53,24 +38,24 @@ fn an_approver_sees_money_facts_totals_and_duplicates_and_the_requester_no_other
                 "Refund a customer who was charged twice",
             ],
         );
-        let own = read(&mut requester, &page_of(&second));
+        let own = requester.read(&page_of(&second));
         assert!(
             own.contains("40.00 USD")
                 && ["30.00", "40.05", "payment.currency"].iter().all(|it| !own.contains(it)),
             "{own}"
         );
 
-        send(&mut operator, &page_of(&first), &[("act", "ask"), ("text", "Why?")]);
-        assert_says(&read(&mut operator, "/console"), &["For you to decide 2"]);
-        let inbox = read(&mut requester, "/console");
+        operator.post(&page_of(&first), &[("act", "ask"), ("text", "Why?")]);
+        assert_says(&operator.read("/console"), &["For you to decide 2"]);
+        let inbox = requester.read("/console");
         assert!(
             inbox.contains("Questions for you 1")
                 && inbox.contains("You are waiting for 1")
                 && !inbox.contains("to decide")
         );
         let mut auditor = Browser::at(&dev, "auditor");
-        assert_says(&read(&mut auditor, "/console"), &["Nothing waits"]);
-        assert_says(&read(&mut auditor, "/console?all=true"), &["For others to decide 2"]);
+        assert_says(&auditor.read("/console"), &["Nothing waits"]);
+        assert_says(&auditor.read("/console/approvals"), &["2 requests"]);
     }
 }
 
@@ -81,12 +66,12 @@ fn denials_hide_no_duplicate_and_an_amended_call_shows_as_what_was_made() {
     let dev = Dev::with(folder, "");
     let mut operator = Browser::at(&dev, "operator");
     let paid = dev.refund("pay_1", 4000, "");
-    send(&mut operator, &page_of(&paid), &[("act", "approve")]);
+    operator.post(&page_of(&paid), &[("act", "approve")]);
     dev.end_of(paid.id()).succeeds();
     dev.surety(&format!("runs cancel {}", dev.refund("pay_1", 4000, "").id())).succeeds();
     (0..21).for_each(|_| _ = dev.refund("pay_1", 99_000_000, ""));
     let again = dev.refund("PAY_1", 4000, "--resource payment/pay_2");
-    let page = read(&mut operator, &page_of(&again));
+    let page = operator.read(&page_of(&again));
     assert!(
         page.contains("duplicate. 1 other call ")
             && page.contains("usd80.00 USD")
@@ -97,18 +82,18 @@ fn denials_hide_no_duplicate_and_an_amended_call_shows_as_what_was_made() {
     let moved = json!({"payment_id": "pay_2", "amount": 700, "currency": "USD"}).to_string();
     for _ in 0..2 {
         assert_eq!(
-            send(&mut operator, &page_of(&again), &[("act", "amend"), ("arguments", &moved)]).0,
+            operator.post(&page_of(&again), &[("act", "amend"), ("arguments", &moved)]).0,
             200
         );
     }
     dev.end_of(again.id()).succeeds();
     assert_says(
-        &read(&mut operator, &page_of(&again)),
+        &operator.read(&page_of(&again)),
         &[
             "below was not made. In its place came a call of 7.00 USD on payment/pay_2. The call succeeded.",
         ],
     );
-    assert!(!read(&mut operator, &page_of(&paid)).contains("7.00"));
+    assert!(!operator.read(&page_of(&paid)).contains("7.00"));
     let calls = dev.surety("audit calls --resource payment/pay_2 --as auditor").succeeds();
     assert_eq!(calls["calls"][0]["approvers"], json!(["operator (amended)"]));
 }
@@ -126,7 +111,7 @@ fn money_has_the_decimals_of_its_currency() {
             "--resource payment/pay_1",
             &json!({"payment_id": "pay_1", "amount": 1500, "currency": currency}),
         );
-        assert_says(&read(&mut operator, &page_of(&run)), &[shown]);
+        assert_says(&operator.read(&page_of(&run)), &[shown]);
     }
 }
 
@@ -143,11 +128,11 @@ fn a_used_approval_says_what_the_service_did_and_who_had_decided() {
         let payment = format!("pay_{status}");
         let page = page_of(&dev.refund(&payment, 4000, ""));
         for _ in 0..2 {
-            let (status, words) = send(&mut operator, &page, &[("act", "approve")]);
+            let (status, words) = operator.post(&page, &[("act", "approve")]);
             assert!(status == 200 && words.contains("operator approved."), "{words}");
         }
-        eventually(said, || read(&mut operator, &page).contains(said).then_some(()));
-        let (status, late) = send(&mut manager, &page, &[("act", "reject")]);
+        eventually(said, || operator.read(&page).contains(said).then_some(()));
+        let (status, late) = manager.post(&page, &[("act", "reject")]);
         assert_says(&late, &["changed nothing", "operator approved."]);
         assert_eq!((status, dev.tool.refunds(&payment).len()), (409, 1));
     }
@@ -162,22 +147,22 @@ fn an_amendment_links_both_approvals_and_a_refused_form_keeps_its_text() {
         json!({"payment_id": "pay_1", "amount": amount, "currency": "USD"}).to_string()
     };
     assert_says(
-        &send(&mut operator, &page, &[("act", "approve"), ("text", &long)]).1,
+        &operator.post(&page, &[("act", "approve"), ("text", &long)]).1,
         &["4000 bytes", &long],
     );
     assert_says(
-        &send(&mut operator, &page, &[("act", "amend"), ("arguments", &amend(-17))]).1,
+        &operator.post(&page, &[("act", "amend"), ("arguments", &amend(-17))]).1,
         &["invalid_arguments", ":-17,"],
     );
-    let (_, own) = send(&mut Browser::at(&dev, "requester"), &page, &[("act", "approve")]);
+    let (_, own) = Browser::at(&dev, "requester").post(&page, &[("act", "approve")]);
     assert!(own.contains("somebody else must decide.") && !own.contains("runs cancel"), "{own}");
 
-    send(&mut operator, &page, &[("act", "amend"), ("arguments", &amend(3400))]);
+    operator.post(&page, &[("act", "amend"), ("arguments", &amend(3400))]);
     eventually("the next approval", || {
-        read(&mut operator, &page).contains("a new approval").then_some(())
+        operator.read(&page).contains("a new approval").then_some(())
     });
     let next = operator.after("needed <a href=\"");
-    assert_says(&read(&mut operator, &next), &["34.00 USD", "somebody else decides"]);
+    assert_says(&operator.read(&next), &["34.00 USD", "somebody else decides"]);
     assert_eq!(operator.after("follows <a href=\""), page);
 
     // A session that has ended approves nothing, and the next one comes back here.
@@ -187,7 +172,7 @@ fn an_amendment_links_both_approvals_and_a_refused_form_keeps_its_text() {
     manager.send(&next, Some(&[("act", "approve"), ("form_token", &token)]), None);
     manager.get(&manager.after("primary\" href=\""));
     let link = format!("{}&user=manager", manager.page.url);
-    assert_says(&read(&mut manager, &link), &["nothing was approved", "34.00 USD", "pending"]);
+    assert_says(&manager.read(&link), &["nothing was approved", "34.00 USD", "pending"]);
     assert!(dev.tool.refunds("pay_1").is_empty());
 }
 
@@ -204,19 +189,16 @@ fn a_voided_vote_and_a_declined_review_show_as_such() {
     let dev = Dev::with(folder, "");
     let [mut operator, mut requester] = ["operator", "requester"].map(|it| Browser::at(&dev, it));
     let page = page_of(&dev.refund("pay_1", 4000, ""));
-    assert_says(
-        &send(&mut operator, &page, &[("act", "approve")]).1,
-        &["It needs another person too."],
-    );
+    assert_says(&operator.post(&page, &[("act", "approve")]).1, &["It needs another person too."]);
     dev.append(POLICIES, "// Changed.");
     dev.apply("");
     eventually("the vote to go", || {
-        read(&mut operator, &page).contains("approved, which no longer counts").then_some(())
+        operator.read(&page).contains("approved, which no longer counts").then_some(())
     });
 
     let review = page_of(&dev.start("writer", "", &json!({"draft": "Dear customer"})));
     assert_says(
-        &send(&mut requester, &review, &[("act", "decline"), ("text", "Too curt")]).1,
+        &requester.post(&review, &[("act", "decline"), ("text", "Too curt")]).1,
         &["requester declined.", "Too curt"],
     );
 }

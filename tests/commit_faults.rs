@@ -1,6 +1,10 @@
-//! A replica whose cache is out of date, and a commit whose reply is lost. The runtime is played by hand.
+//! A replica whose cache is out of date, a commit whose reply is lost, and one that comes too late.
 
+use axum::body::Body;
+use axum::response::IntoResponse;
+use futures_util::stream;
 use serde_json::{Value, json};
+use surety_base::Timestamp;
 use surety_client::{BrokerAddress, ClientError};
 use surety_protocol::runtime::call::{CallRequest, Next, Outcome, OutcomeReport};
 use surety_protocol::runtime::claim::ClaimId;
@@ -8,7 +12,8 @@ use surety_protocol::runtime::journal::CallResult;
 use surety_runtime::broker::WorkloadClient;
 
 use crate::harness::{
-    Applicant, Cluster, SETTINGS, Site, block_on, eventually, refund_of, refusal,
+    Applicant, Cluster, Dev, Folder, GATEWAY, SETTINGS, Site, block_on, eventually, postgres,
+    refund_of, refusal, text,
 };
 
 /// One run, whose calls all go to one replica.
@@ -87,7 +92,7 @@ fn invariant_4_a_stale_cache_grants_nothing_after_a_revocation_at_another_replic
     assert_eq!(run.refund(1), "done");
     let revocation = at_the_other("revoke capability payments.refund");
     assert_eq!(run.refund(2), "revoked");
-    at_the_other(&format!("revocations lift {}", crate::harness::text(&revocation["id"])));
+    at_the_other(&format!("revocations lift {}", text(&revocation["id"])));
     assert_eq!(run.refund(3), "done");
 
     cluster.append(crate::harness::POLICIES, "forbid (principal, action == Action::\"payments.refund\", resource) when { context.arguments.amount == 4 };");
@@ -132,4 +137,46 @@ fn invariant_6_a_commit_whose_reply_is_lost_releases_nothing_and_is_charged_once
     assert_eq!(entries(&cluster, "grant").len(), 2);
     assert_eq!([run.refund(800), run.refund(100), run.refund(1)], ["done", "done", "wait"]);
     assert_eq!((entries(&cluster, "grant").len(), entries(&cluster, "regrant").len()), (3, 1));
+}
+
+#[test]
+fn a_gateways_charge_that_cannot_commit_within_its_window_is_decided_again() {
+    let (folder, Some(url)) = (Folder::new(), postgres()) else { return };
+    folder.append(GATEWAY, "delegation.limits.amount = 6000\nwindow_seconds = 1");
+    let dev = Dev::with(folder, &format!("--database {url}"));
+    let (release, released) = tokio::sync::watch::channel(false);
+    dev.tool.script(move |seen| {
+        let mut released = released.clone();
+        let payment = async move {
+            released
+                .wait_for(|it| *it)
+                .await
+                .map(|_| r#"{"id": "pay_1", "amount": 50000, "currency": "USD"}"#)
+        };
+        (!seen.is_refund()).then(|| Body::from_stream(stream::once(payment)).into_response())
+    });
+    let (database, connection) =
+        block_on(tokio_postgres::connect(&url, tokio_postgres::NoTls)).unwrap();
+    let unlocked = std::thread::scope(|threads| {
+        let call = threads
+            .spawn(|| dev.mcp("requester").outcome("payments_refund", &refund_of("pay_1", 5)));
+        eventually("the lookup", || dev.tool.requests().pop());
+        // The refund is decided once its lookup has answered, and then waits for this lock until its window is over.
+        let unlocked = block_on(async {
+            tokio::spawn(connection);
+            database.batch_execute("BEGIN; SELECT 1 FROM tenants FOR UPDATE").await.unwrap();
+            release.send_replace(true);
+            database.batch_execute("SELECT pg_sleep(3)").await.unwrap();
+            let unlocked = Timestamp::now();
+            database.batch_execute("COMMIT").await.map(|()| unlocked).unwrap()
+        });
+        assert_eq!(call.join().unwrap(), "done");
+        unlocked
+    });
+    let decided: Timestamp = text(&dev.entries("grant").pop().unwrap()["at"]).parse().unwrap();
+    assert!(
+        decided.unix_seconds() >= unlocked.unix_seconds(),
+        "{decided} is in a window before that of {unlocked}"
+    );
+    assert_eq!(dev.tool.refunds("pay_1").len(), 1);
 }

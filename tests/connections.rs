@@ -7,8 +7,8 @@ use surety_base::{Carried, Secret};
 use surety_protocol::api::secrets::{ConsentGiven, ConsentRequest};
 
 use crate::harness::{
-    Browser, Dev, Folder, OidcProvider, Relay, Tool, block_on, browse, echo, eventually, free_port,
-    postgres, provided, refusal, text,
+    Browser, Chromium, Dev, Folder, OidcProvider, Relay, Tool, block_on, browse, echo, eventually,
+    free_port, postgres, provided, refusal, text,
 };
 
 struct Crm {
@@ -232,6 +232,20 @@ fn the_console_and_an_erasure_each_end_a_connection_at_its_provider() {
     crm.connect("");
     crm.dev.surety("audit erase requester --as admin").succeeds();
     assert!(is_ended() && browser.get("/console").status == 401);
+}
+
+#[test]
+fn in_chromium_a_user_revokes_a_connection_at_its_provider() {
+    let Some((chromium, database)) = Chromium::find().zip(postgres()) else { return };
+    let Some(crm) = Crm::start(3600, &format!("--database {database}")) else { return };
+    crm.connect("");
+    let is_active =
+        || crm.provider.introspect(&crm.refresh_tokens().pop().unwrap())["active"] == true;
+    assert!(is_active());
+    chromium.browse("disconnect.mjs", text(&crm.dev.ready["console_link"]));
+    crm.dev.await_no_leases();
+    assert!(!is_active());
+    crm.call("crm.read", "").fails_its_call("connection_required");
 }
 
 #[test]

@@ -1,24 +1,15 @@
 //! The console: in Chromium, and its guards by plain HTTP.
 
-use std::process::Command;
-
 use serde_json::json;
 
 use crate::harness::{
-    Browser, Dev, Folder, Guest, OidcProvider, SETTINGS, free_port, provided, text,
+    Browser, Chromium, Dev, Folder, Guest, OidcProvider, SETTINGS, Site, free_port, postgres,
+    provided, text,
 };
-
-fn browse(script: &str, ready: &serde_json::Value) {
-    let script = format!("{}/tests/node/{script}", env!("CARGO_MANIFEST_DIR"));
-    let ran = Command::new("node").args([&script, text(&ready["console_link"])]).output().unwrap();
-    assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
-}
 
 #[test]
 fn in_chromium_a_person_signs_in_approves_follows_the_graph_and_revokes() {
-    let Some(_) = provided("SURETY_TEST_NODE").and(provided("SURETY_TEST_CHROMIUM")) else {
-        return;
-    };
+    let Some(chromium) = Chromium::find() else { return };
     let folder = Folder::new();
     folder.replace(
         SETTINGS,
@@ -28,7 +19,7 @@ fn in_chromium_a_person_signs_in_approves_follows_the_graph_and_revokes() {
     let dev = Dev::with(folder, "");
     let (approved, revoked) = (dev.refund("pay_1", 6800, ""), dev.refund("pay_2", 7000, ""));
     dev.surety("standing create refund --purpose duplicate-charge --resource payment/pay_3 --capability payments.get --watch disputes").succeeds();
-    browse("console.mjs", &dev.ready);
+    chromium.browse("console.mjs", text(&dev.ready["console_link"]));
     dev.end_of(approved.id()).succeeds();
     dev.end_of(revoked.id()).ends("failed", "revoked");
     assert_eq!([dev.tool.refunds("pay_1").len(), dev.tool.refunds("pay_2").len()], [1, 0]);
@@ -37,16 +28,14 @@ fn in_chromium_a_person_signs_in_approves_follows_the_graph_and_revokes() {
 
 #[test]
 fn in_chromium_the_sales_example_shows_scores_memory_agents_and_the_report() {
-    let Some(_) = provided("SURETY_TEST_NODE").and(provided("SURETY_TEST_CHROMIUM")) else {
-        return;
-    };
+    let Some(chromium) = Chromium::find() else { return };
     let folder = Folder::sales();
     let mut dev = folder.serve("dev project");
     folder.notes("note acme", "").succeeds();
     for task in ["note globex", "announce the fair"] {
         assert!(folder.notes(task, "").json["approval"].is_string());
     }
-    browse("sales-console.mjs", &dev.first_line());
+    chromium.browse("sales-console.mjs", text(&dev.first_line()["console_link"]));
 }
 
 #[test]
@@ -90,9 +79,15 @@ fn forms_and_pages_hold_to_the_session_the_origin_and_the_role() {
             .body
             .contains("separation_of_duties")
     );
-    let stop = [("scope", "tenant"), ("target", ""), ("then", "/"), ("form_token", &theirs)];
+    let stop = [("scope", "tenant"), ("target", ""), ("form_token", &theirs)];
     assert!(requester.send("/console/revoke", Some(&stop), None).body.contains("missing_role"));
-    for page in ["/console/ledger", "/console/workloads"] {
+    for page in [
+        "/console/ledger",
+        "/console/workloads",
+        "/console/incidents",
+        "/console/overview",
+        "/console/revoke?scope=tenant",
+    ] {
         assert!(requester.get(page).body.contains("missing_role"));
     }
     let run = format!("/console/runs/{}", waiting.id());
@@ -222,6 +217,27 @@ fn oidc_provider_signs_a_browser_in_with_pkce() {
 }
 
 #[test]
+fn in_chromium_two_tenants_sign_in_at_real_providers_over_https_and_see_only_their_own() {
+    let Some((chromium, database)) = Chromium::find().zip(postgres()) else { return };
+    let mut site = Site::installed(&format!("--database {database}"));
+    site.write("client.secret", OidcProvider::CLIENT_SECRET);
+    let _providers = [("staff", "default"), ("rival", "rival")].map(|(name, tenant)| {
+        let provider = OidcProvider::over_https(&site, &format!("{name}.pem"), &format!("{}/console/callback/{name}", site.url));
+        let client = "audience = 'console'\nclient_id = 'console'\nclient_secret = 'file:client.secret'";
+        let roles = "admins = ['boss']\nsubject_roles.approver = ['finance_operator']";
+        site.append("broker.toml", &format!("[issuers.{name}]\nurl = '{}'\nca = '{name}.pem'\ntenant = '{tenant}'\n{client}\n{roles}", provider.url));
+        provider
+    });
+    site.restart_broker();
+    site.restart_runtime();
+    let waiting = site.refund("pay_1", 6800, "");
+    chromium
+        .browse("tenants.mjs", &format!("{}/console/approvals/{}", site.url, waiting.approval()));
+    site.end_of(waiting.id()).succeeds();
+    assert_eq!(site.tool.refunds("pay_1").len(), 1);
+}
+
+#[test]
 fn invariant_3_an_admin_of_another_tenant_sees_and_changes_nothing() {
     let dev = Dev::start();
     let waiting = dev.refund("pay_1", 5000, "");
@@ -232,6 +248,13 @@ fn invariant_3_an_admin_of_another_tenant_sees_and_changes_nothing() {
     let own = [
         format!("/console/runs/{run}"),
         format!("/console/runs/{run}/receipt"),
+        format!("/console/runs/{run}/transcript"),
+        format!("/console/revoke?scope=run&target={run}"),
+        format!("/console/workloads/{}", text(&dev.entries("wait")[0]["actor"]["workload"])),
+        format!(
+            "/console/revocations/{}",
+            text(&dev.surety("revoke agent refund-gateway --as admin").succeeds()["id"])
+        ),
         approval.clone(),
         evidence,
     ];
@@ -243,7 +266,7 @@ fn invariant_3_an_admin_of_another_tenant_sees_and_changes_nothing() {
     let dev = Dev::with_tool(folder, tool, "--set broker.issuers.dev.tenant=rival");
     let mut rival = Browser::at(&dev, "admin");
     own.iter().for_each(|page| assert_eq!(rival.get(page).status, 404, "{page}"));
-    for page in ["/console", "/console/runs", "/console/ledger"] {
+    for page in ["/console", "/console/runs", "/console/approvals?status=any", "/console/ledger"] {
         let body = &rival.get(page).body;
         assert!(
             body.contains("· rival") && !body.contains(run) && !body.contains("pay_1"),
@@ -251,7 +274,7 @@ fn invariant_3_an_admin_of_another_tenant_sees_and_changes_nothing() {
         );
     }
     let token = rival.form_token();
-    let revoke = [("scope", "run"), ("target", run), ("then", "/"), ("form_token", &token)];
+    let revoke = [("scope", "run"), ("target", run), ("form_token", &token)];
     assert!(rival.send("/console/revoke", Some(&revoke), None).body.contains("unknown_run"));
     assert!(
         rival

@@ -184,9 +184,14 @@ fn a_search_finds_what_a_scan_of_the_export_does_and_pages() {
                 all.iter().filter(|it| wanted(it)).map(|it| it["id"].clone()).collect();
             assert!(!expected.is_empty() && found == expected, "{flags}: {found:?} {expected:?}");
         };
-        let touches_second = |it: &Value| {
+        let decides_on_second = |it: &Value| {
             it["private_part"]["decision"]["input"]["action"]["resources"]
                 == json!(["payment/pay_2"])
+        };
+        let touches_second = |it: &Value| {
+            decides_on_second(it)
+                || (it["kind"] == "outcome" && it["run"] != first["run"])
+                || (it["kind"] == "delegation" && it["run"] == second["run"])
         };
         let is_refunds = |it: &Value| it["run"] == first["run"] || it["run"] == second["run"];
         finds(&format!("--run {}", text(&first["run"])), &|it| it["run"] == first["run"]);
@@ -199,6 +204,7 @@ fn a_search_finds_what_a_scan_of_the_export_does_and_pages() {
             is_refunds(it) && it["kind"] == "grant"
         });
         finds("--resource payment/pay_2", &touches_second);
+        finds("--resource payment/pay_2*", &touches_second);
         finds("--resource payment/pay_2 --user requester", &|it| {
             touches_second(it) && !is_refunds(it)
         });

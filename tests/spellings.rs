@@ -40,8 +40,9 @@ fn a_total_and_a_search_count_every_spelling() {
         });
     }
     credit(&dev, "70").succeeds();
-    let found = dev.surety("audit search --resource payment/+7 --as auditor").succeeds();
-    assert_eq!(found["entries"].as_array().unwrap().len(), 3);
+    let found =
+        dev.surety("audit search --resource payment/+7 --kind denial --as auditor").succeeds();
+    assert_eq!(found["entries"].as_array().unwrap().len(), 2);
     dev.start(CREDIT, "--resource payment/8", &json!({"id": "08"})).is_denied_by(
         "outside_delegation",
         "delegation",

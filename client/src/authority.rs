@@ -25,6 +25,16 @@ impl Client {
         self.page(routes::WAITS, "after", after).await
     }
 
+    /// The approvals that match `query`. A page can be empty and still have a `next`.
+    pub async fn search_approvals(
+        &self,
+        query: &crate::WaitQuery,
+    ) -> Result<WaitPage, ClientError> {
+        self.transport
+            .json(self.transport.request(Method::GET, routes::APPROVALS).query(query))
+            .await
+    }
+
     /// An approval, or another wait, as it stands.
     pub async fn approval(&self, id: &WaitId) -> Result<Wait, ClientError> {
         self.transport.get(&routes::with(routes::APPROVAL, id)).await

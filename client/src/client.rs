@@ -4,7 +4,9 @@ use reqwest::Method;
 use surety_base::{RunId, Secret};
 use surety_net::broker::{Caller, Transport};
 use surety_protocol::runtime::trace::{TRACEPARENT, Trace};
-use surety_protocol::{Resolution, Run, RunPage, RunRequest, Until, routes};
+use surety_protocol::{
+    Cancellation, Resolution, Run, RunPage, RunQuery, RunRequest, Transcript, Until, routes,
+};
 use tokio::time::{Instant, sleep};
 
 use crate::{BrokerAddress, ClientError};
@@ -91,6 +93,20 @@ impl Client {
         self.page(routes::RUNS, "before", before).await
     }
 
+    /// Those of them that match `query`. A page can be empty and still have a `next`.
+    pub async fn search_runs(&self, query: &RunQuery) -> Result<RunPage, ClientError> {
+        self.transport.json(self.transport.request(Method::GET, routes::RUNS).query(query)).await
+    }
+
+    /// What the run's model said and its calls returned, a page at a time.
+    pub async fn transcript(
+        &self,
+        id: &RunId,
+        after: Option<u32>,
+    ) -> Result<Transcript, ClientError> {
+        self.page(&routes::with(routes::RUN_TRANSCRIPT, id), "after", after).await
+    }
+
     /// Earlier calls than a [`Run`] has, or one step's with their arguments in full.
     pub async fn calls(
         &self,
@@ -104,7 +120,16 @@ impl Client {
 
     /// Ends a run. It gets no further credential.
     pub async fn cancel(&self, id: &RunId) -> Result<Run, ClientError> {
-        self.transport.post(&routes::with(routes::RUN_CANCEL, id), &()).await
+        self.cancel_with(id, &Cancellation::default()).await
+    }
+
+    /// The same, with a reason.
+    pub async fn cancel_with(
+        &self,
+        id: &RunId,
+        cancellation: &Cancellation,
+    ) -> Result<Run, ClientError> {
+        self.transport.post(&routes::with(routes::RUN_CANCEL, id), cancellation).await
     }
 
     /// Settles the call at `step`. Without one, it is the run's first call with an unknown outcome.

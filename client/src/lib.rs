@@ -19,10 +19,11 @@ pub use surety_base::{
 };
 pub use surety_net::{BrokerAddress, ClientError};
 pub use surety_protocol::{
-    Alert, AlertPage, Answer, CallPage, CallQuery, CallState, CallSummary, FeedEvent, FeedPage,
-    Hours, Narrowing, Need, Note, Resolution, Response, Revocation, RevocationPage,
-    RevocationRequest, Risk, Run, RunPage, RunRequest, RunStatus, Schedule, Scope, Score, Standing,
-    StandingPage, StandingRequest, StandingStatus, Until, Wait, WaitKind, WaitPage, WaitStatus,
-    WatchEvent,
+    Alert, AlertPage, Answer, CallBrief, CallPage, CallQuery, CallState, CallSummary, Cancellation,
+    Conditions, Count, DigestPrefix, FeedEvent, FeedPage, Hours, Interruption, Narrowing, Need,
+    Note, Resolution, Response, Revocation, RevocationPage, RevocationRequest, Risk, Run,
+    RunFilter, RunPage, RunQuery, RunRequest, RunStatus, Schedule, Scope, Score, Standing,
+    StandingPage, StandingRequest, StandingStatus, Transcript, TranscriptStep, Until, Wait,
+    WaitFilter, WaitKind, WaitPage, WaitQuery, WaitStatus, WatchEvent,
 };
 pub use verifier::{Authorized, Guard, GuardLayer, PeerCertificate, Verifier, VerifierBuilder};

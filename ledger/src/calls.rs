@@ -46,6 +46,11 @@ impl CallOutcome {
         (outcome, status)
     }
 
+    /// A late report does not undo a success.
+    pub fn is_final(self) -> bool {
+        self == Self::Call(CallState::Done)
+    }
+
     pub fn is_unknown(self) -> bool {
         matches!(self, Self::Call(CallState::Unknown | CallState::Granted))
     }
@@ -228,10 +233,7 @@ impl CallRecord {
 
     fn settle(&mut self, event: &Event, private: Option<&Private>) {
         (self.outcome, self.status) = match event {
-            // A late report does not undo a success.
-            Event::Outcome { state, error, .. }
-                if self.outcome != CallOutcome::Call(CallState::Done) =>
-            {
+            Event::Outcome { state, error, .. } if !self.outcome.is_final() => {
                 CallOutcome::of(*state, error.is_some(), private)
             }
             Event::Resolution { state, .. } => CallOutcome::of(*state, false, None),

@@ -154,11 +154,8 @@ impl Opened {
                 format!("{} The request is {status}.", self.response(&who(person)))
             }
             Event::WaitChange { status, .. } => format!("The request to a person is now {status}."),
-            Event::Denial { call, reason, .. } => match &self.private {
-                Some(
-                    Private::Decision { reason: Some(why), .. }
-                    | Private::Unreadable { reason: why, .. },
-                ) => format!("{} was refused: {}.", action(call), said(why)),
+            Event::Denial { call, reason, .. } => match self.refusal() {
+                Some(why) => format!("{} was refused: {}.", action(call), said(why)),
                 _ => format!("{} was refused: {reason}.", action(call)),
             },
             Event::Outcome { call, state, late, error, .. } => {
@@ -198,9 +195,14 @@ impl Opened {
                     inexact.collect::<String>()
                 )
             }
-            Event::Stop { by: person, reason } => {
-                format!("{} stopped the run: {reason}.", by(person))
-            }
+            Event::Stop { by: person, reason } => match &self.private {
+                Some(Private::Reason(words)) => format!(
+                    "{} stopped the run: {reason}, {:?}.",
+                    by(person),
+                    excerpt(words, MAX_QUOTED_CHARS)
+                ),
+                _ => format!("{} stopped the run: {reason}.", by(person)),
+            },
             Event::Alert { alert } => format!(
                 "An alert was raised: {}.",
                 alert.code.as_ref().map_or("a policy asks for one", |code| code.as_str())
@@ -326,7 +328,7 @@ impl Opened {
 }
 
 /// What it may call and touch, and its limits.
-pub fn describe(authority: &Authority) -> String {
+fn describe(authority: &Authority) -> String {
     let limits = authority.limits.iter().map(|(name, most)| format!(", `{name}` up to {most}"));
     format!(
         "{} on {}{}, until {}",

@@ -28,7 +28,6 @@ pub use calls::{CallOutcome, CallRecord, Calls};
 pub use checkpoint::{Checkpoint, LogKey, LogSigner};
 pub use cosignature::{WitnessKey, Witnessed, cosigned_note};
 pub use delta::Delta;
-pub use describe::describe;
 pub use entry::{Draft, Encoded, Entry};
 pub use event::{Actor, CallRef, CredentialRef, Event, Exemption, IdentityRef, KeyChange};
 pub use export::{CheckedExport, verify_export};

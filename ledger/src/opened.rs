@@ -47,6 +47,15 @@ impl Opened {
         })
     }
 
+    /// Why its call was refused, unless that has been erased or withheld.
+    pub fn refusal(&self) -> Option<&Refusal> {
+        match &self.private {
+            Some(Private::Decision { reason, .. }) => reason.as_ref(),
+            Some(Private::Unreadable { reason, .. }) => Some(reason),
+            _ => None,
+        }
+    }
+
     pub fn decision(&self) -> Option<&DecisionInput> {
         match &self.private {
             Some(Private::Decision { input, .. }) => Some(input),

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use surety_base::{CapabilityName, EntryId, Refusal};
 use surety_policy::{Comparison, DecisionInput, User, Vote};
 use surety_protocol::authority::delegation::Delegation;
-use surety_protocol::authority::resource::ResourceId;
+use surety_protocol::authority::resource::{ResourceId, ResourcePattern};
 use surety_protocol::runtime::call::Outcome;
 use surety_protocol::runtime::claim::SignedHandback;
 use surety_protocol::{Answer, Resolution, Response, RunRequest};
@@ -40,10 +40,23 @@ pub enum Private {
     Outcome(Outcome),
     Resolution(Resolution),
     Handback(SignedHandback),
-    /// Why somebody revoked, or placed or lifted a legal hold.
+    /// Why somebody revoked or cancelled, or placed or lifted a legal hold.
     Reason(String),
     /// The calls whose decisions were erased with a forgotten item.
     Forgotten(Vec<ForgottenCall>),
+}
+
+impl Private {
+    /// Those of a decision's call, or those that a delegation asked for by name.
+    pub fn resources(&self) -> Vec<ResourceId> {
+        match self {
+            Self::Decision { input, .. } => input.action.resources.iter().cloned().collect(),
+            Self::Delegation { request, .. } => (request.delegation.resources.iter())
+                .filter_map(|it| ResourcePattern::try_from(it.clone()).ok()?.exact())
+                .collect(),
+            _ => Vec::new(),
+        }
+    }
 }
 
 /// What stays of a decision, so that a user cannot hide what their run read or tried.

@@ -19,6 +19,10 @@ pub struct Rejection {
 }
 
 impl Rejection {
+    pub fn approval(&self) -> &WaitId {
+        &self.approval
+    }
+
     pub fn refusal(&self) -> Refusal {
         let message =
             "a person rejected this operation on this resource, for this run and its whole tree";

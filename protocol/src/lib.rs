@@ -20,16 +20,21 @@ pub mod routes;
 pub mod runtime;
 #[doc(hidden)]
 pub mod template;
+mod zone;
 
 pub use api::narrowing::Narrowing;
 pub use api::revocation::{
     Alert, AlertPage, FeedEvent, FeedPage, Revocation, RevocationPage, RevocationRequest, Scope,
 };
 pub use api::run::{
-    CallPage, CallQuery, CallState, CallSummary, Resolution, Run, RunPage, RunRequest, RunStatus,
-    Until,
+    CallBrief, CallPage, CallQuery, CallState, CallSummary, Cancellation, Interruption, Resolution,
+    Run, RunPage, RunRequest, RunStatus, Until,
+};
+pub use api::search::{
+    Conditions, Count, DigestPrefix, RunFilter, RunQuery, WaitFilter, WaitQuery,
 };
 pub use api::standing::{Standing, StandingPage, StandingRequest, StandingStatus, WatchEvent};
+pub use api::transcript::{Transcript, TranscriptStep};
 pub use api::wait::{Answer, Need, Note, Response, Score, Wait, WaitKind, WaitPage, WaitStatus};
 pub use authority::hours::{Hours, Schedule};
 pub use authority::risk::Risk;
@@ -43,8 +48,9 @@ pub use surety_base::{
 pub use {
     api::lease::{CredentialKind, Lease, LeasePage, LeaseParts, LeaseState},
     api::revocation::Target,
+    api::run::{CallBriefParts, InterruptionParts},
     api::standing::StandingParts,
-    api::wait::{WaitParts, preview},
+    api::wait::{Part, WaitParts, preview},
     authority::action::action_digest,
-    authority::hours::Zone,
+    zone::Zone,
 };

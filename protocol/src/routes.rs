@@ -16,6 +16,7 @@ pub const ACCOUNT: &str = "/v1/account";
 pub const RUNS: &str = "/v1/runs";
 pub const RUN: &str = "/v1/runs/{id}";
 pub const RUN_CALLS: &str = "/v1/runs/{id}/calls";
+pub const RUN_TRANSCRIPT: &str = "/v1/runs/{id}/transcript";
 pub const RUN_CANCEL: &str = "/v1/runs/{id}/cancel";
 pub const RUN_RESOLVE: &str = "/v1/runs/{id}/resolve";
 pub const RUN_ANSWER: &str = "/v1/runs/{id}/answer";

@@ -4,10 +4,13 @@ use serde_json::json;
 use surety_base::{Assurance, WaitId, excerpt};
 use surety_cli::failure::{Exit, Result};
 use surety_cli::output::{Output, labelled, listed, table};
-use surety_protocol::{Need, Response, Wait, WaitKind, WaitPage, WaitStatus};
+use surety_protocol::{
+    Need, Response, Wait, WaitFilter, WaitKind, WaitPage, WaitQuery, WaitStatus,
+};
 
 use super::run::parse_json;
 use crate::connection::Connected;
+use crate::search;
 
 pub(crate) type Args = Connected<Command>;
 
@@ -15,9 +18,17 @@ pub(crate) type Args = Connected<Command>;
 pub(crate) enum Command {
     /// The pending approvals that you asked for or have a role for, riskiest first
     List {
+        /// pending, approved, rejected, amended, expired, withdrawn or any. All but pending ones come newest first [default: pending]
+        #[arg(long)]
+        status: Option<WaitFilter>,
+        #[command(flatten)]
+        conditions: Box<search::Flags>,
         /// Start after this approval, for the next page
         #[arg(long, value_name = "ID")]
         after: Option<WaitId>,
+        /// End before this approval, for the previous page
+        #[arg(long, value_name = "ID", conflicts_with = "after")]
+        before: Option<WaitId>,
     },
     /// Who asks for what, with every argument in full
     Show { id: WaitId },
@@ -48,11 +59,13 @@ pub(crate) enum Command {
 pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
     let client = args.connection.client().await?;
     let (id, response) = match args.command {
-        Command::List { after } => {
-            let page = client.approvals(after.as_ref()).await?;
-            output.result(&json!({"approvals": page.waits, "next": page.next}), || {
-                table_of(&page, "approvals list")
-            });
+        Command::List { status, conditions, after, before } => {
+            let mut query = WaitQuery::default();
+            (query.status, query.conditions, query.after, query.before) =
+                (status, (*conditions).into(), after, before);
+            let page = client.search_approvals(&query).await?;
+            let json = json!({"approvals": page.waits, "next": page.next, "previous": page.previous, "count": page.count});
+            output.result(&json, || table_of(&page, page.previous.as_ref()));
             return Ok(Exit::Done);
         }
         Command::Show { id } => return Ok(report(&client.approval(&id).await?, output)),
@@ -108,7 +121,7 @@ fn describe(wait: &Wait) -> String {
 pub(super) fn notes(wait: &Wait) -> String {
     labelled(wait.notes.iter().map(|note| {
         let text = note.text.as_ref().map(|text| format!(": {text:?}")).unwrap_or_default();
-        (&note.act, format!("{} {}, at {}{text}", note.by, note.deed(), note.at))
+        (&note.act, format!("{} {}, at {}{text}", note.by, note.act_in_words(), note.at))
     }))
 }
 
@@ -127,10 +140,11 @@ pub(super) fn next_step(wait: &Wait) -> String {
     labelled([("next", next)])
 }
 
-pub(super) fn table_of(page: &WaitPage, command: &str) -> String {
+pub(super) fn table_of(page: &WaitPage, previous: Option<&WaitId>) -> String {
     let rows = page.waits.iter().map(|wait| {
         [
             wait.id.to_string(),
+            wait.status.to_string(),
             wait.score
                 .as_ref()
                 .map_or(wait.risk.to_string(), |score| format!("{} {}", wait.risk, score.value)),
@@ -140,6 +154,10 @@ pub(super) fn table_of(page: &WaitPage, command: &str) -> String {
             excerpt(&wait.preview.join(", "), 80),
         ]
     });
-    let more = page.next.as_ref().map(|next| format!("{command} --after {next}"));
-    table(["ID", "RISK", "FOR", "EXPIRES", "CALL", "ARGUMENTS"], rows, more)
+    let cursors = [
+        previous.map(|id| format!("--before {id}")),
+        page.next.as_ref().map(|id| format!("--after {id}")),
+    ];
+    let rows = table(["ID", "STATUS", "RISK", "FOR", "EXPIRES", "CALL", "ARGUMENTS"], rows, None);
+    format!("{}\n{}", rows.trim_end(), search::footer(page.count, cursors))
 }

@@ -1,8 +1,8 @@
-//! A browser without rendering, for the console.
+//! Browsers for the console: one without rendering, and Chromium.
 
 use std::collections::BTreeMap;
 
-use super::{Dev, block_on, text};
+use super::{Dev, block_on, provided, text};
 
 /// Follows redirects and keeps cookies, which on one host go to every port.
 pub(crate) struct Browser {
@@ -104,8 +104,41 @@ impl Browser {
             .collect()
     }
 
+    /// The text of the page at `url`.
+    pub(crate) fn read(&mut self, url: &str) -> String {
+        self.get(url);
+        self.words()
+    }
+
+    /// Sends a form as the console's own page would. Returns the status, and the text of the page that follows.
+    pub(crate) fn post(&mut self, url: &str, fields: &[(&str, &str)]) -> (u16, String) {
+        let token = self.form_token();
+        self.send(url, Some(&[fields, &[("form_token", &token)]].concat()), None);
+        (self.page.status, self.words())
+    }
+
     pub(crate) fn form_token(&mut self) -> String {
         self.get("/console");
         self.after("name=\"form_token\" value=\"")
+    }
+}
+
+#[track_caller]
+pub(crate) fn assert_says(page: &str, phrases: &[&str]) {
+    phrases.iter().for_each(|it| assert!(page.contains(it), "no {it:?} in {page}"));
+}
+
+pub(crate) struct Chromium(());
+
+impl Chromium {
+    pub(crate) fn find() -> Option<Self> {
+        provided("SURETY_TEST_NODE").and(provided("SURETY_TEST_CHROMIUM")).map(|_| Self(()))
+    }
+
+    /// Runs a script of `tests/node`, which starts at `link`.
+    pub(crate) fn browse(&self, script: &str, link: &str) {
+        let script = format!("{}/tests/node/{script}", env!("CARGO_MANIFEST_DIR"));
+        let ran = std::process::Command::new("node").args([&script, link]).output().unwrap();
+        assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
     }
 }

@@ -34,7 +34,7 @@ use serde_json::Value;
 use surety_client::ClientError;
 
 pub(crate) use applicant::Applicant;
-pub(crate) use browser::Browser;
+pub(crate) use browser::{Browser, Chromium, assert_says};
 pub(crate) use canary::echo;
 pub(crate) use cluster::Cluster;
 pub(crate) use conversation::{Talker, noise};

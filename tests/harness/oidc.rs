@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use super::{Folder, Process, block_on, eventually};
+use super::{Folder, Process, block_on, eventually, free_port, loopback_certificate, text};
 
 pub(crate) struct OidcProvider {
     pub(crate) url: String,
@@ -25,16 +25,32 @@ impl OidcProvider {
         Self::with(folder, (port, 3600), redirect_uri)
     }
 
-    fn with(folder: &Folder, (port, access_token_seconds): (u16, u32), redirect_uri: &str) -> Self {
-        let mut command = Command::new("node");
+    /// The same over HTTPS. It writes its new CA to the file `ca`.
+    pub(crate) fn over_https(folder: &Folder, ca: &str, redirect_uri: &str) -> Self {
+        let ((certificate, key, root), mut command) =
+            (loopback_certificate(), Command::new("node"));
+        folder.write(ca, root);
+        command.env("TLS_CERTIFICATE", certificate.pem()).env("TLS_KEY", key.serialize_pem());
+        Self::launch(folder, command, (free_port(), 3600), redirect_uri)
+    }
+
+    fn with(folder: &Folder, settings: (u16, u32), redirect_uri: &str) -> Self {
+        Self::launch(folder, Command::new("node"), settings, redirect_uri)
+    }
+
+    fn launch(
+        folder: &Folder,
+        mut command: Command,
+        (port, access_token_seconds): (u16, u32),
+        redirect_uri: &str,
+    ) -> Self {
         command.env("CONSOLE_REDIRECT_URI", redirect_uri);
         command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/node/oidc-provider.mjs"));
         command
             .args([port.to_string(), access_token_seconds.to_string()])
             .env("JWKS", folder.path("jwks.json"));
         let mut process = folder.spawn(command);
-        process.first_line();
-        Self { url: format!("http://127.0.0.1:{port}"), process }
+        Self { url: text(&process.first_line()["issuer"]).to_owned(), process }
     }
 
     /// What it has logged under `name`.

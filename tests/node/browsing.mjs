@@ -1,4 +1,4 @@
-// Driving the console of `surety dev`, whose link is the first argument.
+// Driving a console, whose link is the first argument.
 // With SURETY_SCREENSHOTS, each page is saved there, wide and narrow.
 import assert from "node:assert/strict";
 import { createRequire } from "node:module";
@@ -8,10 +8,14 @@ const browser = await chromium.launch({
   executablePath: process.env.SURETY_TEST_CHROMIUM,
   args: ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
 });
-export const page = await browser.newPage();
-page.setDefaultTimeout(120_000);
+export const page = await browser.newPage({ ignoreHTTPSErrors: true });
+page.setDefaultTimeout(20_000);
 const trouble = [];
-page.on("request", (request) => new URL(request.url()).hostname === "127.0.0.1" || trouble.push(request.url()));
+// An identity provider's own pages ask for a font. No such request leaves the browser.
+await page.route((url) => url.hostname !== "127.0.0.1", (route) => {
+  if (page.url().includes("/console")) trouble.push(route.request().url());
+  return route.abort();
+});
 page.on("console", (message) => message.text().includes("Content Security Policy") && trouble.push(message.text()));
 
 export const follow = async (name, role = "link") => {
@@ -36,7 +40,9 @@ export async function signIn(user) {
   await page.getByText("Simulated hardware.").waitFor();
 }
 
-export async function revoke(label, within = page.locator("main")) {
+export const rows = () => page.locator("tbody tr");
+
+export async function confirm(label, within = page.locator("main")) {
   await within.locator("summary", { hasText: label }).first().click();
   await follow(`Yes, ${label.toLowerCase()}`, "button");
 }

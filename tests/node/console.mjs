@@ -1,6 +1,6 @@
 // A person's way through the console, with the refund example.
 import assert from "node:assert/strict";
-import { finish, follow, look, page, revoke, shows, signIn } from "./browsing.mjs";
+import { confirm, finish, follow, look, page, shows, signIn } from "./browsing.mjs";
 
 await look("sign-in");
 await signIn("operator");
@@ -42,13 +42,18 @@ await look("approval-used");
 
 await follow("My authority");
 await look("authority");
-await revoke("Revoke", page.locator("tr", { hasText: "on the event" }));
+assert.match(await page.locator("tr", { hasText: "on the event" }).innerText(), /May call payments.get on payment\/pay_3/);
+await page.locator("tr", { hasText: "on the event" }).getByRole("link", { name: "Revoke" }).click();
+await shows("can never be lifted");
+await follow("Revoke now", "button");
 await shows(/^revoked$/);
-await page.locator("tr", { hasText: "waiting" }).getByRole("link").click();
+await page.locator("tr", { hasText: "waiting" }).getByRole("link", { name: "refund" }).click();
 await shows("held");
 await look("run-waiting");
-await revoke("Revoke");
-await shows(/^failed$/);
+await page.goBack();
+await page.locator("tr", { hasText: "waiting" }).getByRole("link", { name: "Revoke" }).click();
+await follow("Revoke now", "button");
+await page.locator("tr", { hasText: "70.00 USD" }).getByText(/^revoked$/).waitFor();
 
 await signIn("admin");
 await look("inbox-empty");
@@ -59,17 +64,26 @@ await follow("Search", "button");
 await shows("No entry matches.");
 await look("ledger-empty");
 await page.getByLabel("Resource").fill("payment/pay_1");
-await page.getByLabel("Since").fill("2020-01-01T00:00");
+await page.getByLabel("From").fill("2020-01-01");
 await follow("Search", "button");
-await shows(/approved by/);
+await shows(/approved by "operator"/);
 await follow("Workloads");
 await look("workloads");
-await revoke("Stop all agents");
+await follow("refund");
+await shows("Last contact");
+await look("workload");
+await follow("Incidents");
+await look("incidents-empty");
+await page.getByLabel("All agents of this tenant").check();
+await follow("Preview", "button");
+await page.getByLabel("Reason").fill("A drill");
+await follow("Revoke now", "button");
+await follow("Incidents");
 await shows("No agent of this tenant can act");
-await look("workloads-stopped");
-
-await follow("Workloads");
-await revoke("Lift");
-await page.locator("summary", { hasText: "Stop all agents" }).waitFor();
+await look("incidents-stopped");
+await follow("all agents of this tenant");
+await shows("A drill");
+await confirm("Lift");
+await shows(/^lifted$/);
 
 await finish();

@@ -1,7 +1,9 @@
 // A real oidc-provider for the tests: `node oidc-provider.mjs PORT [TOKEN_SECONDS]`.
-// Each start makes a new signing key. Any login works.
+// Each start makes a new signing key. Any login works. With TLS_CERTIFICATE and TLS_KEY, it serves HTTPS.
 import { generateKeyPairSync, randomUUID } from "node:crypto";
 import { readFileSync } from "node:fs";
+import http from "node:http";
+import https from "node:https";
 import { createRequire } from "node:module";
 import { pathToFileURL } from "node:url";
 
@@ -11,7 +13,8 @@ const { createLocalJWKSet, jwtVerify } = await installed("jose");
 
 const EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange";
 const port = Number(process.argv[2]);
-const issuer = `http://127.0.0.1:${port}`;
+const { TLS_CERTIFICATE: cert, TLS_KEY: key } = process.env;
+const issuer = `${cert ? "https" : "http"}://127.0.0.1:${port}`;
 const { privateKey } = generateKeyPairSync("rsa", { modulusLength: 2048 });
 const membership = { org: "bank-42", realm_access: { roles: ["helpdesk", "admin"] } };
 
@@ -86,4 +89,5 @@ async function exchange(ctx) {
 }
 provider.registerGrantType(EXCHANGE, exchange, ["subject_token", "subject_token_type", "audience", "scope"]);
 provider.on("refresh_token.saved", (token) => console.error(JSON.stringify({ refresh_token: token.jti })));
-provider.listen(port, "127.0.0.1", () => process.stdout.write(`${JSON.stringify({ issuer })}\n`));
+const server = cert ? https.createServer({ cert, key }, provider.callback()) : http.createServer(provider.callback());
+server.listen(port, "127.0.0.1", () => process.stdout.write(`${JSON.stringify({ issuer })}\n`));

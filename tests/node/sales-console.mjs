@@ -1,6 +1,6 @@
 // Scores, memory, the registry and the report, with the sales example.
 import assert from "node:assert/strict";
-import { finish, follow, look, page, revoke, shows, signIn } from "./browsing.mjs";
+import { confirm, finish, follow, look, page, shows, signIn } from "./browsing.mjs";
 
 await signIn("manager");
 assert.deepEqual(await page.locator(".card .badge", { hasText: "score" }).allInnerTexts(), ["score 0.325", "score 0.225"]);
@@ -14,8 +14,9 @@ await follow("Memory");
 await look("memory");
 const [download] = await Promise.all([page.waitForEvent("download"), page.getByRole("link", { name: "acme.md" }).click()]);
 assert.equal(download.suggestedFilename(), "acme.md");
-await revoke("Forget", page.locator("tr", { hasText: "acme.md" }));
-await shows(/^closed$/);
+await confirm("Forget", page.locator("tr", { hasText: "acme.md" }));
+await shows(/^forgotten$/);
+await look("memory-forgotten");
 await follow("Agents");
 await look("agents");
 await page.getByLabel("Region").fill(" EU ");

@@ -1,12 +1,14 @@
 //! What accepted evidence proves, and what it leaves open.
 
+use std::collections::BTreeMap;
+
 use surety_base::{Platform, Trust};
 
 use super::weakness::weaknesses;
 use crate::check::{Checks, Outcome};
 use crate::profile::Settings;
 use crate::tdx::{Allowance, TcbStatus};
-use crate::{Genuine, Profile};
+use crate::{Claims, Genuine, Profile};
 
 /// Genuine evidence that meets a profile. Only an appraisal makes one.
 #[derive(Clone, Debug)]
@@ -15,6 +17,7 @@ pub struct Appraised {
     /// Whether the measurements would rule out the host, if it were not for the weaknesses.
     is_measured: bool,
     weaknesses: Vec<&'static str>,
+    machine: BTreeMap<String, String>,
 }
 
 impl Appraised {
@@ -33,7 +36,19 @@ impl Appraised {
         let mut weaknesses = weaknesses(genuine, settings);
         weaknesses.retain(|_| trust.memory_encrypted);
         trust.host_trusted = !is_measured || !weaknesses.is_empty();
-        Self { trust, is_measured, weaknesses }
+        let claims = Claims::of(genuine);
+        let named = |name: &str| Some((name.to_owned(), claims.get(name)?.as_str()?.to_owned()));
+        let machine = ["vm_id", "chip_id", "endorsement_key", "attestation_key"]
+            .into_iter()
+            .filter_map(named)
+            .collect();
+        Self { trust, is_measured, weaknesses, machine }
+    }
+
+    /// The claims by which a profile's `enrolment` can name the machine.
+    #[doc(hidden)]
+    pub fn machine(&self) -> &BTreeMap<String, String> {
+        &self.machine
     }
 
     /// What the evidence proves.

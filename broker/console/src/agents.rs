@@ -1,13 +1,11 @@
 //! The registry.
 
-use std::collections::BTreeMap;
-
 use maud::html;
 use surety_base::Refusal;
 use surety_protocol::api::registry::RegistryPage;
 
-use crate::pieces::{badge, digest, prose, search_fields, search_from, table, time};
-use crate::{Viewer, paths};
+use crate::pieces::{alert, badge, codes, digest, table};
+use crate::{Fields, Viewer, paths, search};
 
 const FIELDS: [(&str, &str, &str); 4] = [
     ("capability", "Capability", "text"),
@@ -16,29 +14,25 @@ const FIELDS: [(&str, &str, &str); 4] = [
     ("trust_level", "Lowest trust level", "number"),
 ];
 
-pub fn agents(
-    viewer: &Viewer,
-    typed: &BTreeMap<String, String>,
-    found: Result<&RegistryPage, &Refusal>,
-) -> String {
+pub fn agents(viewer: &Viewer, typed: &Fields, found: Result<&RegistryPage, &Refusal>) -> String {
     viewer.page(paths::AGENTS, "Agents", &html! {
         h1 { "Agents" }
-        form.card.search action=(paths::AGENTS) { (search_fields(&FIELDS, typed)) button.primary { "Search" } }
+        (search::form(paths::AGENTS, typed, &html! {}, &FIELDS))
         @match found {
-            Err(why) => p.empty role="alert" { (prose(&why.message)) },
+            Err(why) => (alert(why)),
             Ok(page) => {
                 @let rows = page.agents.iter().map(|it| [
                     html! { span title=(it.did) { (it.name) } small { (digest(it.digest)) } },
                     html! { bdi { (it.owner.as_deref().unwrap_or("Not stated")) } @if let Some(region) = &it.region { small { (region) } } },
-                    html! { @for (index, name) in it.capabilities.iter().enumerate() { @if index > 0 { ", " } code { (name) } } },
+                    codes(&it.capabilities),
                     html! {
                         "Level " (it.trust_level)
-                        small { (it.assurance) @if let Some(audit) = &it.audit { ", audited " (time(audit.date)) ", report " (digest(audit.report)) } }
+                        small { (it.assurance) @if let Some(audit) = &it.audit { ", audited " (viewer.time(audit.date)) ", report " (digest(audit.report)) } }
                     },
                     html! { @if it.revoked { (badge("revoked")) } @else { a.button href=(paths::with(paths::IDENTITY, &it.name)) { "Credential" } } },
                 ]);
                 (table(["Agent", "Owner", "May use", "Trust", ""], rows, if page.next.is_some() { "No match so far." } else { "No agent matches." }))
-                @if let Some(next) = &page.next { p { a.button rel="next" href=(search_from(paths::AGENTS, typed,"after", next.as_str())) { "More" } } }
+                (search::pages(paths::AGENTS, typed, [("", "before", None), ("More", "after", page.next.as_ref())]))
             }
         }
     })

@@ -1,14 +1,14 @@
 //! One approval or question.
 
 use maud::{Markup, html};
-use surety_base::{Refusal, WaitId, excerpt};
+use surety_base::{WaitId, excerpt};
 use surety_ledger::{CallOutcome, CallRecord};
 use surety_protocol::authority::delegation::{Delegation, Grantee};
-use surety_protocol::{CallState, Need, Wait, WaitKind, WaitStatus};
+use surety_protocol::{CallState, Need, Part, Wait, WaitKind, WaitStatus};
 
 use crate::briefing::marks;
-use crate::pieces::{alert, badge, digest, facts, lines, prose, run_link, time, trust};
-use crate::{Briefing, Grounds, Part, Viewer, paths};
+use crate::pieces::{allowance, badge, digest, facts, lines, prose, run_link, trust};
+use crate::{Briefing, Grounds, Viewer, paths};
 
 pub struct WaitContext {
     /// The text of each policy that asks for it.
@@ -23,7 +23,6 @@ pub struct WaitContext {
     pub call: Option<CallRecord>,
     pub part: Part,
     pub sees_run: bool,
-    pub attempt: Option<Attempt>,
 }
 
 /// The run's input, by who wrote it.
@@ -35,15 +34,8 @@ pub enum Asked {
     Outside,
 }
 
-/// A form that was refused, with what was typed in it.
-pub struct Attempt {
-    pub problem: Refusal,
-    pub text: Option<String>,
-    pub arguments: Option<String>,
-}
-
 pub fn approval(viewer: &Viewer, wait: &Wait, context: &WaitContext) -> String {
-    let WaitContext { briefing, grounds, attempt, .. } = context;
+    let WaitContext { briefing, grounds, .. } = context;
     let (title, is_pending) =
         (excerpt(briefing.title(wait), 100), wait.status == WaitStatus::Pending);
     let waits = context.call.as_ref().map_or(&[][..], |it| &it.waits);
@@ -54,11 +46,6 @@ pub fn approval(viewer: &Viewer, wait: &Wait, context: &WaitContext) -> String {
     viewer.page(paths::INBOX, &title, &html! {
         h1 { (title) " " (state(wait, context.call.as_ref())) " " (marks(wait)) }
         p.sentence { (briefing.sentence(wait)) }
-        @match attempt {
-            Some(_) if !is_pending => p.alert role="alert" { "What you sent changed nothing, since this was no longer pending." },
-            Some(attempt) => (alert(&attempt.problem)),
-            None => {},
-        }
         @if !is_pending { (ending(wait, context, later)) }
         @if let Some(grounds) = grounds.as_ref().filter(|_| is_pending) { (grounds.warning()) }
         div.columns {
@@ -71,17 +58,17 @@ pub fn approval(viewer: &Viewer, wait: &Wait, context: &WaitContext) -> String {
                     " agent wrote them, so any text in them may be a model's."
                 }
                 @if let Some(asked) = &context.asked { (request(asked)) }
-                @if let Some(grounds) = grounds { (grounds.sections(!briefing.resources.is_empty())) }
+                @if let Some(grounds) = grounds { (grounds.sections(viewer, !briefing.resources.is_empty())) }
                 @if let Some(score) = &wait.score {
                     h2 { "Why it scores " (score.value) }
                     dl { @for (name, value) in &score.factors { dt { (name) } dd { meter value=(value) optimum="0" low="0.3" high="0.7" aria-label=(name) {} " " (value) } } }
                 }
                 @for note in &wait.notes {
-                    p.note.void[note.void] { bdi { b { (note.by) } } " " (note.deed()) " · " (time(note.at)) @if let Some(text) = &note.text { q { (text) } } }
+                    p.note.void[note.void] { bdi { b { (note.by) } } " " (note.act_in_words()) " · " (viewer.time(note.at)) @if let Some(text) = &note.text { q { (text) } } }
                 }
                 @if is_pending { (answers(viewer, wait, context)) }
             }
-            section.card { h2 { "Why, and on whose authority" } (authority(wait, context)) }
+            section.card { h2 { "Why, and on whose authority" } (authority(viewer, wait, context)) }
         }
     })
 }
@@ -108,7 +95,7 @@ fn ending(
     );
     html! {
         p.card role="status" {
-            @for note in deciders { bdi { b { (note.by) } } " " (note.deed()) ". " }
+            @for note in deciders { bdi { b { (note.by) } } " " (note.act_in_words()) ". " }
             @match wait.status {
                 WaitStatus::Expired => "Its time ran out. ",
                 WaitStatus::Withdrawn => "It was withdrawn, since its run ended or what it rested on changed. ",
@@ -140,7 +127,7 @@ fn outcome(call: &CallRecord) -> String {
     }
 }
 
-fn request(asked: &Asked) -> Markup {
+pub(crate) fn request(asked: &Asked) -> Markup {
     match asked {
         Asked::ByTheUser(input) => html! { h2 { "What the user asked for" } (lines(input)) },
         Asked::ByAnAgent(input) => {
@@ -155,7 +142,7 @@ fn request(asked: &Asked) -> Markup {
     }
 }
 
-fn authority(wait: &Wait, context: &WaitContext) -> Markup {
+fn authority(viewer: &Viewer, wait: &Wait, context: &WaitContext) -> Markup {
     let needs = html! {
         @if wait.needs.is_empty() { "A person's " (wait.kind) } @else { (prose(&Need::describe(&wait.needs))) }
         @if wait.missing > 0 && wait.status == WaitStatus::Pending { small { (wait.missing) " still missing" } }
@@ -171,18 +158,18 @@ fn authority(wait: &Wait, context: &WaitContext) -> Markup {
             "Rules",
             html! { (wait.rules.join(", ")) @for rule in &context.rules { details { summary { "Read the policy" } pre { (rule) } } } },
         ),
-        ("Chain", chain(wait, &context.delegation)),
+        ("Chain", chain(viewer, wait, &context.delegation)),
         ("Definition", digest(wait.digest)),
         ("Machine", trust(&wait.attestation, wait.assurance)),
         (
             "Run",
             html! { @if context.sees_run { (run_link(&wait.run)) } @else { (wait.run) } ", step " (wait.step) },
         ),
-        ("Until", time(wait.expires)),
+        ("Until", viewer.time(wait.expires)),
     ])
 }
 
-fn chain(wait: &Wait, delegation: &Delegation) -> Markup {
+fn chain(viewer: &Viewer, wait: &Wait, delegation: &Delegation) -> Markup {
     html! {
         ol.chain {
             li { bdi { (wait.user) } }
@@ -192,18 +179,14 @@ fn chain(wait: &Wait, delegation: &Delegation) -> Markup {
                         Grantee::Run { agent, .. } => { "The agent " code { (agent) } },
                         Grantee::Standing { id, .. } => { "The standing delegation " code { (id) } },
                     }
-                    small { (prose(&surety_ledger::describe(&edge.authority))) }
+                    div.allowance { (allowance(viewer, &edge.authority)) }
                 }
             }
         }
     }
 }
 
-fn answers(
-    viewer: &Viewer,
-    wait: &Wait,
-    WaitContext { part, attempt, .. }: &WaitContext,
-) -> Markup {
+fn answers(viewer: &Viewer, wait: &Wait, WaitContext { part, .. }: &WaitContext) -> Markup {
     let (here, notice) =
         (paths::with(paths::APPROVAL, &wait.id), |text: &str| html! { p.empty { (text) } });
     let (label, buttons): (_, &[_]) = match (wait.kind, part) {
@@ -236,8 +219,7 @@ fn answers(
         &paths::with(paths::SIGN_IN, &viewer.account.issuer),
         &[("afresh", "true"), ("then", &here)],
     );
-    let (text, amended) =
-        attempt.as_ref().map_or((None, None), |it| (it.text.as_deref(), it.arguments.as_deref()));
+    let (text, amended) = (viewer.typed("text"), viewer.typed("arguments"));
     html! {
         (viewer.form(&here, &html! {
             @if let Some(label) = label { label { (label) textarea name="text" rows="2" { (text.unwrap_or_default()) } } }
@@ -252,7 +234,7 @@ fn answers(
             details.amend open[amended.is_some()] {
                 summary { "Change the arguments" }
                 (viewer.form(&here, &html! {
-                    label { "Arguments, as JSON" textarea name="arguments" rows="6" spellcheck="false" { (amended.map_or_else(|| format!("{:#}", wait.arguments), |it| it.replace("\r\n", "\n"))) } }
+                    label { "Arguments, as JSON" textarea.code name="arguments" rows="6" spellcheck="false" { (amended.map_or_else(|| format!("{:#}", wait.arguments), str::to_owned)) } }
                     small { "The changed call is decided afresh. It is made at once if no rule asks for an approval, and otherwise somebody else must approve it." }
                     div.buttons { button name="act" value="amend" { "Send the changed call" } }
                 }))

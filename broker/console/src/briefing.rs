@@ -5,8 +5,8 @@ use surety_base::{Timestamp, WaitId};
 use surety_ledger::CallOutcome;
 use surety_protocol::{CallState, Risk, Wait, WaitKind, WaitStatus};
 
-use crate::paths;
-use crate::pieces::{badge, facts, lines, time};
+use crate::pieces::{badge, facts, lines};
+use crate::{Viewer, paths};
 
 pub struct Briefing {
     /// The project's descriptions.
@@ -102,12 +102,12 @@ impl Grounds {
         }
     }
 
-    pub(crate) fn sections(&self, has_resources: bool) -> Markup {
+    pub(crate) fn sections(&self, viewer: &Viewer, has_resources: bool) -> Markup {
         let totals: Vec<_> = self.totals.iter().map(|it| {
             (it.name.as_str(), html! { b { (it.after) } " with this call" small { (it.before) " before it " bdi { (it.scope) } } })
         }).collect();
         html! {
-            @if !totals.is_empty() { h2 { "Totals that the rules judged" } (facts(&totals)) small { "As of " (time(self.at)) ". They are judged again before the call is made." } }
+            @if !totals.is_empty() { h2 { "Totals that the rules judged" } (facts(&totals)) small { "As of " (viewer.time(self.at)) ". They are judged again before the call is made." } }
             @if !self.facts.is_empty() { h2 { "Looked up at the service" } (lines(&self.facts)) small { "The runtime read these when the call was made. The agent did not supply them." } }
             @if has_resources {
                 h2 { "Other such calls on this resource" }
@@ -116,7 +116,7 @@ impl Grounds {
                     @for call in &self.calls {
                         li {
                             b { (call.amounts.join(" and ")) } " " (badge(call.outcome)) @if call.is_a_duplicate { " " (badge("duplicate")) }
-                            small { (time(call.at)) @if let Some(wait) = &call.wait { " · " a href=(paths::with(paths::APPROVAL, wait)) { "its approval" } } }
+                            small { (viewer.time(call.at)) @if let Some(wait) = &call.wait { " · " a href=(paths::with(paths::APPROVAL, wait)) { "its approval" } } }
                         }
                     }
                 }

@@ -2,15 +2,21 @@
 
 use maud::{DOCTYPE, Markup, html};
 use surety_base::{Name, Refusal, visible};
+use surety_protocol::Zone;
 use surety_protocol::api::admin::Account;
 
-use crate::paths;
 use crate::pieces::{alert, prose};
+use crate::{Fields, paths};
 
 pub struct Viewer {
     pub account: Account,
     pub sees_all: bool,
     pub is_admin: bool,
+    /// Whether they may revoke anything, and lift revocations.
+    pub responds: bool,
+    pub zone: Zone,
+    /// Why the form that they have just sent was refused, and what they had typed in it.
+    pub refused: Option<(Refusal, Fields)>,
     /// Every form carries it.
     pub form_token: String,
     /// Whether the tenant accepts a simulator.
@@ -20,17 +26,20 @@ pub struct Viewer {
 impl Viewer {
     /// `section` is the path of the tab that the page belongs to.
     pub(crate) fn page(&self, section: &str, title: &str, content: &Markup) -> String {
+        let sees_incidents = self.sees_all || self.responds;
         let tabs = [
-            (paths::INBOX, "Inbox"),
-            (paths::RUNS, "Runs"),
-            (paths::AUTHORITY, "My authority"),
-            (paths::ITEMS, "Memory"),
-            (paths::AGENTS, "Agents"),
+            (paths::INBOX, "Inbox", true),
+            (paths::APPROVALS, "Approvals", true),
+            (paths::RUNS, "Runs", true),
+            (paths::AUTHORITY, "My authority", true),
+            (paths::ITEMS, "Memory", true),
+            (paths::AGENTS, "Agents", true),
+            (paths::OVERVIEW, "Overview", self.sees_all),
+            (paths::LEDGER, "Ledger", self.sees_all),
+            (paths::REPORT, "Report", self.sees_all),
+            (paths::WORKLOADS, "Workloads", sees_incidents),
+            (paths::INCIDENTS, "Incidents", sees_incidents),
         ];
-        let more =
-            [(paths::WORKLOADS, "Workloads"), (paths::LEDGER, "Ledger"), (paths::REPORT, "Report")]
-                .into_iter()
-                .filter(|_| self.sees_all);
         let body = html! {
             @if self.simulated {
                 p.banner role="note" { b { "Simulated hardware." } " This tenant accepts evidence that proves nothing about a machine." }
@@ -38,18 +47,24 @@ impl Viewer {
             header {
                 a.brand href=(paths::INBOX) { img src=(paths::ICON) alt=""; "Surety" }
                 nav {
-                    @for (path, name) in tabs.into_iter().chain(more) {
+                    @for (path, name, _) in tabs.into_iter().filter(|(.., is_shown)| *is_shown) {
                         a href=(path) aria-current=[(path == section).then_some("page")] { (name) }
                     }
                 }
                 (self.form(paths::SIGN_OUT, &html! {
                     span.who { bdi { (self.account.subject) } " · " (self.account.tenant) }
+                    a.who href=(paths::TIME_ZONE) title="Change the time zone" { (self.zone.name()) }
                     button.quiet { "Sign out" }
                 }))
             }
-            main { (content) }
+            main { @if let Some((why, _)) = &self.refused { (alert(why)) } (content) }
         };
         document(title, &body)
+    }
+
+    /// What they had typed in this field of a form that was refused.
+    pub(crate) fn typed(&self, name: &str) -> Option<&str> {
+        self.refused.as_ref()?.1.get(name).map(String::as_str)
     }
 
     pub(crate) fn form(&self, action: &str, fields: &Markup) -> Markup {
@@ -59,6 +74,20 @@ impl Viewer {
 
 fn form(token: &str, action: &str, fields: &Markup) -> Markup {
     html! { form method="post" action=(action) { input type="hidden" name="form_token" value=(token); (fields) } }
+}
+
+pub fn time_zone(viewer: &Viewer) -> String {
+    viewer.page("", "Time zone", &html! {
+        h1 { "Time zone" }
+        p.lead { "This browser will show times, and read the dates that you search for, in this zone." }
+        section.card.narrow {
+            (viewer.form(paths::TIME_ZONE, &html! {
+                label { "Zone" input name="zone" list="zones" placeholder=(viewer.zone.name()) value=[viewer.typed("zone")] required autocapitalize="off"; }
+                datalist #zones { @for name in Zone::all_names() { option value=(name) {} } }
+                button.primary { "Use this zone" }
+            }))
+        }
+    })
 }
 
 pub fn sign_in(issuers: &[Name], then: &str, notice: Option<&str>) -> String {

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use maud::{Markup, html};
 use surety_base::excerpt;
-use surety_ledger::{Event, Opened, Private};
+use surety_ledger::{Event, Opened};
 use surety_protocol::Run;
 use surety_protocol::authority::delegation::Grantee;
 
-use crate::pieces::badge;
-use crate::{Found, Viewer, paths};
+use crate::pieces::{badge, prose};
+use crate::{Found, RunContext, Viewer, paths};
 
 struct Node {
     kind: &'static str,
@@ -31,11 +31,17 @@ impl Node {
     }
 }
 
-pub(crate) fn decisions(viewer: &Viewer, run: &Run, found: &Found) -> Markup {
-    let decided = found
-        .entries
-        .iter()
-        .filter(|it| it.decision().is_some() && !matches!(it.entry.event, Event::Lease { .. }));
+pub(crate) fn decisions(
+    viewer: &Viewer,
+    run: &Run,
+    RunContext { found, policies, .. }: &RunContext,
+) -> Markup {
+    // A refusal has no decision if its call could not be read, or if a lookup for it was what failed.
+    let decided = found.entries.iter().filter(|it| match it.entry.event {
+        Event::Denial { .. } => true,
+        Event::Lease { .. } => false,
+        _ => it.decision().is_some(),
+    });
     let latest: BTreeMap<_, _> = decided
         .filter_map(|it| Some((it.entry.event.call().filter(|call| call.fact.is_none())?.step, it)))
         .collect();
@@ -46,6 +52,10 @@ pub(crate) fn decisions(viewer: &Viewer, run: &Run, found: &Found) -> Markup {
                 h3 {
                     "Step " (step) " "
                     (badge(match opened.entry.event { Event::Denial { .. } => "refused", Event::Wait { .. } => "held", Event::Preflight { .. } => "asked", _ => "allowed" }))
+                }
+                @if let Some(why) = opened.refusal() {
+                    p { (prose(&excerpt(&why.message, 1000))) "." }
+                    @if let Some(text) = why.rule.as_deref().and_then(|rule| policies.get(rule)) { details.policy { summary { "Read the policy" } pre { (text) } } }
                 }
                 ol.graph aria-label={ "How step " (step) " was decided" } {
                     @for (index, node) in nodes(viewer, run, found, opened).iter().enumerate() {
@@ -61,7 +71,7 @@ pub(crate) fn decisions(viewer: &Viewer, run: &Run, found: &Found) -> Markup {
 }
 
 fn nodes(viewer: &Viewer, run: &Run, found: &Found, opened: &Opened) -> Vec<Node> {
-    let Some(input) = opened.decision() else { return Vec::new() };
+    let Some(input) = opened.decision() else { return refused_early(run, opened) };
     let (event, anchor) = (&opened.entry.event, |opened: &Opened| format!("#{}", opened.entry.id));
     let search = |field, value: &str| {
         viewer.sees_all.then(|| {
@@ -94,7 +104,7 @@ fn nodes(viewer: &Viewer, run: &Run, found: &Found, opened: &Opened) -> Vec<Node
     let approver = |name: &str, detail: String, wait| {
         Node::new("Approver", name, detail, Some(paths::with(paths::APPROVAL, wait)))
     };
-    match (event, &opened.private) {
+    match event {
         _ if let Some((rules, approval)) = event.allowance() => {
             nodes.push(rule(
                 joined(rules),
@@ -114,7 +124,7 @@ fn nodes(viewer: &Viewer, run: &Run, found: &Found, opened: &Opened) -> Vec<Node
                 );
             }
         }
-        (Event::Wait { wait, waits_for, .. }, _) => {
+        Event::Wait { wait, waits_for, .. } => {
             let pending = run.wait.as_ref().filter(|it| it.id == *wait);
             let ended = found.entries.iter().rev().find_map(|it| match &it.entry.event {
                 Event::WaitChange { wait: changed, status, .. } if changed == wait => {
@@ -132,15 +142,7 @@ fn nodes(viewer: &Viewer, run: &Run, found: &Found, opened: &Opened) -> Vec<Node
                 ..approver(ended.as_deref().unwrap_or("pending"), roles, wait)
             });
         }
-        (_, Some(Private::Decision { reason: Some(why), .. })) => {
-            let name =
-                why.rule.as_deref().map(str::to_owned).or(why.layer.map(|layer| layer.to_string()));
-            nodes.push(Node {
-                class: "stop",
-                ..rule(name.unwrap_or_default(), why.code.to_string())
-            });
-        }
-        _ => {}
+        _ => nodes.extend(refusing_rule(opened)),
     }
 
     let outcome = found.entries.iter().rfind(
@@ -160,6 +162,36 @@ fn nodes(viewer: &Viewer, run: &Run, found: &Found, opened: &Opened) -> Vec<Node
         _ => Node { class: "unreached", ..tool },
     });
     nodes
+}
+
+fn refused_early(run: &Run, opened: &Opened) -> Vec<Node> {
+    let step = opened.entry.event.call().map(|it| it.step);
+    let call = run.calls.iter().rfind(|it| Some(it.step) == step);
+    let tool = Node::new("Tool", call.map_or("", |it| &it.capability), "", None);
+    let start = [
+        Node::new("User", &run.user, "", None),
+        Node::new("Delegation", &run.purpose, "", None),
+        Node::new("Agent", &run.agent, format!("{:.12}…", run.digest.to_hex()), None),
+    ];
+    start
+        .into_iter()
+        .chain(refusing_rule(opened))
+        .chain([Node { class: "unreached", ..tool }])
+        .collect()
+}
+
+fn refusing_rule(opened: &Opened) -> Option<Node> {
+    let (name, code) = match (opened.refusal(), &opened.entry.event) {
+        (Some(why), _) => {
+            (why.rule.as_deref().or(why.layer.map(|layer| layer.as_str())), &why.code)
+        }
+        (None, Event::Denial { reason, .. }) => (None, reason),
+        _ => return None,
+    };
+    Some(Node {
+        class: "stop",
+        ..Node::new("Rule", name.unwrap_or("refused"), code, Some(format!("#{}", opened.entry.id)))
+    })
 }
 
 fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {

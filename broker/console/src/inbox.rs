@@ -1,58 +1,89 @@
-//! The waits that concern the viewer, by what they can do about each.
+//! What needs the viewer, and what they are waiting for.
 
 use maud::{Markup, html};
-use surety_base::{WaitId, excerpt};
-use surety_protocol::Wait;
+use surety_base::excerpt;
+use surety_protocol::api::review::ProposedChange;
+use surety_protocol::{CallBrief, Part};
 
 use crate::briefing::marks;
-use crate::pieces::time;
-use crate::{Briefing, Viewer, paths};
+use crate::pieces::{call, prose};
+use crate::{Listed, Viewer, paths};
 
 const LINES_SHOWN: usize = 4;
 
-/// The viewer's part in a wait.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Part {
-    Decides,
-    Answers,
-    HasVoted,
-    /// They brought the call about.
-    Waits,
-    Watches,
+#[derive(Default)]
+pub struct Inbox {
+    pub to_decide: Section<Listed>,
+    pub to_answer: Section<Listed>,
+    pub awaited: Section<Listed>,
+    pub to_settle: Section<Unknown>,
+    /// Of the viewer's own runs, which somebody else must settle.
+    pub own_unknown: Section<Unknown>,
+    pub to_review: Vec<ProposedChange>,
+    pub own_changes: Vec<ProposedChange>,
+    /// Whether there was more than the broker reads for one page.
+    pub is_partial: bool,
+    /// What came of the form that led here.
+    pub news: Option<&'static str>,
 }
 
-pub struct Listed {
-    pub wait: Wait,
-    pub briefing: Briefing,
-    pub part: Part,
+pub struct Section<T> {
+    pub count: usize,
+    /// The first of them.
+    pub shown: Vec<T>,
 }
 
-pub fn inbox(viewer: &Viewer, waits: &[Listed], everybodys: bool, next: Option<&WaitId>) -> String {
-    let sections: [(_, &[_]); 4] = [
-        ("For you to decide", &[Part::Decides]),
-        ("Questions for you", &[Part::Answers]),
-        ("You are waiting for", &[Part::Waits, Part::HasVoted]),
-        ("For others to decide", &[Part::Watches]),
+pub struct Unknown {
+    pub call: CallBrief,
+    pub user: String,
+    pub idempotency_key: String,
+}
+
+impl<T> Default for Section<T> {
+    fn default() -> Self {
+        Self { count: 0, shown: Vec::new() }
+    }
+}
+
+pub fn inbox(viewer: &Viewer, inbox: &Inbox) -> String {
+    let Inbox {
+        to_decide, to_answer, awaited, to_settle, own_unknown, to_review, own_changes, ..
+    } = inbox;
+    let waits =
+        |it: &Section<Listed>| html! { @for listed in &it.shown { (wait_card(viewer, listed)) } };
+    let unknown =
+        |it: &Section<Unknown>| html! { @for unknown in &it.shown { (unknown_card(unknown)) } };
+    let changes =
+        |all: &[ProposedChange]| html! { @for change in all { (change_card(viewer, change)) } };
+    let rest = |it: &Section<Listed>, part: Part| {
+        html! {
+            @if it.count > it.shown.len() { a.button href=(paths::query(paths::APPROVALS, &[("part", part.as_str())])) { "Search all " (it.count) } }
+        }
+    };
+    let later = html! { @if to_settle.count > to_settle.shown.len() { small { "Older ones follow as these are settled." } } };
+    let sections = [
+        ("Unknown outcomes to settle", to_settle.count, unknown(to_settle), later),
+        ("For you to decide", to_decide.count, waits(to_decide), rest(to_decide, Part::Decides)),
+        ("Changes to review", to_review.len(), changes(to_review), html! {}),
+        ("Questions for you", to_answer.count, waits(to_answer), rest(to_answer, Part::Answers)),
+        (
+            "You are waiting for",
+            awaited.count + own_unknown.count + own_changes.len(),
+            html! { (unknown(own_unknown)) (changes(own_changes)) (waits(awaited)) },
+            rest(awaited, Part::Waits),
+        ),
     ];
     viewer.page(paths::INBOX, "Inbox", &html! {
         h1 { "Inbox" }
-        @if waits.is_empty() { p.empty { "Nothing waits for you. Calls that need your approval or answer will be here." } }
-        @for (heading, parts) in sections {
-            @let own: Vec<_> = waits.iter().filter(|it| parts.contains(&it.part)).collect();
-            @if !own.is_empty() {
-                section { h2 { (heading) " " span.badge { (own.len()) @if next.is_some() { " on this page" } } } div.cards { @for it in own { (card(it)) } } }
-            }
-        }
-        div.buttons {
-            @if let Some(next) = next {
-                a.button rel="next" href=(paths::query(paths::INBOX, &[("from", next.as_str()), ("all", &everybodys.to_string())])) { "More" }
-            }
-            @if viewer.sees_all && !everybodys { a.button href=(paths::query(paths::INBOX, &[("all", "true")])) { "Show everybody's" } }
+        @if let Some(news) = inbox.news { p.card role="status" { (news) } }
+        @if sections.iter().all(|(_, count, ..)| *count == 0) { p.empty { "Nothing waits for you. Calls that need your approval or answer will be here." } }
+        @for (heading, count, cards, footer) in sections {
+            @if count > 0 { section { h2 { (heading) " " span.badge { (count) @if inbox.is_partial { " or more" } } } div.cards { (cards) } (footer) } }
         }
     })
 }
 
-fn card(Listed { wait, briefing, .. }: &Listed) -> Markup {
+fn wait_card(viewer: &Viewer, Listed { wait, briefing }: &Listed) -> Markup {
     html! {
         a.card href=(paths::with(paths::APPROVAL, &wait.id)) {
             h3 { (excerpt(briefing.title(wait), 100)) " " (marks(wait)) }
@@ -60,8 +91,28 @@ fn card(Listed { wait, briefing, .. }: &Listed) -> Markup {
             div.arguments.brief { @for line in wait.preview.iter().take(LINES_SHOWN) { div { (excerpt(line, 200)) } } }
             small {
                 @if wait.preview.len() > LINES_SHOWN { "And " (wait.preview.len() - LINES_SHOWN) " more arguments. " }
-                code { (wait.capability) } " · until " (time(wait.expires))
+                code { (wait.capability) } " · until " (viewer.time(wait.expires))
             }
+        }
+    }
+}
+
+fn unknown_card(it: &Unknown) -> Markup {
+    html! {
+        a.card.attention href=(paths::with(paths::RUN, &it.call.run)) {
+            h3 { "A call for " bdi { (it.user) } " may or may not have taken effect" }
+            (call(&it.call))
+            small { "Idempotency key " code { (it.idempotency_key) } }
+        }
+    }
+}
+
+fn change_card(viewer: &Viewer, change: &ProposedChange) -> Markup {
+    html! {
+        a.card href=(paths::with(paths::CHANGE, &change.id)) {
+            h3 { "A change from " bdi { (change.by.as_deref().unwrap_or("somebody who was erased")) } }
+            p { (prose(&excerpt(&change.widens.join("; "), 300))) "." }
+            small { "until " (viewer.time(change.expires)) }
         }
     }
 }

@@ -3,7 +3,7 @@
 use maud::html;
 use surety_protocol::api::item::ItemPage;
 
-use crate::pieces::{badge, more, run_link, table, time};
+use crate::pieces::{badge, more, run_link, table};
 use crate::{Viewer, paths};
 
 const ERASES_IT: &str = "Its content is erased, and so is anything that agents made from it.";
@@ -13,15 +13,19 @@ pub fn items(viewer: &Viewer, page: &ItemPage) -> String {
         [
             html! {
                 @if it.closed { bdi { (it.name) } } @else { a href=(paths::with(paths::ITEM, &it.id)) { bdi { (it.name) } } }
+                @if let Some(word) = it.closure() { " " (badge(word)) }
                 small { (it.kind) @if let Some(space) = &it.space { " in " (space) } }
+                @if it.closed && !it.forgotten {
+                    small { "It is still stored. " (if it.blocked { "Nobody can read it until a revocation is lifted." } else { "Nobody can ever read it again." }) }
+                }
             },
             badge(it.class),
             html! {
                 (it.agent) ", in " (run_link(&it.run))
                 details { summary { "Its sources" } @for source in it.resources.iter().chain(&it.sources) { small { (source) } } }
             },
-            time(it.expires),
-            html! { @if it.closed { (badge("closed")) } @else { (viewer.confirm("Forget", ERASES_IT, &paths::with(paths::FORGET, &it.id), &html! {})) } },
+            viewer.time(it.expires),
+            html! { @if !it.forgotten { (viewer.confirm("Forget", ERASES_IT, &paths::with(paths::FORGET, &it.id), &html! {})) } },
         ]
     });
     viewer.page(paths::ITEMS, "Memory", &html! {

@@ -1,26 +1,16 @@
 //! Searching the ledger.
 
-use std::collections::BTreeMap;
-
 use maud::html;
 use surety_base::Refusal;
 use surety_ledger::{Names, Opened};
+use surety_protocol::api::audit::Parties;
 
-use crate::pieces::{badge, prose, run_link, search_fields, search_from, table, time};
-use crate::{Viewer, paths};
+use crate::pieces::{alert, badge, prose, run_link, table};
+use crate::search::{self, Inputs};
+use crate::{Fields, Viewer, paths};
 
-/// Each one's name, label and type.
-const FIELDS: [(&str, &str, &str); 9] = [
-    ("user", "User", "text"),
-    ("agent", "Agent", "text"),
-    ("resource", "Resource", "text"),
-    ("run", "Run", "text"),
-    ("digest", "Digest", "text"),
-    ("workload", "Workload", "text"),
-    ("kind", "Kind", "text"),
-    ("since", "Since (UTC)", "datetime-local"),
-    ("until", "Until (UTC)", "datetime-local"),
-];
+const MORE_CONDITIONS: &Inputs =
+    &[("run", "Run", "text"), ("workload", "Workload", "text"), ("kind", "Kind", "text")];
 
 pub struct Found {
     pub entries: Vec<Opened>,
@@ -28,31 +18,31 @@ pub struct Found {
     pub next: Option<u64>,
 }
 
-pub fn ledger(
-    viewer: &Viewer,
-    fields: &BTreeMap<String, String>,
-    found: Result<&Found, &Refusal>,
-) -> String {
-    let older = |next: u64| search_from(paths::LEDGER, fields, "before", &next.to_string());
+pub struct LedgerResults {
+    /// Newest first, each with who acted in its run.
+    pub entries: Vec<(Opened, Option<Parties>)>,
+    pub names: Names,
+    pub newer: Option<u64>,
+    pub older: Option<u64>,
+}
+
+pub fn ledger(viewer: &Viewer, typed: &Fields, found: Result<&LedgerResults, &Refusal>) -> String {
     viewer.page(paths::LEDGER, "Ledger", &html! {
         h1 { "Ledger" }
-        form.card.search action=(paths::LEDGER) {
-            (search_fields(&FIELDS, fields))
-            @if let Some(issuer) = fields.get("issuer") { input type="hidden" name="issuer" value=(issuer); }
-            button.primary { "Search" }
-        }
+        (search::form(paths::LEDGER, typed, &html! {}, &[search::CONDITIONS, MORE_CONDITIONS].concat()))
         @match found {
-            Err(why) => p.empty role="alert" { (prose(&why.message)) },
+            Err(why) => (alert(why)),
             Ok(found) => {
-                @let rows = found.entries.iter().map(|it| [
-                    html! { (time(it.entry.at)) small { "position " (it.position) } },
+                @let rows = found.entries.iter().map(|(it, parties)| [
+                    html! { (viewer.time(it.entry.at)) small { "position " (it.position) } },
+                    html! { @if let Some(parties) = parties { span.name { (parties.agent) } small { "for " bdi { (parties.user) } } } },
                     html! {
                         (prose(&it.tell(&found.names)))
                         small { @if it.entry.simulated { (badge("simulated")) " " } @if let Some(run) = &it.entry.run { (run_link(run)) } }
                     },
                 ]);
-                (table(["When", "What"], rows, if found.next.is_some() { "No match so far. Older entries may have one." } else { "No entry matches." }))
-                @if let Some(next) = found.next { p { a.button rel="next" href=(older(next)) { "Older" } } }
+                (table(["When", "Who", "What"], rows, if found.older.is_some() { "No match so far. Older entries may have one." } else { "No entry matches." }))
+                (search::pages(paths::LEDGER, typed, [("Newer", "after", found.newer), ("Older", "before", found.older)]))
             }
         }
     })

@@ -1,21 +1,17 @@
 //! What several pages show.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use maud::{Markup, html};
-use surety_base::{Assurance, Digest, Refusal, RunId, Timestamp, Trust};
-use surety_protocol::Scope;
+use surety_base::{Assurance, Digest, Refusal, RunId, Timestamp, Trust, excerpt};
+use surety_protocol::authority::Authority;
+use surety_protocol::{CallBrief, Scope};
 
 use crate::{Viewer, paths};
 
 /// Its word is also its class.
 pub(crate) fn badge(word: impl Display) -> Markup {
     html! { span class={ "badge " (word) } { (word) } }
-}
-
-pub(crate) fn time(at: Timestamp) -> Markup {
-    html! { time datetime=(at) { (format!("{at:.19}", at = at.to_string()).replace('T', " ")) " UTC" } }
 }
 
 pub(crate) fn digest(digest: Digest) -> Markup {
@@ -92,26 +88,35 @@ pub(crate) fn table<const N: usize>(
     }
 }
 
-/// Each field's name, label and type, with what was typed.
-pub(crate) fn search_fields(
-    fields: &[(&str, &str, &str)],
-    typed: &BTreeMap<String, String>,
-) -> Markup {
-    html! { @for (name, label, kind) in fields { label { (label) input name=(name) type=(kind) value=[typed.get(*name)] autocapitalize="off"; } } }
+pub(crate) fn codes(names: impl IntoIterator<Item = impl Display>) -> Markup {
+    html! { @for (index, name) in names.into_iter().enumerate() { @if index > 0 { ", " } code { (name) } } }
 }
 
-/// The same search, from another place.
-pub(crate) fn search_from(
-    path: &str,
-    typed: &BTreeMap<String, String>,
-    cursor: &str,
-    place: &str,
-) -> String {
-    let kept = typed
-        .iter()
-        .filter(|(name, _)| *name != cursor)
-        .map(|(name, value)| (name.as_str(), value.as_str()));
-    paths::query(path, &kept.chain([(cursor, place)]).collect::<Vec<_>>())
+/// How much, on what, and what came of it.
+pub(crate) fn call(call: &CallBrief) -> Markup {
+    html! {
+        @if !call.amounts.is_empty() { b.money { (call.amounts.join(" and ")) } " " }
+        (badge(&call.outcome))
+        small { code { (call.capability) } @if !call.resources.is_empty() { " on " bdi { (excerpt(&call.resources.join(", "), 200)) } } }
+    }
+}
+
+pub(crate) fn calls(calls: &[CallBrief]) -> Markup {
+    html! { ul.calls { @for it in calls { li { (call(it)) } } } }
+}
+
+/// What a delegation allows.
+pub(crate) fn allowance(viewer: &Viewer, authority: &Authority) -> Markup {
+    html! {
+        "May call " @if authority.capabilities.is_empty() { "nothing" } (codes(&authority.capabilities))
+        @if !authority.resources.is_empty() { " on " (codes(&authority.resources)) }
+        small {
+            @for (name, most) in &authority.limits { code { (name) } " up to " (most) ". " }
+            @for (name, fields) in &authority.fields { "Of " code { (name) } ", only " (codes(&fields.0)) ". " }
+            @for list in &authority.hours { "Only during " (codes(list)) ". " }
+            "Data up to " (authority.clearance) ". Until " (viewer.time(authority.expires)) "."
+        }
+    }
 }
 
 pub(crate) fn more(path: &str, next: Option<impl Display>) -> Markup {
@@ -135,24 +140,14 @@ impl Viewer {
         }
     }
 
-    pub(crate) fn revoke(
-        &self,
-        label: &str,
-        effect: &str,
-        scope: Scope,
-        target: impl Display,
-        then: &str,
-    ) -> Markup {
-        self.confirm(
-            label,
-            effect,
-            paths::REVOKE,
-            &html! {
-                input type="hidden" name="scope" value=(scope);
-                input type="hidden" name="target" value=(target);
-                input type="hidden" name="then" value=(then);
-                label { "Reason" input name="reason" maxlength="120"; }
-            },
-        )
+    pub(crate) fn time(&self, at: Timestamp) -> Markup {
+        html! { time datetime=(at) { (self.zone.clock(at)) } }
     }
+}
+
+/// It leads to a preview, and revokes nothing yet.
+pub(crate) fn revoke_link(label: &str, scope: Scope, target: impl Display) -> Markup {
+    let address =
+        paths::query(paths::REVOKE, &[("scope", scope.as_str()), ("target", &target.to_string())]);
+    html! { a.button.danger href=(address) { (label) "…" } }
 }

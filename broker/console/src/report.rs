@@ -3,7 +3,7 @@
 use maud::html;
 use surety_protocol::api::registry::Report;
 
-use crate::pieces::{prose, table, time};
+use crate::pieces::{prose, table};
 use crate::{Viewer, paths};
 
 pub fn report(viewer: &Viewer, report: &Report) -> String {
@@ -13,7 +13,7 @@ pub fn report(viewer: &Viewer, report: &Report) -> String {
         .map(|it| [html! { (it.agent) }, html! { code { (it.capability) } }, html! { (it.runs) }]);
     viewer.page(paths::REPORT, "Report", &html! {
         h1 { "Report" }
-        p.lead { "From the decisions since " (time(report.since)) ". Nothing changes until an admin edits the project." }
+        p.lead { "From the decisions since " (viewer.time(report.since)) ". Nothing changes until an admin edits the project." }
         h2 { "Suggested rules" }
         @if report.suggestions.is_empty() { p.empty { "People's decisions show no pattern yet." } }
         @for it in &report.suggestions {

@@ -1,61 +1,89 @@
-//! The identities that are valid now, and the kill switch.
+//! The keys that have attested.
 
-use maud::html;
-use surety_base::{Assurance, Digest, Name, Timestamp, Trust};
-use surety_protocol::{Revocation, Scope};
+use std::collections::BTreeMap;
 
-use crate::pieces::{badge, digest, table, time, trust};
+use maud::{Markup, html};
+use surety_base::{AgentName, Assurance, Digest, Name, RevocationId, Timestamp, Trust};
+use surety_protocol::Scope;
+
+use crate::pieces::{badge, digest, facts, revoke_link, table, trust};
 use crate::{Viewer, paths};
 
 pub struct Workload {
     pub id: Digest,
     pub spiffe_id: String,
-    pub digest: Option<Digest>,
+    /// Without one, it is a runtime's own key.
+    pub agent: Option<(AgentName, Digest)>,
+    /// The key of the runtime that hosts the agent.
+    pub runtime: Option<Digest>,
     pub profile: Name,
     pub trust: Trust,
+    /// The claims that name its machine.
+    pub machine: BTreeMap<String, String>,
     /// The most that an agent can have there.
     pub assurance: Assurance,
     pub attested: Timestamp,
+    pub expires: Timestamp,
+    pub has_expired: bool,
+    pub last_contact: Timestamp,
     pub evidence: Option<Digest>,
-    pub revoked: bool,
+    /// Of it, or of its runtime.
+    pub revocation: Option<RevocationId>,
 }
 
-pub fn workloads(viewer: &Viewer, workloads: &[Workload], revocations: &[Revocation]) -> String {
-    let rows = workloads.iter().map(|it| {
-        let name = it.digest.and(it.spiffe_id.rsplit('/').nth(1)).unwrap_or("The runtime itself");
-        let effect = "This key gets nothing more, and the runs that it last held end. Its runtime must be restarted.";
-        [
-            html! {
-                a href=(paths::query(paths::LEDGER, &[("workload", &it.id.to_string())])) title=(it.spiffe_id) { (name) }
-                small { "key " (digest(it.id)) @if let Some(definition) = it.digest { ", definition " (digest(definition)) } }
-            },
-            trust(&it.trust, it.assurance),
-            html! { (time(it.attested)) small { "profile " (it.profile) @if let Some(evidence) = it.evidence { " · " a href=(paths::with(paths::EVIDENCE, &evidence)) { "evidence" } } } },
-            html! { @if it.revoked { (badge("revoked")) } @else if viewer.is_admin { (viewer.revoke("Revoke", effect,Scope::Workload, it.id, paths::WORKLOADS)) } },
-        ]
-    });
-    let in_force = revocations.iter().map(|it| {
-        let fields = html! { input type="hidden" name="id" value=(it.id); };
-        [
-            html! { (it.scope) " " bdi { (it.subject.as_ref().unwrap_or(&it.target)) } },
-            html! { bdi { (it.reason.as_deref().unwrap_or_default()) } },
-            time(it.at),
-            html! { @if viewer.is_admin { (viewer.confirm("Lift", "New work is allowed again. What it ended stays ended.", paths::LIFT, &fields)) } },
-        ]
-    });
-    let is_stopped =
-        revocations.iter().any(|it| matches!(it.scope, Scope::Tenant | Scope::Everything));
+impl Workload {
+    fn name(&self) -> &str {
+        self.agent.as_ref().map_or("The runtime itself", |(name, _)| name.as_str())
+    }
+
+    fn marks(&self) -> Markup {
+        html! { (badge(self.assurance)) @if self.revocation.is_some() { " " (badge("revoked")) } @if self.has_expired { " " (badge("expired")) } }
+    }
+}
+
+pub fn workloads(viewer: &Viewer, workloads: &[Workload]) -> String {
+    let rows = workloads.iter().map(|it| [
+        html! {
+            a href=(paths::with(paths::WORKLOAD, &it.id)) { (it.name()) } " " (it.marks())
+            small { "key " (digest(it.id)) @if let Some((_, definition)) = it.agent { ", definition " (digest(definition)) } }
+        },
+        trust(&it.trust, it.assurance),
+        viewer.time(it.last_contact),
+    ]);
     viewer.page(paths::WORKLOADS, "Workloads", &html! {
         h1 { "Workloads" }
-        (table(["Workload", "Machine", "Attested", ""], rows, "No runtime has a valid identity. Start one with `surety runtime serve`."))
-        h2 { "Kill switch" }
+        (table(["Workload", "Machine", "Last contact"], rows, "No runtime has a valid identity."))
+    })
+}
+
+pub fn workload(viewer: &Viewer, it: &Workload) -> String {
+    let mut about =
+        vec![("Key", html! { code { (it.id) } }), ("Identity", html! { code { (it.spiffe_id) } })];
+    about.extend(
+        it.agent.as_ref().map(|(_, definition)| ("Definition", html! { code { (definition) } })),
+    );
+    about.extend(it.runtime.map(|key| {
+        ("Its runtime", html! { a href=(paths::with(paths::WORKLOAD, &key)) { (digest(key)) } })
+    }));
+    about.extend([
+        ("Machine", html! { @for (claim, value) in &it.machine { div { (claim) " " code { (value) } } } @if it.machine.is_empty() { "Its evidence does not name it." } }),
+        ("Hardware", trust(&it.trust, it.assurance)),
+        ("Assurance", html! { (it.assurance) }),
+        ("Attested", html! { (viewer.time(it.attested)) small { "by the profile " code { (it.profile) } ", until " (viewer.time(it.expires)) } }),
+        ("Last contact", viewer.time(it.last_contact)),
+    ]);
+    viewer.page(paths::WORKLOADS, it.name(), &html! {
+        h1 { (it.name()) " " (it.marks()) }
         section.card {
-            @if is_stopped { p role="status" { (badge("stopped")) " No agent of this tenant can act until this is lifted below." } }
-            @else if viewer.is_admin {
-                (viewer.revoke("Stop all agents", "Every run, approval and standing delegation of this tenant ends for good.",Scope::Tenant, "", paths::WORKLOADS))
-            } @else { p { "It is off. Only an admin can use it." } }
+            (facts(&about))
+            div.buttons {
+                @if viewer.sees_all {
+                    @if let Some(evidence) = it.evidence { a.button href=(paths::with(paths::EVIDENCE, &evidence)) { "Download the evidence" } }
+                    a.button href=(paths::query(paths::LEDGER, &[("workload", &it.id.to_string())])) { "What it did" }
+                }
+                @if let Some(id) = &it.revocation { a.button href=(paths::with(paths::REVOCATION, id)) { "Its revocation" } }
+                @else if viewer.responds { (revoke_link("Revoke", Scope::Workload, it.id)) }
+            }
         }
-        h2 { "Revocations in force" }
-        (table(["Of", "Reason", "Since", ""], in_force, "None."))
     })
 }

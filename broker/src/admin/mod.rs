@@ -65,6 +65,7 @@ impl Admin {
             views: execution.views.clone(),
             reconciler: execution.reconciler.clone(),
             sequencer: audit.sequencer.clone(),
+            search: audit.search.clone(),
         });
         let installer = Arc::new(Installer {
             settings: settings.clone(),

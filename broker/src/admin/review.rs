@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use surety_base::{Code, Digest, TenantId};
 use surety_ledger::Event;
+use surety_protocol::Part;
 use surety_protocol::api::admin::Installation;
 use surety_protocol::api::review::{ChangeUnderReview, Effect, ProposedChange};
 use surety_store::{Change, Store, StoredProposal};
@@ -33,6 +34,20 @@ impl Reviews {
         let (tenant, mut all) = (&user.account.tenant, Vec::new());
         for proposal in self.store.proposals(tenant).await? {
             all.push(self.describe(tenant, proposal).await?);
+        }
+        Ok(all)
+    }
+
+    /// Those that the user may approve, or has proposed.
+    pub(crate) async fn concerning(&self, user: &SignedIn) -> Result<Vec<(ProposedChange, Part)>> {
+        let (tenant, mut all) = (&user.account.tenant, Vec::new());
+        for proposal in self.store.proposals(tenant).await? {
+            let part = match check_reviewer(user, &proposal) {
+                Ok(()) => Part::Decides,
+                Err(_) if user.is(&proposal.by) => Part::Waits,
+                Err(_) => continue,
+            };
+            all.push((self.describe(tenant, proposal).await?, part));
         }
         Ok(all)
     }

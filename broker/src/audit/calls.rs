@@ -27,14 +27,23 @@ pub(crate) struct History {
 }
 
 impl Search {
-    /// The caller has checked who may see it.
+    /// Other calls are searched only if there is an `action` to compare them with. The caller has checked who may see them.
     pub(crate) async fn history(
         &self,
         tenant: &TenantId,
         own: (RunId, u32),
-        action: &Action,
+        action: Option<&Action>,
     ) -> Result<History> {
         let (head, mut decided) = (self.sequencer.fresh_head(tenant).await?, Vec::new());
+        let Some(action) = action else {
+            let mut calls = Calls::default();
+            self.note_steps(tenant, &head, &own.0, &[own.clone()].into(), &mut calls).await?;
+            return Ok(History {
+                own: calls.records.remove(&own),
+                others: Vec::new(),
+                has_more: false,
+            });
+        };
         let mut has_more = action.resources.len() > MOST_RESOURCES;
         let resources = action.resources.iter().take(MOST_RESOURCES);
         for (resource, kind) in resources.flat_map(|it| KINDS.map(|kind| (it, kind))) {

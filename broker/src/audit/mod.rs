@@ -3,6 +3,7 @@
 pub(crate) mod calls;
 pub(crate) mod cosignatures;
 pub(crate) mod holds;
+mod overview;
 pub(crate) mod receipt;
 pub(crate) mod redaction;
 pub(crate) mod report;

@@ -16,9 +16,9 @@ use surety_store::{CallOutline, Head, IndexKey, Store, StoredRun};
 use tokio::sync::Semaphore;
 
 use crate::audit::cosignatures::Cosignatures;
-use crate::audit::redaction::is_output_withheld;
 use crate::audit::search::Search;
 use crate::audit::sequencer::Sequencer;
+use crate::execution::views::is_output_withheld;
 use crate::execution::views::{Views, unknown_run};
 use crate::failure::{Result, internal, refuse};
 use crate::identity::users::SignedIn;

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use surety_base::Code;
 use surety_ledger::{Event, Opened, Private};
 use surety_protocol::canonical::StrictJson;
 use surety_store::StoredRun;
 
 use crate::audit::search::Search;
-use crate::execution::views::{are_arguments_withheld, was_ended_by_a_guardrail};
+use crate::execution::views::{
+    are_arguments_withheld, is_output_withheld, was_ended_by_a_guardrail,
+};
 use crate::failure::{Result, internal};
 
 impl Search {
@@ -42,7 +43,8 @@ impl Search {
                 }
                 (Some(Private::Handback(_)), _) => shows_output,
                 (Some(Private::Unreadable { .. }), _) => !hides_arguments,
-                (Some(Private::Delegation { .. } | Private::Response { .. }), _) => true,
+                (Some(Private::Delegation { .. } | Private::Response { .. }), _)
+                | (Some(Private::Reason(_)), Event::Stop { .. }) => true,
                 // What a person typed as a reply is recorded whole, before any field is hidden.
                 _ => false,
             };
@@ -50,12 +52,4 @@ impl Search {
         }
         Ok(())
     }
-}
-
-/// A guardrail or a revocation can refuse an output that the runtime has already signed.
-pub(super) fn is_output_withheld(run: &StoredRun) -> bool {
-    run.state
-        .reason
-        .as_ref()
-        .is_some_and(|reason| matches!(reason.code, Code::Guardrail | Code::Revoked))
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use surety_base::{Code, EntryId, Refusal, TenantId};
 use surety_ledger::Event;
 use surety_protocol::api::item::{Item, ItemKind, ItemPage};
-use surety_store::{Change, Store, StoredItem};
+use surety_store::{Change, Lifetime, Store, StoredItem};
 
 use crate::failure::{Result, internal, refuse, until_committed};
 use crate::identity::users::SignedIn;
@@ -50,6 +50,13 @@ impl Items {
             .then(|| Refusal::new(Code::UnknownRun, "a run that it came from has been erased")))
     }
 
+    async fn could_reopen(&self, tenant: &TenantId, stored: &StoredItem) -> Result<bool> {
+        let revocations =
+            self.store.revocations_of(tenant, &stored.lineage.closing_targets()).await?;
+        Ok(revocations.iter().all(|it| it.lifetime != Lifetime::Final)
+            && !self.store.has_an_erased_source(tenant, &stored.lineage).await?)
+    }
+
     pub(crate) async fn list_items(
         &self,
         user: &SignedIn,
@@ -62,8 +69,10 @@ impl Items {
         };
         let mut items = Vec::new();
         for stored in self.store.items_of(tenant, &user.person, before.as_ref(), PAGE + 1).await? {
+            let closed = self.why_closed(tenant, &stored).await?.is_some();
             items.push(Item {
-                closed: self.why_closed(tenant, &stored).await?.is_some(),
+                closed,
+                blocked: closed && self.could_reopen(tenant, &stored).await?,
                 sources: stored
                     .lineage
                     .targets
@@ -121,7 +130,9 @@ impl Items {
             Some(stored) => Ok(stored),
             None => refuse(
                 Code::NotFound,
-                format!("you have no item `{id}`: it may be another user's, or have expired"),
+                format!(
+                    "you have no item `{id}`: it may be another user's, or have been replaced, or have expired"
+                ),
             ),
         }
     }

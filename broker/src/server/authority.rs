@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 use surety_base::{Code, Fault, Name, Refusal, RevocationId, RunId, StandingId, WaitId};
-use surety_protocol::{WaitKind, routes};
+use surety_protocol::{WaitKind, WaitQuery, routes};
 
 use super::extract::{Body, Exact, FeedReader, Id, Parameters};
 use super::openapi::Api;
@@ -40,12 +40,16 @@ struct Following {
 
 pub(super) fn routes(api: Api) -> Api {
     let waits = |kinds: &'static [WaitKind]| {
-        async move |broker: Shared, user: SignedIn, Parameters::<After<WaitId>>(page)| {
-            broker.execution.views.list_waits(&user, kinds, page.after.as_ref()).await.map(Json)
+        async move |broker: Shared, user: SignedIn, Parameters::<WaitQuery>(query)| {
+            broker.audit.search.list_waits(&user, kinds, &query).await.map(Json)
         }
     };
     api.get(routes::WAITS, "List all that waits for a person", waits(WaitKind::ALL))
-        .get(routes::APPROVALS, "List the pending approvals", waits(&[WaitKind::Approval]))
+        .get(
+            routes::APPROVALS,
+            "Search approvals: by default, the pending ones",
+            waits(&[WaitKind::Approval]),
+        )
         .get(
             routes::APPROVAL,
             "Show an approval or another wait",

@@ -21,6 +21,8 @@ pub(super) async fn run(
             admin.revoker.lift_momentary().await.and(reconciled)
         }),
         repeat(|| execution.reconciler.end_waits()),
+        repeat(|| execution.outcomes.drop_settled_runs()),
+        repeat(|| state.workloads.store_contacts()),
         repeat(|| execution.standing.fire_schedules()),
         repeat(|| identity.keys.reload_keys()),
         repeat(|| audit.sequencer.reload_key()),

@@ -163,6 +163,21 @@ impl<T: DeserializeOwned, S: Send + Sync, const MIB: usize> FromRequest<S> for B
     }
 }
 
+/// A JSON body that may be left out.
+pub(super) struct OptionalBody<T>(pub(super) T);
+
+impl<T: DeserializeOwned + Default, S: Send + Sync> FromRequest<S> for OptionalBody<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        let given: Option<T> = match read_body(request, 1).await?.trim_ascii() {
+            [] => None,
+            json => serde_json::from_slice(json).map_err(malformed)?,
+        };
+        Ok(Self(given.unwrap_or_default()))
+    }
+}
+
 /// A JSON body that holds a secret. The parser's message could quote it.
 pub(super) struct Confidential<T>(pub(super) T);
 

@@ -13,7 +13,9 @@ use serde_json::{Map, Value, json};
 use surety_base::ErrorBody;
 use surety_protocol::routes;
 
-use super::extract::{Attested, Body, Confidential, Exact, FeedReader, Id, Parameters};
+use super::extract::{
+    Attested, Body, Confidential, Exact, FeedReader, Id, OptionalBody, Parameters,
+};
 use crate::Broker;
 use crate::failure::Result;
 use crate::identity::service_keys::KnownService;
@@ -30,6 +32,7 @@ pub(super) struct Operation {
     parameters: Vec<Value>,
     security: Vec<Value>,
     body: Option<Value>,
+    is_body_optional: bool,
     reply: Option<Value>,
 }
 
@@ -73,7 +76,7 @@ impl Api {
     ) -> Self {
         let mut operation = Operation::default();
         describe(&mut operation, &mut self.schemas);
-        let Operation { parameters, security, body, reply } = operation;
+        let Operation { parameters, security, body, is_body_optional, reply } = operation;
         let content = |schema: Option<Value>| {
             schema.map_or(json!({}), |schema| json!({"application/json": {"schema": schema}}))
         };
@@ -89,7 +92,7 @@ impl Api {
         if let Some((whole, body)) = whole.as_object_mut().zip(body) {
             whole.insert(
                 "requestBody".to_owned(),
-                json!({"required": true, "content": content(Some(body))}),
+                json!({"required": !is_body_optional, "content": content(Some(body))}),
             );
         }
         self.paths
@@ -150,6 +153,10 @@ parts! {
     [T: Part] Result<T> => |it, schemas| T::describe(it, schemas);
     [T: JsonSchema] Json<T> => |it, schemas| it.reply = Some(schemas.subschema_for::<T>().into());
     [T: JsonSchema] Exact<T> => |it, schemas| it.body = Some(schemas.subschema_for::<T>().into());
+    [T: JsonSchema] OptionalBody<T> => |it, schemas| {
+        Exact::<T>::describe(it, schemas);
+        it.is_body_optional = true;
+    };
     [T: JsonSchema] Confidential<T> => |it, schemas| Exact::<T>::describe(it, schemas);
     [T: JsonSchema, const MIB: usize] Body<T, MIB> => |it, schemas| Exact::<T>::describe(it, schemas);
     [T: JsonSchema] Id<T> => |it, schemas| it.parameters.push(json!({"name": "id", "in": "path", "required": true, "schema": schemas.subschema_for::<T>()}));

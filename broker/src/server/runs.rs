@@ -5,19 +5,23 @@ use std::time::Duration;
 use axum::Json;
 use serde::Deserialize;
 use surety_base::RunId;
-use surety_protocol::{CallPage, CallQuery, Resolution, Run, RunPage, RunRequest, Until, routes};
+use surety_protocol::{
+    CallPage, CallQuery, Cancellation, Resolution, Run, RunPage, RunQuery, RunRequest, Transcript,
+    Until, routes,
+};
 
-use super::extract::{Body, Exact, INPUT_MIB, Id, Parameters};
+use super::extract::{Body, Exact, INPUT_MIB, Id, OptionalBody, Parameters};
 use super::openapi::Api;
 use super::routes::{LONGEST_WAIT, Shared};
 use crate::failure::Result;
 use crate::identity::users::SignedIn;
 
 pub(super) fn routes(api: Api) -> Api {
-    api.get(routes::RUNS, "List runs, newest first", list_runs)
+    api.get(routes::RUNS, "Search runs, newest first", list_runs)
         .post(routes::RUNS, "Delegate to an agent. It takes a `traceparent` header", start_run)
         .get(routes::RUN, "Show a run, or wait for it", show_run)
         .get(routes::RUN_CALLS, "List a run's calls, or show one step's in full", list_calls)
+        .get(routes::RUN_TRANSCRIPT, "What a run's model said and its calls returned", transcript)
         .post(routes::RUN_CANCEL, "Cancel a run", cancel)
         .post(routes::RUN_RESOLVE, "Settle an unknown outcome", resolve)
 }
@@ -30,17 +34,12 @@ async fn start_run(
     broker.execution.runs.start_run(&user, &request).await.map(Json)
 }
 
-#[derive(Deserialize, schemars::JsonSchema)]
-struct Listing {
-    before: Option<RunId>,
-}
-
 async fn list_runs(
     broker: Shared,
     user: SignedIn,
-    Parameters(listing): Parameters<Listing>,
+    Parameters(query): Parameters<RunQuery>,
 ) -> Result<Json<RunPage>> {
-    broker.execution.views.list_runs(&user, listing.before.as_ref()).await.map(Json)
+    broker.audit.search.list_runs(&user, &query).await.map(Json)
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -74,8 +73,27 @@ async fn list_calls(
     broker.execution.views.list_calls(&user, &id, &query).await.map(Json)
 }
 
-async fn cancel(broker: Shared, user: SignedIn, Id(id): Id<RunId>) -> Result<Json<Run>> {
-    broker.execution.runs.cancel(&user, &id).await.map(Json)
+#[derive(Deserialize, schemars::JsonSchema)]
+struct After {
+    after: Option<u32>,
+}
+
+async fn transcript(
+    broker: Shared,
+    user: SignedIn,
+    Id(id): Id<RunId>,
+    Parameters(page): Parameters<After>,
+) -> Result<Json<Transcript>> {
+    broker.execution.views.transcript(&user, &id, page.after.unwrap_or(0)).await.map(Json)
+}
+
+async fn cancel(
+    broker: Shared,
+    user: SignedIn,
+    Id(id): Id<RunId>,
+    OptionalBody(body): OptionalBody<Cancellation>,
+) -> Result<Json<Run>> {
+    broker.execution.runs.cancel(&user, &id, body.reason.as_deref()).await.map(Json)
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]

@@ -75,7 +75,11 @@ impl State {
             new_runs: Throttle::per_minute(settings.runs_per_minute.get()),
             full_tenants: Default::default(),
         });
-        let workloads = Arc::new(Workloads { store: store.clone(), bundles: bundles.clone() });
+        let workloads = Arc::new(Workloads {
+            store: store.clone(),
+            bundles: bundles.clone(),
+            contacts: Default::default(),
+        });
         let broker = format!("at {} ({})", settings.listen, hex::encode(random::bytes::<4>()));
         Self {
             root_keys: RootKeys { store: store.clone(), master_key, broker },

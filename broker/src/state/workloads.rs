@@ -1,17 +1,24 @@
 //! From a connection's certificate to a workload that may act now.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
-use surety_base::Code;
+use surety_base::{Code, Digest, TenantId};
 use surety_credentials::{PeerCertificate, VerifiedWorkload};
 use surety_store::{Reader, Source, Store};
 
 use crate::failure::{Result, refuse};
 use crate::state::bundles::{Bundles, CompiledBundle};
 
+/// A write for each request would slow every call.
+const CONTACTS_STORED_EVERY: Duration = Duration::from_secs(10);
+
 pub(crate) struct Workloads {
     pub(super) store: Store,
     pub(super) bundles: Arc<Bundles>,
+    /// Those heard from since contacts were last stored.
+    pub(super) contacts: Mutex<BTreeSet<(TenantId, Digest)>>,
 }
 
 impl Workloads {
@@ -27,6 +34,8 @@ impl Workloads {
                     format!("this identity was valid until {}: attest again", certificate.expires);
                 return refuse(Code::IdentityExpired, message);
             };
+            let contact = (certificate.tenant.clone(), workload.id());
+            self.contacts.lock().unwrap_or_else(PoisonError::into_inner).insert(contact);
             let bundle = self.bundles.read_for_workload(&workload, reader).await?;
             match reader.revocations_of(&workload.targets()).await?.pop() {
                 Some(stored) => Err(stored.revocation.refusal().into()),
@@ -34,6 +43,16 @@ impl Workloads {
             }
         };
         checking.await.inspect_err(|_| reader.forget_identity(certificate.fingerprint()))
+    }
+
+    pub(crate) async fn store_contacts(&self) -> Result<()> {
+        tokio::time::sleep(CONTACTS_STORED_EVERY).await;
+        let contacts =
+            std::mem::take(&mut *self.contacts.lock().unwrap_or_else(PoisonError::into_inner));
+        if !contacts.is_empty() {
+            self.store.note_contacts(&contacts).await?;
+        }
+        Ok(())
     }
 
     pub(crate) async fn authenticate_now(

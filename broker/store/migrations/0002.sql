@@ -304,3 +304,37 @@ CREATE TABLE cosignatures (
     note TEXT NOT NULL,
     PRIMARY KEY (tenant, witness)
 );
+
+CREATE INDEX waits_by_age ON waits (tenant, created, wait);
+
+-- The runs that may have a call whose outcome a person must settle. The broker deletes those that have none.
+CREATE TABLE unsettled (
+    tenant TEXT NOT NULL,
+    run TEXT NOT NULL,
+    -- The run's version when it was last found to have one. Any other number until then.
+    checked BIGINT NOT NULL,
+    PRIMARY KEY (tenant, run)
+){clustered};
+INSERT INTO unsettled (tenant, run, checked) SELECT tenant, run, 0 FROM runs WHERE status IN ('running', 'waiting', 'failed');
+
+-- The live runs and standing delegations that rested on a revocation's target when it was made.
+CREATE TABLE revoked_work (
+    tenant TEXT NOT NULL,
+    revocation TEXT NOT NULL,
+    -- One of these two is empty.
+    run TEXT NOT NULL,
+    standing TEXT NOT NULL,
+    PRIMARY KEY (tenant, revocation, run, standing)
+){clustered};
+CREATE INDEX revoked_work_by_run ON revoked_work (tenant, run, standing);
+
+-- Each attested key, with its latest identity, which may have expired.
+CREATE TABLE workloads (
+    tenant TEXT NOT NULL,
+    workload TEXT NOT NULL,
+    -- When a request last came from it.
+    seen BIGINT NOT NULL,
+    record {bytes} NOT NULL,
+    PRIMARY KEY (tenant, workload)
+);
+CREATE INDEX workloads_by_contact ON workloads (tenant, seen);

@@ -36,7 +36,7 @@ impl Store {
     }
 
     /// By what entries call them.
-    pub(crate) async fn runs_in_ledger(
+    pub async fn runs_in_ledger(
         &self,
         tenant: &TenantId,
         mut ids: BTreeSet<&RunId>,

@@ -90,13 +90,14 @@ impl Change {
 
     /// Adds a ledger entry that belongs to no run, and so has no private part.
     pub fn record(&mut self, draft: Draft) -> Result<(), StoreError> {
-        self.add_entry(None, draft)?.private.map_or(Ok(()), |_| Err(UNWRITABLE))
+        self.add_entry(None, draft, Vec::new())?.private.map_or(Ok(()), |_| Err(UNWRITABLE))
     }
 
     pub(crate) fn add_entry(
         &mut self,
         run: Option<&StoredRun>,
         draft: Draft,
+        mut terms: Vec<IndexKey>,
     ) -> Result<Erasable, StoreError> {
         #[derive(Deserialize)]
         struct Kind<'a> {
@@ -105,7 +106,7 @@ impl Change {
         self.recorded.extend(fingerprints(&draft.event));
         let (entry, at, ledger_id) =
             (draft.id.clone(), draft.at.unix_millis(), run.map(StoredRun::ledger_id));
-        let mut terms = run.map(|run| terms_of(run, &draft)).unwrap_or_default();
+        terms.extend(run.into_iter().flat_map(|run| terms_of(run, &draft)));
         terms.extend(IndexKey::all_in(&draft.event).chain(ledger_id.as_ref().map(IndexKey::run)));
         let encoded = draft.encode(&self.tenant, ledger_id.as_ref()).map_err(|_| UNWRITABLE)?;
         let Kind { kind } = serde_json::from_slice(&encoded.entry).map_err(|_| UNWRITABLE)?;
@@ -134,10 +135,6 @@ fn terms_of(run: &StoredRun, draft: &Draft) -> Vec<IndexKey> {
         conversation.iter().filter(|_| !matches!(draft.event, Event::Erasure { .. }));
     terms.extend(conversation.map(|id| IndexKey::conversation(&run.keyring, &run.tenant, id)));
     if let Some(Private::Decision { input, .. }) = &draft.private {
-        let resources = input.action.resources.iter();
-        terms.extend(
-            resources.map(|id| IndexKey::resource(&run.keyring, &run.tenant, id.folded().as_str())),
-        );
         let votes = input.approval.iter().flat_map(|approval| &approval.votes);
         terms.extend(votes.map(|vote| IndexKey::person(&vote.person)));
     }

@@ -128,6 +128,8 @@ impl Store {
             sql!("DELETE FROM items WHERE tenant = $1 AND person = $2 AND {position}(sources, $3) > 0", tenant, &run.spec.user.person, spaced([id])),
             sql!("DELETE FROM replaced_items WHERE tenant = $1 AND run = $2", tenant, id),
             sql!("DELETE FROM gateway_repeats WHERE tenant = $1 AND run = $2", tenant, id),
+            sql!("DELETE FROM unsettled WHERE tenant = $1 AND run = $2", tenant, id),
+            sql!("DELETE FROM revoked_work WHERE tenant = $1 AND run = $2", tenant, id),
             sql!("DELETE FROM waits WHERE tenant = $1 AND run = $2", tenant, id),
             Statement::for_each(
                 "DELETE FROM private_parts {using_rows} WHERE tenant = $1 AND entry = $2",
@@ -138,6 +140,7 @@ impl Store {
         change.add_entry(
             Some(run),
             Draft::new(run.now, run.state.simulated, Event::Erasure { by, parts }),
+            Vec::new(),
         )?;
         self.retire_id(&mut change, run).await?;
         self.commit(change).await.map(drop)
@@ -174,6 +177,11 @@ impl Change {
         self.commit.guards.push(sql!(is_idle, &self.tenant, person).required());
         self.reset_labels(person);
         self.commit.writes.extend([
+            sql!(
+                "DELETE FROM revoked_work WHERE tenant = $1 AND run = '' AND standing IN (SELECT id FROM standing WHERE tenant = $1 AND person = $2)",
+                &self.tenant,
+                person
+            ),
             sql!("DELETE FROM standing WHERE tenant = $1 AND person = $2", &self.tenant, person),
             sql!("DELETE FROM sessions WHERE tenant = $1 AND person = $2", &self.tenant, person),
             sql!("DELETE FROM people WHERE tenant = $1 AND person = $2", &self.tenant, person),

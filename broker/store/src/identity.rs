@@ -1,5 +1,6 @@
 //! What the broker knows about each workload certificate that it has issued.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,6 +25,9 @@ pub struct IdentityRecord {
     /// The hash of the profile's text when it was met.
     pub profile_digest: Digest,
     pub trust: Trust,
+    /// The claims of its evidence that name the machine. Identities of format 1 have none.
+    #[serde(default)]
+    pub machine: BTreeMap<String, String>,
     pub attestation: EntryId,
     pub attested: Timestamp,
     pub expires: Timestamp,
@@ -111,6 +115,7 @@ impl Change {
         identity: &IdentityRecord,
     ) -> Result<(), StoreError> {
         let record = record::encode(identity)?;
+        self.put_workload(identity.key.id(), record.clone());
         let text = "INSERT INTO identities (tenant, certificate, expires, record, digest) \
              VALUES ($1, $2, $3, $4, $5)";
         let digest = identity.digest.map(String::from).unwrap_or_default();

@@ -10,7 +10,7 @@ use crate::{Change, RunChange, Store, StoreError, StoredRun};
 
 #[derive(Serialize, Deserialize)]
 pub struct StoredItem {
-    /// Its `sources`, `resources` and `closed` are filled in when it is shown.
+    /// Its `sources`, `resources`, `closed` and `blocked` are filled in when it is shown.
     pub item: Item,
     pub lineage: Lineage,
 }
@@ -28,7 +28,7 @@ pub struct Slot(String);
 
 macro_rules! select_items {
     ($conditions:literal) => {
-        concat!("SELECT id, items.run, sealed_key, sealed_item FROM items JOIN runs USING (tenant, run) WHERE tenant = $1 AND expires > {now} AND ", $conditions)
+        concat!("SELECT id, items.run, sealed_key, sealed_item, CAST(LENGTH(sealed_content) AS BIGINT) FROM items JOIN runs USING (tenant, run) WHERE tenant = $1 AND expires > {now} AND ", $conditions)
     };
 }
 
@@ -221,10 +221,11 @@ impl Store {
         let mut items = Vec::new();
         for mut row in self.driver.rows(select).await? {
             let (id, run): (EntryId, RunId) = (row.text()?, row.text()?);
-            items.push(
-                self.run_key(tenant, &run, &row.bytes()?)?
-                    .open_record(&["item", id.as_str()], &row.bytes()?)?,
-            );
+            let mut stored: StoredItem = self
+                .run_key(tenant, &run, &row.bytes()?)?
+                .open_record(&["item", id.as_str()], &row.bytes()?)?;
+            stored.item.forgotten = row.count()? == 0;
+            items.push(stored);
         }
         Ok(items)
     }

@@ -9,6 +9,7 @@
 //!
 //! This crate is internal to Surety. Its API may change in any release.
 
+mod activity;
 mod alias;
 mod cache;
 mod call;
@@ -32,6 +33,7 @@ mod item;
 mod keyed_lock;
 mod keys;
 mod lease;
+mod listing;
 mod log;
 mod master_key;
 mod migration;
@@ -47,6 +49,7 @@ mod record;
 mod rejection;
 mod resealing;
 mod revocation;
+mod revoked_work;
 mod rollback_guard;
 mod root_keys;
 mod run;
@@ -63,8 +66,10 @@ mod tenant;
 mod tests;
 mod total;
 mod transition;
+mod unsettled;
 mod wait;
 mod webhook;
+mod workload;
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -73,6 +78,7 @@ use driver::{Driver, sql};
 use sealing::Keyring;
 use surety_base::{Digest, TenantId, Timestamp};
 
+pub use activity::{Activity, Payment};
 pub use call::{CallGrant, CallOutline, FactSlot, Holder, StoredCall, WaitState};
 pub use change::{Change, Committed};
 pub use dependency::Dependency;
@@ -89,6 +95,7 @@ pub use item::{ItemVersion, Slot, StoredItem};
 pub use keyed_lock::{KeyedLock, Turn};
 pub use keys::KeyRecord;
 pub use lease::{LeaseRecord, StoredLease};
+pub use listing::{Direction, RunSelection, Selection, Viewer, WaitSelection};
 pub use log::{Head, IndexKey, SEQUENCED_AT_ONCE, SearchTerm, StoredCosignature};
 pub use master_key::{KeyReply, KeyService, MasterKey};
 pub use open_steps::OpenSteps;
@@ -97,10 +104,11 @@ pub use proposal::StoredProposal;
 pub use reader::{Reader, Source};
 pub use reason::Reason;
 pub use revocation::{Lifetime, StoredRevocation};
+pub use revoked_work::Work;
 pub use root_keys::Laggard;
-pub use run::{Blocker, RunSpec, RunState, StoredRun};
+pub use run::{Blocker, RunSpec, RunState, Stopped, StoredRun};
 pub use run_change::RunChange;
-pub use run_search::{AgentKinds, Claimable, Viewer};
+pub use run_search::{AgentKinds, Claimable};
 pub use secret::{Owner, SecretPlace, SecretRecord, StoredSecret};
 pub use standing::StoredStanding;
 pub use tenant::{Release, TenantHead};

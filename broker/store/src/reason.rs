@@ -42,7 +42,7 @@ impl Store {
             &change.tenant, &draft.id, explains.as_str(), about.as_ref().map_or("", PersonId::as_str), author, draft.at,
         ));
         let Erasable { entry, private, .. } =
-            change.add_entry(None, draft.with(Private::Reason(text.clone())))?;
+            change.add_entry(None, draft.with(Private::Reason(text.clone())), Vec::new())?;
         let sealed = self
             .keyring
             .wrapping

@@ -38,6 +38,7 @@ impl Change {
         let target = stored.revocation.aim();
         self.publish(&stored.revocation)?;
         self.flag_runs(&Dependency::Revocable(target.clone()));
+        self.note_revoked_work(&stored.revocation);
         self.insert_revocation(stored)?;
         self.commit.writes.push(sql!(
             "UPDATE standing SET revoked = 1, due = 0, version = version + 1 \
@@ -164,6 +165,16 @@ impl Store {
         rows.iter_mut()
             .map(|row| Ok(FeedEvent::new(row.integer()?, record::decode(&row.bytes()?)?)))
             .collect()
+    }
+
+    /// The latest that were made or lifted, newest first.
+    pub async fn latest_revocations(
+        &self,
+        tenant: &TenantId,
+        most: u32,
+    ) -> Result<Vec<Revocation>, StoreError> {
+        let text = "SELECT record FROM feed WHERE tenant = $1 ORDER BY sequence DESC LIMIT $2";
+        self.driver.records(sql!(text, tenant, most)).await
     }
 
     /// Names each tenant whose feed any broker adds to, until the connection ends. It can miss some.

@@ -25,7 +25,7 @@ use crate::dependency::Dependency;
 use crate::driver::{Row, sql};
 use crate::run_record::{Place, unpack};
 use crate::sealing::{Keyring, SealingKey};
-use crate::{GatewayCall, OpenSteps, Store, StoreError, record};
+use crate::{Activity, GatewayCall, OpenSteps, Store, StoreError, record};
 
 /// What is fixed when a run is asked for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -117,6 +117,18 @@ pub struct RunState {
     /// The earliest and the latest time of its ledger entries, which spare an erasure the rest of the log. Runs of format 1 have none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) recorded: Option<(Timestamp, Timestamp)>,
+    /// Runs of format 1 have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) activity: Option<Activity>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped: Option<Stopped>,
+}
+
+/// The person who ended a run, and their words.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stopped {
+    pub by: PersonId,
+    pub comment: Option<String>,
 }
 
 /// What keeps the current step from going on.
@@ -250,6 +262,8 @@ impl RunState {
             mcp_sessions: Default::default(),
             due: None,
             recorded: Some((start.at, start.at)),
+            activity: Some(Activity::default()),
+            stopped: None,
             claim,
             holder,
             crashes,
@@ -286,13 +300,21 @@ pub struct StoredRun {
     pub(crate) keyring: Arc<Keyring>,
 }
 
+/// What [`Store::read_run`] reads, from `runs` and `people`.
+macro_rules! run_columns {
+    () => {
+        "run, version, claim_expires, {now}, runs.sealed_key, sealed_charter, sealed_state, people.sealed_key, sealed_subject"
+    };
+}
+pub(crate) use run_columns;
+
 /// A query for whole runs, ending in the given conditions.
 macro_rules! select_runs {
     ($conditions:literal) => {
         concat!(
-            "SELECT run, version, claim_expires, {now}, runs.sealed_key, sealed_charter, \
-             sealed_state, people.sealed_key, sealed_subject \
-             FROM runs JOIN people USING (tenant, person) WHERE tenant = $1 AND ",
+            "SELECT ",
+            $crate::run::run_columns!(),
+            " FROM runs JOIN people USING (tenant, person) WHERE tenant = $1 AND ",
             $conditions
         )
     };
@@ -322,13 +344,21 @@ impl Store {
         run: &StoredRun,
         first: u32,
     ) -> Result<Vec<JournalEntry>, StoreError> {
+        self.journal_part(run, first..run.state.journal.steps).await
+    }
+
+    pub async fn journal_part(
+        &self,
+        run: &StoredRun,
+        positions: std::ops::Range<u32>,
+    ) -> Result<Vec<JournalEntry>, StoreError> {
         let select = sql!(
             "SELECT step, sealed_entry FROM journal \
              WHERE tenant = $1 AND run = $2 AND step >= $3 AND step < $4 ORDER BY step",
             &run.tenant,
             &run.id,
-            first,
-            run.state.journal.steps,
+            positions.start,
+            positions.end,
         );
         let mut entries = Vec::new();
         for mut row in self.driver.rows(select).await? {

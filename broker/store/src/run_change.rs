@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use surety_base::{DataClass, Digest, EntryId, RunId, TenantId, Timestamp};
 use surety_ledger::{Draft, Event, Private};
+use surety_protocol::authority::resource::ResourceId;
 use surety_protocol::runtime::claim::{ClaimId, RunStart};
 use surety_protocol::runtime::journal::JournalEntry;
 use surety_protocol::{CallState, RunStatus};
@@ -18,8 +19,8 @@ use crate::payload::{Cutter, Threads};
 use crate::run_record::{Place, Unsealed};
 use crate::run_row::RunRow;
 use crate::{
-    CallGrant, Change, Committed, OpenSteps, RunSpec, RunState, Store, StoreError, StoredCall,
-    StoredRun, record,
+    CallGrant, Change, Committed, IndexKey, OpenSteps, RunSpec, RunState, Store, StoreError,
+    StoredCall, StoredRun, record,
 };
 
 #[must_use]
@@ -63,11 +64,34 @@ impl RunChange {
         event: Event,
         private: Option<Private>,
     ) -> Result<(), StoreError> {
+        let resources = private.as_ref().map(Private::resources).unwrap_or_default();
+        if let Some(activity) = &mut self.run.state.activity {
+            activity.note_resources(resources.iter().cloned());
+            if let (Some(Private::Decision { input, .. }), Some(call)) = (&private, event.call())
+                && !matches!(event, Event::Preflight { .. })
+            {
+                activity.note_call(call.step, &input.action);
+            }
+        }
+        self.record_about(&resources, id, event, private)
+    }
+
+    /// The same for an entry that follows from a call, so that a search for the call's `resources` finds it too.
+    pub fn record_about<'a>(
+        &mut self,
+        resources: impl IntoIterator<Item = &'a ResourceId>,
+        id: EntryId,
+        event: Event,
+        private: Option<Private>,
+    ) -> Result<(), StoreError> {
         let run = &mut self.run;
+        let term =
+            |id: &ResourceId| IndexKey::resource(&run.keyring, &run.tenant, id.folded().as_str());
+        let terms = resources.into_iter().map(term).collect();
         run.state.recorded =
             run.state.recorded.map(|(first, last)| (first.min(run.now), last.max(run.now)));
         let draft = Draft { id, at: run.now, simulated: run.state.simulated, event, private };
-        let Erasable { entry, terms, private } = self.change.add_entry(Some(run), draft)?;
+        let Erasable { entry, terms, private } = self.change.add_entry(Some(run), draft, terms)?;
         match private {
             Some(json) => {
                 _ = self
@@ -95,6 +119,9 @@ impl RunChange {
         };
         if let Some(grant) = call.grant.as_ref().filter(is_over) {
             self.end_lease_of(call, grant);
+        }
+        if call.needs_a_person() {
+            self.list_as_unsettled();
         }
         let has_ended = !matches!(call.state, CallState::Granted | CallState::Waiting);
         let counted = call.tracking.as_ref().filter(|_| has_ended).map(|tracking| {

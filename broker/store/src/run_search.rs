@@ -1,10 +1,8 @@
-//! Finding runs: for runtimes to claim, and for users to list.
+//! Finding runs: for runtimes to claim, and for the broker to reconcile.
 
 use std::collections::BTreeSet;
 
-use surety_base::{
-    AgentName, DataClass, Digest, PersonId, PurposeName, RunId, TenantId, Timestamp,
-};
+use surety_base::{AgentName, DataClass, Digest, PersonId, RunId, TenantId, Timestamp};
 use surety_policy::Agent;
 use surety_protocol::runtime::claim::Prerequisite;
 
@@ -12,13 +10,6 @@ use crate::driver::{Row, Statement, list, row, sql};
 use crate::revocation::IS_REVOKED;
 use crate::run::select_runs;
 use crate::{Store, StoreError, StoredRun};
-
-/// Whose runs a listing shows.
-pub enum Viewer<'a> {
-    Everyone,
-    /// One person's, and everyone's with these purposes.
-    Person(&'a PersonId, Vec<&'a PurposeName>),
-}
 
 /// Which runs a runtime may be given.
 #[derive(Clone, Copy)]
@@ -181,33 +172,5 @@ impl Store {
             "SELECT tenant, run FROM runs WHERE due > 0 AND due <= (SELECT {now}) ORDER BY due LIMIT 256"
         );
         self.driver.pairs(select).await
-    }
-
-    /// Up to `limit` runs older than `before`, newest first.
-    pub async fn runs(
-        &self,
-        tenant: &TenantId,
-        viewer: Viewer<'_>,
-        before: Option<&StoredRun>,
-        limit: u32,
-    ) -> Result<Vec<StoredRun>, StoreError> {
-        let (created, id) =
-            before.map_or((i64::MAX, ""), |run| (run.spec.created.unix_millis(), run.id.as_str()));
-        let select = match viewer {
-            Viewer::Everyone => {
-                let text = select_runs!(
-                    "(created, run) < ($2, $3) ORDER BY created DESC, run DESC LIMIT $4"
-                );
-                sql!(text, tenant, created, id, limit)
-            }
-            Viewer::Person(person, purposes) => {
-                let text = select_runs!(
-                    "(created, run) < ($2, $3) AND (person = $5 OR purpose IN (SELECT value FROM {each}($6{json}))) \
-                     ORDER BY created DESC, run DESC LIMIT $4"
-                );
-                sql!(text, tenant, created, id, limit, person, list(&purposes)?)
-            }
-        };
-        self.driver.rows(select).await?.into_iter().map(|row| self.read_run(tenant, row)).collect()
     }
 }

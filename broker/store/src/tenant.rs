@@ -75,6 +75,15 @@ impl Store {
         self.driver.record(sql!(text, tenant, digest)).await
     }
 
+    /// Every definition that has ever been released.
+    pub async fn released_agents(&self, tenant: &TenantId) -> Result<Vec<Agent>, StoreError> {
+        let all: Vec<Release> = self
+            .driver
+            .records(sql!("SELECT record FROM releases WHERE tenant = $1", tenant))
+            .await?;
+        Ok(all.into_iter().map(|it| it.agent).collect())
+    }
+
     /// The release that new runs of the agent use.
     pub async fn latest_release(
         &self,

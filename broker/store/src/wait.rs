@@ -8,7 +8,7 @@ use surety_policy::{Approval, DecisionInput};
 use surety_protocol::runtime::reply::ReplyLimits;
 use surety_protocol::{Need, Risk, Score, WaitKind, WaitStatus};
 
-use crate::driver::{list, spaced, sql};
+use crate::driver::{spaced, sql};
 use crate::{RunChange, Store, StoreError, StoredRun};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -72,7 +72,7 @@ impl StoredWait {
     }
 
     /// Lower for more risk. Without a score, each tier counts a quarter.
-    fn rank(&self) -> u32 {
+    pub(crate) fn rank(&self) -> u32 {
         let thousandths = self
             .score
             .as_ref()
@@ -136,37 +136,5 @@ impl Store {
         let Some(run) = self.run(tenant, &row.text::<RunId>()?).await? else { return Ok(None) };
         let wait = self.wait(&run, id).await?;
         Ok(Some((run, wait)))
-    }
-
-    /// Pending waits after `after`, riskiest and then oldest first: all of them, or those that concern this person and their roles.
-    pub async fn pending_waits(
-        &self,
-        tenant: &TenantId,
-        kinds: &[WaitKind],
-        viewer: Option<(&PersonId, &BTreeSet<Name>)>,
-        after: Option<&StoredWait>,
-        limit: u32,
-    ) -> Result<Vec<WaitId>, StoreError> {
-        let words = viewer.iter().flat_map(|(person, roles)| {
-            roles.iter().map(|role| format!("role:{role}")).chain([person.to_string()])
-        });
-        let words: Vec<String> = words.map(|word| spaced([word])).collect();
-        let (created, id) =
-            after.map_or((-1, ""), |wait| (wait.input.now.unix_millis(), wait.id().as_str()));
-        let select = sql!(
-            "SELECT wait FROM waits WHERE tenant = $1 AND status = 'pending' AND (rank, created, wait) > ($8, $2, $3) \
-             AND kind IN (SELECT value FROM {each}($4{json})) \
-             AND ($5 = 0 OR EXISTS (SELECT 1 FROM {each}($6{json}) WHERE {position}(audience, value) > 0)) \
-             ORDER BY rank, created, wait LIMIT $7",
-            tenant,
-            created,
-            id,
-            list(kinds)?,
-            u32::from(viewer.is_some()),
-            list(&words)?,
-            limit,
-            after.map_or(0, StoredWait::rank),
-        );
-        self.driver.column(select).await
     }
 }

@@ -3,4 +3,5 @@
 pub mod built_in;
 pub mod fetch;
 pub mod model;
+pub mod model_text;
 pub mod tool;

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use surety_base::{AgentName, Bytes, Digest, Name, RunId, Timestamp};
 
+use crate::DigestPrefix;
 use crate::runtime::claim::RunStart;
 use crate::runtime::journal::JournalEntry;
 
@@ -29,16 +30,18 @@ pub struct LedgerQuery {
     /// Of this agent.
     pub agent: Option<AgentName>,
     /// Of this definition.
-    pub digest: Option<Digest>,
+    pub digest: Option<DigestPrefix>,
     /// Of this attested key.
-    pub workload: Option<Digest>,
-    /// Decisions on this resource, in any spelling.
+    pub workload: Option<DigestPrefix>,
+    /// On this resource in any spelling, or on any that a pattern such as `payment/*` matches.
     pub resource: Option<String>,
     /// Of this kind.
     pub kind: Option<Name>,
-    /// From this time on.
+    /// From this time on, or from the start of this date in UTC.
+    #[serde(deserialize_with = "super::search::start")]
     pub since: Option<Timestamp>,
-    /// Before this time.
+    /// Before this time, or up to the end of this date in UTC.
+    #[serde(deserialize_with = "super::search::end")]
     pub until: Option<Timestamp>,
     /// Leaves out the private parts.
     pub public_only: bool,
@@ -54,10 +57,33 @@ pub struct LedgerPage {
     pub next: Option<u64>,
     /// The subject of each pseudonym, unless it was erased or `public_only` is set.
     pub names: std::collections::BTreeMap<surety_base::PersonId, String>,
+    /// The user and agent of each entry's run, by the id in the entry, on the same terms.
+    #[serde(default)]
+    pub runs: std::collections::BTreeMap<RunId, Parties>,
     /// How many entries the ledger has.
     pub size: u64,
     /// Signed, for that size.
     pub checkpoint: String,
+}
+
+impl LedgerPage {
+    /// Who acted in the run of this row's entry.
+    pub fn parties(&self, row: &LedgerRow) -> Option<&Parties> {
+        #[derive(Deserialize)]
+        struct InRun {
+            run: RunId,
+        }
+        self.runs.get(&serde_json::from_str::<InRun>(row.entry.get()).ok()?.run)
+    }
+}
+
+/// Who acted in a run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Parties {
+    /// The subject of the user whom it acts for.
+    pub user: String,
+    pub agent: AgentName,
 }
 
 /// An entry's exact stored bytes.

@@ -42,6 +42,12 @@ pub struct Item {
     pub resources: Vec<String>,
     /// Whether a source has been revoked or erased.
     pub closed: bool,
+    /// Set when it is closed only until a revocation is lifted.
+    #[serde(default)]
+    pub blocked: bool,
+    /// Set when its content has been erased.
+    #[serde(default)]
+    pub forgotten: bool,
 }
 
 /// One page of a user's items, newest first.
@@ -51,6 +57,15 @@ pub struct ItemPage {
     pub items: Vec<Item>,
     /// Pass this as `before` for the next page.
     pub next: Option<EntryId>,
+}
+
+impl Item {
+    /// Why nobody can read it, in one word.
+    pub fn closure(&self) -> Option<&'static str> {
+        let words =
+            [(self.forgotten, "forgotten"), (self.blocked, "blocked"), (self.closed, "closed")];
+        words.into_iter().find_map(|(applies, word)| applies.then_some(word))
+    }
 }
 
 impl ItemKind {

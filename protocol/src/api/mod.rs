@@ -11,6 +11,8 @@ pub mod registry;
 pub mod review;
 pub(crate) mod revocation;
 pub(crate) mod run;
+pub(crate) mod search;
 pub mod secrets;
 pub mod standing;
+pub(crate) mod transcript;
 pub(crate) mod wait;

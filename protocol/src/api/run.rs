@@ -9,7 +9,7 @@ use surety_base::{
     Timestamp, WaitId,
 };
 
-use crate::{Narrowing, Wait};
+use crate::{Count, Narrowing, RunFilter, Wait};
 
 /// Asks for a run, and says what the user delegates to it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -121,6 +121,21 @@ pub struct Run {
     pub assurance: Assurance,
     /// Why it failed, was denied or waits.
     pub reason: Option<Refusal>,
+    /// Set when it failed because a person rejected its call or cancelled it, or because of a revocation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interruption: Option<Interruption>,
+    /// In a listing: up to 16 of the resources that it was given by name, or made calls on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resources: Vec<String>,
+    /// In a listing: its latest call that had an amount, such as a refund.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub payment: Option<CallBrief>,
+    /// How many calls with an amount came before that one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_payments: Option<u32>,
+    /// In the reply to a cancellation: the actions that it or its sub-agents did, or may have done. Nothing undoes them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub actions: Vec<CallBrief>,
     /// The agent's name.
     pub agent: AgentName,
     /// The exact definition that runs.
@@ -170,8 +185,77 @@ impl Run {
             created,
             calls,
             earlier_calls: None,
+            interruption: None,
+            resources: Vec::new(),
+            payment: None,
+            earlier_payments: None,
+            actions: Vec::new(),
         }
     }
+
+    /// Its status for people to read, which tells a rejection, a cancellation or a revocation from other failures.
+    pub fn status_word(&self) -> &'static str {
+        self.interruption.as_ref().map_or(self.status.as_str(), |it| it.kind.as_str())
+    }
+}
+
+view! {
+    /// Who ended a run early, and why.
+    Interruption from InterruptionParts {
+        /// `rejected`, `cancelled` or `revoked`.
+        kind: RunFilter,
+        /// The subject of the person who rejected or cancelled, if it is known.
+        by: Option<String>,
+        /// Their words.
+        comment: Option<String>,
+        /// The approval that was rejected.
+        approval: Option<WaitId>,
+    }
+}
+
+view! {
+    /// A call, for people to read.
+    CallBrief from CallBriefParts {
+        /// The run that made it.
+        run: RunId,
+        /// Its step.
+        step: u32,
+        /// What it calls.
+        capability: String,
+        /// What it touches.
+        resources: Vec<String>,
+        /// As money, such as `68.00 USD`.
+        amounts: Vec<String>,
+        /// A call's state, or else `rejected` by an approver, `refused` by the service, or `failed` with another error.
+        outcome: String,
+    }
+}
+
+impl fmt::Display for CallBrief {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let part = |word, items: &[String]| match items {
+            [] => String::new(),
+            items => format!(" {word} {}", items.join(", ")),
+        };
+        write!(
+            f,
+            "{}{}{}: {}",
+            self.capability,
+            part("of", &self.amounts),
+            part("on", &self.resources),
+            self.outcome
+        )
+    }
+}
+
+/// What a request to cancel may say.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Cancellation {
+    /// For whoever may see the run. The agent does not get it.
+    pub reason: Option<String>,
 }
 
 /// One page of runs, newest first.
@@ -183,6 +267,11 @@ pub struct RunPage {
     pub runs: Vec<Run>,
     /// Pass this as `before` for the next page.
     pub next: Option<RunId>,
+    /// Pass this as `after` for the page of newer runs.
+    pub previous: Option<RunId>,
+    /// How many runs match.
+    #[serde(default)]
+    pub count: Count,
 }
 
 /// What a request for a run waits for.

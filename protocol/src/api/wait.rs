@@ -8,7 +8,7 @@ use surety_base::{
     AgentName, CapabilityName, Digest, Name, PurposeName, RunId, Timestamp, Trust, WaitId, words,
 };
 
-use crate::Risk;
+use crate::{Count, Risk};
 
 words! {
     /// What a run waits for. Only an approval lets a call go ahead.
@@ -45,6 +45,19 @@ words! {
         Expired = "expired",
         /// Its run ended, or what it rested on was changed or revoked.
         Withdrawn = "withdrawn",
+    }
+}
+
+words! {
+    /// A person's part in a pending wait.
+    Part {
+        Decides = "decides",
+        Answers = "answers",
+        /// They have approved, and it needs others too.
+        HasVoted = "has_voted",
+        /// They brought the call about.
+        Waits = "waits",
+        Watches = "watches",
     }
 }
 
@@ -138,7 +151,7 @@ impl Note {
 
     /// What the person did, in the past tense.
     #[doc(hidden)]
-    pub fn deed(&self) -> &str {
+    pub fn act_in_words(&self) -> &str {
         match (self.act.as_str(), self.accepted) {
             ("approve", _) if self.void => "approved, which no longer counts",
             ("approve", _) => "approved",
@@ -206,7 +219,7 @@ view! {
     }
 }
 
-/// One page of pending waits: the riskiest first, and then the oldest.
+/// One page of waits.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
@@ -215,6 +228,11 @@ pub struct WaitPage {
     pub waits: Vec<Wait>,
     /// Pass this as `after` for the next page.
     pub next: Option<WaitId>,
+    /// Pass this as `before` for the page before.
+    pub previous: Option<WaitId>,
+    /// How many waits match.
+    #[serde(default)]
+    pub count: Count,
 }
 
 /// What an approver does.

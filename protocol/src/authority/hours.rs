@@ -1,13 +1,14 @@
-//! Recurring times, in a named time zone. The zone rules are built in, so every replica agrees.
+//! Recurring times, in a named time zone.
 
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use jiff::civil::{Date, DateTime, Time};
-use jiff::tz::TimeZone;
+use jiff::civil::{Date, Time};
 use serde::{Deserialize, Serialize};
 use surety_base::{InvalidValueError, Timestamp};
+
+use crate::Zone;
 
 const DAYS: [&str; 7] =
     ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
@@ -41,43 +42,6 @@ pub struct Schedule {
 enum Recurrence {
     Every(Duration),
     At { days: u8, minute: u16, zone: Zone },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Zone(TimeZone);
-
-impl Zone {
-    pub const UTC: Self = Self(TimeZone::UTC);
-
-    /// The local date, such as `2026-01-31`.
-    pub fn day(&self, time: Timestamp) -> String {
-        self.local(time).date().to_string()
-    }
-
-    fn local(&self, time: Timestamp) -> DateTime {
-        self.0
-            .to_datetime(jiff::Timestamp::from_millisecond(time.unix_millis()).unwrap_or_default())
-    }
-}
-
-impl TryFrom<String> for Zone {
-    type Error = InvalidValueError;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let wrong = || {
-            InvalidValueError::new(
-                &text,
-                "a time zone",
-                "write `UTC`, or a name like `Europe/London`",
-            )
-        };
-        TimeZone::get(text.trim())
-            .ok()
-            .filter(|zone| !zone.is_unknown())
-            .map(Self)
-            .ok_or_else(wrong)
-    }
 }
 
 impl Hours {

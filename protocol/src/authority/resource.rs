@@ -84,6 +84,11 @@ impl ResourcePattern {
         self.covers_text(&narrower.0)
     }
 
+    /// The one resource that it names, unless it has a `*`.
+    pub fn exact(&self) -> Option<ResourceId> {
+        (!self.0.ends_with('*')).then(|| ResourceId(self.0.clone()))
+    }
+
     fn covers_text(&self, text: &str) -> bool {
         match self.0.strip_suffix('*') {
             Some(prefix) => text.starts_with(prefix),

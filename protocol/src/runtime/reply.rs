@@ -63,6 +63,12 @@ pub fn with_member(reply: &str, name: &str, value: &Value) -> String {
     format!("{{{members}{comma}{}:{value}}}", json!(name))
 }
 
+impl std::fmt::Display for Field {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
 impl TryFrom<String> for Field {
     type Error = InvalidValueError;
 

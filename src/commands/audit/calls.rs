@@ -172,8 +172,12 @@ async fn find(client: &Client, query: &LedgerQuery) -> Result<(Calls, Names)> {
     .await?;
     let open = found.records.values().filter(|it| it.outcome.is_open()).map(|it| &it.run);
     let all = found.records.keys().map(|(run, _)| run).chain(voted.iter().map(|(run, _)| run));
-    let partial: BTreeSet<_> =
-        all.filter(|run| !found.runs.contains_key(*run)).chain(open).cloned().collect();
+    // An amendment may have moved a call from another resource.
+    let partial: BTreeSet<_> = all
+        .filter(|run| query.resource.is_some() || !found.runs.contains_key(*run))
+        .chain(open)
+        .cloned()
+        .collect();
     for run in partial {
         let (mut whole, query) =
             (Calls::default(), LedgerQuery { run: Some(run), ..LedgerQuery::default() });

@@ -36,7 +36,8 @@ struct Touch {
 struct Touches(BTreeMap<EntryId, Touch>);
 
 pub(super) async fn execute(client: &Client, mut query: LedgerQuery, output: Output) -> Result<()> {
-    let has_others = query.digest.or(query.workload).is_some()
+    let has_others = query.digest.is_some()
+        || query.workload.is_some()
         || query.user.is_some()
         || query.agent.is_some()
         || query.run.is_some();
@@ -101,8 +102,8 @@ pub(super) async fn check_names(client: &Client, query: &LedgerQuery) -> Result<
     let each_alone = [
         user.map(|it| (unseen("--user", &it), LedgerQuery { user: Some(it), issuer, ..any() })),
         agent.map(|it| (unseen("--agent", &it), LedgerQuery { agent: Some(it), ..any() })),
-        digest.map(|it| (unseen("--digest", &it), LedgerQuery { digest, ..any() })),
-        workload.map(|it| (unseen("--workload", &it), LedgerQuery { workload, ..any() })),
+        digest.map(|it| (unseen("--digest", &it), LedgerQuery { digest: Some(it), ..any() })),
+        workload.map(|it| (unseen("--workload", &it), LedgerQuery { workload: Some(it), ..any() })),
         run.map(|it| (unseen("--run", &it), LedgerQuery { run: Some(it), ..any() })),
         resource.map(|it| (unseen("--resource", &it), LedgerQuery { resource: Some(it), ..any() })),
     ];
@@ -191,10 +192,9 @@ impl Touches {
                 };
                 self.0.insert(entry.id.clone(), touch);
             }
-            // A late report does not undo a success.
             Event::Outcome { grant, state, error, .. }
                 if let Some(touch) = self.0.get_mut(grant)
-                    && touch.state != CallOutcome::Call(CallState::Done) =>
+                    && !touch.state.is_final() =>
             {
                 (touch.state, touch.status) =
                     CallOutcome::of(*state, error.is_some(), opened.private.as_ref());

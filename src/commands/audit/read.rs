@@ -6,45 +6,29 @@ use std::time::Duration;
 
 use serde_json::json;
 use surety_base::settings::file::read_json;
-use surety_base::{AgentName, Code, Digest, Name, RunId, Timestamp};
+use surety_base::{Code, Name, RunId};
 use surety_cli::failure::{Failure, Result};
 use surety_cli::files::{NewFile, write_json, wrong};
 use surety_cli::output::{Output, notice, or_dash, table};
 use surety_client::Client;
 use surety_ledger::{LongParts, Opened};
 use surety_protocol::api::audit::LedgerQuery;
+use surety_protocol::{Conditions, DigestPrefix};
 
 const PAUSE_IN_OUTAGE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub(crate) struct Filter {
-    /// For or by this user
-    #[arg(long, value_name = "SUBJECT")]
-    user: Option<String>,
-    /// That user's issuer [default: your own]
-    #[arg(long, value_name = "NAME", requires = "user")]
-    issuer: Option<Name>,
-    #[arg(long, value_name = "NAME")]
-    agent: Option<AgentName>,
-    /// A definition's digest
-    #[arg(long)]
-    digest: Option<Digest>,
-    /// The hash of an attested key
+    #[command(flatten)]
+    common: crate::search::Flags,
+    /// The hash of an attested key, or its first 8 or more digits
     #[arg(long, value_name = "DIGEST")]
-    workload: Option<Digest>,
+    workload: Option<DigestPrefix>,
     #[arg(long)]
     run: Option<RunId>,
     /// Of the runs of this conversation
     #[arg(long, value_name = "ID")]
     conversation: Option<Name>,
-    /// Such as `payment/pay_1`, in any spelling. `impact` and `calls` also take a pattern, such as `payment/*`
-    #[arg(long)]
-    resource: Option<String>,
-    /// Such as 2026-01-31T09:00:00Z
-    #[arg(long, value_name = "TIME")]
-    since: Option<Timestamp>,
-    #[arg(long, value_name = "TIME")]
-    until: Option<Timestamp>,
 }
 
 #[derive(clap::Args)]
@@ -90,9 +74,8 @@ pub(crate) struct Export {
 }
 
 impl From<Filter> for LedgerQuery {
-    fn from(
-        Filter { user, issuer, agent, digest, workload, run, conversation, resource, since, until }: Filter,
-    ) -> Self {
+    fn from(Filter { common, workload, run, conversation }: Filter) -> Self {
+        let Conditions { resource, agent, digest, user, issuer, since, until, .. } = common.into();
         Self {
             user,
             issuer,
@@ -123,11 +106,12 @@ pub(super) async fn search(client: &Client, args: Search, output: Output) -> Res
     }
     let opened = page.entries.iter().map(Opened::of).collect::<std::result::Result<Vec<_>, _>>()?;
     output.result(&page, || {
-        let rows = opened.iter().map(|it| {
+        let rows = opened.iter().zip(&page.entries).map(|(it, row)| {
             [
                 it.position.to_string(),
                 it.entry.at.to_string(),
                 or_dash(it.entry.run.as_ref()),
+                or_dash(page.parties(row).map(|it| format!("{} for {}", it.agent, it.user))),
                 it.tell(&page.names),
             ]
         });
@@ -136,7 +120,7 @@ pub(super) async fn search(client: &Client, args: Search, output: Output) -> Res
         if opened.is_empty() {
             "No entry matches.".to_owned()
         } else {
-            table(["POSITION", "TIME", "RUN", "WHAT"], rows, more)
+            table(["POSITION", "TIME", "RUN", "WHO", "WHAT"], rows, more)
         }
     });
     Ok(())

@@ -17,13 +17,14 @@ use surety_store::{IdentityRecord, Release, Store};
 
 use crate::failure::Result;
 use crate::identity::users::SignedIn;
+use crate::paging::end_page;
 use crate::settings::Settings;
 use crate::state::bundles::{Bundles, CompiledBundle};
 use crate::state::releases::Releases;
 use crate::state::revocations::Revocations;
 use crate::state::wakeups::Wakeups;
 
-const PAGE: usize = 100;
+const PAGE: u32 = 100;
 const SCANNED: u32 = 2000;
 
 pub(crate) struct Registry {
@@ -44,10 +45,14 @@ impl Registry {
     ) -> Result<RegistryPage> {
         let tenant = &user.account.tenant;
         let (bundle, now) = (self.bundles.installed(tenant).await?, self.store.now().await?);
-        let releases = self.store.latest_releases(tenant, query.after.as_ref(), SCANNED).await?;
+        let mut releases =
+            self.store.latest_releases(tenant, query.after.as_ref(), SCANNED + 1).await?;
+        let last_scanned = end_page(&mut releases, SCANNED).map(|last| last.agent.name.clone());
         let all =
             releases.iter().map(|release| self.registered(tenant, &bundle, release, None, now));
-        let mut agents: Vec<_> = all.filter(|agent| meets(agent, query)).take(PAGE).collect();
+        let mut agents: Vec<_> =
+            all.filter(|agent| meets(agent, query)).take(PAGE as usize + 1).collect();
+        let next = end_page(&mut agents, PAGE).map(|last| last.name.clone()).or(last_scanned);
         let revoked = self
             .store
             .revocations_of(tenant, &agents.iter().flat_map(targets_of).collect::<Vec<_>>())
@@ -56,11 +61,7 @@ impl Registry {
             agent.revoked =
                 revoked.iter().any(|it| targets_of(agent).contains(&it.revocation.aim()));
         }
-        let last_scanned = releases.get(SCANNED as usize - 1).map(|release| &release.agent.name);
-        Ok(RegistryPage {
-            next: agents.get(PAGE - 1).map(|agent| &agent.name).or(last_scanned).cloned(),
-            agents,
-        })
+        Ok(RegistryPage { next, agents })
     }
 
     /// With `identity`, it has the assurance of that one's machine.

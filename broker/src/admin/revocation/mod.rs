@@ -10,6 +10,7 @@ use surety_store::{Change, Lifetime, Reason, Store, StoredRevocation};
 
 use crate::admin::proposals::{Proposals, Widening, unknown};
 use crate::admin::revocation::target::Aim;
+use crate::audit::search::Search;
 use crate::audit::sequencer::Sequencer;
 use crate::execution::reconciler::Reconciler;
 use crate::execution::views::Views;
@@ -24,9 +25,11 @@ use crate::state::recorder::check_reason;
 use crate::state::releases::Releases;
 use crate::state::revocations::Revocations;
 
+mod effect;
 mod target;
 
 const PAGE: u32 = 1000;
+const READERS: [&str; 3] = [RESPONDER_ROLE, ADMIN_ROLE, AUDITOR_ROLE];
 
 pub(crate) struct Revoker {
     pub(super) settings: Arc<Settings>,
@@ -39,6 +42,7 @@ pub(crate) struct Revoker {
     pub(super) views: Arc<Views>,
     pub(super) reconciler: Arc<Reconciler>,
     pub(super) sequencer: Arc<Sequencer>,
+    pub(super) search: Arc<Search>,
 }
 
 impl Revoker {
@@ -49,11 +53,7 @@ impl Revoker {
     ) -> Result<Revocation> {
         check_reason(request.reason.as_deref())?;
         let Aim { target, about } = self.aim(user, request).await?;
-        let lifetime = if matches!(target.scope, Scope::Run | Scope::Grant) {
-            Lifetime::Final
-        } else {
-            Lifetime::Liftable
-        };
+        let lifetime = lifetime_of(target.scope);
         let id = RevocationId::from_cause(Digest::of(random::bytes::<32>()));
         let revocation = Revocation::new(id.clone(), target.clone(), None, self.store.now().await?);
         let reason = request.reason.clone().map(|text| Reason {
@@ -202,7 +202,7 @@ impl Revoker {
         user: &SignedIn,
         after: Option<&RevocationId>,
     ) -> Result<RevocationPage> {
-        user.require_role(&[RESPONDER_ROLE, ADMIN_ROLE, AUDITOR_ROLE], "listing revocations")?;
+        user.require_role(&READERS, "listing revocations")?;
         let mut stored =
             self.store.liftable_revocations(&user.account.tenant, after, PAGE + 1).await?;
         let mut page = RevocationPage::default();
@@ -305,7 +305,11 @@ impl Revoker {
     }
 }
 
-fn proposal_to_lift(revocation: &RevocationId) -> Digest {
+fn lifetime_of(scope: Scope) -> Lifetime {
+    if matches!(scope, Scope::Run | Scope::Grant) { Lifetime::Final } else { Lifetime::Liftable }
+}
+
+pub(crate) fn proposal_to_lift(revocation: &RevocationId) -> Digest {
     Digest::of_fields(&[b"lift", revocation.as_str().as_bytes()])
 }
 

@@ -1,7 +1,7 @@
 //! What a request to revoke is aimed at. A misspelt target would be acknowledged and stop nothing,
 //! so each must exist. Users may revoke what is their own, and admins anything.
 
-use surety_base::{Code, Digest, PersonId, Refusal, excerpt};
+use surety_base::{Code, PersonId, Refusal, excerpt};
 use surety_ledger::Event;
 use surety_project::project::find;
 use surety_protocol::api::audit::LedgerQuery;
@@ -100,7 +100,7 @@ impl Revoker {
             }
             Scope::Digest | Scope::Workload => {
                 admin()?;
-                let digest: Digest = parsed(name)?;
+                let digest = self.search.whole_digest(tenant, scope, &parsed(name)?).await?;
                 let term = if scope == Scope::Digest {
                     IndexKey::digest(digest)
                 } else {

@@ -167,6 +167,8 @@ impl Step<'_> {
             sources: Vec::new(),
             resources: Vec::new(),
             closed: false,
+            blocked: false,
+            forgotten: false,
         };
         change.keep(&slot, &StoredItem { item, lineage }, arguments.text())?;
         let reply = json!({"id": id, "class": run.state.label, "expires": expires, "link": self.path.settings.link_to_item(id)});

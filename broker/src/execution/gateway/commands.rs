@@ -85,7 +85,7 @@ impl Gateway {
         self.lifecycle
             .stop(
                 change,
-                Some(user.person.clone()),
+                Some(surety_store::Stopped { by: user.person.clone(), comment: None }),
                 Refusal::new(Code::Cancelled, "its caller withdrew the call"),
             )
             .await

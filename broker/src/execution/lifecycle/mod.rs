@@ -9,9 +9,9 @@ pub(super) mod wait;
 
 use std::sync::Arc;
 
-use surety_base::{EntryId, PersonId, Refusal};
-use surety_ledger::Event;
-use surety_store::{RunChange, Store};
+use surety_base::{EntryId, Refusal};
+use surety_ledger::{Event, Private};
+use surety_store::{RunChange, Stopped, Store};
 
 use crate::failure::Result;
 use crate::state::commits::Commits;
@@ -25,7 +25,7 @@ impl Lifecycle {
     pub(crate) async fn stop(
         &self,
         mut change: RunChange,
-        by: Option<PersonId>,
+        by: Option<Stopped>,
         reason: Refusal,
     ) -> Result<()> {
         self.mark_stopped(&mut change, by, &reason).await?;
@@ -36,15 +36,15 @@ impl Lifecycle {
     pub(super) async fn mark_stopped(
         &self,
         change: &mut RunChange,
-        by: Option<PersonId>,
+        by: Option<Stopped>,
         reason: &Refusal,
     ) -> Result<()> {
         self.give_up_on(change, |_| true).await?;
-        change.record(
-            EntryId::generate(),
-            Event::Stop { by, reason: reason.code.clone() },
-            None,
-        )?;
+        let event =
+            Event::Stop { by: by.as_ref().map(|it| it.by.clone()), reason: reason.code.clone() };
+        let comment = by.as_ref().and_then(|it| it.comment.clone());
+        change.record(EntryId::generate(), event, comment.map(Private::Reason))?;
+        change.run.state.stopped = by;
         change.run.state.fail(reason.clone());
         Ok(())
     }

@@ -20,9 +20,8 @@ impl Lifecycle {
         Ok(calls)
     }
 
-    /// No run goes past an unknown outcome, so only an open step can have one.
     pub(crate) async fn unknown_call(&self, run: &StoredRun) -> Result<Option<StoredCall>> {
-        Ok(self.current_calls(run).await?.into_iter().find(StoredCall::needs_a_person))
+        Ok(self.store.unknown_calls(run).await?.into_iter().next())
     }
 
     /// Marks the open steps' chosen calls unknown, if they are granted and unreported. Returns all of their calls.
@@ -89,12 +88,12 @@ pub(crate) fn record_outcome(
     outcome: Option<Outcome>,
     late: bool,
 ) -> Result<()> {
-    let grant =
-        call.grant.as_ref().ok_or_else(|| internal("an outcome has no grant"))?.entry.clone();
+    let grant = call.grant.as_ref().ok_or_else(|| internal("an outcome has no grant"))?;
+    let (resources, grant) = (&grant.action().resources, grant.entry.clone());
     let error = call.reason.as_ref().map(|reason| reason.code.clone());
     let event =
         Event::Outcome { call: call.reference(), actor, grant, state: call.state, late, error };
-    Ok(change.record(EntryId::generate(), event, outcome.map(Private::Outcome))?)
+    Ok(change.record_about(resources, EntryId::generate(), event, outcome.map(Private::Outcome))?)
 }
 
 pub(crate) fn unknown_outcome(call: &StoredCall, why: &str) -> Refusal {

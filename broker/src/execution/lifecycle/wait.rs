@@ -52,7 +52,7 @@ pub(crate) fn set_status(
         status,
         bundle: wait.approval.policy_version,
     };
-    Ok(change.record(entry, event, private)?)
+    Ok(change.record_about(&wait.input.action.resources, entry, event, private)?)
 }
 
 /// Ends a waiting call. The agent gets `result` when its run resumes.

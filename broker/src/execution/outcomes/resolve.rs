@@ -7,7 +7,7 @@ use surety_store::{Blocker, RunChange, StoredCall, StoredRun};
 
 use crate::execution::outcomes::{Cost, Outcomes};
 use crate::failure::{Result, refuse, until_committed};
-use crate::identity::users::{ADMIN_ROLE, SignedIn};
+use crate::identity::users::SignedIn;
 
 impl Outcomes {
     pub(crate) async fn resolve(
@@ -21,6 +21,10 @@ impl Outcomes {
         self.views.describe(&self.views.visible_run(user, id).await?).await
     }
 
+    pub(crate) async fn drop_settled_runs(&self) -> Result<()> {
+        Ok(self.store.drop_settled_runs().await?)
+    }
+
     async fn try_resolve(
         &self,
         user: &SignedIn,
@@ -29,10 +33,7 @@ impl Outcomes {
         resolution: &Resolution,
     ) -> Result<()> {
         let run = self.views.visible_run(user, id).await?;
-        // Saying "unsent" frees a budget, so users do not settle their own runs.
-        let resolver = !user.is(&run.spec.user.person)
-            && self.views.purposes_resolved_by(user).await?.contains(&run.spec.purpose);
-        if !resolver && !user.has_role(ADMIN_ROLE) {
+        if !self.views.may_settle(user, &run).await? {
             let message = "an outcome is settled by an admin, or by someone else \
                            with one of the purpose's `resolver_roles`";
             return refuse(Code::MissingRole, message);
@@ -76,10 +77,16 @@ impl Outcomes {
         let mut change = RunChange::new(run);
         let cost = if call.state == CallState::Done { Cost::Everything } else { Cost::Nothing };
         super::set_cost(&mut change, grant, cost);
+        let resources = grant.action().resources.clone();
         let (by, grant) = (user.person.clone(), grant.entry.clone());
         let event = Event::Resolution { call: call.reference(), by, grant, state: call.state };
         self.store.remember(&mut change.change, &user.person, &user.account.subject)?;
-        change.record(EntryId::generate(), event, Some(Private::Resolution(resolution.clone())))?;
+        change.record_about(
+            &resources,
+            EntryId::generate(),
+            event,
+            Some(Private::Resolution(resolution.clone())),
+        )?;
         change.put_call(&call)?;
         change.run.state.resolved = true;
         if run_waits_for_it {

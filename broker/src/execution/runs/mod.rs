@@ -7,7 +7,7 @@ use std::sync::Arc;
 use surety_base::{Code, Digest, Fault, Refusal, RunId};
 use surety_protocol::canonical::{self, StrictJson};
 use surety_protocol::{Run, RunRequest, Scope, Target};
-use surety_store::{RunChange, Store};
+use surety_store::{RunChange, Stopped, Store};
 
 use crate::execution::alerts::Alerts;
 use crate::execution::lifecycle::Lifecycle;
@@ -17,6 +17,7 @@ use crate::failure::{Result, refuse, until_committed};
 use crate::identity::users::{ADMIN_ROLE, SignedIn};
 use crate::state::commits::Commits;
 use crate::state::quotas::Quotas;
+use crate::state::recorder::check_reason;
 use crate::state::releases::Releases;
 use crate::state::revocations::Revocations;
 
@@ -81,12 +82,21 @@ impl Runs {
         Ok(run)
     }
 
-    pub(crate) async fn cancel(&self, user: &SignedIn, id: &RunId) -> Result<Run> {
-        until_committed(|| self.try_cancel(user, id)).await?;
-        self.views.describe(&self.views.visible_run(user, id).await?).await
+    pub(crate) async fn cancel(
+        &self,
+        user: &SignedIn,
+        id: &RunId,
+        comment: Option<&str>,
+    ) -> Result<Run> {
+        check_reason(comment)?;
+        until_committed(|| self.try_cancel(user, id, comment)).await?;
+        let stored = self.views.visible_run(user, id).await?;
+        let mut run = self.views.describe(&stored).await?;
+        run.actions = self.views.lasting_actions(&stored).await?;
+        Ok(run)
     }
 
-    async fn try_cancel(&self, user: &SignedIn, id: &RunId) -> Result<()> {
+    async fn try_cancel(&self, user: &SignedIn, id: &RunId, comment: Option<&str>) -> Result<()> {
         let run = self.views.visible_run(user, id).await?;
         if run.spec.user.person != user.person {
             user.require_role(&[ADMIN_ROLE], "cancelling another user's run")?;
@@ -103,7 +113,8 @@ impl Runs {
         let mut change = RunChange::new(run);
         self.store.remember(&mut change.change, &user.person, &user.account.subject)?;
         let reason = Refusal::new(Code::Cancelled, "a person cancelled the run");
-        self.lifecycle.stop(change, Some(user.person.clone()), reason).await
+        let by = Stopped { by: user.person.clone(), comment: comment.map(str::to_owned) };
+        self.lifecycle.stop(change, Some(by), reason).await
     }
 }
 

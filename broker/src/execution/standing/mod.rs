@@ -7,6 +7,7 @@ use std::sync::Arc;
 use surety_base::{Code, PersonId, StandingId, TenantId, Timestamp};
 use surety_ledger::Event;
 use surety_policy::User;
+use surety_protocol::authority::Authority;
 use surety_protocol::authority::delegation::{Edge, Fraction, Grantee};
 use surety_protocol::canonical::{self, StrictJson};
 use surety_protocol::{Standing, StandingPage, StandingParts, StandingRequest, StandingStatus};
@@ -202,24 +203,29 @@ impl StandingDelegations {
         user: &SignedIn,
         after: Option<&StandingId>,
     ) -> Result<StandingPage> {
-        self.standing_of(&user.account.tenant, (!user.sees_all()).then_some(&user.person), after)
-            .await
+        let (person, mut page) =
+            ((!user.sees_all()).then_some(&user.person), StandingPage::default());
+        let (found, next) = self.standing_of(&user.account.tenant, person, after).await?;
+        (page.delegations, page.next) =
+            (found.into_iter().map(|(standing, _)| standing).collect(), next);
+        Ok(page)
     }
 
-    /// One person's, or everyone's.
+    /// A page of one person's, or of everyone's, each with what it allows. Also returns the next page's cursor.
     pub(crate) async fn standing_of(
         &self,
         tenant: &TenantId,
         person: Option<&PersonId>,
         after: Option<&StandingId>,
-    ) -> Result<StandingPage> {
+    ) -> Result<(Vec<(Standing, Authority)>, Option<StandingId>)> {
         let mut stored = self.store.standing_page(tenant, person, after, PAGE + 1).await?;
-        let mut page = StandingPage::default();
-        page.next = end_page(&mut stored, PAGE).map(|last| last.request.id.clone());
+        let (next, mut shown) =
+            (end_page(&mut stored, PAGE).map(|last| last.request.id.clone()), Vec::new());
         for standing in stored {
-            page.delegations.push(self.describe_standing(tenant, standing).await?);
+            let authority = standing.edge.authority.clone();
+            shown.push((self.describe_standing(tenant, standing).await?, authority));
         }
-        Ok(page)
+        Ok((shown, next))
     }
 
     async fn visible_standing(&self, user: &SignedIn, id: &StandingId) -> Result<StoredStanding> {

@@ -1,5 +1,8 @@
 //! Runs as their users see them, and who may see which.
 
+pub(crate) mod money;
+mod summary;
+mod transcript;
 pub(crate) mod waits;
 
 use std::sync::Arc;
@@ -7,17 +10,15 @@ use std::time::Duration;
 
 use surety_base::{Code, PurposeName, RunId};
 use surety_protocol::canonical::parse_exact;
-use surety_protocol::{CallPage, CallQuery, CallSummary, Run, RunPage, RunStatus, Until, WaitKind};
+use surety_protocol::{CallPage, CallQuery, CallSummary, Run, RunStatus, Until, WaitKind};
 use surety_store::{Blocker, CallOutline, Store, StoredCall, StoredRun, Viewer};
 
 use crate::execution::lifecycle::Lifecycle;
 use crate::failure::{Result, refuse};
-use crate::identity::users::SignedIn;
-use crate::paging::end_page;
+use crate::identity::users::{ADMIN_ROLE, SignedIn};
 use crate::state::bundles::Bundles;
 use crate::state::wakeups::Wakeups;
 
-const PAGE: u32 = 100;
 const STEPS_IN_A_PAGE: u32 = 200;
 
 pub(crate) struct Views {
@@ -47,29 +48,19 @@ impl Views {
         self.describe(&run).await
     }
 
-    pub(crate) async fn list_runs(
-        &self,
-        user: &SignedIn,
-        before: Option<&RunId>,
-    ) -> Result<RunPage> {
-        let before = match before {
-            Some(id) => Some(self.visible_run(user, id).await?),
-            None => None,
-        };
-        let purposes = self.purposes_resolved_by(user).await?;
-        let viewer = if user.sees_all() {
-            Viewer::Everyone
-        } else {
-            Viewer::Person(&user.person, purposes.iter().collect())
-        };
-        let mut runs =
-            self.store.runs(&user.account.tenant, viewer, before.as_ref(), PAGE + 1).await?;
-        let mut page = RunPage::default();
-        page.next = end_page(&mut runs, PAGE).map(|last| last.id.clone());
-        for run in &runs {
-            page.runs.push(self.outline(run).await?.0);
+    /// Whose runs the user may see.
+    pub(crate) async fn viewer(&self, user: &SignedIn) -> Result<Viewer> {
+        if user.sees_all() {
+            return Ok(Viewer::Everyone);
         }
-        Ok(page)
+        Ok(Viewer::Person(user.person.clone(), self.purposes_resolved_by(user).await?))
+    }
+
+    /// Saying "unsent" frees a budget, so only admins settle their own runs.
+    pub(crate) async fn may_settle(&self, user: &SignedIn, run: &StoredRun) -> Result<bool> {
+        Ok(user.has_role(ADMIN_ROLE)
+            || (!user.is(&run.spec.user.person)
+                && self.purposes_resolved_by(user).await?.contains(&run.spec.purpose)))
     }
 
     pub(crate) async fn visible_run(&self, user: &SignedIn, id: &RunId) -> Result<StoredRun> {
@@ -103,6 +94,7 @@ impl Views {
             .output
             .as_deref()
             .map(|text| parse_exact(text).unwrap_or_else(|| text.into()));
+        run.interruption = self.interruption(stored).await?;
         let page = self.calls_before(stored, u32::MAX).await?;
         (run.calls, run.earlier_calls) = (page.calls, page.next);
         Ok(run)
@@ -172,15 +164,6 @@ impl Views {
         }
         Ok((run, active))
     }
-
-    /// The user's own latest runs, whatever else they may see.
-    pub(crate) async fn own_runs(&self, user: &SignedIn, most: u32) -> Result<Vec<Run>> {
-        let (viewer, mut runs) = (Viewer::Person(&user.person, Vec::new()), Vec::new());
-        for run in self.store.runs(&user.account.tenant, viewer, None, most).await? {
-            runs.push(self.outline(&run).await?.0);
-        }
-        Ok(runs)
-    }
 }
 
 pub(crate) fn alone(stored: &StoredRun) -> Run {
@@ -232,4 +215,12 @@ pub(crate) fn are_arguments_withheld(run: &StoredRun, call: &StoredCall) -> bool
 
 pub(crate) fn was_ended_by_a_guardrail(run: &StoredRun) -> bool {
     run.state.reason.as_ref().is_some_and(|it| it.code == Code::Guardrail)
+}
+
+/// A guardrail or a revocation can refuse an output that the runtime has already signed.
+pub(crate) fn is_output_withheld(run: &StoredRun) -> bool {
+    run.state
+        .reason
+        .as_ref()
+        .is_some_and(|reason| matches!(reason.code, Code::Guardrail | Code::Revoked))
 }

@@ -1,20 +1,12 @@
 //! Waits as people see them.
 
 use surety_base::{Code, WaitId};
-use surety_protocol::{Note, Wait, WaitKind, WaitPage, preview};
+use surety_protocol::{Note, Wait, preview};
 use surety_store::{NoteAct, StoredNote, StoredRun, StoredWait};
 
 use crate::execution::views::Views;
 use crate::failure::{Result, refuse};
 use crate::identity::users::SignedIn;
-use crate::paging::end_page;
-
-const PAGE: u32 = 100;
-
-pub(crate) struct Pending {
-    pub(crate) waits: Vec<(StoredRun, StoredWait)>,
-    pub(crate) next: Option<WaitId>,
-}
 
 impl Views {
     pub(crate) async fn show_wait(&self, user: &SignedIn, id: &WaitId) -> Result<Wait> {
@@ -34,50 +26,6 @@ impl Views {
             return unknown_wait(id);
         }
         Ok((run, wait))
-    }
-
-    pub(crate) async fn list_waits(
-        &self,
-        user: &SignedIn,
-        kinds: &[WaitKind],
-        after: Option<&WaitId>,
-    ) -> Result<WaitPage> {
-        let (pending, mut page) =
-            (self.pending_waits(user, kinds, user.sees_all(), after).await?, WaitPage::default());
-        for (run, wait) in pending.waits {
-            page.waits.push(self.describe_wait(&run, wait).await?);
-        }
-        page.next = pending.next;
-        Ok(page)
-    }
-
-    /// Those of the user's runs and roles, or `everybodys` if the user may see all.
-    pub(crate) async fn pending_waits(
-        &self,
-        user: &SignedIn,
-        kinds: &[WaitKind],
-        everybodys: bool,
-        after: Option<&WaitId>,
-    ) -> Result<Pending> {
-        let tenant = &user.account.tenant;
-        let after = match after {
-            Some(id) => Some(
-                self.store
-                    .find_wait(tenant, id)
-                    .await?
-                    .map_or_else(|| unknown_wait(id), |(_, wait)| Ok(wait))?,
-            ),
-            None => None,
-        };
-        let viewer =
-            (!(everybodys && user.sees_all())).then_some((&user.person, &user.account.roles));
-        let mut ids =
-            self.store.pending_waits(tenant, kinds, viewer, after.as_ref(), PAGE + 1).await?;
-        let mut page = Pending { next: end_page(&mut ids, PAGE).cloned(), waits: Vec::new() };
-        for id in &ids {
-            page.waits.extend(self.store.find_wait(tenant, id).await?);
-        }
-        Ok(page)
     }
 
     /// The run's input, as its agent got it.

@@ -6,8 +6,7 @@ mod approvals;
 use std::sync::Arc;
 
 use surety_base::Code;
-use surety_console::Part;
-use surety_protocol::{WaitKind, WaitStatus};
+use surety_protocol::{Part, WaitKind, WaitStatus};
 use surety_store::{NoteAct, RunChange, Store, StoredCall, StoredNote, StoredRun, StoredWait};
 
 use crate::execution::alerts::Alerts;

@@ -54,6 +54,7 @@ impl Attestation {
                 profile: accepted.profile.clone(),
                 profile_digest: accepted.profile_digest,
                 trust: trust.clone(),
+                machine: accepted.appraised.machine().clone(),
                 attestation: id.clone(),
                 attested: now,
                 expires,

@@ -9,6 +9,7 @@ use surety_project::capability::{Capability, Total};
 use surety_protocol::preview;
 
 use crate::audit::calls::{History, is_a_duplicate};
+use crate::execution::views::money::money;
 
 pub(super) fn briefing(rules: &Rules, input: &DecisionInput, action: &Action) -> Briefing {
     let project = rules.project();
@@ -73,7 +74,8 @@ fn totals(capability: &Capability, input: &DecisionInput) -> Vec<TotalSoFar> {
             .as_ref()
             .is_none_or(|own| input.action.currencies.get(amount) == Some(own))
             .then_some(())?;
-        let money = |units| money(Some(capability), &input.action, amount, units);
+        let money =
+            |units| money(Some(capability), amount, units, input.action.currencies.get(amount));
         let scopes = [
             resource.as_ref().map(|it| format!("on {it}")),
             person.as_ref().map(|_| "for this user".to_owned()),
@@ -91,23 +93,9 @@ fn totals(capability: &Capability, input: &DecisionInput) -> Vec<TotalSoFar> {
 }
 
 fn amounts(capability: Option<&Capability>, action: &Action) -> Vec<String> {
-    action.amounts.iter().map(|(name, units)| money(capability, action, name, *units)).collect()
-}
-
-/// In major units where the project, or else ISO 4217, says how many decimals there are.
-fn money(capability: Option<&Capability>, action: &Action, name: &Name, units: u64) -> String {
-    let currency = action.currencies.get(name);
-    let by_the_project = capability.and_then(|it| it.amounts.get(name)?.decimals_of(currency));
-    let by_the_standard =
-        || Some(iso_currency::Currency::from_code(&currency?.to_string())?.exponent()?.into());
-    let number = |decimals: u32| {
-        let digits = format!("{units:0>width$}", width = decimals as usize + 1);
-        let (whole, fraction) = digits.split_at(digits.len() - decimals as usize);
-        if fraction.is_empty() { whole.to_owned() } else { format!("{whole}.{fraction}") }
-    };
-    match (by_the_project.or_else(by_the_standard), currency) {
-        (Some(decimals), Some(currency)) => format!("{} {currency}", number(decimals)),
-        (None, Some(currency)) => format!("{units} minor units of {currency}"),
-        (decimals, None) => format!("{name} {}", number(decimals.unwrap_or(0))),
-    }
+    action
+        .amounts
+        .iter()
+        .map(|(name, units)| money(capability, name, *units, action.currencies.get(name)))
+        .collect()
 }

@@ -1,8 +1,13 @@
 //! The console's routes. Each asks the broker what the API would, as the same user, and has `surety-console` draw it.
 
-mod actions;
+mod auditing;
+mod authority;
 mod briefing;
-mod pages;
+mod changes;
+mod forms;
+mod inbox;
+mod incidents;
+mod runs;
 mod session;
 mod waits;
 
@@ -38,6 +43,12 @@ type Page<T = Html<String>> = Result<T, Problem>;
 /// A refusal, as a page.
 struct Problem(Refusal);
 
+/// Where a page that only goes onward starts.
+#[derive(serde::Deserialize)]
+struct Start<T> {
+    from: Option<T>,
+}
+
 pub(super) fn router() -> Router<Arc<Broker>> {
     let asset =
         |kind: &'static str, text: &'static str| get(([(header::CONTENT_TYPE, kind)], text));
@@ -49,24 +60,33 @@ pub(super) fn router() -> Router<Arc<Broker>> {
         .route(paths::SIGN_IN, get(session::start))
         .route(paths::CALLBACK, get(session::finish))
         .route(paths::SIGN_OUT, post(session::sign_out))
-        .route(paths::INBOX, get(waits::inbox))
+        .route(paths::TIME_ZONE, get(session::time_zone).post(session::set_time_zone))
+        .route(paths::INBOX, get(inbox::inbox))
+        .route(paths::APPROVALS, get(waits::search))
         .route(paths::APPROVAL, get(waits::approval).post(waits::respond))
-        .route(paths::RUNS, get(pages::runs))
-        .route(paths::RUN, get(pages::run))
-        .route(paths::RECEIPT, get(pages::receipt))
-        .route(paths::AUTHORITY, get(pages::authority))
-        .route(paths::WORKLOADS, get(pages::workloads))
-        .route(paths::EVIDENCE, get(pages::evidence))
-        .route(paths::LEDGER, get(pages::ledger))
-        .route(paths::AGENTS, get(pages::agents))
-        .route(paths::IDENTITY, get(pages::identity))
-        .route(paths::ITEMS, get(pages::items))
-        .route(paths::ITEM, get(pages::item))
-        .route(paths::REPORT, get(pages::report))
-        .route(paths::REVOKE, post(actions::revoke))
-        .route(paths::FORGET, post(actions::forget))
-        .route(paths::LIFT, post(actions::lift))
-        .route(paths::DISCONNECT, post(actions::disconnect))
+        .route(paths::CHANGE, get(changes::change).post(changes::decide))
+        .route(paths::RUNS, get(runs::search))
+        .route(paths::RUN, get(runs::run))
+        .route(paths::TRANSCRIPT, get(runs::transcript))
+        .route(paths::RECEIPT, get(runs::receipt))
+        .route(paths::CANCEL, post(runs::cancel))
+        .route(paths::SETTLE, post(runs::settle))
+        .route(paths::AUTHORITY, get(authority::authority))
+        .route(paths::DISCONNECT, post(authority::disconnect))
+        .route(paths::ITEMS, get(authority::items))
+        .route(paths::ITEM, get(authority::item))
+        .route(paths::FORGET, post(authority::forget))
+        .route(paths::INCIDENTS, get(incidents::incidents))
+        .route(paths::REVOKE, get(incidents::preview).post(incidents::revoke))
+        .route(paths::REVOCATION, get(incidents::revocation).post(incidents::lift))
+        .route(paths::WORKLOADS, get(incidents::workloads))
+        .route(paths::WORKLOAD, get(incidents::workload))
+        .route(paths::EVIDENCE, get(auditing::evidence))
+        .route(paths::OVERVIEW, get(auditing::overview))
+        .route(paths::LEDGER, get(auditing::ledger))
+        .route(paths::AGENTS, get(auditing::agents))
+        .route(paths::IDENTITY, get(auditing::identity))
+        .route(paths::REPORT, get(auditing::report))
         .route(
             "/console/{*unknown}",
             any(async || {
@@ -79,6 +99,20 @@ pub(super) fn router() -> Router<Arc<Broker>> {
             }
             response
         }))
+}
+
+/// An agent may have chosen `name`, so only its plainest characters are kept.
+fn download(name: &str, body: impl IntoResponse) -> Response {
+    let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '.' | '-'), "_");
+    let disposition = format!("attachment; filename=\"{name}\"");
+    (
+        [
+            (header::CONTENT_TYPE, "application/octet-stream"),
+            (header::CONTENT_DISPOSITION, &disposition),
+        ],
+        body,
+    )
+        .into_response()
 }
 
 impl<E: Into<Failure>> From<E> for Problem {

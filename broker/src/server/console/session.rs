@@ -7,23 +7,24 @@ use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::response::{AppendHeaders, Html, IntoResponse, Redirect, Response};
-use cookie::{Cookie, SameSite};
-use serde::de::DeserializeOwned;
+use cookie::{Cookie, CookieBuilder, SameSite};
 use serde::{Deserialize, Serialize};
 use surety_base::{Code, Digest, Fault, Name, Refusal, Secret, Timestamp, excerpt};
-use surety_console::{Viewer, paths};
+use surety_console::{Fields, Viewer, paths};
 use surety_net::oauth::client::OFFLINE_ACCESS;
 use surety_net::oauth::code_flow::CodeFlow;
+use surety_protocol::Zone;
 
-use super::{Page, Problem};
+use super::{Page, Problem, forms};
 use crate::Broker;
 use crate::failure::{Failure, refuse};
-use crate::identity::users::{ADMIN_ROLE, SignedIn};
+use crate::identity::users::{ADMIN_ROLE, RESPONDER_ROLE, SignedIn};
 use crate::server::extract::{Id, Parameters, malformed, read_body, status_of};
 use crate::server::routes::Shared;
 
 const SESSION: &str = "surety-session";
 const ATTEMPT: &str = "surety-sign-in";
+const ZONE: &str = "surety-time-zone";
 const ATTEMPT_LASTS: Duration = Duration::from_secs(600);
 
 pub(super) struct Session {
@@ -32,7 +33,7 @@ pub(super) struct Session {
 }
 
 /// A form that one of this session's own pages sent.
-pub(super) struct Posted<T>(pub(super) Session, pub(super) T);
+pub(super) struct Posted(pub(super) Session, pub(super) Fields);
 
 #[derive(Serialize, Deserialize)]
 struct Attempt {
@@ -87,6 +88,11 @@ impl Session {
             account: user.account.clone(),
             sees_all: user.sees_all(),
             is_admin: user.has_role(ADMIN_ROLE),
+            responds: user.has_role(ADMIN_ROLE) || user.has_role(RESPONDER_ROLE),
+            zone: read_cookie(broker, headers, ZONE)
+                .and_then(|name| name.try_into().ok())
+                .unwrap_or(Zone::UTC),
+            refused: None,
             form_token: broker.identity.browsers.form_token(&id),
             simulated: broker
                 .state
@@ -99,7 +105,7 @@ impl Session {
     }
 }
 
-impl<T: DeserializeOwned> FromRequest<Arc<Broker>> for Posted<T> {
+impl FromRequest<Arc<Broker>> for Posted {
     type Rejection = Response;
 
     async fn from_request(request: Request, broker: &Arc<Broker>) -> Result<Self, Response> {
@@ -111,27 +117,19 @@ impl<T: DeserializeOwned> FromRequest<Arc<Broker>> for Posted<T> {
     }
 }
 
-async fn read_form<T: DeserializeOwned>(
-    broker: &Broker,
-    request: Request,
-    own_token: &str,
-) -> Result<T, Failure> {
-    #[derive(Deserialize)]
-    struct Guard {
-        #[serde(default)]
-        form_token: String,
-    }
+async fn read_form(broker: &Broker, request: Request, own_token: &str) -> Result<Fields, Failure> {
     let origin = request.headers().get(header::ORIGIN);
     let is_own_site = origin.is_none_or(|origin| *origin == broker.settings.console_origin());
     let body = read_body(request, 1).await?;
-    let Guard { form_token } = serde_urlencoded::from_bytes(&body).map_err(malformed)?;
+    let mut fields: Fields = serde_urlencoded::from_bytes(&body).map_err(malformed)?;
+    let form_token = fields.remove("form_token").unwrap_or_default();
     if !is_own_site || Digest::of(form_token) != Digest::of(own_token) {
         return refuse(
             Code::WrongAudience,
             "this form did not come from your console page: load the page again",
         );
     }
-    serde_urlencoded::from_bytes(&body).map_err(malformed)
+    Ok(forms::tidied(fields))
 }
 
 fn session_id(broker: &Broker, headers: &HeaderMap) -> Option<Secret> {
@@ -203,22 +201,37 @@ pub(super) async fn finish(
     Ok((AppendHeaders(cookies), Redirect::to(&attempt.then)).into_response())
 }
 
-#[derive(Deserialize)]
-pub(super) struct Nothing {}
+pub(super) async fn time_zone(session: Session) -> Page {
+    Ok(Html(surety_console::time_zone(&session.viewer)))
+}
+
+pub(super) async fn set_time_zone(
+    broker: Shared,
+    Posted(session, typed): Posted,
+) -> Page<Response> {
+    match Zone::try_from(typed.get("zone").cloned().unwrap_or_default()) {
+        Ok(zone) => {
+            let cookie = cookie(&broker, ZONE, zone.name()).permanent().to_string();
+            Ok((AppendHeaders([(header::SET_COOKIE, cookie)]), Redirect::to(paths::INBOX))
+                .into_response())
+        }
+        Err(why) => forms::again(session, forms::invalid(why), typed, time_zone).await,
+    }
+}
 
 /// It asks nothing of the session's user, whose token may have expired or been revoked.
 pub(super) async fn sign_out(broker: Shared, request: Request) -> Page<Response> {
     let Some(id) = session_id(&broker, request.headers()) else {
         return Ok(Redirect::to(paths::INBOX).into_response());
     };
-    let Nothing {} = read_form(&broker, request, &broker.identity.browsers.form_token(&id)).await?;
+    read_form(&broker, request, &broker.identity.browsers.form_token(&id)).await?;
     broker.identity.browsers.close_session(&id).await?;
     Ok((AppendHeaders([set_cookie(&broker, SESSION, "")]), Redirect::to(paths::INBOX))
         .into_response())
 }
 
 /// So that no link can send a user elsewhere.
-pub(super) fn own_page(path: &str) -> &str {
+fn own_page(path: &str) -> &str {
     let is_own = path.starts_with("/console/")
         && path.len() <= 1000
         && path.bytes().all(|byte| byte.is_ascii_graphic())
@@ -245,10 +258,14 @@ fn read_cookie(broker: &Broker, headers: &HeaderMap, name: &str) -> Option<Strin
 
 /// An empty value removes it.
 fn set_cookie(broker: &Broker, name: &str, value: &str) -> (header::HeaderName, String) {
-    let cookie = Cookie::build((cookie_name(broker, name), value))
+    let cookie = cookie(broker, name, value);
+    (header::SET_COOKIE, if value.is_empty() { cookie.removal() } else { cookie }.to_string())
+}
+
+fn cookie<'a>(broker: &Broker, name: &str, value: &'a str) -> CookieBuilder<'a> {
+    Cookie::build((cookie_name(broker, name), value))
         .path("/")
         .http_only(true)
         .secure(is_secure(broker))
-        .same_site(SameSite::Lax);
-    (header::SET_COOKIE, if value.is_empty() { cookie.removal() } else { cookie }.to_string())
+        .same_site(SameSite::Lax)
 }

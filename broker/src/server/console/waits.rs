@@ -1,48 +1,70 @@
-//! The inbox, and the page and the form of one approval or question.
+//! Searching approvals and questions, and the page and the form of one.
 
 use axum::response::{Html, IntoResponse, Redirect, Response as Reply};
 use serde::Deserialize;
 use surety_base::{Code, Refusal, WaitId, excerpt};
-use surety_console::{Asked, Attempt, Listed, Part, WaitContext, paths};
+use surety_console::{Asked, Fields, Listed, WaitContext, WaitResults, paths};
 use surety_protocol::canonical::{StrictJson, parse_exact};
-use surety_protocol::{Answer, Response, WaitKind, WaitStatus, preview};
+use surety_protocol::{Answer, Part, Response, WaitKind, WaitQuery, WaitStatus, preview};
 use surety_store::{NoteAct, StoredRun};
 
-use super::Page;
-use super::actions::typed;
 use super::briefing::{briefing, grounds};
 use super::session::{Posted, Session};
+use super::{Page, forms};
 use crate::Broker;
+use crate::audit::search::waits::FoundWait;
 use crate::execution::waits::part_of;
 use crate::failure::{Result, refuse};
-use crate::server::extract::{Id, Parameters, status_of};
+use crate::server::extract::{Id, Parameters};
 use crate::server::routes::Shared;
 
 const MOST_INPUT_LINES: usize = 30;
 
-#[derive(Deserialize)]
-pub(super) struct InboxQuery {
-    from: Option<WaitId>,
-    #[serde(default)]
-    all: bool,
-}
-
-pub(super) async fn inbox(
+pub(super) async fn search(
     broker: Shared,
     it: Session,
-    Parameters(query): Parameters<InboxQuery>,
+    Parameters(typed): Parameters<Fields>,
 ) -> Page {
-    let (views, mut listed) = (&broker.execution.views, Vec::new());
-    let page = views.pending_waits(&it.user, WaitKind::ALL, query.all, query.from.as_ref()).await?;
-    for (run, stored) in page.waits {
+    let typed = forms::tidied(typed);
+    let found = find(&broker, &it, &typed).await.map_err(Refusal::from);
+    Ok(Html(surety_console::waits(&it.viewer, &typed, found.as_ref())))
+}
+
+async fn find(
+    broker: &Broker,
+    Session { user, viewer }: &Session,
+    typed: &Fields,
+) -> Result<WaitResults> {
+    let query: WaitQuery = forms::parse_search(typed, &viewer.zone)?;
+    let mut waits = broker.audit.search.waits(user, WaitKind::ALL, &query).await?;
+    waits.parts =
+        match typed.get("part").map(|it| it.parse()).transpose().map_err(forms::invalid)? {
+            None => &[],
+            Some(Part::Decides) => &[Part::Decides],
+            Some(Part::Answers) => &[Part::Answers],
+            Some(_) => &[Part::Waits, Part::HasVoted],
+        };
+    let (page, id) = (waits.page(&query).await?, |(_, wait): FoundWait| wait.id().clone());
+    let waits = listed(broker, page.rows).await?;
+    Ok(WaitResults {
+        waits,
+        count: page.count,
+        previous: page.previous.map(id),
+        next: page.next.map(id),
+    })
+}
+
+pub(super) async fn listed(broker: &Broker, waits: Vec<FoundWait>) -> Result<Vec<Listed>> {
+    let mut listed = Vec::new();
+    for (run, stored) in waits {
         let bundle = broker.state.bundles.installed(&run.tenant).await?;
-        let (part, briefing) = (
-            part_of(&it.user, &run, &stored),
-            briefing(&bundle.rules, &stored.input, &stored.input.action),
-        );
-        listed.push(Listed { part, briefing, wait: views.describe_wait(&run, stored).await? });
+        let briefing = briefing(&bundle.rules, &stored.input, &stored.input.action);
+        listed.push(Listed {
+            briefing,
+            wait: broker.execution.views.describe_wait(&run, stored).await?,
+        });
     }
-    Ok(Html(surety_console::inbox(&it.viewer, &listed, query.all, page.next.as_ref())))
+    Ok(listed)
 }
 
 #[derive(Deserialize)]
@@ -54,42 +76,34 @@ pub(super) struct Arrival {
 
 pub(super) async fn approval(
     broker: Shared,
-    it: Session,
+    mut it: Session,
     Id(id): Id<WaitId>,
     Parameters(arrival): Parameters<Arrival>,
 ) -> Page {
-    let problem = Refusal::new(
-        Code::NotSignedIn,
-        "your session had ended, so nothing was approved, rejected or sent: do it again",
-    );
-    Ok(draw(
-        &broker,
-        &it,
-        &id,
-        arrival.unsent.then_some(Attempt { problem, text: None, arguments: None }),
-    )
-    .await?)
+    let why = "your session had ended, so nothing was approved, rejected or sent: do it again";
+    it.viewer.refused =
+        arrival.unsent.then(|| (Refusal::new(Code::NotSignedIn, why), Fields::new()));
+    draw(&broker, it, &id).await
 }
 
-async fn draw(
-    broker: &Broker,
-    Session { user, viewer, .. }: &Session,
-    id: &WaitId,
-    attempt: Option<Attempt>,
-) -> Result<Html<String>> {
+async fn draw(broker: &Broker, Session { user, mut viewer }: Session, id: &WaitId) -> Page {
+    let user = &user;
     let views = &broker.execution.views;
     let (run, stored) = views.visible_wait(user, id).await?;
     let (input, bundle) =
         (stored.input.clone(), broker.state.bundles.installed(&run.tenant).await?);
-    let history = broker
-        .audit
-        .search
-        .history(&run.tenant, (run.id.clone(), stored.step), &input.action)
-        .await?;
     let part = part_of(user, &run, &stored);
     let is_an_approver = stored.kind == WaitKind::Approval
         && user.has_any_of(&stored.roles)
         && !user.is(&run.spec.user.person);
+    let sees_grounds = is_an_approver || user.sees_all();
+    let compared = sees_grounds.then_some(&input.action);
+    let history =
+        broker.audit.search.history(&run.tenant, (run.id.clone(), stored.step), compared).await?;
+    if let Some((why, _)) = viewer.refused.as_mut().filter(|_| stored.status != WaitStatus::Pending)
+    {
+        why.message = "what you sent changed nothing, since this was no longer pending".to_owned();
+    }
     let wait = views.describe_wait(&run, stored).await?;
     let rules = wait.rules.iter().filter(|_| bundle.version() == wait.policy_version);
     let sees_run = views.visible_run(user, &wait.run).await.is_ok();
@@ -102,19 +116,17 @@ async fn draw(
         rules: rules.filter_map(|rule| bundle.rules.quote(rule)).collect(),
         briefing: briefing(&bundle.rules, &input, &input.action),
         changed: changed.map(|it| briefing(&bundle.rules, &input, it)),
-        grounds: (is_an_approver || user.sees_all())
-            .then(|| grounds(&bundle.rules, &input, &history)),
+        grounds: sees_grounds.then(|| grounds(&bundle.rules, &input, &history)),
         asked: if is_an_approver || sees_run { Some(asked(broker, &run).await?) } else { None },
         delegation: input.delegation,
         call: history.own,
         sees_run,
         part,
-        attempt,
     };
-    Ok(Html(surety_console::approval(viewer, &wait, &context)))
+    Ok(Html(surety_console::approval(&viewer, &wait, &context)))
 }
 
-async fn asked(broker: &Broker, run: &StoredRun) -> Result<Asked> {
+pub(super) async fn asked(broker: &Broker, run: &StoredRun) -> Result<Asked> {
     if run.spec.gateway_call.is_some() {
         return Ok(Asked::Outside);
     }
@@ -145,18 +157,18 @@ enum Act {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Form {
+struct Form {
     act: Act,
-    #[serde(default)]
-    text: String,
+    text: Option<String>,
     arguments: Option<String>,
 }
 
 pub(super) async fn respond(
     broker: Shared,
     Id(id): Id<WaitId>,
-    Posted(session, form): Posted<Form>,
+    Posted(session, typed): Posted,
 ) -> Page<Reply> {
+    let form = forms::parse(&typed)?;
     let attempt = match is_done_already(&broker, &session, &id, &form).await? {
         true => Ok(()),
         false => act(&broker, &session, &id, &form).await.map_err(Refusal::from),
@@ -166,11 +178,7 @@ pub(super) async fn respond(
         Err(why) if !is_done_already(&broker, &session, &id, &form).await? => why,
         _ => return Ok(Redirect::to(&paths::with(paths::APPROVAL, &id)).into_response()),
     };
-    let (status, attempt) = (
-        status_of(&problem),
-        Attempt { problem, text: typed(&form.text), arguments: form.arguments },
-    );
-    Ok((status, draw(&broker, &session, &id, Some(attempt)).await?).into_response())
+    forms::again(session, problem, typed, |it| draw(&broker, it, &id)).await
 }
 
 async fn act(
@@ -179,7 +187,7 @@ async fn act(
     id: &WaitId,
     form: &Form,
 ) -> Result<()> {
-    let (waits, text) = (&broker.execution.waits, typed(&form.text));
+    let (waits, text) = (&broker.execution.waits, form.text.clone());
     let answer = async |value: Option<String>, accept| {
         let (mut answer, run) =
             (Answer::default(), broker.execution.views.show_wait(user, id).await?.run);
@@ -227,7 +235,7 @@ async fn is_done_already(
     let last = wait
         .notes
         .last()
-        .filter(|note| user.is(&note.by) && note.text.is_some() && note.text == typed(&form.text));
+        .filter(|note| user.is(&note.by) && note.text.is_some() && note.text == form.text);
     Ok(match (form.act, own, wait.status) {
         (Act::Ask, Some((NoteAct::Ask, _)), _)
         | (Act::Answer, Some((NoteAct::Answer, _)), WaitStatus::Pending) => last.is_some(),

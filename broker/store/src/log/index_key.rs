@@ -47,6 +47,11 @@ impl IndexKey {
         Self::of("workload", id)
     }
 
+    /// A run is named as the ledger names it.
+    pub fn revoked(scope: Scope, target: &str) -> Self {
+        Self::of(if scope == Scope::Subject { "person" } else { scope.as_str() }, target)
+    }
+
     pub fn kind(kind: &str) -> Self {
         Self::of("kind", kind)
     }
@@ -82,11 +87,8 @@ impl IndexKey {
             agent.map(Self::agent).into_iter().chain(digest.map(Self::digest))
         });
         let revoked = match event {
-            Event::Revocation { revocation, .. } if revocation.scope == Scope::Subject => {
-                Some(Self::of("person", &revocation.target))
-            }
             Event::Revocation { revocation, .. } => {
-                Some(Self::of(revocation.scope.as_str(), &revocation.target))
+                Some(Self::revoked(revocation.scope, &revocation.target))
             }
             _ => None,
         };

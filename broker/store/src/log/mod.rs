@@ -11,6 +11,7 @@ mod postings;
 pub(crate) mod private_part;
 mod search;
 mod segment;
+mod tally;
 pub(crate) mod tiles;
 mod upgrade;
 

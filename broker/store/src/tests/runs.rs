@@ -93,7 +93,13 @@ async fn tenants_share_nothing(it: Fixture) {
         clearance: DataClass::Public,
     };
     assert!(store.claimable_run(other, digest(), wanted).await.unwrap().is_none());
-    assert!(store.runs(other, Viewer::Everyone, None, 10).await.unwrap().is_empty());
+    assert!(
+        store
+            .runs(other, &Default::default(), None, crate::Direction::Onward, 10)
+            .await
+            .unwrap()
+            .is_empty()
+    );
     assert!(ledger(store, other).await.is_empty());
     assert_ne!(store.person(other, "issuer", "requester").await.unwrap(), run.spec.user.person);
 }
@@ -103,7 +109,16 @@ async fn lists_runs_by_page_and_viewer(it: Fixture) {
     let shared = it.new_run("operator", "payouts").await;
     it.new_run("operator", "refunds").await;
     let list = async |viewer, before, limit| {
-        it.store.runs(&it.tenant, viewer, before, limit).await.unwrap()
+        it.store
+            .runs(
+                &it.tenant,
+                &crate::RunSelection { viewer, ..Default::default() },
+                before,
+                crate::Direction::Onward,
+                limit,
+            )
+            .await
+            .unwrap()
     };
     let ids = |runs: &[StoredRun]| {
         runs.iter().map(|run| run.id.clone()).collect::<std::collections::BTreeSet<_>>()
@@ -111,8 +126,12 @@ async fn lists_runs_by_page_and_viewer(it: Fixture) {
     let first = list(Viewer::Everyone, None, 2).await;
     let second = list(Viewer::Everyone, first.last(), 2).await;
     assert_eq!((second.len(), ids(&[first.clone(), second].concat()).len()), (1, 3));
-    let visible =
-        list(Viewer::Person(&own.spec.user.person, vec![&shared.spec.purpose]), None, 10).await;
+    let visible = list(
+        Viewer::Person(own.spec.user.person.clone(), vec![shared.spec.purpose.clone()]),
+        None,
+        10,
+    )
+    .await;
     assert_eq!(ids(&visible), ids(&[own.clone(), shared.clone()]));
 }
 

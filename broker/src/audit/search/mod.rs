@@ -1,12 +1,18 @@
-//! Reading the ledger: searches, timelines and recordings.
+//! Reading the ledger, and finding runs and waits with its help.
 
-use std::collections::BTreeSet;
+mod conditions;
+mod patterns;
+mod runs;
+pub(crate) mod waits;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use surety_base::{Code, PersonId, RunId, TenantId};
 use surety_ledger::{Entry, Event, Names, Opened};
-use surety_protocol::api::audit::{LedgerPage, LedgerQuery, LedgerRow, Recording};
+use surety_protocol::api::audit::{LedgerPage, LedgerQuery, LedgerRow, Parties, Recording};
+use surety_protocol::{DigestPrefix, Scope};
 use surety_store::{Head, IndexKey, Store};
 
 use crate::audit::sequencer::Sequencer;
@@ -36,12 +42,12 @@ impl Search {
         let tenant = &user.account.tenant;
         let person =
             self.users.person_if_named(user, query.issuer.as_ref(), query.user.as_deref()).await?;
-        if query.resource.as_ref().is_some_and(|it| it.contains('*')) {
-            return refuse(
-                Code::InvalidRequest,
-                "a search takes one resource, and no pattern: `surety audit impact` takes a pattern",
-            );
-        }
+        let pattern = query.resource.as_deref().map(conditions::pattern).transpose()?;
+        let resource = pattern.as_ref().and_then(|it| it.exact());
+        let whole = async |scope, start: &Option<DigestPrefix>| match start {
+            Some(start) => self.whole_digest(tenant, scope, start).await.map(Some),
+            None => Ok(None),
+        };
         let run = match &query.run {
             Some(id) => Some(self.store.run_term(tenant, id).await?),
             None => None,
@@ -53,12 +59,12 @@ impl Search {
         let rarest = [
             run,
             query.conversation.as_ref().map(|id| self.store.conversation_term(tenant, id)),
-            query.resource.as_ref().map(|id| self.store.resource_term(tenant, id)),
+            resource.as_ref().map(|id| self.store.resource_term(tenant, id.as_str())),
         ];
         let commoner = [
-            query.workload.map(IndexKey::workload),
+            whole(Scope::Workload, &query.workload).await?.map(IndexKey::workload),
             person.as_ref().map(IndexKey::person),
-            query.digest.map(IndexKey::digest),
+            whole(Scope::Digest, &query.digest).await?.map(IndexKey::digest),
             query.agent.as_ref().map(IndexKey::agent),
             kind.as_deref().map(IndexKey::kind),
         ];
@@ -74,21 +80,49 @@ impl Search {
             .flatten()
             .chain(commoner.into_iter().flatten().map(Into::into))
             .collect();
-        let (entries, next) = self.store.search(tenant, &head, &terms, query).await?;
-        let readable = entries
-            .iter()
-            .filter(|_| !query.public_only)
-            .filter_map(|row| serde_json::from_str::<Entry>(row.entry.get()).ok());
-        let people = readable
-            .flat_map(|entry| entry.event.people().into_iter().cloned().collect::<Vec<_>>())
-            .collect();
+        let (entries, next) = match pattern.filter(|_| resource.is_none()) {
+            Some(pattern) => {
+                self.search_for_pattern((tenant, &head), &terms, query, &pattern).await?
+            }
+            None => self.store.search(tenant, &head, &terms, query).await?,
+        };
+        let (names, runs) = if query.public_only {
+            Default::default()
+        } else {
+            self.parties_in(tenant, &entries).await?
+        };
         Ok(LedgerPage {
-            names: self.names_of(tenant, people).await?,
+            names,
+            runs,
             entries,
             next,
             size: head.tree.size(),
             checkpoint: self.sequencer.checkpoint(tenant, &head)?,
         })
+    }
+
+    async fn parties_in(
+        &self,
+        tenant: &TenantId,
+        rows: &[LedgerRow],
+    ) -> Result<(Names, BTreeMap<RunId, Parties>)> {
+        let (mut people, mut ids) = (BTreeSet::new(), BTreeSet::new());
+        for row in rows {
+            let Ok(entry) = serde_json::from_str::<Entry>(row.entry.get()) else { continue };
+            people.extend(entry.event.people().into_iter().cloned());
+            // Only the private part says who had approved.
+            if let Some((_, Some(_))) = entry.event.allowance()
+                && let Ok(opened) = Opened::of(row)
+            {
+                people.extend(voters(&opened).cloned());
+            }
+            ids.extend(entry.run);
+        }
+        let runs = self.store.runs_in_ledger(tenant, ids.iter().collect()).await?.into_iter();
+        let parties = runs.map(|(id, run)| {
+            (id, Parties { agent: run.spec.agent.name.clone(), user: run.subject })
+        });
+        Ok((self.names_of(tenant, people).await?, parties.collect()))
     }
 
     /// A page of the entries of a run that the user may see.
@@ -136,16 +170,9 @@ impl Search {
     }
 
     pub(crate) async fn names_in(&self, tenant: &TenantId, entries: &[Opened]) -> Result<Names> {
-        let voters = entries
-            .iter()
-            .filter_map(|it| it.decision()?.approval.as_ref())
-            .flat_map(|it| &it.votes)
-            .map(|vote| &vote.person);
-        self.names_of(
-            tenant,
-            entries.iter().flat_map(|it| it.entry.event.people()).chain(voters).cloned().collect(),
-        )
-        .await
+        let people =
+            entries.iter().flat_map(|it| it.entry.event.people().into_iter().chain(voters(it)));
+        self.names_of(tenant, people.cloned().collect()).await
     }
 
     async fn names_of(&self, tenant: &TenantId, people: BTreeSet<PersonId>) -> Result<Names> {
@@ -172,4 +199,13 @@ impl Search {
             journal: self.store.journal(&run, 0).await?,
         })
     }
+}
+
+fn voters(opened: &Opened) -> impl Iterator<Item = &PersonId> {
+    opened
+        .decision()
+        .into_iter()
+        .flat_map(|it| &it.approval)
+        .flat_map(|it| &it.votes)
+        .map(|vote| &vote.person)
 }

@@ -1,11 +1,16 @@
 //! `surety runs`, and how any command shows a run.
 
+mod list;
+mod transcript;
+
 use surety_base::{RunId, WaitId, excerpt};
 use surety_cli::duration::Timeout;
 use surety_cli::failure::{Exit, Failure, Result};
-use surety_cli::output::{Output, labelled, notice, table};
+use surety_cli::output::{Output, labelled, notice};
 use surety_client::Client;
-use surety_protocol::{Answer, CallQuery, CallSummary, Resolution, Run, RunPage, RunStatus, Until};
+use surety_protocol::{
+    Answer, CallQuery, CallSummary, Cancellation, Interruption, Resolution, Run, RunStatus, Until,
+};
 
 use super::approvals;
 use super::run::parse_json;
@@ -16,17 +21,16 @@ pub(crate) type Args = Connected<Command>;
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// The runs that you may see, newest first
-    List {
-        /// Start after this run, for the next page
-        #[arg(long, value_name = "RUN")]
-        before: Option<RunId>,
-    },
+    List(Box<list::Args>),
     /// A run as it stands, with its calls
     Show {
         run: RunId,
         /// Only this step's calls, with their arguments however long
         #[arg(long)]
         step: Option<u32>,
+        /// What its model said, and what each call returned
+        #[arg(long, conflicts_with = "step")]
+        transcript: bool,
     },
     /// Wait until a run has ended
     Wait {
@@ -60,7 +64,12 @@ pub(crate) enum Command {
         wait: Option<WaitId>,
     },
     /// End a run, so that it gets no further credential
-    Cancel { run: RunId },
+    Cancel {
+        run: RunId,
+        /// For whoever may see the run: the agent does not get it
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
     /// Say what came of a call whose outcome is unknown, after checking at the service
     Resolve {
         run: RunId,
@@ -86,14 +95,14 @@ pub(crate) enum Finding {
 pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
     let client = args.connection.client().await?;
     match args.command {
-        Command::List { before } => {
-            let page = client.runs(before.as_ref()).await?;
-            output.result(&page, || table_of(&page));
+        Command::List(args) => list::execute(&client, *args, output).await?,
+        Command::Show { run, transcript: true, .. } => {
+            return transcript::show(&client, &run, output).await;
         }
-        Command::Show { run, step: None } => {
+        Command::Show { run, step: None, .. } => {
             return Ok(report(&with_all_calls(&client, client.run(&run).await?).await?, output));
         }
-        Command::Show { run, step } => {
+        Command::Show { run, step, .. } => {
             let page = client.calls(&run, &CallQuery { step, before: None }).await?;
             let in_full = |call: &CallSummary| {
                 let arguments = call.arguments.as_ref().map(|json| format!("\n{json:#}"));
@@ -106,7 +115,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
         }
         Command::Waits { after } => {
             let page = client.waits(after.as_ref()).await?;
-            output.result(&page, || approvals::table_of(&page, "runs waits"));
+            output.result(&page, || approvals::table_of(&page, None));
         }
         Command::Answer { run, value, text, accept, decline, wait } => {
             let mut answer = Answer::default();
@@ -118,7 +127,15 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
             answer.accept = (accept || decline).then_some(accept);
             approvals::report(&client.answer(&run, &answer).await?, output);
         }
-        Command::Cancel { run } => drop(report(&client.cancel(&run).await?, output)),
+        Command::Cancel { run, reason } => {
+            let mut cancellation = Cancellation::default();
+            cancellation.reason = reason;
+            let run = client.cancel_with(&run, &cancellation).await?;
+            report(&run, output);
+            run.actions
+                .iter()
+                .for_each(|action| notice(&format!("warning: cancelling does not undo {action}")));
+        }
         Command::Resolve { run, step, outcome, reply } => {
             let resolution = match (outcome, reply) {
                 (Finding::Done, reply) => {
@@ -174,6 +191,10 @@ async fn with_all_calls(client: &Client, mut run: Run) -> Result<Run> {
 
 pub(super) fn report(run: &Run, output: Output) -> Exit {
     output.result(run, || describe(run));
+    exit_for(run)
+}
+
+fn exit_for(run: &Run) -> Exit {
     match run.status {
         RunStatus::Failed | RunStatus::Denied => Exit::Refused,
         RunStatus::Waiting => Exit::Waiting,
@@ -184,7 +205,7 @@ pub(super) fn report(run: &Run, output: Output) -> Exit {
 fn describe(run: &Run) -> String {
     let mut text = labelled([
         ("run", run.run.to_string()),
-        ("status", run.status.to_string()),
+        ("status", run.interruption.as_ref().map_or(run.status.to_string(), describe_interruption)),
         ("agent", format!("{} {}", run.agent, run.digest)),
         ("for", format!("{}, purpose {}", run.user, run.purpose)),
     ]);
@@ -206,18 +227,26 @@ fn describe(run: &Run) -> String {
     text
 }
 
+fn describe_interruption(it: &Interruption) -> String {
+    let by = it.by.as_ref().map(|by| format!(" by {by}")).unwrap_or_default();
+    format!(
+        "{}{by}{}",
+        it.kind,
+        it.comment.as_ref().map(|words| format!(": {words:?}")).unwrap_or_default()
+    )
+}
+
 pub(super) fn describe_call(call: &CallSummary) -> String {
     let fact = call.fact.as_ref().map(|fact| format!(" (to look up `{fact}`)")).unwrap_or_default();
     let arguments =
         call.arguments.as_ref().map(|json| format!(" {}", excerpt(&json.to_string(), 200)));
     let arguments =
         arguments.or(call.has_long_arguments.then(|| format!(" (see `--step {}`)", call.step)));
-    // A request that fitted no capability has no arguments, and only its refusal says what it was.
-    let reason = match (&call.reason, &arguments) {
-        (Some(reason), None) => format!(", {}: {}", reason.code, excerpt(&reason.message, 300)),
-        (Some(reason), Some(_)) => format!(", {}", reason.code),
-        (None, _) => String::new(),
-    };
+    let reason = call
+        .reason
+        .as_ref()
+        .map(|it| format!(", {}: {}", it.code, excerpt(&it.message, 300)))
+        .unwrap_or_default();
     let child = call.child.as_ref().map(|child| format!(", as {child}")).unwrap_or_default();
     format!(
         "{}{}{fact}: {}{reason}{child}",
@@ -225,19 +254,4 @@ pub(super) fn describe_call(call: &CallSummary) -> String {
         arguments.unwrap_or_default(),
         call.state
     )
-}
-
-fn table_of(page: &RunPage) -> String {
-    let rows = page.runs.iter().map(|run| {
-        [
-            run.run.to_string(),
-            run.status.to_string(),
-            run.created.to_string(),
-            run.agent.to_string(),
-            run.purpose.to_string(),
-            run.user.clone(),
-        ]
-    });
-    let more = page.next.as_ref().map(|next| format!("runs list --before {next}"));
-    table(["RUN", "STATUS", "CREATED", "AGENT", "PURPOSE", "USER"], rows, more)
 }
