@@ -90,7 +90,6 @@ fn a_transcript_has_the_text_of_each_api_whole_and_streamed() {
 fn a_transcript_pages_and_gives_the_user_no_text_that_the_output_rules_refuse() {
     let folder = Folder::new();
     folder.append(SETTINGS, "[guardrails.cards]\non = 'output'\ndeny = ['4242']");
-    folder.replace(SETTINGS, "limits.calls", "# limits.calls");
     let read = |guest: Guest, id: &str| guest.call("payments.get", &json!({"id": id}).to_string());
     folder.agent(
         "reader",
