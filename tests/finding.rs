@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use surety_client::{RunRequest, Until};
 
 use crate::harness::{
-    Browser, Chromium, Dev, Folder, Guest, PATIENCE, assert_says, block_on, each_database,
-    postgres, refund_of, text,
+    Browser, Chromium, Dev, Folder, Guest, PATIENCE, SETTINGS, assert_says, block_on,
+    each_database, postgres, refund_of, text,
 };
 
 /// Starts refunds of `payment/{name}_0` and so on, and waits until each has ended or needs a person.
@@ -83,8 +83,8 @@ fn runs_are_found_by_resource_status_agent_user_digest_and_date() {
             [
                 &row["status"],
                 &row["interruption"]["by"],
-                &row["payment"]["amounts"][0],
-                &row["payment"]["outcome"]
+                &row["payments"][0]["amounts"][0],
+                &row["payments"][0]["outcome"]
             ],
             ["failed", "operator", "40.00 USD", "rejected"]
         );
@@ -147,6 +147,53 @@ fn runs_are_found_by_resource_status_agent_user_digest_and_date() {
 }
 
 #[test]
+fn a_row_has_the_payments_that_matter_and_no_text_that_a_guardrail_refused() {
+    let (folder, refund) = (Folder::new(), "payments.refund");
+    folder.append(SETTINGS, "[guardrails.cards]\non = ['arguments', 'output']\ndeny = ['4111']");
+    folder.capability("helper", "agent = 'refund'");
+    let paid = Guest::default().call(refund, &refund_of("paid", 900).to_string());
+    folder.agent("persistent", (0..20).fold(paid, |guest, _| guest.call_with_input(refund)));
+    folder.agent("parent", Guest::default().call_with_input("helper"));
+    folder.agent(
+        "leaky",
+        Guest::default()
+            .call(refund, &refund_of("4111", 5).to_string())
+            .call_with_input("payments.get"),
+    );
+    let dev = Dev::with(folder, "");
+    let latest =
+        |flags: &str| dev.surety(&format!("runs list {flags}")).succeeds()["runs"][0].clone();
+    let payments = |row: Value| -> Vec<_> {
+        let each = row["payments"].as_array().unwrap().iter();
+        each.map(|it| [&it["amounts"][0], &it["resources"][0], &it["outcome"]].map(text).join(" "))
+            .collect()
+    };
+    dev.start("persistent", "", &refund_of("over", 60_000));
+    let (done, denied) = ("9.00 USD payment/paid done", "600.00 USD payment/over denied");
+    assert_eq!(payments(latest("")), [done, denied, denied]);
+    assert_eq!(payments(latest("--resource payment/paid")), [done]);
+    dev.start("parent", "", &refund_of("below", 700)).succeeds();
+    assert_eq!(payments(latest("--agent parent")), ["7.00 USD payment/below done"]);
+
+    dev.tool.script(|_| {
+        Some(axum::response::IntoResponse::into_response(
+            r#"{"id": "4111", "amount": 1, "currency": "USD"}"#,
+        ))
+    });
+    let leaky = dev.start("leaky", "", &json!({"id": "any"}));
+    leaky.ends("failed", "guardrail");
+    let mut user = Browser::at(&dev, "requester");
+    assert!(latest("--resource payment/41*").is_null());
+    for page in [
+        latest("").to_string(),
+        user.read("/console/runs"),
+        user.read(&format!("/console/runs/{}", leaky.id())),
+    ] {
+        assert!(page.contains("leaky") && !page.contains("payment/4111"), "{page}");
+    }
+}
+
+#[test]
 fn a_ledger_search_by_resource_names_who_acted_and_has_rejections_and_outcomes() {
     let dev = Dev::start();
     for (act, payment) in [("approve", "pay_1"), ("reject", "pay_1"), ("reject", "other")] {
@@ -164,11 +211,14 @@ fn a_ledger_search_by_resource_names_who_acted_and_has_rejections_and_outcomes()
         )
         .unwrap()
     };
+    dev.surety(&format!("runs cancel {} --as admin", dev.refund("pay_1", 20_000, "").id()))
+        .succeeds();
     let exact = printed("--resource payment/pay_1");
     assert_says(
         &exact,
         &[
             "refund for requester",
+            "\"admin\" stopped the run",
             "approved by \"manager\"",
             "\"operator\" rejected it",
             "Step 0: the service answered 200",
@@ -282,6 +332,7 @@ fn in_chromium_on_postgresql_people_do_a_busy_days_jobs() {
     let dev = Dev::with(folder, &format!("--database {database}"));
     many(&dev, "small", 100, 100);
     many(&dev, "big", 110, 2000);
+    dev.refund("big_9", 2009, "").approval();
     for (act, payment) in [("approve", "approved"), ("reject", "rejected")] {
         let run = dev.refund(payment, 4000, "");
         dev.surety_with(
@@ -302,6 +353,6 @@ fn in_chromium_on_postgresql_people_do_a_busy_days_jobs() {
     chromium.browse("busy-day.mjs", text(&dev.ready["console_link"]));
     assert_eq!(dev.end_of(lost.id()).succeeds()["output"]["id"], "re_1");
     assert_eq!(dev.show(twice.id()).json["interruption"]["comment"], "Wrong customer");
-    assert_eq!(dev.surety("runs list --status revoked").succeeds()["count"]["rows"], 110);
+    assert_eq!(dev.surety("runs list --status revoked").succeeds()["count"]["rows"], 111);
     assert_eq!(dev.surety("revocations list --as admin").succeeds()["revocations"], json!([]));
 }

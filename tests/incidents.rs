@@ -41,10 +41,7 @@ fn each_scope_has_a_preview_that_revokes_nothing() {
         let page = admin.read(&format!("/console/revoke?scope={scope}&target={target}"));
         assert_says(&page, &[&format!("It reaches {runs} and {delegations} standing")]);
         assert_eq!(page.contains("can never be lifted"), matches!(scope, "run" | "grant"));
-        assert_eq!(
-            page.contains("Its call or vote will end"),
-            matches!(scope, "capability" | "connection")
-        );
+        assert_eq!(page.contains("It will go on."), matches!(scope, "capability" | "connection"));
     }
     let mistyped = admin.read("/console/revoke?scope=subject&target=reqester");
     assert!(

@@ -136,6 +136,10 @@ fn a_rejected_or_cancelled_run_says_who_and_why_and_cancelling_warns_of_money() 
     let folder = Folder::new();
     folder.capability("helper", "agent = 'refund'");
     folder.agent("parent", Guest::default().call_with_input("helper").call_with_input("helper"));
+    folder.agent(
+        "polite",
+        Guest::default().call_with_input(REFUND).call("payments.get", r#"{"id": "pay_4"}"#),
+    );
     let dev = Dev::with(folder, "");
     let mut user = Browser::at(&dev, "requester");
     let rejected = dev.refund("pay_1", 4000, "");
@@ -176,7 +180,23 @@ fn a_rejected_or_cancelled_run_says_who_and_why_and_cancelling_warns_of_money() 
         &user.read(&page_of(&paid)),
         &["parent cancelled", "admin cancelled this run.Fraud"],
     );
+    let child = format!("/console/runs/{}", text(&paid.json["calls"][1]["child"]));
+    assert_says(&user.read(&child), &["admin cancelled this run.Fraud"]);
     dev.assert_receipts_hold();
+
+    // An agent may also go on after a rejection.
+    let polite = dev.start("polite", "", &refund_of("pay_4", 4000));
+    dev.decide("reject", &polite, "--as manager").succeeds();
+    assert_eq!(dev.end_of(polite.id()).succeeds()["interruption"]["by"], "manager");
+    assert_eq!(dev.surety("runs list --status rejected").succeeds()["count"]["rows"], 2);
+
+    dev.tool.answer_refunds(|_| StatusCode::INTERNAL_SERVER_ERROR);
+    let above = dev.start("parent", "", &refund_of("pay_5", 5));
+    let key = dev.tool.refunds("pay_5")[0].header("idempotency-key").to_owned();
+    assert_says(
+        &Browser::at(&dev, "operator").read(&page_of(&above)),
+        &[&key, "It took no effect"],
+    );
 }
 
 #[test]

@@ -11,17 +11,22 @@ async function search(fields) {
 }
 
 await signIn("operator");
-await shows("For you to decide 110");
+await shows("For you to decide 111");
 await look("inbox-busy");
-await follow("Search all 110");
-await shows("110 requests");
+await follow("Search all 111");
+await shows("111 requests");
 await look("approvals-busy");
 await follow("Next");
-assert.equal(await rows().count(), 10);
+assert.equal(await rows().count(), 11);
 await follow("Previous");
 assert.equal(await rows().count(), 100);
 await search({ Resource: "payment/big_7" });
 assert.match(await rows().innerText(), /20.07 USD/);
+
+await search({ Resource: "payment/big_9" });
+await rows().first().getByRole("link").click();
+await shows("This may be a duplicate.");
+await look("approval-duplicate");
 
 await follow("Inbox");
 await follow(/may or may not have taken effect/);
@@ -82,12 +87,12 @@ await page.getByRole("alert").waitFor();
 await look("incidents-mistyped");
 await page.getByLabel("Which one").fill("refund");
 await follow("Preview", "button");
-await shows("It reaches 110 runs");
+await shows("It reaches 111 runs");
 await look("revocation-preview");
 await page.getByLabel("Reason").fill("Bad release");
 await follow("Revoke now", "button");
 await shows("Bad release");
-await shows("110 runs");
+await shows("111 runs");
 await look("revocation");
 await confirm("Lift");
 

@@ -83,7 +83,7 @@ pub fn inbox(viewer: &Viewer, inbox: &Inbox) -> String {
     })
 }
 
-fn wait_card(viewer: &Viewer, Listed { wait, briefing }: &Listed) -> Markup {
+fn wait_card(viewer: &Viewer, Listed { wait, briefing, .. }: &Listed) -> Markup {
     html! {
         a.card href=(paths::with(paths::APPROVAL, &wait.id)) {
             h3 { (excerpt(briefing.title(wait), 100)) " " (marks(wait)) }

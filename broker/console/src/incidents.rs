@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use surety_base::{AgentName, RevocationId, RunId, StandingId};
 use surety_protocol::{CallBrief, Revocation, RevocationRequest, Run, Scope};
 
-use crate::pieces::{badge, calls, facts, table};
+use crate::pieces::{badge, calls, facts, prose, table};
 use crate::{Viewer, paths, runs};
 
 /// Each scope with its name on the page, what names its target, and what revoking it does.
@@ -123,7 +123,7 @@ pub fn incidents(viewer: &Viewer, in_force: &[Revocation], past: &[Revocation]) 
                 fieldset.choices {
                     legend { "What to stop" }
                     @for (scope, name, named_by, _) in SCOPES {
-                        label { input type="radio" name="scope" value=(scope) required checked[viewer.typed("scope") == Some(scope.as_str())]; span { (name) small { "Named by " (crate::pieces::prose(named_by)) } } }
+                        label { input type="radio" name="scope" value=(scope) required checked[viewer.typed("scope") == Some(scope.as_str())]; span { (name) @if !named_by.is_empty() { small { "Give " (prose(named_by)) } } } }
                     }
                 }
                 div.search {
@@ -152,7 +152,7 @@ pub fn preview(viewer: &Viewer, request: &RevocationRequest, preview: &Preview) 
     };
     viewer.page(if viewer.responds { paths::INCIDENTS } else { paths::AUTHORITY }, "Revoke", &html! {
         h1 { "Revoke " (named(scope, id)) "?" }
-        p.sentence { @for (.., effect) in SCOPES.iter().filter(|(it, ..)| *it == scope) { (effect) } " Nothing has been revoked by opening this page." }
+        p.sentence { @for (.., effect) in SCOPES.iter().filter(|(it, ..)| *it == scope) { (effect) } " Nothing is revoked until you confirm below." }
         @if let Some(id) = preview.in_force.as_ref().filter(|_| viewer.responds) { p.card role="status" { "It is " a href=(paths::with(paths::REVOCATION, id)) { "revoked already" } "." } }
         section.card.attention {
             h2 { "What cannot be undone" }
@@ -163,7 +163,7 @@ pub fn preview(viewer: &Viewer, request: &RevocationRequest, preview: &Preview) 
             }
             (viewer.form(paths::REVOKE, &fields))
         }
-        (work(affected, ["It will end", "Its call or vote will end"]))
+        (work(affected, ["It will end", "It will go on. A call that waits is refused or asked about again, and one that was sent is not recalled"]))
     })
 }
 
@@ -197,7 +197,7 @@ pub fn revocation(
                 div.buttons { (viewer.confirm("Lift", "New work is allowed again. What it ended stays ended.", &paths::with(paths::REVOCATION, &revocation.id), &html! {})) }
             }
         }
-        (work(affected, ["It ended the run", "It ended a call or vote"]))
+        (work(affected, ["It ended the run", "It did not end the run. A call that waited was refused or asked about again, and one that had been sent was not recalled"]))
     })
 }
 
@@ -241,7 +241,7 @@ fn work(affected: &Affected, [whole, part]: [&str; 2]) -> Markup {
             html! { (it.agent) },
             html! { (it.id) },
             html! { (badge(it.status)) small { (if it.ends { whole } else { part }) } },
-            html! { (it.action_count) },
+            html! { (it.action_count) " done or sent" },
         ],
     });
     html! {

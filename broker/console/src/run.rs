@@ -31,7 +31,7 @@ pub fn run(viewer: &Viewer, run: &Run, context: &RunContext) -> String {
         html! { (trust(&input.workload.trust, run.assurance)) @if viewer.sees_all { a href=(page) { "Its workload" } } }
     });
     let result = html! {
-        @if let Some(why) = &run.reason { bdi { (why.message) } small { code { (why.code) } } }
+        @if let Some(why) = &run.reason { bdi { (prose(&why.message)) } small { code { (why.code) } } }
         @if let Some(output) = &run.output { (lines(&preview(&serde_json::json!({"output": output})))) }
     };
     let mut about = vec![
@@ -81,7 +81,7 @@ fn interruption(viewer: &Viewer, run: &Run, it: &Interruption) -> Markup {
                 RunFilter::Rejected => {
                     (by) " rejected "
                     @if let Some(id) = &it.approval { a href=(paths::with(paths::APPROVAL, id)) { "its call" } } @else { "such a call" }
-                    ", and the run then failed."
+                    ", and the run then " (run.status) "."
                 },
                 RunFilter::Cancelled => { (by) " cancelled this run." },
                 _ => { @if let Some(id) = revocation { a href=(paths::with(paths::REVOCATION, id)) { "A revocation" } } @else { "A revocation" } " ended this run." },

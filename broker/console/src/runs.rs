@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use surety_base::{Refusal, excerpt};
 use surety_protocol::{Run, RunFilter, RunPage};
 
-use crate::pieces::{alert, badge, call, table};
+use crate::pieces::{alert, badge, calls, table};
 use crate::{Fields, Viewer, paths, search};
 
 pub fn runs(viewer: &Viewer, typed: &Fields, found: Result<&RunPage, &Refusal>) -> String {
@@ -39,16 +39,15 @@ pub(crate) fn link(run: &Run) -> Markup {
     html! { a href=(paths::with(paths::RUN, &run.run)) title=(run.run) { (run.agent) } small { (run.purpose) } }
 }
 
-/// Its latest payment, or else its resources.
+/// Its payments, or else its resources.
 pub(crate) fn object(run: &Run) -> Markup {
     html! {
-        @if let Some(payment) = &run.payment {
-            (call(payment))
-            @if let Some(earlier @ 1..) = run.earlier_payments { small { "and " (earlier) " earlier" } }
-        } @else { bdi { (excerpt(&run.resources.join(", "), 120)) } }
+        @if run.payments.is_empty() { bdi { (excerpt(&run.resources.join(", "), 120)) } } @else { (calls(&run.payments)) }
+        @if run.has_more_payments { small { "It has further calls." } }
     }
 }
 
 pub(crate) fn state(run: &Run) -> Markup {
-    html! { (badge(run.status_word())) @if let Some(by) = run.interruption.as_ref().and_then(|it| it.by.as_ref()) { small { "by " bdi { (by) } } } }
+    let by = run.interruption.as_ref().and_then(|it| Some((it.kind, it.by.as_ref()?)));
+    html! { (badge(run.status_word())) @if let Some((kind, by)) = by { small { (kind) " by " bdi { (by) } } } }
 }

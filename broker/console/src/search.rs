@@ -15,7 +15,7 @@ pub type Fields = BTreeMap<String, String>;
 pub(crate) type Inputs<'a> = [(&'a str, &'a str, &'a str)];
 
 pub(crate) const CONDITIONS: &Inputs = &[
-    ("resource", "Resource, or a pattern", "text"),
+    ("resource", "Resource or pattern", "text"),
     ("user", "User", "text"),
     ("agent", "Agent", "text"),
     ("digest", "Digest", "text"),

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use surety_base::{RunId, excerpt};
 use surety_protocol::{Transcript, preview};
 
-use crate::pieces::{badge, more, run_link};
+use crate::pieces::{badge, more, prose, run_link};
 use crate::{Viewer, paths};
 
 /// Of each text. `runs show --transcript` gives all of it.
@@ -28,12 +28,12 @@ pub(crate) fn steps(run: &RunId, page: &Transcript) -> Markup {
                         code { (step.capability) } @if step.said.is_some() { " " span.badge { "written by a model" } }
                         @if let Some(arguments) = &step.arguments { small { (excerpt(&preview(arguments).join(", "), 500)) } }
                         @match step.said.as_deref() {
-                            Some("") => small { "The model gave no text." },
+                            Some("") => small { "It gave no text, as when it only asks for calls." },
                             Some(said) => q { (excerpt(said, MOST_CHARS)) },
                             None => {},
                         }
                         @if let Some(reply) = &step.reply { pre.arguments { (excerpt(reply, MOST_CHARS)) } }
-                        @if let Some(why) = &step.failure { div { (badge("failed")) " " bdi { (excerpt(&why.message, MOST_CHARS)) } } }
+                        @if let Some(why) = &step.failure { div { (badge("failed")) " " bdi { (prose(&excerpt(&why.message, MOST_CHARS))) } } }
                         @else if step.withheld { small { "The output rules withhold its text from you." } }
                     }
                 }

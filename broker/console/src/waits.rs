@@ -2,7 +2,7 @@
 
 use maud::html;
 use surety_base::{Refusal, WaitId, excerpt};
-use surety_protocol::{Count, Part, Wait, WaitFilter, WaitStatus};
+use surety_protocol::{Count, Part, Wait, WaitFilter};
 
 use crate::briefing::marks;
 use crate::pieces::{alert, badge, table};
@@ -11,6 +11,8 @@ use crate::{Briefing, Fields, Viewer, paths, search};
 pub struct Listed {
     pub wait: Wait,
     pub briefing: Briefing,
+    /// Of the call that used it.
+    pub outcome: Option<String>,
 }
 
 pub struct WaitResults {
@@ -40,12 +42,11 @@ pub fn waits(viewer: &Viewer, typed: &Fields, found: Result<&WaitResults, &Refus
         @match found {
             Err(why) => (alert(why)),
             Ok(page) => {
-                @let rows = page.waits.iter().map(|Listed { wait, briefing }| [
+                @let rows = page.waits.iter().map(|Listed { wait, briefing, outcome }| [
                     html! { a href=(paths::with(paths::APPROVAL, &wait.id)) { (excerpt(briefing.title(wait), 100)) } small { (wait.agents.last().map_or("", |it| it.as_str())) } },
                     html! { b.money { (briefing.amounts.join(" and ")) } small { bdi { (excerpt(&briefing.resources.join(", "), 120)) } } },
                     html! { bdi { (wait.user) } },
-                    // Whether a used one's call succeeded is on its page.
-                    html! { (badge(if wait.status == WaitStatus::Used { WaitStatus::Approved } else { wait.status })) " " (marks(wait)) },
+                    html! { @if let Some(outcome) = outcome { "approved, then " (badge(outcome)) } @else { (badge(wait.status)) } " " (marks(wait)) },
                     viewer.time(wait.created),
                 ]);
                 (search::count(page.count, "request"))

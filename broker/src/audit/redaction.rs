@@ -7,16 +7,14 @@ use surety_protocol::canonical::StrictJson;
 use surety_store::StoredRun;
 
 use crate::audit::search::Search;
-use crate::execution::views::{
-    are_arguments_withheld, is_output_withheld, was_ended_by_a_guardrail,
-};
+use crate::execution::views::{are_arguments_withheld, is_output_withheld};
 use crate::failure::{Result, internal};
 
 impl Search {
     /// Drops each private part that only auditors and admins get. A decision stays, but without
     /// looked-up records, outside policies' answers and other users' spending.
     pub(super) async fn redact(&self, entries: &mut [Opened], run: &StoredRun) -> Result<()> {
-        let calls = match was_ended_by_a_guardrail(run) {
+        let calls = match run.state.was_ended_by_a_guardrail() {
             true => self.store.call_outlines(run, 0..=u32::MAX).await?,
             false => Vec::new(),
         };
@@ -35,6 +33,7 @@ impl Search {
                     (input.facts, input.spent, input.external, *shadow) = Default::default();
                     if hides_arguments {
                         input.action.arguments = StrictJson::canonical("{}").map_err(internal)?;
+                        input.action.resources.clear();
                     }
                     input.action.lookup_for.is_none()
                 }

@@ -1,17 +1,16 @@
-//! What a listing shows of a run and searches it by, so that it need not read the run's calls.
+//! What a listing shows of a run and searches it by, so that it need not read all of the run's calls.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use surety_base::{CapabilityName, Name};
+use surety_base::Code;
 use surety_policy::Action;
 use surety_project::model::TOKENS;
-use surety_project::money::Currency;
 use surety_protocol::authority::resource::{ResourceId, ResourcePattern};
 
-use crate::{Store, StoreError, StoredRun};
+use crate::{RunState, Store, StoreError, StoredRun};
 
-const MOST_RESOURCES: usize = 16;
+const MOST_KEPT: usize = 16;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -20,38 +19,22 @@ pub struct Activity {
     pub resources: BTreeSet<ResourceId>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     has_more_resources: bool,
-    /// Its latest call with an amount, and how many came before that.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub payment: Option<(Payment, u32)>,
+    /// The latest steps whose calls had an amount or started a sub-agent, and whether each was granted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub payment_steps: Vec<(u32, bool)>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_more_payments: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Payment {
-    pub step: u32,
-    pub capability: CapabilityName,
-    pub resources: Vec<ResourceId>,
-    pub amounts: BTreeMap<Name, (u64, Option<Currency>)>,
-}
-
-impl Payment {
-    /// A model's tokens are left out of its amounts.
-    pub fn of(step: u32, action: &Action) -> Self {
-        let amounts = action.amounts.iter().filter(|(name, _)| name.as_str() != TOKENS);
-        Self {
-            step,
-            capability: action.capability.clone(),
-            resources: action.resources.iter().take(MOST_RESOURCES).cloned().collect(),
-            amounts: amounts
-                .map(|(name, units)| (name.clone(), (*units, action.currencies.get(name).cloned())))
-                .collect(),
-        }
-    }
+/// A model's tokens do not count.
+pub fn is_a_payment(action: &Action) -> bool {
+    action.lookup_for.is_none() && action.amounts.keys().any(|name| name.as_str() != TOKENS)
 }
 
 impl Activity {
     pub(crate) fn note_resources(&mut self, resources: impl IntoIterator<Item = ResourceId>) {
         for resource in resources {
-            if self.resources.len() < MOST_RESOURCES {
+            if self.resources.len() < MOST_KEPT {
                 self.resources.insert(resource);
             } else {
                 self.has_more_resources |= !self.resources.contains(&resource);
@@ -59,28 +42,47 @@ impl Activity {
         }
     }
 
-    pub(crate) fn note_call(&mut self, step: u32, action: &Action) {
-        if action.lookup_for.is_none() && action.amounts.keys().any(|name| name.as_str() != TOKENS)
-        {
-            let earlier = self
-                .payment
-                .as_ref()
-                .map_or(0, |(last, earlier)| earlier + u32::from(last.step != step));
-            self.payment = Some((Payment::of(step, action), earlier));
+    pub(crate) fn note_payment(&mut self, step: u32, is_granted: bool) {
+        match self.payment_steps.iter_mut().find(|(known, _)| *known == step) {
+            Some((_, was_granted)) => *was_granted |= is_granted,
+            None => self.payment_steps.push((step, is_granted)),
+        }
+        if self.payment_steps.len() > MOST_KEPT {
+            // So that denials cannot push a payment out of sight.
+            let oldest_refused =
+                self.payment_steps.iter().take(MOST_KEPT).position(|(_, is_granted)| !is_granted);
+            self.payment_steps.remove(oldest_refused.unwrap_or(0));
+            self.has_more_payments = true;
         }
     }
 }
 
+impl RunState {
+    /// Those of its [`Activity`], if it has stored one.
+    pub fn resources(&self) -> Vec<ResourceId> {
+        self.activity.iter().flat_map(|it| it.resources.iter().cloned()).collect()
+    }
+
+    /// The text that it refused may then be in any call's arguments, and so in their resources.
+    pub fn was_ended_by_a_guardrail(&self) -> bool {
+        self.reason.as_ref().is_some_and(|it| it.code == Code::Guardrail)
+    }
+}
+
 impl Store {
-    /// A run of format 1 has stored none, so it is made from the run's delegation and granted calls.
+    /// Where none is stored, as in format 1, or that may not be shown, it is made from the delegation and the granted calls.
     pub async fn activity(&self, run: &StoredRun) -> Result<Activity, StoreError> {
-        if let Some(activity) = &run.state.activity {
+        if let Some(activity) =
+            run.state.activity.as_ref().filter(|_| !run.state.was_ended_by_a_guardrail())
+        {
             return Ok(activity.clone());
         }
         let mut activity = Activity::default();
         activity.note_resources(delegated_resources(run));
-        for (step, action) in self.granted_actions(run).await? {
-            activity.note_call(step, &action);
+        for (step, action) in self.granted_calls(run).await? {
+            if is_a_payment(&action) {
+                activity.note_payment(step, true);
+            }
             activity.note_resources(action.resources);
         }
         Ok(activity)
@@ -99,13 +101,16 @@ impl Store {
             return Ok(is_listed);
         }
         let granted =
-            self.granted_actions(run).await?.into_iter().flat_map(|(_, action)| action.resources);
+            self.granted_calls(run).await?.into_iter().flat_map(|(_, action)| action.resources);
         Ok(granted.chain(delegated_resources(run)).any(|id| matches(&id)))
     }
 
-    async fn granted_actions(&self, run: &StoredRun) -> Result<Vec<(u32, Action)>, StoreError> {
-        let calls = self.call_outlines(run, 0..=u32::MAX).await?.into_iter();
-        Ok(calls.filter_map(|it| Some((it.call.step, it.call.grant?.action().clone()))).collect())
+    /// Those whose arguments may be shown.
+    async fn granted_calls(&self, run: &StoredRun) -> Result<Vec<(u32, Action)>, StoreError> {
+        let calls = self.call_outlines(run, 0..=u32::MAX).await?.into_iter().map(|it| it.call);
+        let shown =
+            calls.filter(|it| it.is_granted_action() || !run.state.was_ended_by_a_guardrail());
+        Ok(shown.filter_map(|it| Some((it.step, it.grant?.action().clone()))).collect())
     }
 }
 

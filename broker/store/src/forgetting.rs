@@ -70,9 +70,6 @@ impl Store {
         (state.forgotten, state.output, state.reason) =
             (true, None, state.reason.take().map(without_text));
         state.stopped.iter_mut().for_each(|it| it.comment = None);
-        state.activity.iter_mut().for_each(|it| {
-            drop(it.payment.take_if(|(payment, _)| !actions.contains(&payment.step)))
-        });
         let event = Event::Forgetting { item: item.clone(), parts };
         change.record(EntryId::generate(), event, Some(Private::Forgotten(calls)))?;
         self.commit_run(change).await.map(drop)

@@ -78,7 +78,7 @@ use driver::{Driver, sql};
 use sealing::Keyring;
 use surety_base::{Digest, TenantId, Timestamp};
 
-pub use activity::{Activity, Payment};
+pub use activity::{Activity, is_a_payment};
 pub use call::{CallGrant, CallOutline, FactSlot, Holder, StoredCall, WaitState};
 pub use change::{Change, Committed};
 pub use dependency::Dependency;

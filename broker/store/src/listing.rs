@@ -43,6 +43,8 @@ pub struct RunSelection {
     pub statuses: Vec<RunStatus>,
     /// Only those that may have a call whose outcome is unknown.
     pub unsettled: bool,
+    /// Only those in whose tree an approver has rejected a call.
+    pub rejected: bool,
 }
 
 pub struct WaitSelection {
@@ -145,6 +147,9 @@ impl RunSelection {
         // Spelled out, so that the index of live runs is used.
         if !self.statuses.is_empty() && !self.statuses.iter().any(|it| it.has_ended()) {
             query.add("AND status IN ('queued', 'running', 'waiting')", []);
+        }
+        if self.rejected {
+            query.add("AND rejections > 0", []);
         }
         if self.unsettled {
             query.add("AND run IN (SELECT run FROM unsettled WHERE tenant = $1)", []);

@@ -69,8 +69,9 @@ impl RunChange {
             activity.note_resources(resources.iter().cloned());
             if let (Some(Private::Decision { input, .. }), Some(call)) = (&private, event.call())
                 && !matches!(event, Event::Preflight { .. })
+                && (crate::is_a_payment(&input.action) || matches!(event, Event::Handoff { .. }))
             {
-                activity.note_call(call.step, &input.action);
+                activity.note_payment(call.step, event.grants());
             }
         }
         self.record_about(&resources, id, event, private)

@@ -121,18 +121,19 @@ pub struct Run {
     pub assurance: Assurance,
     /// Why it failed, was denied or waits.
     pub reason: Option<Refusal>,
-    /// Set when it failed because a person rejected its call or cancelled it, or because of a revocation.
+    /// Set when it ended after an approver had rejected its call, or was cancelled or revoked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub interruption: Option<Interruption>,
     /// In a listing: up to 16 of the resources that it was given by name, or made calls on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub resources: Vec<String>,
-    /// In a listing: its latest call that had an amount, such as a refund.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub payment: Option<CallBrief>,
-    /// How many calls with an amount came before that one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub earlier_payments: Option<u32>,
+    /// In a listing: up to three of its and its sub-agents' calls that had an amount, such as refunds. Those that took effect or may have
+    /// come first. A search by resource gives only those on that resource.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub payments: Vec<CallBrief>,
+    /// Set when it may have further such calls.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_more_payments: bool,
     /// In the reply to a cancellation: the actions that it or its sub-agents did, or may have done. Nothing undoes them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub actions: Vec<CallBrief>,
@@ -187,15 +188,16 @@ impl Run {
             earlier_calls: None,
             interruption: None,
             resources: Vec::new(),
-            payment: None,
-            earlier_payments: None,
+            payments: Vec::new(),
+            has_more_payments: false,
             actions: Vec::new(),
         }
     }
 
     /// Its status for people to read, which tells a rejection, a cancellation or a revocation from other failures.
     pub fn status_word(&self) -> &'static str {
-        self.interruption.as_ref().map_or(self.status.as_str(), |it| it.kind.as_str())
+        let cause = self.interruption.as_ref().filter(|_| self.status == RunStatus::Failed);
+        cause.map_or(self.status.as_str(), |it| it.kind.as_str())
     }
 }
 
@@ -226,7 +228,7 @@ view! {
         resources: Vec<String>,
         /// As money, such as `68.00 USD`.
         amounts: Vec<String>,
-        /// A call's state, or else `rejected` by an approver, `refused` by the service, or `failed` with another error.
+        /// A call's state, or else `rejected` by an approver, `withdrawn` while it waited, `refused` by the service, or `failed` with another error.
         outcome: String,
     }
 }

@@ -50,7 +50,7 @@ pub struct RunQuery {
 }
 
 words! {
-    /// A run's status, or the way in which a failed one ended.
+    /// A run's status, or the way in which it ended.
     RunFilter {
         /// No runtime has claimed it yet.
         Queued = "queued",
@@ -60,9 +60,9 @@ words! {
         Waiting = "waiting",
         /// The agent returned its output.
         Completed = "completed",
-        /// It failed for any reason, the next three included.
+        /// It failed for any reason, a rejection, cancellation or revocation included.
         Failed = "failed",
-        /// It failed after an approver rejected its call.
+        /// It failed or completed after an approver rejected its call.
         Rejected = "rejected",
         /// A person cancelled it.
         Cancelled = "cancelled",

@@ -2,7 +2,7 @@
 
 use surety_base::{RunId, excerpt};
 use surety_cli::failure::Result;
-use surety_cli::output::{Output, or_dash, table};
+use surety_cli::output::{Output, listed, table};
 use surety_client::Client;
 use surety_protocol::{Run, RunFilter, RunQuery};
 
@@ -10,7 +10,7 @@ use crate::search;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// queued, running, waiting, completed, denied or failed; or of the failed ones: rejected, cancelled or revoked
+    /// queued, running, waiting, completed, denied or failed; or rejected, cancelled or revoked
     #[arg(long)]
     status: Option<RunFilter>,
     #[command(flatten)]
@@ -34,8 +34,7 @@ pub(super) async fn execute(client: &Client, args: Args, output: Output) -> Resu
         page = client.search_runs(&query).await?;
     }
     output.result(&page, || {
-        let heading =
-            ["RUN", "STATUS", "CREATED", "AGENT", "PURPOSE", "USER", "RESOURCE", "AMOUNT"];
+        let heading = ["RUN", "STATUS", "CREATED", "AGENT", "PURPOSE", "USER", "WHAT"];
         let cursors = [
             page.previous.as_ref().map(|id| format!("--after {id}")),
             page.next.as_ref().map(|id| format!("--before {id}")),
@@ -49,13 +48,13 @@ pub(super) async fn execute(client: &Client, args: Args, output: Output) -> Resu
     Ok(())
 }
 
-fn row(run: &Run) -> [String; 8] {
-    let resources = run.payment.as_ref().map_or(&run.resources, |it| &it.resources);
-    let earlier = run
-        .earlier_payments
-        .filter(|count| *count > 0)
-        .map(|count| format!(", and {count} earlier"))
-        .unwrap_or_default();
+fn row(run: &Run) -> [String; 7] {
+    let payments = run.payments.iter().map(|it| {
+        format!("{} on {} ({})", it.amounts.join(" and "), it.resources.join(", "), it.outcome)
+    });
+    let mut what: Vec<_> =
+        if run.payments.is_empty() { run.resources.clone() } else { payments.collect() };
+    what.extend(run.has_more_payments.then(|| "and more".to_owned()));
     [
         run.run.to_string(),
         run.status_word().to_owned(),
@@ -63,11 +62,6 @@ fn row(run: &Run) -> [String; 8] {
         run.agent.to_string(),
         run.purpose.to_string(),
         run.user.clone(),
-        or_dash((!resources.is_empty()).then(|| excerpt(&resources.join(", "), 60))),
-        or_dash(
-            run.payment
-                .as_ref()
-                .map(|it| format!("{} ({}){earlier}", it.amounts.join(" and "), it.outcome)),
-        ),
+        excerpt(&listed(what), 200),
     ]
 }

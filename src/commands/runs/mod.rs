@@ -205,10 +205,11 @@ fn exit_for(run: &Run) -> Exit {
 fn describe(run: &Run) -> String {
     let mut text = labelled([
         ("run", run.run.to_string()),
-        ("status", run.interruption.as_ref().map_or(run.status.to_string(), describe_interruption)),
+        ("status", run.status_word().to_owned()),
         ("agent", format!("{} {}", run.agent, run.digest)),
         ("for", format!("{}, purpose {}", run.user, run.purpose)),
     ]);
+    text += &labelled(run.interruption.iter().map(|it| ("ended", describe_interruption(it))));
     text += &labelled(run.parent.iter().map(|parent| ("parent", parent)));
     text += &labelled(run.standing.iter().map(|standing| ("standing", standing)));
     text += &labelled(

@@ -97,7 +97,7 @@ impl Revoker {
         for run in stored {
             let actions = self.views.lasting_actions(&run).await?;
             let is_visible = user.sees_all() || user.is(&run.spec.user.person);
-            let shown = self.views.summarise(&run).await?;
+            let shown = self.views.summarise(&run, None).await?;
             runs.push(AffectedRun {
                 id: run.id.clone(),
                 agent: run.spec.agent.name.clone(),
@@ -107,6 +107,7 @@ impl Revoker {
                 details: is_visible.then_some((shown, actions)),
             });
         }
+        runs.sort_by_key(|it| it.action_count == 0);
         let standing = standing.into_iter().map(|it| (it.request.id, it.request.agent)).collect();
         Ok(Affected { run_count, runs, standing_count, standing })
     }

@@ -83,6 +83,7 @@ impl Search {
                     .filter(|it| it.entry == *grant);
                 own.flat_map(|it| it.action().resources.clone()).collect()
             }
+            Event::Stop { .. } => run.state.resources(),
             Event::WaitChange { wait, .. } => {
                 let found = self.store.find_wait(&run.tenant, wait).await?;
                 found.into_iter().flat_map(|(_, it)| it.input.action.resources).collect()

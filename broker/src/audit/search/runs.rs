@@ -25,14 +25,15 @@ struct Runs<'a> {
 
 impl Search {
     pub(crate) async fn list_runs(&self, user: &SignedIn, query: &RunQuery) -> Result<RunPage> {
-        let (common, resource) = self.select(user, &query.conditions).await?;
-        let resource = resource.filter(|_| common.among.is_none());
+        let (common, pattern) = self.select(user, &query.conditions).await?;
+        let resource = pattern.clone().filter(|_| common.among.is_none());
         let (statuses, is_exact) = query.status.map_or((Vec::new(), true), stored_as);
         let selection = RunSelection {
             common,
             viewer: self.views.viewer(user).await?,
             statuses,
             unsettled: false,
+            rejected: query.status == Some(RunFilter::Rejected),
         };
         let status = query.status.filter(|_| !is_exact);
         let runs = Runs { search: self, tenant: &user.account.tenant, selection, status, resource };
@@ -44,7 +45,7 @@ impl Search {
         (page.next, page.previous, page.count) =
             (found.next.map(|it| it.id), found.previous.map(|it| it.id), found.count);
         for run in &found.rows {
-            page.runs.push(self.views.summarise(run).await?);
+            page.runs.push(self.views.summarise(run, pattern.as_ref()).await?);
         }
         Ok(page)
     }
@@ -130,6 +131,7 @@ fn stored_as(filter: RunFilter) -> (Vec<RunStatus>, bool) {
         }
         RunFilter::Completed => (vec![RunStatus::Completed], true),
         RunFilter::Denied => (vec![RunStatus::Denied], true),
+        RunFilter::Rejected => (vec![RunStatus::Failed, RunStatus::Completed], false),
         other => (vec![RunStatus::Failed], other == RunFilter::Failed),
     }
 }

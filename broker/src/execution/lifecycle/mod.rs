@@ -43,7 +43,12 @@ impl Lifecycle {
         let event =
             Event::Stop { by: by.as_ref().map(|it| it.by.clone()), reason: reason.code.clone() };
         let comment = by.as_ref().and_then(|it| it.comment.clone());
-        change.record(EntryId::generate(), event, comment.map(Private::Reason))?;
+        change.record_about(
+            &change.run.state.resources(),
+            EntryId::generate(),
+            event,
+            comment.map(Private::Reason),
+        )?;
         change.run.state.stopped = by;
         change.run.state.fail(reason.clone());
         Ok(())

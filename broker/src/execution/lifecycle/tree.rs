@@ -102,7 +102,7 @@ impl Lifecycle {
         while let Some(run) = below {
             let mut child = RunChange::new(run);
             below = self.refuse_own_call(&mut child, reason).await?;
-            self.mark_stopped(&mut child, None, reason).await?;
+            self.mark_stopped(&mut child, change.run.state.stopped.clone(), reason).await?;
             change.run.state.rejections = child.run.state.rejections.clone();
             change.relatives.push(child);
         }

@@ -3,7 +3,7 @@
 use surety_base::{Code, EntryId, Refusal, RunId};
 use surety_ledger::{Event, Private};
 use surety_protocol::{CallState, Resolution, Run};
-use surety_store::{Blocker, RunChange, StoredCall, StoredRun};
+use surety_store::{RunChange, StoredCall, StoredRun};
 
 use crate::execution::outcomes::{Cost, Outcomes};
 use crate::failure::{Result, refuse, until_committed};
@@ -39,12 +39,7 @@ impl Outcomes {
             return refuse(Code::MissingRole, message);
         }
         // A parent shows its sub-agent's unknown outcome, so it may be named in that run's place.
-        let mut run = if step.is_none() { self.lifecycle.deepest(run).await? } else { run };
-        if let Some(Blocker::Unsettled { run: below, .. }) =
-            run.state.blocker.clone().filter(|_| step.is_none())
-        {
-            run = self.views.visible_run(user, &below).await?;
-        }
+        let run = if step.is_none() { self.views.unsettled_below(&run).await? } else { run };
         let mut call = self.call_to_settle(&run, step, resolution).await?;
         let run_waits_for_it = call.needs_a_person();
         let Some(grant) = &mut call.grant else {

@@ -210,11 +210,7 @@ pub(crate) fn unknown_run<T>(id: &RunId) -> Result<T> {
 
 /// Text that a guardrail refused may also be in what the run sent a model, or in a call that was refused. Actions stay visible.
 pub(crate) fn are_arguments_withheld(run: &StoredRun, call: &StoredCall) -> bool {
-    was_ended_by_a_guardrail(run) && !call.is_granted_action()
-}
-
-pub(crate) fn was_ended_by_a_guardrail(run: &StoredRun) -> bool {
-    run.state.reason.as_ref().is_some_and(|it| it.code == Code::Guardrail)
+    run.state.was_ended_by_a_guardrail() && !call.is_granted_action()
 }
 
 /// A guardrail or a revocation can refuse an output that the runtime has already signed.

@@ -35,7 +35,7 @@ pub(super) async fn authority(
     let mut runs = Vec::new();
     for run in broker.audit.search.own_runs(user, RECENT_RUNS).await? {
         let authority = run.spec.delegation.as_ref().map(|it| it.own.authority.clone());
-        runs.push((broker.execution.views.summarise(&run).await?, authority));
+        runs.push((broker.execution.views.summarise(&run, None).await?, authority));
     }
     Ok(Html(surety_console::authority(
         &it.viewer,

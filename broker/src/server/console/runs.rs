@@ -72,7 +72,7 @@ async fn draw(
             None
         },
         actions: views.lasting_actions(&stored).await?,
-        unknown: views.unknown_outcomes(&stored).await?,
+        unknown: views.unknown_outcomes(&views.unsettled_below(&stored).await?).await?,
         transcript: if reads_transcript {
             Some(views.transcript(&user, id, 0).await?)
         } else {

@@ -59,7 +59,12 @@ pub(super) async fn listed(broker: &Broker, waits: Vec<FoundWait>) -> Result<Vec
     for (run, stored) in waits {
         let bundle = broker.state.bundles.installed(&run.tenant).await?;
         let briefing = briefing(&bundle.rules, &stored.input, &stored.input.action);
+        let outcome = match stored.status {
+            WaitStatus::Used => broker.execution.views.outcome_after(&run, &stored).await?,
+            _ => None,
+        };
         listed.push(Listed {
+            outcome,
             briefing,
             wait: broker.execution.views.describe_wait(&run, stored).await?,
         });
