@@ -85,6 +85,23 @@ install_python_packages() {
     fi
 }
 
+# As a user would: from the built packages.
+install_sdks() {
+    [[ -n ${SURETY_TEST_NODE:-} ]] || return 0
+    export SURETY_TEST_SDK="$cache/sdk"
+    local wanted
+    wanted=$(find sdk -type f -not -path '*/__pycache__/*' -print0 | sort -z | xargs -0 cat | sha256sum)
+    [[ $wanted != "$(cat "$cache/python/sdk.txt" 2>/dev/null)" || ! -d $SURETY_TEST_SDK/node_modules ]] || return 0
+    echo "Building the SDKs, and installing them into $SURETY_TEST_SDK and $cache/python" >&2
+    rm -rf "$SURETY_TEST_SDK"
+    PYTHON="$SURETY_TEST_PYTHON/python" scripts/build-sdks "$SURETY_TEST_SDK" >/dev/null
+    "$SURETY_TEST_PYTHON/pip" install --quiet --disable-pip-version-check --force-reinstall --no-deps "$SURETY_TEST_SDK"/*.whl
+    "$SURETY_TEST_PYTHON/pip" install --quiet --disable-pip-version-check "$SURETY_TEST_SDK"/*.whl
+    npm install --prefix "$SURETY_TEST_SDK" --ignore-scripts --no-audit --no-fund --loglevel error \
+        "$SURETY_TEST_SDK"/*.tgz express@5.3.0 @types/express@5 @types/node@22 >/dev/null
+    echo "$wanted" >"$cache/python/sdk.txt"
+}
+
 install_vault() {
     SURETY_TEST_VAULT=$(command -v vault || command -v bao || echo "$cache/vault/bin/vault")
     [[ -x $SURETY_TEST_VAULT ]] || install_conda "Vault or OpenBao" vault vault || return 0

@@ -42,7 +42,7 @@ enum Command {
     /// Serve a project on this machine, with simulated hardware
     Dev(dev::Args),
     /// Delegate to an agent, and wait for its output
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// List, follow, answer, cancel and settle runs
     Runs(runs::Args),
     /// Decide on the calls that wait for approval
@@ -107,7 +107,7 @@ impl Program for Command {
         match self {
             Self::Demo => demo::execute(output).await,
             Self::Dev(args) => dev::execute(args, output).await,
-            Self::Run(args) => run::execute(args, output).await,
+            Self::Run(args) => run::execute(*args, output).await,
             Self::Runs(args) => runs::execute(args, output).await,
             Self::Approvals(args) => approvals::execute(args, output).await,
             Self::Standing(args) => standing::execute(args, output).await,

@@ -35,6 +35,20 @@ fn assert_whole(dev: &Dev) {
         dev.surety("audit verify receipt.json --key old/log.key --allow-simulated").succeeds();
     }
     let list = |command: &str| dev.surety(&format!("{command} --as admin")).succeeds();
+    let payment = &show("approved").json["output"]["payment_id"];
+    for resource in [format!("payment/{}", text(payment)), "payment/*".to_owned()] {
+        let found =
+            list(&format!("runs list --status completed --resource {resource}"))["runs"].take();
+        let row = found.as_array().unwrap().iter().find(|it| it["run"] == "approved").unwrap();
+        assert_eq!(row["payments"][0]["outcome"], "done");
+    }
+    assert!(
+        text(
+            &dev.surety("runs show approved --transcript --as auditor").succeeds()["transcript"][0]
+                ["reply"]
+        )
+        .contains("5000")
+    );
     assert_eq!(list("audit holds")["holds"][0]["subject"], "operator");
     assert_eq!(list("revocations list")["revocations"][0]["target"], "refund-gateway");
     assert_eq!(list("standing show watching")["watch"], "disputes");

@@ -4,7 +4,8 @@ use axum::http::StatusCode;
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Browser, Dev, Folder, Guest, Ran, SETTINGS, assert_says, each_database, refund_of, text,
+    Browser, Dev, Folder, Guest, Ran, SETTINGS, assert_says, block_on, each_database, eventually,
+    refund_of, text,
 };
 
 const REFUND: &str = "payments.refund";
@@ -242,6 +243,17 @@ fn an_unknown_outcome_is_in_the_inbox_of_whoever_may_settle_it_even_after_its_ru
         );
         dev.end_of(waiting.id()).succeeds();
         assert_says(&manager.read("/console"), &["Nothing waits"]);
+        if let Some(url) = database.strip_prefix("--database ") {
+            let (client, connection) =
+                block_on(tokio_postgres::connect(url, tokio_postgres::NoTls)).unwrap();
+            block_on(async { drop(tokio::spawn(connection)) });
+            eventually("the list to empty", || {
+                block_on(client.query("SELECT 1 FROM unsettled", &[]))
+                    .unwrap()
+                    .is_empty()
+                    .then_some(())
+            });
+        }
     }
 }
 

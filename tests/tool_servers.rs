@@ -1,4 +1,4 @@
-//! What a tool server refuses. The Rust layer and the Python example meet the same tests.
+//! What a tool server refuses. The Rust layer, and the SDKs under FastAPI and Express, meet the same tests.
 
 use std::process::Command;
 
@@ -10,6 +10,7 @@ use surety_client::{BrokerAddress, Environment, Risk, Secret, Verifier};
 use crate::harness::{
     Dev, Folder, Process, Relay, block_on, eventually, provided, refund_of, serve, text,
 };
+use crate::sdks;
 
 #[derive(Clone, Copy)]
 struct Settings {
@@ -56,12 +57,15 @@ fn rust(dev: &Dev, settings: Settings) -> Server {
 }
 
 fn python(dev: &Dev, settings: Settings) -> Server {
+    example(dev, settings, sdks::python("examples/tool-server/server.py"))
+}
+
+fn typescript(dev: &Dev, settings: Settings) -> Server {
+    example(dev, settings, sdks::node(dev, "examples/tool-server/server.mjs"))
+}
+
+fn example(dev: &Dev, settings: Settings, mut command: Command) -> Server {
     let relay = Relay::to(text(&dev.ready["url"]));
-    let mut command = Command::new(format!("{}/python", provided("SURETY_TEST_PYTHON").unwrap()));
-    command
-        .env_clear()
-        .arg("-B")
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/tool-server/server.py"));
     command.args([
         "--port",
         "0",
@@ -139,6 +143,15 @@ fn a_token_passes_once_and_only_for_its_own_audience_and_action(start: Start) {
     }
     let moved = r#"{"payment_id": "pay_1", "amount": 5}"#.to_owned();
     assert_eq!(server.send("/refunds?currency=USD", &refund, Some(moved)), "403 wrong_action");
+    // Each of these is the allowed call to one parser, and something else to another.
+    for amount in
+        [r#"9, "amount": 5"#, "5.00000000000000000001", r#"5, "__proto__": {"x": 1}"#, "5}"]
+    {
+        let body = format!(r#"{{"payment_id": "pay_1", "currency": "USD", "amount": {amount}}}"#);
+        assert_eq!(server.send("/refunds", &refund, Some(body)), "403 wrong_action", "{amount}");
+    }
+    assert_eq!(server.send("/refunds", &refund, Some("[".repeat(100_000))), "403 wrong_action");
+    assert_eq!(server.send("/refunds", &refund, Some(" ".repeat((8 << 20) + 1))), "413 too_large");
     assert_eq!(server.send("/payments/pay%5F1", &lookup, None), "200 passed");
     let respelled = r#"{ "payment_id": "pay_1", "currency": "\u0055SD", "amount": 5 }"#;
     assert_eq!(server.send("/refunds", &refund, Some(respelled.to_owned())), "200 passed");
@@ -224,7 +237,16 @@ fn signing_keys_rotate_with_no_refusal(start: Start) {
     eventually("the next key to sign", || (signer() != first).then_some(()));
 }
 
-macro_rules! in_both_languages {
+fn an_expired_token_is_refused(start: Start) {
+    let dev = Dev::with(Folder::new(), "--set broker.token_seconds=3");
+    let server = start(&dev, USUAL);
+    let (.., token) = tokens(&dev, "pay_1");
+    eventually("the token to expire", || {
+        (server.refund(&token, "pay_1", 6) == "401 invalid_token").then_some(())
+    });
+}
+
+macro_rules! in_each_language {
     ($($test:ident),*) => {$(
         mod $test {
             #[test]
@@ -234,16 +256,22 @@ macro_rules! in_both_languages {
 
             #[test]
             fn in_python() {
-                super::provided("SURETY_TEST_PYTHON").into_iter().for_each(|_| super::$test(super::python));
+                super::provided("SURETY_TEST_SDK").into_iter().for_each(|_| super::$test(super::python));
+            }
+
+            #[test]
+            fn in_typescript() {
+                super::provided("SURETY_TEST_SDK").into_iter().for_each(|_| super::$test(super::typescript));
             }
         }
     )*};
 }
 
-in_both_languages!(
+in_each_language!(
     a_token_passes_once_and_only_for_its_own_audience_and_action,
     revocations_bite_and_a_stale_feed_fails_closed,
     high_risk_is_checked_online,
+    an_expired_token_is_refused,
     signing_keys_rotate_with_no_refusal
 );
 
@@ -274,16 +302,6 @@ fn invariant_3_another_tenants_token_is_refused_though_its_audience_matches() {
         block_on(verifier.verify(&token, "payments.refund", &refund_of("pay_1", 5), None))
             .unwrap_err();
     assert_eq!(refused.to_string(), "invalid_token: the token is refused: another issuer made it");
-}
-
-#[test]
-fn an_expired_token_is_refused() {
-    let dev = Dev::with(Folder::new(), "--set broker.token_seconds=3");
-    let server = rust(&dev, USUAL);
-    let (.., token) = tokens(&dev, "pay_1");
-    eventually("the token to expire", || {
-        (server.refund(&token, "pay_1", 6) == "401 invalid_token").then_some(())
-    });
 }
 
 #[test]

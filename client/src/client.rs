@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use crate::{BrokerAddress, ClientError};
 
 pub(crate) const LONGEST_POLL: Duration = Duration::from_secs(20);
-const RETRY_PAUSE: Duration = Duration::from_millis(250);
+pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// One user's connection to a broker. Clones share their sockets.
 #[derive(Clone, Debug)]

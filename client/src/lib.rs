@@ -9,9 +9,11 @@ mod authority;
 mod client;
 mod credentials;
 mod fleet;
+mod follower;
 mod verifier;
 
 pub use client::Client;
+pub use follower::Follower;
 pub use surety_base::{
     AgentName, Assurance, CapabilityName, Code, DataClass, Digest, Environment, InvalidValueError,
     Layer, Name, Platform, PurposeName, Refusal, RevocationId, RunId, Secret, StandingId,
@@ -21,7 +23,7 @@ pub use surety_net::{BrokerAddress, ClientError};
 pub use surety_protocol::{
     Alert, AlertPage, Answer, CallBrief, CallPage, CallQuery, CallState, CallSummary, Cancellation,
     Conditions, Count, DigestPrefix, FeedEvent, FeedPage, Hours, Interruption, Narrowing, Need,
-    Note, Resolution, Response, Revocation, RevocationPage, RevocationRequest, Risk, Run,
+    Note, Resolution, Response, Revocation, RevocationPage, RevocationRequest, Risk, Run, RunEvent,
     RunFilter, RunPage, RunQuery, RunRequest, RunStatus, Schedule, Scope, Score, Standing,
     StandingPage, StandingRequest, StandingStatus, Transcript, TranscriptStep, Until, Wait,
     WaitFilter, WaitKind, WaitPage, WaitQuery, WaitStatus, WatchEvent,

@@ -22,6 +22,7 @@ pub mod runtime;
 pub mod template;
 mod zone;
 
+pub use api::events::RunEvent;
 pub use api::narrowing::Narrowing;
 pub use api::revocation::{
     Alert, AlertPage, FeedEvent, FeedPage, Revocation, RevocationPage, RevocationRequest, Scope,

@@ -93,9 +93,10 @@ impl Program {
             Self::Component(compiled) => {
                 task.spawn_on(sandbox.run(compiled, &claim.id.run, start, door), sandbox.pool())
             }
-            Self::Prompt(definition) => {
-                task.spawn_on(prompt::run(definition.clone(), start.input, door), sandbox.pool())
-            }
+            Self::Prompt(definition) => task.spawn_on(
+                prompt::run(definition.clone(), start.input, start.mode, door),
+                sandbox.pool(),
+            ),
             Self::Gateway => task.spawn(relay(start.input, door)),
         };
         Execution { task, calls, time_left, seconds }

@@ -1,5 +1,6 @@
 //! `surety run`.
 
+use std::io::IsTerminal;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -14,7 +15,7 @@ use surety_client::Client;
 use surety_protocol::canonical::StrictJson;
 use surety_protocol::{Run, RunRequest, Until};
 
-use super::runs::{follow, report};
+use super::runs::{follow, progress, report};
 use crate::connection::Connection;
 use crate::delegation::Delegation;
 
@@ -37,6 +38,12 @@ pub(crate) struct Args {
     /// An id of your own that groups runs, for `audit search` and `audit receipt`
     #[arg(long, value_name = "ID")]
     conversation: Option<Name>,
+    /// Go on from this completed run of yours: the agent also gets what was said up to there
+    #[arg(long, value_name = "RUN")]
+    continues: Option<RunId>,
+    /// Show a model's text as it comes, with the run's progress, on standard error
+    #[arg(long)]
+    stream: bool,
     /// Return as soon as the broker has accepted the run
     #[arg(long)]
     detach: bool,
@@ -53,13 +60,19 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
         RunRequest::new(args.agent, args.purpose, parse_json("--input", &args.input)?);
     request.id = args.id.unwrap_or(request.id);
     request.conversation = args.conversation;
+    (request.continues, request.stream) = (args.continues, args.stream);
     request.delegation = args.delegation.into();
     let client = args.connection.client().await?;
     let run = start(&client, &request, args.timeout.timeout.min(START_TIMEOUT)).await?;
     if args.detach {
         return Ok(report(&run, output));
     }
-    follow(&client, &run.run, Until::Settled, args.timeout, output).await
+    let (mut left, started) = (args.timeout, Instant::now());
+    if args.stream || (output == Output::Text && std::io::stderr().is_terminal()) {
+        let _ = tokio::time::timeout(left.timeout, progress::show(&client, &run.run)).await;
+        left.timeout = left.timeout.saturating_sub(started.elapsed());
+    }
+    follow(&client, &run.run, Until::Settled, left, output).await
 }
 
 async fn start(client: &Client, request: &RunRequest, timeout: Duration) -> Result<Run> {

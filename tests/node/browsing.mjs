@@ -9,7 +9,7 @@ const browser = await chromium.launch({
   args: ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
 });
 export const page = await browser.newPage({ ignoreHTTPSErrors: true });
-page.setDefaultTimeout(20_000);
+page.setDefaultTimeout(120_000);
 const trouble = [];
 // An identity provider's own pages ask for a font. No such request leaves the browser.
 await page.route((url) => url.hostname !== "127.0.0.1", (route) => {

@@ -1,10 +1,8 @@
 //! Alerts, and the messages that announce them and each wait.
-//!
-//! A message is queued in the transaction that causes it. It holds ids and none of a run's data.
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use surety_base::{Code, EntryId, Refusal};
 use surety_ledger::Event;
 use surety_protocol::{Alert, AlertPage};
@@ -13,6 +11,8 @@ use surety_store::{RunChange, Store, StoredWait};
 use crate::failure::Result;
 use crate::identity::users::{ADMIN_ROLE, AUDITOR_ROLE, RESPONDER_ROLE, SignedIn};
 use crate::settings::Settings;
+use crate::settings::webhook::WebhookEvent;
+use crate::state::announcements::announce;
 
 pub(crate) struct Alerts {
     pub(super) settings: Arc<Settings>,
@@ -62,7 +62,7 @@ impl Alerts {
         let (entry, alert) =
             (EntryId::generate(), Alert::new(change.run.now, change.run.id.clone(), step, reason));
         change.change.add_alert(&alert)?;
-        self.announce(change, &entry, "alert", json!(alert))?;
+        announce(&self.settings, change, &entry, WebhookEvent::Alert, json!(alert))?;
         let mut alert = alert;
         alert.run = change.run.ledger_id();
         Ok(change.record(entry, Event::Alert { alert }, None)?)
@@ -76,8 +76,6 @@ impl Alerts {
         wait: &StoredWait,
     ) -> Result<()> {
         let event = json!({
-            "at": change.run.now,
-            "run": change.run.id,
             "wait": wait.id(),
             "link": self.settings.link_to(wait.id()),
             "kind": wait.kind,
@@ -87,28 +85,6 @@ impl Alerts {
             "roles": wait.roles,
             "expires": wait.approval.expires,
         });
-        self.announce(change, entry, "wait", event)
-    }
-
-    fn announce(
-        &self,
-        change: &mut RunChange,
-        entry: &EntryId,
-        kind: &str,
-        mut event: Value,
-    ) -> Result<()> {
-        let tenant = change.run.tenant.clone();
-        let common = [
-            ("tenant".to_owned(), json!(tenant)),
-            ("simulated".to_owned(), json!(change.run.state.simulated)),
-        ];
-        if let Some(members) = event.as_object_mut() {
-            members.extend(common);
-        }
-        let events = json!({format!("urn:surety:event:{kind}"): event});
-        let mut interested =
-            self.settings.webhooks.iter().filter(|(_, it)| it.tenant.as_ref() == Some(&tenant));
-        Ok(interested
-            .try_for_each(|(name, _)| change.change.queue_delivery(name, entry, &events))?)
+        announce(&self.settings, change, entry, WebhookEvent::Wait, event)
     }
 }

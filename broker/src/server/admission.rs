@@ -27,7 +27,7 @@ const NEVER_SHED: [&str; 6] = [
 const CAN_WAIT: [&str; 3] = [routes::RUN, routes::FEED, routes::LEDGER];
 
 #[derive(Clone)]
-struct Ticket(Demand, Arc<OnceLock<Vec<OwnedSemaphorePermit>>>);
+pub(super) struct Ticket(Demand, Arc<OnceLock<Vec<OwnedSemaphorePermit>>>);
 
 pub(super) async fn track(route: MatchedPath, mut request: Request, next: Next) -> Response {
     let route = route.as_str();
@@ -37,7 +37,7 @@ pub(super) async fn track(route: MatchedPath, mut request: Request, next: Next) 
     let asks_to_wait = |pair: &str| pair.strip_prefix("wait_ms=").is_some_and(|time| time != "0");
     let waits = CAN_WAIT.contains(&route)
         && request.uri().query().unwrap_or_default().split('&').any(asks_to_wait);
-    let demand = if waits || [routes::WORK, routes::WATCHES].contains(&route) {
+    let demand = if waits || [routes::WORK, routes::WATCHES, routes::RUN_EVENTS].contains(&route) {
         Demand::Waiting
     } else {
         Demand::Work

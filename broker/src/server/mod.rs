@@ -7,6 +7,7 @@ mod background;
 mod changes;
 mod console;
 mod credentials;
+mod events;
 mod extract;
 mod fleet;
 pub(crate) mod load;

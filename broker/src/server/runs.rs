@@ -22,6 +22,11 @@ pub(super) fn routes(api: Api) -> Api {
         .get(routes::RUN, "Show a run, or wait for it", show_run)
         .get(routes::RUN_CALLS, "List a run's calls, or show one step's in full", list_calls)
         .get(routes::RUN_TRANSCRIPT, "What a run's model said and its calls returned", transcript)
+        .get(
+            routes::RUN_EVENTS,
+            "Follow a run, as server-sent events. It takes a `Last-Event-ID` header",
+            super::events::follow,
+        )
         .post(routes::RUN_CANCEL, "Cancel a run", cancel)
         .post(routes::RUN_RESOLVE, "Settle an unknown outcome", resolve)
 }

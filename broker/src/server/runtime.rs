@@ -42,6 +42,12 @@ pub(super) fn router() -> Router<Arc<Broker>> {
         .route(routes::WATCHES, post(watch))
         .route(routes::CALL_KEYS, post(call_key))
         .route(routes::CALLS, post(call))
+        .route(
+            routes::LIVE_TEXT,
+            post(async |broker: Shared, Attested(workload), Body::<_>(piece)| {
+                broker.execution.claims.take_text(&workload, &piece).await.map(Json)
+            }),
+        )
         .route(routes::OUTCOMES, post(report))
         .route(routes::HANDBACKS, post(take_back))
         .route(

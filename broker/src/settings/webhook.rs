@@ -17,6 +17,33 @@ pub(crate) struct WebhookSettings {
     pub(crate) ca_pem: Option<String>,
     /// Whose messages it gets. A broker with one tenant needs none.
     pub(crate) tenant: Option<TenantId>,
+    #[serde(default = "usual_events")]
+    pub(crate) events: Vec<WebhookEvent>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum WebhookEvent {
+    Wait,
+    Alert,
+    WaitEnded,
+    RunEnded,
+}
+
+impl WebhookEvent {
+    pub(crate) fn urn(self) -> &'static str {
+        match self {
+            Self::Wait => "urn:surety:event:wait",
+            Self::Alert => "urn:surety:event:alert",
+            Self::WaitEnded => "urn:surety:event:wait_ended",
+            Self::RunEnded => "urn:surety:event:run_ended",
+        }
+    }
+}
+
+/// A receiver that pages somebody for each message must ask for the others.
+fn usual_events() -> Vec<WebhookEvent> {
+    vec![WebhookEvent::Wait, WebhookEvent::Alert]
 }
 
 impl WebhookSettings {

@@ -6,16 +6,22 @@ use surety_protocol::RunStatus;
 use surety_store::{Committed, RunChange, Store};
 
 use crate::failure::Result;
+use crate::settings::Settings;
+use crate::state::announcements::announce_endings;
 use crate::state::wakeups::Wakeups;
 
 pub(crate) struct Commits {
+    pub(super) settings: Arc<Settings>,
     pub(super) store: Store,
     pub(super) wakeups: Arc<Wakeups>,
 }
 
 impl Commits {
     /// Commits, and wakes whoever waits on the status that the run now has.
-    pub(crate) async fn commit(&self, change: RunChange) -> Result<Committed> {
+    pub(crate) async fn commit(&self, mut change: RunChange) -> Result<Committed> {
+        if !self.settings.webhooks.is_empty() {
+            announce_endings(&self.settings, &mut change)?;
+        }
         let tenant = change.run.tenant.clone();
         let runs: Vec<_> = [&change]
             .into_iter()

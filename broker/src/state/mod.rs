@@ -1,5 +1,6 @@
 //! What every other layer reads and writes through: bundles, releases, revocations, workloads, commits and wake-ups.
 
+pub(crate) mod announcements;
 pub(crate) mod bundles;
 pub(crate) mod commits;
 pub(crate) mod health;
@@ -56,7 +57,11 @@ impl State {
             cache: Default::default(),
         });
         let releases = Arc::new(Releases { store: store.clone(), bundles: bundles.clone() });
-        let commits = Arc::new(Commits { store: store.clone(), wakeups: wakeups.clone() });
+        let commits = Arc::new(Commits {
+            settings: settings.clone(),
+            store: store.clone(),
+            wakeups: wakeups.clone(),
+        });
         let recorder = Arc::new(Recorder { store: store.clone(), bundles: bundles.clone() });
         let revocations = Arc::new(Revocations {
             store: store.clone(),

@@ -338,3 +338,14 @@ CREATE TABLE workloads (
     PRIMARY KEY (tenant, workload)
 );
 CREATE INDEX workloads_by_contact ON workloads (tenant, seen);
+
+-- The text of model calls that are in flight, under their runs' keys, for whoever follows those runs at any broker.
+CREATE TABLE live_text (
+    tenant TEXT NOT NULL,
+    run TEXT NOT NULL,
+    step BIGINT NOT NULL,
+    -- In bytes of the step's text.
+    start BIGINT NOT NULL,
+    sealed_text {bytes} NOT NULL,
+    PRIMARY KEY (tenant, run, step, start)
+);

@@ -128,6 +128,7 @@ impl Store {
             sql!("DELETE FROM items WHERE tenant = $1 AND person = $2 AND {position}(sources, $3) > 0", tenant, &run.spec.user.person, spaced([id])),
             sql!("DELETE FROM replaced_items WHERE tenant = $1 AND run = $2", tenant, id),
             sql!("DELETE FROM gateway_repeats WHERE tenant = $1 AND run = $2", tenant, id),
+            sql!("DELETE FROM live_text WHERE tenant = $1 AND run = $2", tenant, id),
             sql!("DELETE FROM unsettled WHERE tenant = $1 AND run = $2", tenant, id),
             sql!("DELETE FROM revoked_work WHERE tenant = $1 AND run = $2", tenant, id),
             sql!("DELETE FROM waits WHERE tenant = $1 AND run = $2", tenant, id),

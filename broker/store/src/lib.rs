@@ -34,6 +34,7 @@ mod keyed_lock;
 mod keys;
 mod lease;
 mod listing;
+mod live_text;
 mod log;
 mod master_key;
 mod migration;

@@ -14,7 +14,7 @@ use surety_policy::{Agent, Rejection, User};
 use surety_protocol::authority::delegation::Delegation;
 use surety_protocol::authority::lineage::Lineage;
 use surety_protocol::runtime::call::McpSession;
-use surety_protocol::runtime::claim::RunStart;
+use surety_protocol::runtime::claim::{RunMode, RunStart};
 use surety_protocol::runtime::journal::{JournalEntry, JournalHead, MAX_JOURNAL_BYTES};
 use surety_protocol::runtime::limits::Limits;
 use surety_protocol::runtime::trace::Trace;
@@ -62,6 +62,8 @@ pub struct RunSpec {
     pub has_alias: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conversation: Option<Name>,
+    #[serde(flatten)]
+    pub mode: RunMode,
     pub created: Timestamp,
 }
 

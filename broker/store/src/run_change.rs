@@ -4,12 +4,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use surety_base::{DataClass, Digest, EntryId, RunId, TenantId, Timestamp};
+use surety_base::{DataClass, Digest, EntryId, RunId, TenantId, Timestamp, WaitId};
 use surety_ledger::{Draft, Event, Private};
 use surety_protocol::authority::resource::ResourceId;
 use surety_protocol::runtime::claim::{ClaimId, RunStart};
 use surety_protocol::runtime::journal::JournalEntry;
-use surety_protocol::{CallState, RunStatus};
+use surety_protocol::{CallState, RunStatus, WaitKind, WaitStatus};
 
 use crate::call::OpenCalls;
 use crate::change::{Erasable, new_version};
@@ -32,6 +32,8 @@ pub struct RunChange {
     pub relatives: Vec<RunChange>,
     /// Clears the run's flag: everything that it rests on has been checked again.
     pub reconciled: bool,
+    /// Those that it leaves no longer pending, and not yet used.
+    pub ended_waits: Vec<(WaitId, WaitKind, WaitStatus)>,
     pub(crate) records: BTreeMap<Place, Unsealed>,
     /// Whether it deletes the run's payloads, and writes again the records that stay.
     pub(crate) starts_afresh: bool,
@@ -49,6 +51,7 @@ impl RunChange {
             run,
             relatives: Vec::new(),
             reconciled: false,
+            ended_waits: Vec::new(),
             records: BTreeMap::new(),
             starts_afresh: false,
             requires_claim: None,
@@ -139,6 +142,7 @@ impl RunChange {
         mut entry: JournalEntry,
         was_refused: bool,
     ) -> Result<JournalEntry, StoreError> {
+        self.delete_live_text(step..=step);
         let run = &mut self.run;
         let position = run.state.journal.steps;
         entry.parallel = run.state.parallel.as_mut().map(|it| it.end(step, position, was_refused));
@@ -162,6 +166,10 @@ impl RunChange {
         self.change.absorb(later.change);
         self.records.extend(later.records);
         Self { change: self.change, records: self.records, ..later }
+    }
+
+    pub fn ends_the_run(&self) -> bool {
+        self.run.state.status.has_ended() && !self.run.stored_status.has_ended()
     }
 
     pub fn require_live_claim(&mut self) {
@@ -191,6 +199,9 @@ impl RunChange {
 
     /// Leaves all of it in `change`, and `run` as that will store it.
     async fn seal(&mut self, store: &Store, threads: &mut Threads) -> Result<(), StoreError> {
+        if self.run.state.status.has_ended() {
+            self.delete_live_text(0..=u32::MAX);
+        }
         let Self { run, change, .. } = self;
         let (mut calls, mut cutter) =
             (run.open_calls.clone(), Cutter::new(store, run, self.starts_afresh));

@@ -88,6 +88,9 @@ impl StoredWait {
 
 impl RunChange {
     pub fn put_wait(&mut self, wait: &StoredWait) -> Result<(), StoreError> {
+        if !matches!(wait.status, WaitStatus::Pending | WaitStatus::Used) {
+            self.ended_waits.push((wait.id().clone(), wait.kind, wait.status));
+        }
         let run = &self.run;
         let people = [run.spec.user.person.to_string()].into_iter();
         self.change.commit.writes.push(sql!(

@@ -94,23 +94,29 @@ impl Transport {
     }
 
     pub async fn bytes(&self, request: RequestBuilder) -> Result<Vec<u8>, ClientError> {
-        let failed = |error: reqwest::Error| {
-            if error.is_builder() {
-                return ClientError::Unusable(format!(
-                    "the token cannot be sent: {}",
-                    causes(&error)
-                ));
-            }
-            if is_expiry_alert(&error) {
-                return ClientError::CertificateOutOfDate;
-            }
+        Ok(self.open(request).await?.bytes().await.map_err(|error| self.failed(error))?.into())
+    }
+
+    /// A successful reply, whose body has not been read yet.
+    pub async fn open(&self, request: RequestBuilder) -> Result<reqwest::Response, ClientError> {
+        let mut response = request.send().await.map_err(|error| self.failed(error))?;
+        let mut refusal = Vec::new();
+        while !response.status().is_success()
+            && let Some(chunk) = response.chunk().await.map_err(|error| self.failed(error))?
+        {
+            refusal.extend_from_slice(&chunk);
+        }
+        check(response.status(), &refusal).map(|()| response)
+    }
+
+    fn failed(&self, error: reqwest::Error) -> ClientError {
+        if error.is_builder() {
+            ClientError::Unusable(format!("the token cannot be sent: {}", causes(&error)))
+        } else if is_expiry_alert(&error) {
+            ClientError::CertificateOutOfDate
+        } else {
             unreachable(&self.url, &error.without_url())
-        };
-        let response = request.send().await.map_err(failed)?;
-        let status = response.status();
-        let body = response.bytes().await.map_err(failed)?;
-        check(status, &body)?;
-        Ok(body.into())
+        }
     }
 }
 

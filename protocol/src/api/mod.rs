@@ -4,6 +4,7 @@ pub mod admin;
 pub mod audit;
 pub mod bundle;
 pub mod definition;
+pub(crate) mod events;
 pub mod item;
 pub(crate) mod lease;
 pub(crate) mod narrowing;

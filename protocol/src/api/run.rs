@@ -32,6 +32,12 @@ pub struct RunRequest {
     /// An id of your own that groups runs, for searching the ledger and for receipts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conversation: Option<Name>,
+    /// An earlier run of yours that has completed, with the same agent and purpose. The agent also gets what was said up to there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub continues: Option<RunId>,
+    /// Whether the run's events have a model's text as it comes, and not only once its reply is whole.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stream: bool,
 }
 
 impl RunRequest {
@@ -44,6 +50,8 @@ impl RunRequest {
             delegation: Narrowing::default(),
             input,
             conversation: None,
+            continues: None,
+            stream: false,
         }
     }
 }

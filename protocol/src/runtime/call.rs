@@ -100,7 +100,7 @@ pub struct ServiceRequest {
     /// A model bills each try, so it is not asked again after a timeout.
     #[serde(default)]
     pub is_model: bool,
-    /// Whether the reply may be passed on as it comes, to a process or a gateway's caller.
+    /// Whether the reply may be passed on as it comes, to a process, a gateway's caller or a run's followers.
     pub stream: bool,
     #[serde(default)]
     pub headers: HeaderRules,

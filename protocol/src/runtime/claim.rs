@@ -72,6 +72,29 @@ pub struct RunStart {
     pub at: Timestamp,
     pub limits: Limits,
     pub replay_version: u32,
+    #[serde(flatten)]
+    pub mode: RunMode,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunMode {
+    /// The input is a [`Chat`](crate::agent::chat::Chat).
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub continues: bool,
+    /// The built-in loop asks for streams, and the runtime reports any stream's text as it comes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub streams: bool,
+}
+
+/// More of the text of a model call that is in flight.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LiveText {
+    pub claim: ClaimId,
+    pub step: u32,
+    /// How many bytes of it came before.
+    pub offset: u32,
+    pub text: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

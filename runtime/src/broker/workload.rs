@@ -88,6 +88,13 @@ impl WorkloadClient {
         self.transport.post(routes::RENEWALS, claim).await
     }
 
+    pub async fn report_text(
+        &self,
+        piece: &surety_protocol::runtime::claim::LiveText,
+    ) -> Result<(), ClientError> {
+        self.transport.post(routes::LIVE_TEXT, piece).await
+    }
+
     /// The claims among `all` that are no longer held, and the targets that are revoked.
     pub async fn losses(&self, all: &[Prerequisite]) -> Result<Vec<Prerequisite>, ClientError> {
         self.transport.post(routes::LOSSES, &all).await

@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use reqwest::header::HeaderMap;
-use surety_base::causes;
+use surety_base::{Code, Refusal, causes};
+use surety_protocol::agent::model_text::text_of;
 use surety_protocol::runtime::call::{Grant, Operation, Outcome};
 use surety_protocol::runtime::head::Headers;
 use surety_protocol::runtime::reply::with_member;
@@ -145,6 +146,14 @@ impl Sending<'_> {
             // Pieces of a credential could make it whole, so it is scrubbed again.
             Ok(body) if request.is_an_event_stream() => {
                 let body = self.scrubber.clean(events::join_pieces(body).as_bytes());
+                // Not all pieces are joined, and whoever reads the stream puts the rest together.
+                if self.scrubber.finds_an_echo(text_of(&body).as_bytes()) {
+                    let reason = Refusal::new(
+                        Code::ReplyWithheld,
+                        "the stream's text holds the call's credential",
+                    );
+                    return Outcome::Withheld { status, reason };
+                }
                 Outcome::Replied { status, body, headers }
             }
             Ok(body) => Outcome::Replied { status, body, headers },

@@ -64,6 +64,10 @@ impl Dialect for Messages {
         })
     }
 
+    fn assemble(&self, stream: &str) -> Option<String> {
+        super::streamed::message(stream)
+    }
+
     fn results(&self, results: &[ToolResult]) -> Vec<Value> {
         let block = |ToolResult { call_id, text, images }: &ToolResult| {
             let (Ok(said) | Err(said)) = text;

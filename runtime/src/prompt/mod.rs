@@ -3,6 +3,7 @@
 mod anthropic;
 mod openai;
 mod retry;
+mod streamed;
 mod tool_result;
 
 use std::collections::BTreeMap;
@@ -13,9 +14,11 @@ use serde_json::value::RawValue;
 use surety_base::{Code, Refusal, excerpt};
 use surety_project::definition::Definition;
 use surety_protocol::agent::built_in::BuiltIn;
+use surety_protocol::agent::chat::Chat;
 use surety_protocol::agent::model::Api;
 use surety_protocol::agent::tool::Tool;
 use surety_protocol::canonical;
+use surety_protocol::runtime::claim::RunMode;
 
 use self::retry::Retries;
 use self::tool_result::ToolResult;
@@ -27,6 +30,8 @@ trait Dialect: Send + Sync {
     fn request(&self, prompt: &str, tools: &[Tool], messages: Vec<Value>) -> Value;
     /// `None` if this is not a reply of the API.
     fn turn(&self, reply: &str) -> Option<Turn>;
+    /// The reply that a stream adds up to. `None` if it has an error, or broke off.
+    fn assemble(&self, stream: &str) -> Option<String>;
     fn results(&self, results: &[ToolResult]) -> Vec<Value>;
 }
 
@@ -60,6 +65,7 @@ struct ToolCall {
 pub(crate) async fn run(
     definition: Arc<Definition>,
     input: String,
+    mode: RunMode,
     mut door: Door,
 ) -> Result<String, Refusal> {
     let (manifest, prompt) = (definition.manifest(), definition.prompt().unwrap_or_default());
@@ -91,16 +97,18 @@ pub(crate) async fn run(
         }
     };
     let spelled = |messages: &[Value], results: &[ToolResult]| {
-        let request =
+        let mut request =
             dialect.request(prompt, &tools, [messages, &dialect.results(results)].concat());
+        if let Some(members) = request.as_object_mut().filter(|_| mode.streams) {
+            members.insert("stream".to_owned(), true.into());
+        }
         if is_version_1 {
             canonical::to_string(&request).map_err(failed)
         } else {
             Ok(request.to_string())
         }
     };
-    let question = serde_json::from_str::<String>(&input).unwrap_or(input);
-    let mut messages = vec![serde_json::json!({"role": "user", "content": question})];
+    let mut messages = opening_messages(input, mode)?;
     let (mut results, mut retries) = (Vec::<ToolResult>::new(), Retries::default());
     loop {
         let request = spelled(&messages, &results)?;
@@ -116,8 +124,14 @@ pub(crate) async fn run(
             reply = retries.ask(&mut door, model, spelled(&messages, &results)?).await?;
         }
         messages.extend(dialect.results(&std::mem::take(&mut results)));
+        let reply = match reply? {
+            stream if mode.streams => dialect
+                .assemble(&stream)
+                .ok_or_else(|| failed("its stream broke off, or reported an error"))?,
+            whole => whole,
+        };
         let turn =
-            dialect.turn(&reply?).ok_or_else(|| failed("its reply is not one of its `api`"))?;
+            dialect.turn(&reply).ok_or_else(|| failed("its reply is not one of its `api`"))?;
         match (turn.stop, turn.calls.is_empty()) {
             (Stop::Failed(why), _) => return Err(failed(why)),
             (Stop::Unknown(reason), true) => {
@@ -145,6 +159,25 @@ pub(crate) async fn run(
         }
         messages.push(turn.message);
     }
+}
+
+fn opening_messages(input: String, mode: RunMode) -> Result<Vec<Value>, Refusal> {
+    let message =
+        |role: &str, content: String| serde_json::json!({"role": role, "content": content});
+    let question =
+        |json: String| message("user", serde_json::from_str::<String>(&json).unwrap_or(json));
+    if !mode.continues {
+        return Ok(vec![question(input)]);
+    }
+    let Chat { history, input } = serde_json::from_str(&input).map_err(failed)?;
+    let earlier = history.into_iter().flat_map(|it| {
+        // Anthropic refuses an empty message.
+        let answer = Some(it.output)
+            .filter(|text| !text.trim().is_empty())
+            .map(|text| message("assistant", text));
+        [question(it.input.to_string())].into_iter().chain(answer)
+    });
+    Ok(earlier.chain([question(input.to_string())]).collect())
 }
 
 fn failed(why: impl std::fmt::Display) -> Refusal {

@@ -101,6 +101,10 @@ impl Dialect for ChatCompletions {
         Some(Turn { message, text, calls, stop })
     }
 
+    fn assemble(&self, stream: &str) -> Option<String> {
+        super::streamed::completion(stream)
+    }
+
     fn results(&self, results: &[ToolResult]) -> Vec<Value> {
         let message = |result: &ToolResult| {
             let content = result.text.clone().unwrap_or_else(|why| format!("error: {why}"));

@@ -2,6 +2,7 @@
 //!
 //! This file has what every kind of agent shares, and the agents that make one call at a time. `process.rs` and `parallel.rs` have processes.
 
+mod live_text;
 mod parallel;
 mod process;
 
@@ -42,6 +43,7 @@ struct Worker<'a> {
     agent: &'a Agent,
     claim: ClaimId,
     lifetime: Duration,
+    reports_text: bool,
     /// Becomes true when the broker says that the run is no longer ours.
     lost: watch::Sender<bool>,
     /// By their servers' addresses.
@@ -95,6 +97,7 @@ impl<'a> Worker<'a> {
             agent,
             claim: claim.id.clone(),
             lifetime,
+            reports_text: claim.start.mode.streams,
             lost,
             sessions,
             awaits_a_repeat: false.into(),
@@ -242,8 +245,13 @@ impl<'a> Worker<'a> {
                     // A process's reply that comes whole is seen through even if its client leaves, so that a retry can have it.
                     let is_process = matches!(self.agent.code, AgentCode::Process(_));
                     let tap = tap.filter(|_| !is_process || grant.request.is_an_event_stream());
-                    let Sent { outcome, session } =
-                        self.services.executor.send(&grant, &asked, tap, lost).await;
+                    let Sent { outcome, session } = if self.reports_text
+                        && grant.request.is_an_event_stream()
+                    {
+                        Box::pin(self.send_with_live_text(step, (&grant, &asked), tap, lost)).await
+                    } else {
+                        self.services.executor.send(&grant, &asked, tap, lost).await
+                    };
                     let report = &OutcomeReport {
                         claim: self.claim.clone(),
                         step,

@@ -1,6 +1,7 @@
 //! `surety runs`, and how any command shows a run.
 
 mod list;
+pub(super) mod progress;
 mod transcript;
 
 use surety_base::{RunId, WaitId, excerpt};

@@ -96,7 +96,9 @@ impl Step<'_> {
             reply: limits.clone(),
             is_model,
             stream: is_stream
-                && (self.run.spec.gateway_call.is_some() || self.run.spec.agent.is_process)
+                && (self.run.spec.gateway_call.is_some()
+                    || self.run.spec.agent.is_process
+                    || self.run.spec.mode.streams)
                 && *limits == ReplyLimits::default(),
             headers: self.header_rules(op, limits, fact.is_some()),
         };

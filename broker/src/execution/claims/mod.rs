@@ -1,6 +1,7 @@
 //! Runtimes find runs and hold them under claims that lapse and are fenced.
 
 mod handback;
+mod live_text;
 mod process;
 
 use std::sync::Arc;

@@ -1,5 +1,6 @@
 //! A user delegates part of their authority to a new run, or cancels one.
 
+mod chat;
 pub(super) mod new_run;
 
 use std::sync::Arc;
@@ -76,6 +77,9 @@ impl Runs {
         let mut new_run =
             NewRun::new(user, &signed_in.account.subject, request, input, release, authority, now);
         new_run.trace = signed_in.trace;
+        if let Some(earlier) = &request.continues {
+            new_run.continuation = Some(self.continuation(signed_in, request, earlier).await?);
+        }
         let change = self.prepare(tenant, &bundle, new_run).await?;
         let run = alone(&change.run);
         self.commits.commit(change).await?;

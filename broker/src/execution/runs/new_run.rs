@@ -8,12 +8,13 @@ use surety_policy::User;
 use surety_protocol::authority::Authority;
 use surety_protocol::authority::delegation::{Delegation, Edge, Fraction, Grantee, Window};
 use surety_protocol::canonical::StrictJson;
-use surety_protocol::runtime::claim::{REPLAY_VERSION, RunStart};
+use surety_protocol::runtime::claim::{REPLAY_VERSION, RunMode, RunStart};
 use surety_protocol::runtime::gateway::NO_REPLAY;
 use surety_protocol::runtime::trace::Trace;
 use surety_protocol::{RunRequest, Target};
 use surety_store::{GatewayCall, Release, RunChange, RunSpec};
 
+use crate::execution::runs::chat::Continuation;
 use crate::execution::runs::{Runs, request_digest};
 use crate::failure::{Failure, Result, refuse};
 use crate::state::bundles::CompiledBundle;
@@ -41,6 +42,7 @@ pub(crate) struct NewRun<'a> {
     pub(crate) counts_with: Option<EntryId>,
     /// Whether its parent is `contained`.
     pub(crate) contained: bool,
+    pub(super) continuation: Option<Continuation>,
 }
 
 impl<'a> NewRun<'a> {
@@ -69,6 +71,7 @@ impl<'a> NewRun<'a> {
             seed: None,
             counts_with: None,
             contained: false,
+            continuation: None,
             instigators,
             inherited,
             trigger,
@@ -106,6 +109,7 @@ impl Runs {
             seed,
             counts_with,
             contained,
+            continuation,
         } = new_run;
         let contained = contained || release.agent.is_process;
         let (gateway_call, window) = gateway_call.unzip();
@@ -125,11 +129,13 @@ impl Runs {
             };
         }
         let replay_version = if gateway_call.is_some() { NO_REPLAY } else { REPLAY_VERSION };
-        if input.text().len() > release.limits.message_bytes() {
+        let (what, text) =
+            continuation.as_ref().map_or(("input", input.text()), |it| ("chat", &it.input));
+        if text.len() > release.limits.message_bytes() {
             let most = release.limits.message_kib.get();
             return refuse(
                 Code::TooLarge,
-                format!("the input is over the agent's `limits.message_kib`, {most}"),
+                format!("the {what} is over the agent's `limits.message_kib`, {most}"),
             );
         }
         let (entry, parent) =
@@ -139,7 +145,12 @@ impl Runs {
         let label = authority
             .as_ref()
             .map_err(Clone::clone)
-            .and_then(|_| bundle.rules.admit_input(&request.purpose, &release.agent, &input))
+            .and_then(|authority| {
+                let own = bundle.rules.admit_input(&request.purpose, &release.agent, &input)?;
+                continuation
+                    .as_ref()
+                    .map_or(Ok(own), |it| it.label(own, release.agent.clearance, authority))
+            })
             .and_then(|label| bundle.check_cleared(tenant, label));
         let to = Grantee::Run {
             id: request.id.clone(),
@@ -177,9 +188,12 @@ impl Runs {
             counts_with,
             has_alias: request.id.is_chosen(),
             conversation: request.conversation.clone(),
+            mode: RunMode { continues: continuation.is_some(), streams: request.stream },
             created: now,
         };
-        let targets = spec.targets();
+        // What the chat has read may since have been revoked or forgotten.
+        let sources = continuation.iter().flat_map(|it| it.lineage.closing_targets());
+        let targets: Vec<_> = spec.targets().into_iter().chain(sources).collect();
         let label = self
             .revocations
             .covering(tenant, &targets)
@@ -187,6 +201,9 @@ impl Runs {
             .map_or(label, |revocation| Err(revocation.refusal()));
         let reason = label.as_ref().err().cloned();
         spec.delegation = spec.delegation.filter(|_| reason.is_none());
+        // A denied run has no lineage, so `forget` would not find a copy of the chat there.
+        let continuation = continuation.filter(|_| reason.is_none());
+        spec.mode.continues = continuation.is_some();
 
         let event = Event::Delegation {
             by: spec.user.person.clone(),
@@ -207,11 +224,19 @@ impl Runs {
             reason: reason.clone(),
         };
         let seed = Bytes(random::bytes::<32>().into());
-        let start =
-            RunStart { input: input.into(), seed, at: now, limits: release.limits, replay_version };
+        let (input, lineage) = continuation
+            .map_or_else(|| (input.into(), Default::default()), |it| (it.input, it.lineage));
+        let start = RunStart {
+            input,
+            seed,
+            at: now,
+            limits: release.limits,
+            replay_version,
+            mode: spec.mode,
+        };
         let mut change = self.store.new_run(tenant, &request.id, spec, subject, &start)?;
         change.change.require_bundle(bundle.version());
-        change.run.state.contained = contained;
+        (change.run.state.contained, change.run.state.lineage) = (contained, lineage);
         change.run.state.simulated = bundle.trusts_a_simulator();
         change.record(entry, event, Some(private))?;
         match label {

@@ -1,5 +1,6 @@
 //! Runs as their users see them, and who may see which.
 
+pub(crate) mod events;
 pub(crate) mod money;
 mod summary;
 mod transcript;

@@ -2,8 +2,10 @@
 
 use axum::response::{Html, IntoResponse, Redirect, Response as Reply};
 use serde::Deserialize;
+use serde_json::json;
 use surety_base::{Code, Refusal, WaitId, excerpt};
 use surety_console::{Asked, Fields, Listed, WaitContext, WaitResults, paths};
+use surety_protocol::agent::chat::Chat;
 use surety_protocol::canonical::{StrictJson, parse_exact};
 use surety_protocol::{Answer, Part, Response, WaitKind, WaitQuery, WaitStatus, preview};
 use surety_store::{NoteAct, StoredRun};
@@ -136,7 +138,19 @@ pub(super) async fn asked(broker: &Broker, run: &StoredRun) -> Result<Asked> {
         return Ok(Asked::Outside);
     }
     let input = broker.execution.views.input_of(run).await?;
-    let lines = preview(&serde_json::json!({"input": parse_exact(&input).unwrap_or(input.into())}));
+    let lines = match serde_json::from_str::<Chat>(&input).ok().filter(|_| run.spec.mode.continues)
+    {
+        // The agent's answers are left out, since they are not the user's words. The latest comes first.
+        Some(Chat { history, input }) => {
+            let earlier = history.into_iter().rev().map(|it| json!({"earlier": it.input}));
+            [json!({"input": input})]
+                .into_iter()
+                .chain(earlier)
+                .flat_map(|it| preview(&it))
+                .collect()
+        }
+        None => preview(&json!({"input": parse_exact(&input).unwrap_or(input.into())})),
+    };
     let mut shown: Vec<_> =
         lines.iter().take(MOST_INPUT_LINES).map(|line| excerpt(line, 2000)).collect();
     shown.extend(

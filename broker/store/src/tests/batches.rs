@@ -126,6 +126,7 @@ async fn two_brokers_that_start_one_run_conflict(it: Fixture) {
     for _ in 0..10 {
         let (like, id) = (it.new_run("requester", "refunds").await, RunId::generate());
         let start = RunStart {
+            mode: Default::default(),
             input: String::new(),
             seed: Bytes(vec![7]),
             at: like.now,

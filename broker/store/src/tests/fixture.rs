@@ -91,6 +91,7 @@ impl Fixture {
                 is_process: false,
             },
             conversation: None,
+            mode: Default::default(),
             instigators: [].into(),
             purpose: purpose.parse().unwrap(),
             delegation: None,
@@ -102,6 +103,7 @@ impl Fixture {
         };
         let input = "the input".to_owned();
         let start = RunStart {
+            mode: Default::default(),
             input,
             seed: Bytes(vec![7]),
             at: now,
