@@ -239,6 +239,13 @@ fn a_chat_goes_on_over_several_turns_for_its_own_user_agent_and_purpose() {
         dev.start("refund-gateway", &format!("--continues {}", first.id()), &json!("Hi"));
     assert!(elsewhere.is_refused(2, "invalid_request").contains("keeps its agent and purpose"));
     dev.assert_receipts_hold();
+    assert!(
+        turn(first.id(), "--resource payment/pay_2", "And this?")
+            .ends("denied", "outside_delegation")
+            .contains("`payment/*`")
+    );
+    dev.surety(&format!("revoke run {}", first.id())).succeeds();
+    turn(first.id(), "", "Again").ends("denied", "revoked");
 }
 
 #[test]
@@ -255,10 +262,12 @@ fn a_chat_keeps_its_label_and_is_erased_with_a_memory_that_it_has_read() {
         "confidential"
     );
 
-    let item = dev
-        .start("remember", "", &json!({"key": "note", "value": "to-be-forgotten"}))
-        .succeeds()["output"]["id"]
-        .take();
+    let note = json!({"key": "note", "value": "to-be-forgotten"});
+    let writer = dev.start("remember", "", &note);
+    let (item, after_writing) = (
+        &writer.json["output"]["id"],
+        dev.start("remember", &format!("--continues {}", writer.id()), &json!({})),
+    );
     let first = dev.start("reader", "", &json!({}));
     // With no call left to it, the second turn has the note from the chat alone.
     let second =
@@ -266,8 +275,12 @@ fn a_chat_keeps_its_label_and_is_erased_with_a_memory_that_it_has_read() {
     let page = || Browser::at(&dev, "auditor").read(&format!("/console/runs/{}", second.id()));
     let recording = format!("{}/v1/runs/{}/recording", text(&dev.ready["url"]), second.id());
     assert!(String::from_utf8(dev.fetch(&recording)).unwrap().contains("to-be-forgotten"));
-    dev.surety(&format!("items forget {}", text(&item))).succeeds();
+    dev.surety(&format!("items forget {}", text(item))).succeeds();
     assert_says(&page(), &["The user forgot"]);
+    assert_says(
+        &Browser::at(&dev, "auditor").read(&format!("/console/runs/{}", after_writing.id())),
+        &["The user forgot"],
+    );
     let again = dev.start("reader", &format!("--continues {}", first.id()), &json!({}));
     assert!(again.is_refused(1, "wrong_state").contains("start a new chat"));
 }

@@ -326,3 +326,26 @@ fn a_layer_can_read_the_query_and_ask_about_every_token() {
     // Both calls have ended, which only the broker knows, and it is asked about the refund alone.
     assert_eq!(server.refund(&refund, "pay_1", 5), "401 revoked");
 }
+
+#[test]
+fn the_packages_read_part_of_a_segment_and_an_integer_from_the_address() {
+    let Some(_) = provided("SURETY_TEST_SDK") else { return };
+    let folder = Folder::new();
+    let arguments = "arguments = { type = 'object', required = ['month', 'limit'], properties = { month.type = 'string', limit.type = 'integer' } }";
+    let http =
+        "http = { method = 'GET', path = '/statements/{month}.json', query.limit = '{limit}' }";
+    folder.action("payments.statement", &format!("effect = 'read'\n{http}\n{arguments}"));
+    let dev = Dev::with(folder, "--set broker.token_seconds=60");
+    for server in [python(&dev, USUAL), typescript(&dev, USUAL)] {
+        dev.start("payments.statement", "", &json!({"month": "März", "limit": 5})).succeeds();
+        let sent = dev.tool.requests().pop().unwrap();
+        for limit in ["6", "05", "5.0", "5&limit=6", "5&expand=card"] {
+            assert_eq!(
+                server.send(&sent.target.replace("=5", &format!("={limit}")), sent.token(), None),
+                "403 wrong_action",
+                "{limit}"
+            );
+        }
+        assert_eq!(server.send(&sent.target, sent.token(), None), "200 passed");
+    }
+}

@@ -21,6 +21,10 @@ const app = express();
 app.get("/payments/:id", guard(verifier, "payments.get"), (request, response) => {
   response.json({ id: request.params.id, amount: 50_000, currency: "USD" });
 });
+const limited = { query: ["limit"], integers: ["limit"] };
+app.get("/statements/:month.json", guard(verifier, "payments.statement", limited), (request, response) => {
+  response.json({ month: request.params.month, limit: Number(request.query.limit), payments: [] });
+});
 app.post("/refunds", guard(verifier, "payments.refund"), (request, response) => {
   response.json({ ...request.body, status: "refunded", for: response.locals.surety.subject });
 });

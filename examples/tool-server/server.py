@@ -18,6 +18,11 @@ def payment(id: str) -> dict[str, Any]:
     return {"id": id, "amount": 50_000, "currency": "USD"}
 
 
+@app.get("/statements/{month}.json")
+def statement(month: str, limit: int) -> dict[str, Any]:
+    return {"month": month, "limit": limit, "payments": []}
+
+
 @app.post("/refunds")
 async def refund(request: Request) -> dict[str, Any]:
     return {**await request.json(), "status": "refunded", "for": request.state.surety.subject}
@@ -38,7 +43,11 @@ def main() -> None:
         allow_simulated=flags.allow_simulated,
         max_staleness=flags.max_staleness,
     )
-    routes = {"GET /payments/{id}": "payments.get", "POST /refunds": "payments.refund"}
+    routes = {
+        "GET /payments/{id}": "payments.get",
+        "GET /statements/{month}.json?limit:int": "payments.statement",
+        "POST /refunds": "payments.refund",
+    }
     app.add_middleware(Guard, verifier=verifier, routes=routes)
     listener = socket.create_server(("127.0.0.1", flags.port))
     print(json.dumps({"url": f"http://127.0.0.1:{listener.getsockname()[1]}"}), flush=True)

@@ -86,10 +86,12 @@ def test_a_route_that_the_guard_does_not_know_is_refused(surety_dev):
     for path in ["/healthz", "/forgotten", "/payments/{id}"]:
         app.get(path)(lambda: "Hello")
     routes = {"GET /payments/{id}": "payments.get"}
-    app.add_middleware(Guard, verifier=verifier, routes=routes, public=["GET /healthz"])
-    with TestClient(app) as client:
+    app.add_middleware(Guard, verifier=verifier, routes=routes, public=["GET /healthz", "GET /{name}.css"])
+    with TestClient(app, base_url="http://testserver/behind", root_path="/behind") as client:
         statuses = [client.get(it).status_code for it in ["/healthz", "/forgotten", "/payments/pay_1"]]
     assert statuses == [200, 404, 401]
+    with pytest.raises(ValueError, match="write the route"):
+        Guard(app, verifier, {"GET /files/{name:path}": "payments.get"})
     verifier.close()
 
 

@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 use surety_base::{DataClass, EntryId, Name, PersonId, RunId, TenantId, Timestamp};
 use surety_protocol::api::item::{Item, ItemKind};
-use surety_protocol::authority::lineage::Lineage;
+use surety_protocol::authority::lineage::{Lineage, MAX_LINEAGE};
 
 use crate::driver::{Statement, list, spaced, sql};
-use crate::{Change, RunChange, Store, StoreError, StoredRun};
+use crate::{Change, RunChange, RunState, Store, StoreError, StoredRun};
 
 #[derive(Serialize, Deserialize)]
 pub struct StoredItem {
@@ -32,6 +32,14 @@ macro_rules! select_items {
     };
 }
 
+impl RunState {
+    /// It stops at a number that no lineage has room for, so that such a run cannot be continued.
+    pub fn note_items_kept(&mut self, items: impl IntoIterator<Item = EntryId>) {
+        self.items_kept.extend(items);
+        self.items_kept.truncate(MAX_LINEAGE + 1);
+    }
+}
+
 impl StoredRun {
     pub fn slot(&self, kind: ItemKind, space: Option<&Name>, name: &str) -> Slot {
         let (person, space) = (self.spec.user.person.as_str(), space.map_or("", Name::as_str));
@@ -53,6 +61,7 @@ impl RunChange {
         stored: &StoredItem,
         content: &str,
     ) -> Result<(), StoreError> {
+        self.run.state.note_items_kept([stored.item.id.clone()]);
         let (run, item) = (&self.run, &stored.item);
         self.change.commit.writes.push(sql!(
             "INSERT INTO items (tenant, slot, label, id, person, run, sources, created, expires, sealed_item, sealed_content) \

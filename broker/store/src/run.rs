@@ -124,6 +124,9 @@ pub struct RunState {
     pub(crate) activity: Option<Activity>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopped: Option<Stopped>,
+    /// The items that it or its sub-agents kept. A chat's later turns may hold their content.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub items_kept: Vec<EntryId>,
 }
 
 /// The person who ended a run, and their words.
@@ -266,6 +269,7 @@ impl RunState {
             recorded: Some((start.at, start.at)),
             activity: Some(Activity::default()),
             stopped: None,
+            items_kept: Vec::new(),
             claim,
             holder,
             crashes,

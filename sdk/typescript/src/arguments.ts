@@ -10,8 +10,16 @@ export interface RawRequest {
   body: Uint8Array;
 }
 
-/** `queryNames` are the only parameters that it may have. Also returns the body alone. */
-export function readArguments({ method, inPath, query, body }: RawRequest, queryNames: string[]): { all: object; body?: object } {
+export interface Places {
+  /** The only query parameters that a request may have. */
+  query?: string[];
+  /** The parameters of the path or the query that are integers. All others are strings. */
+  integers?: string[];
+}
+
+/** Also returns the body alone. */
+export function readArguments({ method, inPath, query, body }: RawRequest, places: Places): { all: object; body?: object } {
+  const { query: queryNames = [], integers = [] } = places;
   const parsed = body.length > 0 ? parseExact(body) : undefined;
   const members = new Map(Object.entries(parsed ?? {}));
   if (parsed && ["GET", "HEAD", "OPTIONS", "TRACE"].includes(method)) throw misplaced();
@@ -19,7 +27,8 @@ export function readArguments({ method, inPath, query, body }: RawRequest, query
   if ([...query.keys()].some((name) => !queryNames.includes(name) || query.getAll(name).length > 1)) throw misplaced();
   if (queryNames.some((name) => members.has(name) && !query.has(name))) throw misplaced();
   for (const [name, text] of [...query, ...inPath]) {
-    const value: unknown = members.has(name) ? members.get(name) : text;
+    const read = integers.includes(name) && Number.isSafeInteger(Number(text)) ? Number(text) : text;
+    const value: unknown = members.has(name) ? members.get(name) : read;
     if (text !== (typeof value === "string" ? value : JSON.stringify(value))) throw misplaced();
     members.set(name, value);
   }

@@ -1,7 +1,7 @@
 // Middleware for Express.
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { TLSSocket } from "node:tls";
-import { readArguments } from "./arguments.js";
+import { type Places, readArguments } from "./arguments.js";
 import { Refused } from "./broker.js";
 import type { Authorized, Verifier } from "./verifier.js";
 
@@ -13,10 +13,10 @@ type Response = ServerResponse & { locals: { surety?: Authorized } };
 
 /**
  * Lets only calls of `capability` that the broker allowed reach a route's handler, which finds the call in `response.locals.surety`.
- * The arguments are the route's parameters, the JSON body, and the parameters that `query` names.
+ * The arguments are the route's parameters, the JSON body, and the parameters that `places.query` names.
  * It reads the body itself and sets `request.body`, so no body parser may come before it.
  */
-export function guard(verifier: Verifier, capability: string, { query = [] }: { query?: string[] } = {}) {
+export function guard(verifier: Verifier, capability: string, places: Places = {}) {
   async function check(request: Request): Promise<Authorized> {
     if (request.readableDidRead) throw new Error("Surety's guard needs the raw body: put it before `express.json()`");
     const token = /^bearer (.*)$/i.exec(request.headers.authorization ?? "")?.[1]?.trim();
@@ -32,7 +32,7 @@ export function guard(verifier: Verifier, capability: string, { query = [] }: { 
       query: new URLSearchParams(/\?.*/s.exec(request.url ?? "")?.[0]),
       body: await readBody(request),
     };
-    const { all, body } = readArguments(raw, query);
+    const { all, body } = readArguments(raw, places);
     request.body = body;
     return verifier.admit(claims, token, capability, all);
   }

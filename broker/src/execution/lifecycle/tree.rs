@@ -75,6 +75,7 @@ impl Lifecycle {
             parent.run.state.lineage.absorb(&child.lineage);
             parent.run.state.lineage.note(&change.run.targets(), []);
         }
+        parent.run.state.note_items_kept(child.items_kept.iter().cloned());
         parent.run.state.rejections = child.rejections.clone();
         parent.run.state.failed_subagents.clone_from(&child.failed_subagents);
         parent.run.state.simulated |= child.simulated;

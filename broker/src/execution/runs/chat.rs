@@ -4,7 +4,7 @@ use surety_base::{Code, DataClass, Layer, Refusal, RunId};
 use surety_protocol::agent::chat::{Chat, Exchange};
 use surety_protocol::authority::Authority;
 use surety_protocol::authority::lineage::Lineage;
-use surety_protocol::{RunRequest, RunStatus};
+use surety_protocol::{RunRequest, RunStatus, Scope, Target};
 
 use crate::execution::runs::Runs;
 use crate::execution::views::unknown_run;
@@ -16,6 +16,8 @@ pub(crate) struct Continuation {
     pub(super) input: String,
     pub(super) lineage: Lineage,
     label: DataClass,
+    /// To the turn before.
+    given: Authority,
 }
 
 impl Runs {
@@ -63,23 +65,41 @@ impl Runs {
         history.push(Exchange { input, output });
         let input = serde_json::to_string(&Chat { history, input: request.input.clone() })
             .map_err(internal)?;
-        let mut lineage = state.lineage.clone();
-        // It is empty where the purpose keeps no items.
-        if !lineage.targets.is_empty() {
-            lineage.note(&earlier.targets(), []);
-        }
-        Ok(Continuation { input, lineage, label: state.label })
+        let (mut lineage, kept) = (
+            state.lineage.clone(),
+            state.items_kept.iter().map(|id| Target::new(Scope::Grant, id)),
+        );
+        lineage.note(&earlier.targets().into_iter().chain(kept).collect::<Vec<_>>(), []);
+        // Only runs of format 1 have no seed, and they have not noted the items that they kept.
+        let given =
+            spec.delegation.as_ref().filter(|_| spec.seed.is_some() && !lineage.has_overflowed());
+        let Some(given) = given.map(|it| it.own.authority.clone()) else {
+            return refuse(
+                Code::WrongState,
+                "what that run has read can no longer be traced, as it is too much or too old: start a new chat",
+            );
+        };
+        Ok(Continuation { input, lineage, label: state.label, given })
     }
 }
 
 impl Continuation {
-    /// The new run's label, whose own input is of the class `own`.
-    pub(super) fn label(
+    /// Checks that the new run may have all that the chat may hold. Returns its label, given that its own input is of the class `own`.
+    pub(super) fn admit(
         &self,
         own: DataClass,
         agent: DataClass,
         authority: &Authority,
     ) -> std::result::Result<DataClass, Refusal> {
+        let Authority { resources, fields, .. } = self.given.clone();
+        if let Some((setting, what)) =
+            (Authority { resources, fields, ..authority.clone() }).excess_over(authority)
+        {
+            let why = format!(
+                "the chat may hold data of {what}: delegate that to this turn too, or start a new chat"
+            );
+            return Err(Refusal::new(Code::OutsideDelegation, why).by(Layer::Delegation, setting));
+        }
         let clearance = agent.min(authority.clearance);
         if self.label <= clearance {
             return Ok(own.max(self.label));

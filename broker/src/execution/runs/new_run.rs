@@ -149,7 +149,7 @@ impl Runs {
                 let own = bundle.rules.admit_input(&request.purpose, &release.agent, &input)?;
                 continuation
                     .as_ref()
-                    .map_or(Ok(own), |it| it.label(own, release.agent.clearance, authority))
+                    .map_or(Ok(own), |it| it.admit(own, release.agent.clearance, authority))
             })
             .and_then(|label| bundle.check_cleared(tenant, label));
         let to = Grantee::Run {

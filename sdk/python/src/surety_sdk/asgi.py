@@ -42,7 +42,10 @@ class Guard:
         await self._app(scope, receive, send)
 
     async def _check(self, scope: Message, receive: Receive) -> tuple[Message, Receive]:
-        method, path = scope["method"], scope["raw_path"].decode("latin-1")
+        method, path = scope["method"], scope["path"]
+        # Behind a proxy, the application's routes start after this.
+        if path.startswith(f"{scope.get('root_path', '')}/"):
+            path = path.removeprefix(scope.get("root_path", ""))
         for route, capability in self._routes:
             if (in_path := route.match(method, path)) is None:
                 continue

@@ -1,33 +1,36 @@
 """Reading a call's arguments from the raw request that carries it."""
 
 import json
+import re
 from decimal import Decimal
 from typing import Any
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import parse_qsl
 
 from .broker import Refused
 
+SLOT = re.compile(r"\{(\w+)(:int)?\}")
+INTEGER = re.compile(r"0|-?[1-9][0-9]{0,15}")
+
 
 class Route:
-    """Written as `GET /payments/{id}`, with any query parameters after it: `GET /payments?status&limit`."""
+    """Such as `GET /payments/{id}` or `GET /payments?status&limit:int`. Without `:int`, a value is a string."""
 
     def __init__(self, text: str) -> None:
         self._method, _, address = text.partition(" ")
-        if not self._method.isupper() or not address.startswith("/"):
-            raise ValueError(f"write the route {text!r} like 'GET /payments/{{id}}'")
         path, _, query = address.partition("?")
-        self._parts, self._query = path.split("/"), set(query.split("&")) - {""}
+        literals, slots = SLOT.split(path)[::3], SLOT.findall(path)
+        names = [it.partition(":") for it in query.split("&") if it]
+        has_other_types = "{" in "".join(literals) or any(kind not in ("", "int") for *_, kind in names)
+        if not self._method.isupper() or not path.startswith("/") or has_other_types:
+            raise ValueError(f"write the route {text!r} like 'GET /payments/{{id}}?status&limit:int'")
+        self._path = re.compile("([^/]+)".join(map(re.escape, literals)))
+        self._in_path, self._query = [name for name, _ in slots], {name for name, *_ in names}
+        self._integers = {name for name, *_, kind in [*slots, *names] if kind}
 
-    def match(self, method: str, raw_path: str) -> list[tuple[str, str]] | None:
-        """The path's arguments, if the request is for this route."""
-        segments = [unquote(it) for it in raw_path.split("/")]
-        # A framework routes by the decoded path, in which an escaped slash would lead to another handler.
-        if method != self._method or len(segments) != len(self._parts) or any("/" in it for it in segments):
-            return None
-        pairs = list(zip(self._parts, segments, strict=True))
-        if any(part != segment for part, segment in pairs if not part.startswith("{")):
-            return None
-        return [(part.strip("{}"), segment) for part, segment in pairs if part.startswith("{")]
+    def match(self, method: str, path: str) -> list[tuple[str, str]] | None:
+        """The path's arguments, if the request is for this route. `path` is decoded, as frameworks route it."""
+        found = self._path.fullmatch(path) if method == self._method else None
+        return list(zip(self._in_path, found.groups(), strict=True)) if found else None
 
     def arguments(self, in_path: list[tuple[str, str]], query: str, body: bytes) -> dict[str, Any]:
         try:
@@ -42,7 +45,8 @@ class Route:
         if given - self._query or (self._query - given) & members.keys():
             raise _misplaced()
         for name, text in in_query + in_path:
-            value = members.setdefault(name, text)
+            is_integer = name in self._integers and INTEGER.fullmatch(text)
+            value = members.setdefault(name, int(text) if is_integer else text)
             if text != (value if isinstance(value, str) else json.dumps(value)):
                 raise _misplaced()
         return members
