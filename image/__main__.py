@@ -1,4 +1,4 @@
-"""The measured image, whose only service is Surety's runtime, and containers. See docs/image.md and docs/containers.md."""
+"""The measured image, whose only service is Surety's runtime, and containers. See docs/attestation/image.md and docs/operations/containers.md."""
 
 import argparse
 import json

@@ -236,9 +236,11 @@ fn a_rejection_binds_the_tree_and_every_way_to_the_operation() {
     for step in [0, 4] {
         dev.show(text(&run.json["calls"][step]["child"])).fails_its_call(rejected);
     }
-    assert!(
-        dev.tool.refunds("pay_1").is_empty() && !run.json.to_string().contains("private-words")
-    );
+    assert!(dev.tool.refunds("pay_1").is_empty());
+    // The comment is for the run's user, and no agent gets it.
+    let mut shown = dev.surety(&format!("runs show {} --transcript", run.id())).json;
+    assert_eq!(shown["interruption"]["comment"].take(), "private-words");
+    assert!(shown["transcript"][5].is_object() && !shown.to_string().contains("private-words"));
     dev.refund("pay_1", 5, "").approval();
     dev.assert_receipts_hold();
 }

@@ -1,4 +1,4 @@
-//! The commands of docs/production.md, in an empty folder and against a broker that is set to production.
+//! The commands of docs/guides/production.md, in an empty folder and against a broker that is set to production.
 
 use std::process::Command;
 
@@ -105,7 +105,7 @@ fn a_pipeline_proposes_a_looser_policy_a_person_reviews_it_and_the_receipt_names
         ("https://witness.example.com", &witness.url),
         ("https://payments.example.com", &tool.url),
     ];
-    let guide = include_str!("../docs/production.md").replace("\\\n", "");
+    let guide = include_str!("../docs/guides/production.md").replace("\\\n", "");
     let guide = places.iter().fold(guide, |text, (example, own)| text.replace(example, own));
     let block = |rest: &str| {
         let mut lines = rest.lines().take_while(|it| *it != "```").map(str::to_owned);

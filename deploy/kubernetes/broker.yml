@@ -1,4 +1,4 @@
-# Two brokers on PostgreSQL. A schema validator checks this file, and no cluster has run it. See docs/containers.md.
+# Two brokers on PostgreSQL. A schema validator checks this file, and no cluster has run it. See docs/operations/containers.md.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

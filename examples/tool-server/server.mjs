@@ -1,4 +1,4 @@
-// The refund example's payments service, with Express. docs/sdks.md says how to run it.
+// The refund example's payments service, with Express. docs/runs/sdks.md says how to run it.
 import { parseArgs } from "node:util";
 import express from "express";
 import { Broker, Verifier, guard } from "surety-sdk";

@@ -1,4 +1,4 @@
-"""The refund example's payments service, with FastAPI. docs/sdks.md says how to run it."""
+"""The refund example's payments service, with FastAPI. docs/runs/sdks.md says how to run it."""
 
 import argparse
 import json

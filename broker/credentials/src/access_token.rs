@@ -1,4 +1,4 @@
-//! The claims of an access token (RFC 9068). docs/services.md says what each means.
+//! The claims of an access token (RFC 9068). docs/services/tokens.md says what each means.
 
 use std::collections::{BTreeMap, BTreeSet};
 
