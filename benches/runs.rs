@@ -9,13 +9,13 @@ use surety_client::{Client, Response, Run, RunRequest, RunStatus, Until};
 use crate::figures::{Figures, median, timed};
 use crate::fleet::{LONG_LIVED, release, run_request};
 use crate::harness::template::{build, template};
-use crate::harness::{Dev, Guest, PATIENCE, Site, block_on, refund_of};
+use crate::harness::{Dev, Guest, Site, TIMEOUT, block_on, refund_of};
 
 const CALLS_IN_A_ROW: usize = 50;
 
 pub(crate) async fn settle(client: &Client, request: &RunRequest, expected: RunStatus) -> Run {
     client.start_run(request).await.unwrap();
-    let run = client.wait(&request.id, Until::Settled, PATIENCE).await.unwrap();
+    let run = client.wait(&request.id, Until::Settled, TIMEOUT).await.unwrap();
     assert_eq!(run.status, expected, "{run:?}");
     run
 }
@@ -74,8 +74,7 @@ pub(crate) fn each_language(figures: &mut Figures) {
                 let resumption = timed(|| {
                     block_on(operator.respond(&approval.unwrap(), &Response::approve(None)))
                         .unwrap();
-                    let run =
-                        block_on(requester.wait(&request.id, Until::Ended, PATIENCE)).unwrap();
+                    let run = block_on(requester.wait(&request.id, Until::Ended, TIMEOUT)).unwrap();
                     assert_eq!(run.status, RunStatus::Completed, "{run:?}");
                 });
                 (start, resumption)

@@ -141,7 +141,7 @@ def seconds(text: str) -> int:
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(prog="scripts/image", description=__doc__)
     commands = top.add_subparsers(required=True, metavar="COMMAND")
-    one, two, three = (
+    of_build, of_boot, of_profile = (
         commands.add_parser(action.__name__, help=purpose, description=purpose)
         for action, purpose in [
             (build, "Build the image, and predict its PCRs"),
@@ -149,67 +149,75 @@ def parser() -> argparse.ArgumentParser:
             (profile, "Write its platform profiles"),
         ]
     )
-    for command, action in [(one, build), (two, boot), (three, profile)]:
+    for command, action in [(of_build, build), (of_boot, boot), (of_profile, profile)]:
         command.add_argument("folder", type=Path, help="the image's folder")
         command.set_defaults(action=action)
 
-    one.add_argument("--ca", type=Path, required=True, help="the broker's CA, which is measured in")
-    one.add_argument(
+    of_build.add_argument("--ca", type=Path, required=True, help="the broker's CA, which is measured in")
+    of_build.add_argument(
         "--binary", type=Path, help="a `surety-runtime` with the feature `tpm` (default: a release build)"
     )
-    one.add_argument("--kernel", type=Path, help="a Debian kernel package (default: apt's latest)")
+    of_build.add_argument("--kernel", type=Path, help="a Debian kernel package (default: apt's latest)")
     hosts = ["qemu", "azure", "gcp", "aws"]
-    one.add_argument(
+    of_build.add_argument(
         "--host", type=str.lower, choices=hosts, default="qemu", help="who gives its settings at boot"
     )
     platforms = ["auto", "tpm", "sev-snp", "azure", "sev-snp-tpm", "tdx", "azure-tdx", "nitro-tpm"]
-    one.add_argument(
+    of_build.add_argument(
         "--platform", type=str.lower, choices=platforms, default="auto", help="what it attests with"
     )
-    one.add_argument("--processes", action="store_true", help="let it run process agents, as `contained`")
-    one.add_argument("--workers", type=int, default=32, help="how many runs compute at once")
-    one.add_argument(
+    of_build.add_argument(
+        "--processes", action="store_true", help="let it run process agents, as `contained`"
+    )
+    of_build.add_argument("--workers", type=int, default=32, help="how many runs compute at once")
+    of_build.add_argument(
         "--gateway",
         action="append",
         default=[],
         metavar="NAME=URL",
         help="serve it, with an attested TLS key",
     )
-    one.add_argument("--health-port", type=int, default=8081, help="0 for none (default: %(default)s)")
-    one.add_argument(
+    of_build.add_argument("--health-port", type=int, default=8081, help="0 for none (default: %(default)s)")
+    of_build.add_argument(
         "--dhcp-renewal",
         type=seconds,
         default=3600,
         metavar="SECONDS",
         help="renew its address at least this often (default: %(default)s)",
     )
-    one.add_argument("--metadata-url", help="an address in place of its cloud's metadata service")
+    of_build.add_argument("--metadata-url", help="an address in place of its cloud's metadata service")
 
-    two.add_argument(
+    of_boot.add_argument(
         "--settings", type=Path, required=True, help="TOML: `broker`, `tenant`, `enrolment_secret`"
     )
-    two.add_argument(
+    of_boot.add_argument(
         "--forward", type=int, action="append", default=[], metavar="PORT", help="reach this port on loopback"
     )
-    two.add_argument("--clock", default="utc", help="what its clock starts at, like 2020-01-01T00:00:00")
+    of_boot.add_argument("--clock", default="utc", help="what its clock starts at, like 2020-01-01T00:00:00")
     button = commands.add_parser("stop", help="Press the power button of a machine under QEMU")
     button.set_defaults(action=stop)
-    for command in [two, button]:
+    for command in [of_boot, button]:
         command.add_argument("--machine", type=Path, default=Path("machine"), help="where its TPM is kept")
 
-    three.add_argument("--tenant", action="append", help="one that it may serve (default: `default`)")
-    three.add_argument("--secret", type=Path, help="a file with the enrolment secret")
-    three.add_argument("--trusted-boot", type=Path, help="the console of a boot with `print_evidence = true`")
-    three.add_argument("--verifier", type=Path, help="`surety-verify` or `surety` (default: a release build)")
-    three.add_argument("--root", type=Path, action="append", default=[], help="the TPM vendor's certificate")
-    three.add_argument(
+    of_profile.add_argument("--tenant", action="append", help="one that it may serve (default: `default`)")
+    of_profile.add_argument("--secret", type=Path, help="a file with the enrolment secret")
+    of_profile.add_argument(
+        "--trusted-boot", type=Path, help="the console of a boot with `print_evidence = true`"
+    )
+    of_profile.add_argument(
+        "--verifier", type=Path, help="`surety-verify` or `surety` (default: a release build)"
+    )
+    of_profile.add_argument(
+        "--root", type=Path, action="append", default=[], help="the TPM vendor's certificate"
+    )
+    of_profile.add_argument(
         "--enrol", help="the PCRs to take from that boot (default: 0,2,3,7, and on Azure 2,3,7)"
     )
-    three.add_argument("--amdsev", type=Path, help="OVMF's AmdSev build")
-    three.add_argument("--vcpus", type=int, default=2, help="as QEMU's `-smp` (default: %(default)s)")
-    three.add_argument("--vcpu-type", default="EPYC-v4", help="as QEMU's `-cpu` (default: %(default)s)")
-    three.add_argument("--minimum-tcb", help="like 'bootloader = 10, tee = 0, snp = 27, microcode = 88'")
-    three.add_argument(
+    of_profile.add_argument("--amdsev", type=Path, help="OVMF's AmdSev build")
+    of_profile.add_argument("--vcpus", type=int, default=2, help="as QEMU's `-smp` (default: %(default)s)")
+    of_profile.add_argument("--vcpu-type", default="EPYC-v4", help="as QEMU's `-cpu` (default: %(default)s)")
+    of_profile.add_argument("--minimum-tcb", help="like 'bootloader = 10, tee = 0, snp = 27, microcode = 88'")
+    of_profile.add_argument(
         "--product",
         type=str.lower,
         choices=["milan", "genoa", "turin"],

@@ -22,7 +22,7 @@ PACKAGES = {
 
 
 class ImageError(Exception):
-    """A cause and its mend, for the user."""
+    """A cause and its fix, for the user."""
 
 
 def find(program: str | Path) -> str:

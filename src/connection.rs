@@ -66,7 +66,7 @@ impl Connection {
 
     /// The MCP address of the gateway of the `dev` that runs here, if one does.
     pub(crate) fn dev_gateway(&self) -> Result<Option<String>> {
-        let Some(Known::Dev(dev)) = self.known(self.url.as_deref())? else { return Ok(None) };
+        let Some(Known::Dev(dev)) = self.known()? else { return Ok(None) };
         Ok(dev.mcp)
     }
 
@@ -74,7 +74,7 @@ impl Connection {
     pub(crate) async fn gateway_token(&self) -> Result<watch::Receiver<Secret>> {
         if let Some(token) = self.given_token() {
             return Ok(watch::channel(Secret::new(token)).1);
-        } else if let Some(Known::Dev(dev)) = self.known(self.url.as_deref())? {
+        } else if let Some(Known::Dev(dev)) = self.known()? {
             return Ok(watch::channel(dev.token(self.user.as_deref())?).1);
         }
         let login = SavedLogin::load(GATEWAY_LOGIN)?.ok_or_else(|| {
@@ -89,6 +89,10 @@ impl Connection {
         Ok(receiver)
     }
 
+    fn given_url(&self) -> Option<&str> {
+        self.url.as_deref().filter(|url| !url.is_empty())
+    }
+
     fn given_token(&self) -> Option<&str> {
         self.token
             .as_deref()
@@ -97,13 +101,13 @@ impl Connection {
     }
 
     fn resolve(&self) -> Result<(BrokerAddress, Token)> {
-        let url = self.url.as_deref().filter(|url| !url.is_empty());
+        let url = self.given_url();
         let ca = self.ca.as_deref().filter(|path| !path.as_os_str().is_empty());
         let token = self.given_token();
         if let (Some(url), Some(ca), Some(token)) = (url, ca, token) {
             return Ok((BrokerAddress::load(url, ca)?, Token::Fixed(Secret::new(token))));
         }
-        let Some(known) = self.known(url)? else {
+        let Some(known) = self.known()? else {
             return Err(match (url, ca) {
                 _ if self.user.is_some() => {
                     Failure::usage("`--as` picks a user of `surety dev`, and none is running here")
@@ -131,7 +135,8 @@ impl Connection {
     }
 
     /// A stored token only ever goes to the address that it was stored for.
-    fn known(&self, url: Option<&str>) -> Result<Option<Known>> {
+    fn known(&self) -> Result<Option<Known>> {
+        let url = self.given_url();
         let wanted = |known: &str| {
             url.is_none_or(|url| url.trim_end_matches('/').eq_ignore_ascii_case(known))
         };

@@ -54,8 +54,12 @@ impl SavedLogin {
     /// With a new token, if this one is about to expire. A token that still works outlasts a failure at the issuer.
     pub(crate) async fn fresh(mut self, file: &str) -> Result<Self> {
         match self.refresh_if_due(file).await {
-            Err(why) if self.seconds_left().is_none_or(|(left, _)| left <= 0.0) => Err(why
-                .within("the token has expired, so run `surety login`. It could not be refreshed")),
+            Err(why) if self.seconds_left().is_none_or(|(left, _)| left <= 0.0) => {
+                let flag = if file == GATEWAY_LOGIN { " --gateway NAME" } else { "" };
+                Err(why.within(format!(
+                    "the token has expired, so run `surety login{flag}`. It could not be refreshed"
+                )))
+            }
             _ => Ok(self),
         }
     }

@@ -119,3 +119,14 @@ fn a_seeded_sample_comes_with_receipts_that_verify_together_and_cells_stay_text(
     assert_eq!(statuses(&verify("absent.json sample").json), statuses(&found.json));
     assert!(verify("project/policies").is_refused(2, "invalid_request").contains("no receipt"));
 }
+
+#[test]
+fn a_conversation_is_a_condition_and_a_misspelt_one_is_an_error() {
+    let dev = Dev::with(Folder::new(), "");
+    dev.refund("pay_1", 5, "--conversation ticket-1").succeeds();
+    dev.refund("pay_2", 5, "").succeeds();
+    let impact = dev.surety("audit impact --conversation ticket-1 --as auditor").succeeds();
+    assert_eq!(impact["resources"], json!(["payment/pay_1"]));
+    let misspelt = dev.surety("audit calls --conversation tiket-1 --as auditor");
+    assert!(misspelt.is_refused(1, "not_found").contains("check its spelling"));
+}

@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use serde_json::json;
 use surety_client::{Code, RunRequest, RunStatus, Until};
 
-use crate::harness::{Dev, Folder, Guest, PATIENCE, block_on, postgres, refund_of};
+use crate::harness::{Dev, Folder, Guest, TIMEOUT, block_on, postgres, refund_of};
 
 fn a_hundred_racing_calls_against_a_budget_of_three(flags: &str) {
     let folder = Folder::new();
@@ -18,7 +18,7 @@ fn a_hundred_racing_calls_against_a_budget_of_three(flags: &str) {
             RunRequest::new("refund".parse().unwrap(), "duplicate-charge".parse().unwrap(), input);
         request.delegation.resources.push("payment/*".to_owned());
         client.start_run(&request).await.unwrap();
-        client.wait(&request.id, Until::Ended, PATIENCE).await.unwrap()
+        client.wait(&request.id, Until::Ended, TIMEOUT).await.unwrap()
     })));
     let (admitted, refused): (Vec<_>, Vec<_>) =
         runs.iter().partition(|run| run.status == RunStatus::Completed);

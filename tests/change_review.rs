@@ -294,6 +294,7 @@ fn a_proposal_falls_when_it_is_overtaken_rejected_or_its_proposer_is_revoked() {
     let overtaken = proposed(&apply_with("2000 "));
     apply_with("500 ").succeeds();
     assert!(decide("approve", &overtaken).is_refused(1, "wrong_state").contains("has changed"));
+    assert!(text(&decide("show", &overtaken).succeeds()["warnings"][0]).contains("has changed"));
     decide("reject", &overtaken).succeeds();
     assert_eq!(site.ledger("").pop().unwrap()["proposal"], overtaken);
 

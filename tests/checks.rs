@@ -370,7 +370,7 @@ fn reference_values_overlap_until_their_end() {
 #[test]
 fn a_profile_skips_nothing_by_omission() {
     let bench = Bench::new(Platform::SevSnpTpm);
-    for (old, new, mend) in [
+    for (old, new, fix) in [
         ("measurements =", "# ", "`measurements` is missing"),
         ("minimum_tcb.milan =", "# ", "`minimum_tcb` is missing"),
         ("host_data =", "# ", "`host_data` is missing"),
@@ -387,7 +387,7 @@ fn a_profile_skips_nothing_by_omission() {
     ] {
         let refused = bench.under(old, new);
         let message = refused.is_refused(2, "invalid_project");
-        assert!(message.starts_with("profile.toml:") && message.contains(mend), "{message}");
+        assert!(message.starts_with("profile.toml:") && message.contains(fix), "{message}");
     }
     let skipped = bench.under("measurements = [", "measurements = \"any\" #");
     assert_eq!(

@@ -15,7 +15,7 @@ use surety_client::{
 };
 
 use crate::harness::{
-    Cluster, Database, Dice, Guest, PATIENCE, Process, Relay, Seen, Site, block_on, eventually,
+    Cluster, Database, Dice, Guest, Process, Relay, Seen, Site, TIMEOUT, block_on, eventually,
     provided,
 };
 
@@ -137,7 +137,7 @@ impl Users {
     }
 
     fn settled(&self, request: &RunRequest) -> Run {
-        let run = insist(|| self.admin.wait(&request.id, Until::Settled, PATIENCE)).unwrap();
+        let run = insist(|| self.admin.wait(&request.id, Until::Settled, TIMEOUT)).unwrap();
         assert!(Until::Settled.reached(run.status), "{run:?}");
         run
     }

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use surety_client::{RunRequest, Until};
 
 use crate::harness::{
-    Browser, Chromium, Dev, Folder, Guest, PATIENCE, SETTINGS, assert_says, block_on,
-    each_database, postgres, refund_of, text,
+    Browser, Chromium, Dev, Folder, Guest, SETTINGS, TIMEOUT, assert_says, block_on, each_database,
+    postgres, refund_of, text,
 };
 
 /// Starts refunds of `payment/{name}_0` and so on, and waits until each has ended or needs a person.
@@ -22,7 +22,7 @@ fn many(dev: &Dev, name: &str, count: u64, first_amount: u64) {
         block_on(client.start_run(&request)).unwrap().run
     };
     for run in (0..count).map(start).collect::<Vec<_>>() {
-        block_on(client.wait(&run, Until::Settled, PATIENCE)).unwrap();
+        block_on(client.wait(&run, Until::Settled, TIMEOUT)).unwrap();
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Browser, Dev, each_database, text};
+use crate::harness::{Browser, Dev, Guest, each_database, refund_of, text};
 use crate::memory::project;
 
 #[test]
@@ -67,4 +67,51 @@ fn forgetting_does_not_hide_from_an_auditor_what_a_run_read() {
         (&impact["calls"][0]["capability"], &impact["resources"]),
         (&json!("payments.get"), &json!(["payment/pay_1"]))
     );
+}
+
+#[test]
+fn forgetting_reaches_past_a_version_whose_run_was_pruned() {
+    for flags in each_database() {
+        let folder = project();
+        folder.capability("question", "ask = 'input'");
+        folder.agent(
+            "lingers",
+            Guest::default().call_with_input("remember").call("question", "{}"),
+        );
+        let dev = Dev::with(folder, &flags);
+        let note = |value| json!({"key": "note", "value": value});
+        let first = dev.start("lingers", "", &note("first-version"));
+        dev.start("remember", "", &note("second-version")).succeeds();
+        let cutoff = surety_base::Timestamp::now();
+        let latest = dev.start("remember", "", &note("third-version")).succeeds();
+        dev.surety(&format!("runs answer {} --text done", first.id())).succeeds();
+        dev.end_of(first.id()).succeeds();
+        dev.surety(&format!("audit prune --ended-before {cutoff} --as admin")).succeeds();
+        let holds = |version| {
+            dev.ledger("--as auditor");
+            dev.read("ledger.jsonl").contains(version)
+        };
+        assert!(holds("first-version") && !holds("second-version"));
+        dev.surety(&format!("items forget {}", text(&latest["output"]["id"]))).succeeds();
+        assert!(!holds("-version"));
+    }
+}
+
+#[test]
+fn an_approvals_page_outlasts_the_forgetting_of_its_runs_note() {
+    let folder = project();
+    let refund = refund_of("pay_1", 5000).to_string();
+    folder.agent(
+        "both",
+        Guest::default().call_with_input("remember").call("payments.refund", &refund),
+    );
+    let dev = Dev::with(folder, "");
+    let run = dev.start("both", "", &json!({"key": "note", "value": "to-be-forgotten"}));
+    dev.decide("approve", &run, "--as operator").succeeds();
+    dev.end_of(run.id()).succeeds();
+    let item = dev.surety("items list").succeeds()["items"][0]["id"].take();
+    dev.surety(&format!("items forget {}", text(&item))).succeeds();
+    let page =
+        Browser::at(&dev, "operator").read(&format!("/console/approvals/{}", run.approval()));
+    assert!(page.contains("50.00") && !page.contains("to-be-forgotten"), "{page}");
 }

@@ -94,6 +94,19 @@ fn a_stored_database_opens_and_goes_on_and_so_it_does_on_postgresql() {
 }
 
 #[test]
+fn only_a_command_that_upgrades_with_the_right_key_changes_an_older_schema() {
+    let folder = stored("format-1");
+    write_settings(&folder, "surety.db");
+    let broker =
+        |command: &str| folder.surety(&format!("broker {command} --config .surety/broker.toml"));
+    let is_still_old = |command: &str| broker(command).stderr.contains("the older schema 1");
+    assert!(is_still_old("backup --out new.db") && is_still_old("keys rotate-signing"));
+    folder.write(".surety/master.key", "0".repeat(64));
+    assert!(broker("recover").stderr.contains("the master key does not open"));
+    assert!(is_still_old("backup --out new.db"));
+}
+
+#[test]
 fn a_stored_backup_restores() {
     for format in FORMATS {
         let folder = stored(format);

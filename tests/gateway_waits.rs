@@ -217,7 +217,7 @@ fn half_of_a_body_times_out() {
     let gateway = dev.mcp("requester");
     let address = gateway.url.trim_start_matches("http://").trim_end_matches("/mcp");
     let (mut socket, mut answer) = (std::net::TcpStream::connect(address).unwrap(), String::new());
-    socket.set_read_timeout(Some(crate::harness::PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(crate::harness::TIMEOUT)).unwrap();
     write!(socket, "POST /mcp HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {}\r\nContent-Length: 100\r\n\r\n{{", gateway.token).unwrap();
     socket.read_to_string(&mut answer).unwrap();
     assert!(answer.starts_with("HTTP/1.1 408") && answer.contains("30 seconds"), "{answer}");

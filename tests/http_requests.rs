@@ -175,6 +175,35 @@ fn a_200_that_says_it_failed_is_an_error_and_may_free_its_charge() {
 }
 
 #[test]
+fn an_unreadable_200_is_no_success_where_its_body_could_say_that_it_failed() {
+    let post =
+        "http = { method = 'POST', path = '/' }\nerror_when = { field = 'ok', among = [false] }";
+    let (dev, api) = serving("", &[("api.post", "", post)]);
+    api.script(|_| {
+        let latin_1 = b"{\"ok\": false, \"error\": \"\xe9\"}".to_vec();
+        Some(([("content-type", "application/json; charset=utf-8")], latin_1).into_response())
+    });
+    dev.start("api.post", "", &json!({})).ends("waiting", "outcome_unknown");
+}
+
+#[test]
+fn no_declared_query_parameter_shadows_the_credentials() {
+    let folder = Folder::new();
+    folder.service(
+        "api",
+        "https://api.example.com",
+        "{ kind = 'api_key', send.query = 'api_key' }",
+    );
+    let arguments = "arguments = { type = 'object', properties.key.type = 'string' }";
+    folder.action(
+        "api.get",
+        &format!("http = {{ method = 'GET', path = '/', query.API_KEY = '{{key}}' }}\n{arguments}"),
+    );
+    let checked = folder.surety("policy check project");
+    assert!(checked.is_refused(2, "invalid_project").contains("`API_KEY` carries"), "{checked:?}");
+}
+
+#[test]
 fn named_headers_reach_the_agent_under_the_bodys_limits() {
     let list = "effect = 'read'\nhttp = { method = 'GET', path = '/' }\nreply_headers = ['Link', 'X-Echo']";
     let (dev, api) = serving("", &[("api.list", "", list)]);

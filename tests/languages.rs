@@ -52,7 +52,7 @@ fn the_template_of_rust_refunds() {
 
 #[test]
 fn a_missing_tool_is_named_with_its_mend() {
-    for (language, mend) in
+    for (language, fix) in
         [("js", "Node.js"), ("python", "pip install componentize-py"), ("rust", "rustup.rs")]
     {
         let mut folder = Folder::new();
@@ -62,7 +62,7 @@ fn a_missing_tool_is_named_with_its_mend() {
             folder
                 .surety("agent build project/agents/second")
                 .is_refused(4, "unavailable")
-                .contains(mend)
+                .contains(fix)
         );
     }
 }

@@ -40,6 +40,8 @@ mod formats;
 mod gateway;
 mod gateway_callers;
 mod gateway_waits;
+mod generated_pages;
+mod guides;
 mod harness;
 mod http_requests;
 mod identity_providers;

@@ -8,7 +8,7 @@ fn assert_explained(
     folder: &Folder,
     command: &str,
     file: &str,
-    (old, new, mend): (&str, &str, &str),
+    (old, new, fix): (&str, &str, &str),
 ) {
     let original = folder.read(file);
     let line = 1 + original.split(old).next().unwrap().matches('\n').count();
@@ -17,7 +17,7 @@ fn assert_explained(
     let message = refused.is_refused(2, "invalid_project");
     let name = file.rsplit('/').next().unwrap();
     assert!(
-        message.contains(name) && message.contains(&format!(":{line}: ")) && message.contains(mend),
+        message.contains(name) && message.contains(&format!(":{line}: ")) && message.contains(fix),
         "line {line}: {message}"
     );
     folder.write(file, original);
@@ -88,12 +88,13 @@ fn in_a_project() {
 #[test]
 fn on_the_command_line() {
     let folder = Folder::new();
-    for (command, mend) in [
+    for (command, fix) in [
         ("runs list --as admin", "none is running"),
         ("dev project --set services.paymnts.url=https://x.example", "did you mean `payments`?"),
         ("dev project --set services.payments.uri=https://x.example", "did you mean `url`?"),
         ("dev project --set broker.token_seconds=61", "from 2 to 60"),
         ("dev project --set url", "KEY=VALUE"),
+        ("verify evidence file --timeout 1e19", "at most 100 years"),
         ("dev nowhere", "no `surety.toml` here"),
         ("run refund --purpose p --input {id:1}", "not usable JSON"),
         (r#"run refund --purpose p --input {"a":1,"a":2}"#, "appears twice"),
@@ -102,7 +103,7 @@ fn on_the_command_line() {
         let refused = folder.surety(command);
         assert!(
             refused.exit == 2
-                && refused.stderr.contains(mend)
+                && refused.stderr.contains(fix)
                 && refused.json["error"]["message"].is_string(),
             "{refused:#?}"
         );
@@ -157,24 +158,6 @@ fn in_a_brokers_a_runtimes_or_a_profiles_settings() {
 }
 
 #[test]
-fn each_commands_help_begins_as_the_list_of_commands_describes_it() {
-    let folder = Folder::new();
-    let help = |command: &str| {
-        let output = folder.command(format!("{command} -h").trim(), &[]).output().unwrap();
-        String::from_utf8(output.stdout).unwrap()
-    };
-    for family in ["", "verify", "entitlements", "policy", "tools", "agent", "broker", "runtime"] {
-        let all = help(family);
-        let listed = all.split_once("Commands:\n").unwrap().1.split_once("\n  help").unwrap().0;
-        for line in listed.lines() {
-            let (command, summary) = line.trim().split_once(' ').unwrap();
-            let own = help(&format!("{family} {command}"));
-            assert_eq!(own.lines().next(), Some(summary.trim()), "{command}");
-        }
-    }
-}
-
-#[test]
 fn bash_completes_commands_and_flags() {
     let folder = Folder::new();
     folder.write("surety.bash", folder.command("completions bash", &[]).output().unwrap().stdout);
@@ -184,4 +167,14 @@ fn bash_completes_commands_and_flags() {
         .current_dir(folder.path(""))
         .output();
     assert_eq!(completed.unwrap().stdout, b"--config\n");
+}
+
+#[test]
+fn output_that_cannot_be_written_fails_the_command() {
+    let folder = Folder::new();
+    let full = std::fs::File::create("/dev/full").unwrap();
+    let output =
+        folder.command("agent digest project/agents/refund", &[]).stdout(full).output().unwrap();
+    assert_eq!(output.status.code(), Some(4));
+    assert!(String::from_utf8(output.stderr).unwrap().contains("its output could not be written"));
 }

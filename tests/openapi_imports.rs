@@ -418,3 +418,18 @@ fn a_wrong_leaf_deep_in_recursive_alternatives_is_refused() {
             .contains("deeply nested")
     );
 }
+
+#[test]
+fn a_schema_may_hold_itself_under_any_keyword() {
+    let own = json!({"$ref": "#/components/schemas/Tree"});
+    for tree in [
+        json!({"type": "array", "prefixItems": [own]}),
+        json!({"type": "object", "unevaluatedProperties": own}),
+    ] {
+        let schema = json!({"type": "object", "properties": {"tree": own}});
+        let plant =
+            json!({"operationId": "plant", "requestBody": body("application/json", schema)});
+        let document = json!({"paths": {"/trees": {"post": plant}}, "components": {"schemas": {"Tree": tree}}});
+        assert_eq!(import(&Folder::new(), document).succeeds()["added"], json!(["api.plant"]));
+    }
+}

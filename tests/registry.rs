@@ -135,3 +135,24 @@ fn policy_and_the_registry_see_a_trust_level_that_holds_for_one_digest_and_one_y
             .contains("did you mean `refund`")
     );
 }
+
+#[test]
+fn a_revoked_runtimes_keys_leave_its_agents_documents() {
+    let dev = Dev::with(Folder::new(), "");
+    dev.refund("pay_1", 5, "").succeeds();
+    let keys = || {
+        let url = format!("{}/tenants/dev/agents/refund/did.json", text(&dev.ready["url"]));
+        probe(&url, Some(&dev.read(".surety/ca.pem"))).1["verificationMethod"]
+            .as_array()
+            .unwrap()
+            .len()
+    };
+    assert_eq!(keys(), 1);
+    let ledger = dev.ledger("--as auditor");
+    let attestations = ledger.iter().filter(|entry| entry["kind"] == "attestation");
+    let mut subjects = attestations.flat_map(|it| it["binding"]["subjects"].as_array().unwrap());
+    let own = subjects.find(|it| it["digest"].is_null()).unwrap();
+    let key: surety_base::key::PublicKey = serde_json::from_value(own["key"].clone()).unwrap();
+    dev.surety(&format!("revoke workload {} --as admin", key.id())).succeeds();
+    assert_eq!(keys(), 0);
+}

@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::json;
 use surety_client::{BrokerAddress, Client, Secret};
 
-use crate::harness::{Cluster, Database, PATIENCE, Site, block_on, eventually, postgres, text};
+use crate::harness::{Cluster, Database, Site, TIMEOUT, block_on, eventually, postgres, text};
 
 #[test]
 fn migrate_moves_every_row_and_closes_the_file() {
@@ -150,7 +150,7 @@ fn what_one_replica_commits_the_other_finds_with_no_notification() {
     let waiting = cluster.refund("pay_1", 600, &other);
     let first = BrokerAddress::new(&cluster.urls[0], &cluster.read("ca.pem")).unwrap();
     let follower = Client::new(&first, Secret::new(cluster.issuer.token(json!({})))).unwrap();
-    let following = std::thread::spawn(move || block_on(follower.feed(0, PATIENCE)).unwrap());
+    let following = std::thread::spawn(move || block_on(follower.feed(0, TIMEOUT)).unwrap());
     cluster.surety(&format!("revoke agent refund {other}")).succeeds();
     assert_eq!(following.join().unwrap().events[0].revocation.target, "refund");
     signal_listeners("CONT");

@@ -8,7 +8,7 @@ use surety_client::{RevocationRequest, RunRequest, Scope, Until};
 use surety_protocol::runtime::call::Next;
 
 use crate::harness::{
-    Applicant, Dev, Folder, Guest, PATIENCE, POLICIES, Ran, Site, block_on, eventually, postgres,
+    Applicant, Dev, Folder, Guest, POLICIES, Ran, Site, TIMEOUT, block_on, eventually, postgres,
     refund_of, refusal, text,
 };
 
@@ -127,7 +127,7 @@ fn no_grant_commits_after_an_acknowledged_revocation(flags: &str) {
     let (heard, made) =
         block_on(join(admin.feed(0, Duration::from_secs(20)), admin.revoke(&revocation)));
     assert_eq!(heard.unwrap().events[0].revocation.id, made.unwrap().id);
-    block_on(join_all(requests.iter().map(|run| user.wait(run, Until::Ended, PATIENCE))));
+    block_on(join_all(requests.iter().map(|run| user.wait(run, Until::Ended, TIMEOUT))));
 
     let ledger = dev.ledger("--as auditor");
     let kinds = ledger.iter().map(|entry| text(&entry["kind"]));

@@ -197,3 +197,16 @@ fn an_address_that_two_people_have_had_bars_both_and_enables_neither() {
     );
     ["leaver", "successor"].into_iter().for_each(|sub| _ = list(sub).is_refused(1, "revoked"));
 }
+
+#[test]
+fn each_event_of_one_token_takes_effect() {
+    let site = listening();
+    let now = Timestamp::now().unix_seconds();
+    let clerk = |issued| site.as_user("clerk", json!({"iat": issued}));
+    site.refund("pay_1", 5, &clerk(now - 50)).succeeds();
+    let mut both = event(&site, "caep/event-type/session-revoked", now - 40, json!({}));
+    both["events"]["https://schemas.openid.net/secevent/risc/event-type/account-disabled"] =
+        json!({});
+    send(&site, &both);
+    site.refund("pay_1", 5, &clerk(now)).is_refused(1, "revoked");
+}

@@ -279,3 +279,18 @@ fn the_issuer_can_be_a_public_copy_and_no_user_poses_as_a_workload() {
     let poser = site.issuer.token(json!({"sub": "spiffe://surety.internal/tenant/other/runtime"}));
     site.surety(&format!("runs list --token {poser}")).is_refused(1, "invalid_token");
 }
+
+#[test]
+fn service_keys_that_are_issued_at_once_all_work() {
+    for flags in crate::harness::each_database() {
+        let dev = Dev::with(Folder::new(), &flags);
+        let issue =
+            || dev.surety("secrets service-key payments --as admin").succeeds()["key"].take();
+        let keys = std::thread::scope(|scope| {
+            [(); 8].map(|()| scope.spawn(issue)).map(|it| it.join().unwrap())
+        });
+        for key in keys {
+            dev.surety(&format!("revocations feed --token {}", text(&key))).succeeds();
+        }
+    }
+}

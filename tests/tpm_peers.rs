@@ -287,3 +287,13 @@ fn quotes_hold_while_a_pcr_moves_and_carry_intels_intermediates() {
     });
     assert!(digests.len() > 1);
 }
+
+#[test]
+fn a_simulators_command_gets_time_to_stop() {
+    let folder = Folder::new();
+    let script = "trap 'exit 7' TERM; echo {}; while :; do sleep 0.1; done";
+    let mut sim = folder.spawn(folder.command("sim snp -- sh -c", &[script]));
+    sim.first_line();
+    sim.signal("TERM");
+    assert_eq!(sim.exit_code(), Some(7));
+}

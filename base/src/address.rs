@@ -17,6 +17,11 @@ pub fn is_loopback(url: &Url) -> bool {
     }
 }
 
+/// Whether the network cannot read a request to `url`: it is HTTPS, or HTTP to this machine.
+pub fn is_https_or_loopback(url: &Url) -> bool {
+    url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url))
+}
+
 /// Whether the address is this machine's own or its link's, where clouds keep their metadata services.
 pub fn is_local(address: IpAddr) -> bool {
     match address.to_canonical() {

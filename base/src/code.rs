@@ -195,7 +195,7 @@ codes! {
         ToolChanged = "tool_changed",
         /// No publisher that the project lists has signed the definition.
         NotSigned = "not_signed",
-        /// The release gains a high-risk capability, and waits for a second person.
+        /// The change can widen authority, so it waits for a second person.
         SecondPersonRequired = "second_person_required",
         /// The token has been used already.
         TokenReplayed = "token_replayed",

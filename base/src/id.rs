@@ -174,6 +174,11 @@ impl StandingId {
 
 impl RevocationId {
     #[doc(hidden)]
+    pub fn generate() -> Self {
+        Self::from_cause(crate::Digest::of(crate::random::bytes::<32>()))
+    }
+
+    #[doc(hidden)]
     pub fn from_cause(cause: crate::Digest) -> Self {
         Self(format!("revocation_{:.24}", cause.to_hex()).into())
     }

@@ -13,7 +13,7 @@ use zeroize::Zeroizing;
 use crate::{Bytes, Digest};
 
 #[derive(Debug, thiserror::Error)]
-#[error("a P-256 key could not be made, read or used")]
+#[error("a signing key could not be made, read or used")]
 pub struct KeyError;
 
 pub struct SigningKey(EcdsaKeyPair);

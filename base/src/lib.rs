@@ -27,6 +27,8 @@ pub mod key;
 pub mod random;
 #[doc(hidden)]
 pub mod settings;
+#[doc(hidden)]
+pub mod sync;
 
 pub use code::Code;
 pub use data_class::DataClass;

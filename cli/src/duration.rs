@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+/// Adding a much longer time to a clock overflows.
+const LONGEST: Duration = Duration::from_hours(100 * 366 * 24);
+
 #[derive(Clone, Copy, clap::Args)]
 pub struct Timeout {
     /// How long to wait: seconds, or a time such as `90s` or `5m`
@@ -18,5 +21,8 @@ pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
             .ok()
             .and_then(|signed| signed.try_into().ok()),
     };
-    duration.ok_or("write seconds, or a time such as `90s`, `5m` or `2h`")
+    match duration.ok_or("write seconds, or a time such as `90s`, `5m` or `2h`")? {
+        duration if duration > LONGEST => Err("write a time of at most 100 years"),
+        duration => Ok(duration),
+    }
 }

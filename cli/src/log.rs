@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{Debug, Write};
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
+use surety_base::sync::IgnorePoison;
 
 use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
@@ -96,5 +97,5 @@ pub(crate) fn report_repeats(age: Duration) {
 }
 
 fn recent() -> MutexGuard<'static, Recent> {
-    RECENT.lock().unwrap_or_else(PoisonError::into_inner)
+    RECENT.locked()
 }

@@ -1,12 +1,15 @@
 //! What commands print. Results go to stdout, and everything else to stderr.
 
 use std::fmt::Display;
-use std::io::{Write, stderr, stdout};
+use std::io::{self, Write, stderr, stdout};
+use std::sync::OnceLock;
 
 use serde::Serialize;
 use surety_base::{ErrorBody, visible};
 
 use crate::failure::{Exit, Failure};
+
+static WRITE_ERROR: OnceLock<io::Error> = OnceLock::new();
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Output {
@@ -17,17 +20,15 @@ pub enum Output {
 impl Output {
     pub fn result(self, document: &impl Serialize, text: impl FnOnce() -> String) {
         match self {
-            Self::Json => {
-                print(&mut stdout(), &serde_json::to_string(document).unwrap_or_default())
-            }
-            Self::Text => print(&mut stdout(), &visible(&text())),
+            Self::Json => print(&serde_json::to_string(document).unwrap_or_default()),
+            Self::Text => print(&visible(&text())),
         }
     }
 
     /// Text for a person, which `--json` leaves out.
     pub fn narrate(self, text: &str) {
         if self == Self::Text {
-            print(&mut stdout(), &visible(text));
+            print(&visible(text));
         }
     }
 
@@ -47,7 +48,12 @@ impl Output {
 }
 
 pub fn notice(text: &str) {
-    print(&mut stderr(), &visible(text));
+    // There is nowhere to report that this failed.
+    let _ = write_line(&mut stderr(), &visible(text));
+}
+
+pub fn warning(text: impl Display) {
+    notice(&format!("warning: {text}"));
 }
 
 /// Text from an agent, a user or a service, kept to one line so that it cannot pose as ours.
@@ -95,7 +101,20 @@ pub fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
     or_dash(Some(items.join(", ")).filter(|text| !text.is_empty()))
 }
 
-/// A closed pipe is the reader's choice, and no failure.
-fn print(stream: &mut impl Write, text: &str) {
-    let _ = writeln!(stream, "{}", text.trim_end_matches('\n')).and_then(|()| stream.flush());
+/// Why some of what was printed on stdout is lost, as on a full disk.
+pub(crate) fn lost_output() -> Option<&'static io::Error> {
+    WRITE_ERROR.get()
+}
+
+fn print(text: &str) {
+    // A closed pipe is the reader's choice, and no failure.
+    if let Err(error) = write_line(&mut stdout(), text)
+        && error.kind() != io::ErrorKind::BrokenPipe
+    {
+        WRITE_ERROR.get_or_init(|| error);
+    }
+}
+
+fn write_line(stream: &mut impl Write, text: &str) -> io::Result<()> {
+    writeln!(stream, "{}", text.trim_end_matches('\n')).and_then(|()| stream.flush())
 }

@@ -10,7 +10,7 @@ use tracing::Level;
 
 use crate::failure::{Exit, Failure, Result};
 use crate::log;
-use crate::output::Output;
+use crate::output::{Output, lost_output};
 
 /// As much as a main thread has. In a debug build, a call comes close to overflowing the default.
 const STACK_BYTES: usize = 8 << 20;
@@ -76,6 +76,11 @@ impl<P: Program> Invocation<P> {
             result
         });
         log::report_repeats(Duration::ZERO);
+        let result = result.and_then(|exit| match lost_output() {
+            Some(error) => Err(Failure::unavailable(error)
+                .within("the command ran, but its output could not be written")),
+            None => Ok(exit),
+        });
         let exit = result.unwrap_or_else(|failure| {
             output.failure(&failure);
             failure.exit

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::pin::Pin;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -26,6 +26,13 @@ pub fn stop_signal() -> Result<impl Future<Output = ()> + use<>> {
             _ = terminate.recv() => {}
         }
     })
+}
+
+/// Sends SIGTERM to a child, which may have ended already.
+pub fn terminate(child: u32) {
+    if let Some(pid) = child.try_into().ok().and_then(Pid::from_raw) {
+        let _ = kill_process(pid, Signal::TERM);
+    }
 }
 
 /// For a server with nothing to finish: all that it has acknowledged is on disk.

@@ -53,9 +53,7 @@ impl FromStr for Fault {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let wanted = text.trim().to_ascii_lowercase().replace('_', "-");
-        let found = NAMES
-            .into_iter()
-            .find(|(_, name)| *name == wanted || name.strip_suffix("-chain") == Some(&wanted));
+        let found = NAMES.into_iter().find(|(_, name)| *name == wanted);
         let fix = "use one of `debug`, `old-tcb`, `revoked-chain`, `expired-chain`, `wrong-pcr`, `unrestricted-ak`, `stale-nonce`";
         found.map(|(fault, _)| fault).ok_or_else(|| InvalidValueError::new(text, "a fault", fix))
     }

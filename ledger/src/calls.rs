@@ -31,6 +31,17 @@ pub enum CallOutcome {
 }
 
 impl CallOutcome {
+    /// The outcome and any error status that a report or a person's settlement leaves. A late report changes no final outcome.
+    pub fn after(self, event: &Event, private: Option<&Private>) -> Option<(Self, Option<u16>)> {
+        match event {
+            Event::Outcome { state, error, .. } if !self.is_final() => {
+                Some(Self::of(*state, error.is_some(), private))
+            }
+            Event::Resolution { state, .. } => Some(Self::of(*state, false, None)),
+            _ => None,
+        }
+    }
+
     /// `done` in the ledger means only that the service answered. Also returns the status of an answer that was an error.
     pub fn of(state: CallState, has_error: bool, private: Option<&Private>) -> (Self, Option<u16>) {
         let outcome =
@@ -232,12 +243,8 @@ impl CallRecord {
     }
 
     fn settle(&mut self, event: &Event, private: Option<&Private>) {
-        (self.outcome, self.status) = match event {
-            Event::Outcome { state, error, .. } if !self.outcome.is_final() => {
-                CallOutcome::of(*state, error.is_some(), private)
-            }
-            Event::Resolution { state, .. } => CallOutcome::of(*state, false, None),
-            _ => return,
-        };
+        if let Some(settled) = self.outcome.after(event, private) {
+            (self.outcome, self.status) = settled;
+        }
     }
 }

@@ -309,7 +309,9 @@ fn within_manifest(authority: Authority, agent: &Agent) -> Authority {
 }
 
 pub(crate) fn quoted(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
-    let items: Vec<String> = items.into_iter().take(20).map(|item| format!("`{item}`")).collect();
+    let mut all = items.into_iter().fuse();
+    let mut items: Vec<_> = all.by_ref().take(20).map(|item| format!("`{item}`")).collect();
+    items.extend(all.next().map(|_| "…".to_owned()));
     if items.is_empty() { "none".to_owned() } else { items.join(", ") }
 }
 

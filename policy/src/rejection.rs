@@ -8,6 +8,7 @@ use surety_project::Project;
 use surety_project::capability::{Performer, Request};
 use surety_protocol::agent::tool::Effect;
 use surety_protocol::authority::resource::ResourceId;
+use surety_protocol::runtime::http::Method;
 
 use crate::{Action, DecisionInput, Rules};
 
@@ -117,8 +118,8 @@ impl Rules {
                     url.map_or(op.service.as_str(), |url| url.as_str().trim_end_matches('/'));
                 names.insert(match &op.request {
                     Request::Http(http) => format!(
-                        "{:?} {base}{}",
-                        http.method,
+                        "{} {base}{}",
+                        stored_name(http.method),
                         http.path.outline().trim_end_matches('/')
                     ),
                     Request::Sql(sql) => format!("SQL {base} {}", sql.text()),
@@ -149,4 +150,17 @@ fn keys(operations: &BTreeSet<String>, places: impl Iterator<Item = String>) -> 
     places
         .flat_map(|place| operations.iter().map(move |operation| format!("{operation}\n{place}")))
         .collect()
+}
+
+/// Stored rejections hold these spellings, so changing one would lift them.
+fn stored_name(method: Method) -> &'static str {
+    match method {
+        Method::Get => "Get",
+        Method::Post => "Post",
+        Method::Put => "Put",
+        Method::Patch => "Patch",
+        Method::Delete => "Delete",
+        Method::Head => "Head",
+        Method::Options => "Options",
+    }
 }

@@ -1,4 +1,5 @@
 use surety_base::Digest;
+use surety_base::Refusal;
 use surety_base::settings::{SettingsError, Source};
 use surety_project::Project;
 use surety_protocol::api::bundle::{Bundle, POLICY_FOLDER, SHADOW_FOLDER};
@@ -45,11 +46,16 @@ impl Rules {
         self.decide_with(&self.policies, input, subject)
     }
 
+    /// The action that these rules derive from a recorded one's capability and arguments.
+    pub fn action_again(&self, recorded: &Action) -> Result<Action, Refusal> {
+        let action = self.action(recorded.capability.as_str(), recorded.arguments.text())?;
+        Ok(Action { lookup_for: recorded.lookup_for.clone(), ..action })
+    }
+
     /// What these rules make of an input that was recorded under others, before any approval.
     pub fn decide_again(&self, input: &DecisionInput, subject: &str) -> Decision {
-        match self.action(input.action.capability.as_str(), input.action.arguments.text()) {
+        match self.action_again(&input.action) {
             Ok(action) => {
-                let action = Action { lookup_for: input.action.lookup_for.clone(), ..action };
                 self.decide(&DecisionInput { action, approval: None, ..input.clone() }, subject)
             }
             Err(reason) => Decision::Deny(reason),

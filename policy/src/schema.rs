@@ -1,5 +1,7 @@
 //! Two checks against a JSON Schema that validation alone does not make.
 
+use std::collections::HashMap;
+
 use regex::Regex;
 use serde_json::Value;
 use surety_project::schema::{Schema, Shape};
@@ -7,10 +9,18 @@ use surety_project::schema::{Schema, Shape};
 /// The path of the first member that `schema` does not list. An object that lists `properties` is
 /// closed unless it says otherwise, because a policy cannot see a member that nobody declared.
 pub(crate) fn unlisted_member(schema: &Schema, arguments: &Value) -> Option<String> {
-    find_unlisted(schema, vec![schema.root()], arguments)
+    find_unlisted(schema, vec![schema.root()], arguments, &mut Patterns::new())
 }
 
-fn find_unlisted(root: &Schema, schemas: Vec<&Value>, value: &Value) -> Option<String> {
+/// Each pattern is compiled once for a call, however many members its arguments have.
+type Patterns<'a> = HashMap<&'a str, Option<Regex>>;
+
+fn find_unlisted<'a>(
+    root: &'a Schema,
+    schemas: Vec<&'a Value>,
+    value: &Value,
+    compiled: &mut Patterns<'a>,
+) -> Option<String> {
     if schemas.is_empty() || !(value.is_array() || value.is_object()) {
         return None;
     }
@@ -21,12 +31,15 @@ fn find_unlisted(root: &Schema, schemas: Vec<&Value>, value: &Value) -> Option<S
             let by_position =
                 under("prefixItems").chain(under("items")).filter_map(|it| it.get(index));
             let schemas = by_position.chain(under("items").filter(|it| it.is_object())).collect();
-            Some(format!("{index}.{}", find_unlisted(root, schemas, item)?))
+            Some(format!("{index}.{}", find_unlisted(root, schemas, item, compiled)?))
         }),
         _ => value.as_object()?.iter().find_map(|(key, member)| {
             let patterns = under("patternProperties").filter_map(Value::as_object).flatten();
-            let by_pattern = patterns
-                .filter(|(pattern, _)| Regex::new(pattern).is_ok_and(|it| it.is_match(key)));
+            let by_pattern = patterns.filter(|(pattern, _)| {
+                let regex =
+                    compiled.entry(pattern.as_str()).or_insert_with(|| Regex::new(pattern).ok());
+                regex.as_ref().is_some_and(|it| it.is_match(key))
+            });
             let mut schemas: Vec<_> = under("properties").filter_map(|it| it.get(key)).collect();
             schemas.extend(by_pattern.map(|(_, schema)| schema));
             if schemas.is_empty() {
@@ -39,7 +52,7 @@ fn find_unlisted(root: &Schema, schemas: Vec<&Value>, value: &Value) -> Option<S
             if schemas.is_empty() && under("properties").next().is_some() {
                 return Some(key.clone());
             }
-            Some(format!("{key}.{}", find_unlisted(root, schemas, member)?))
+            Some(format!("{key}.{}", find_unlisted(root, schemas, member, compiled)?))
         }),
     }
 }

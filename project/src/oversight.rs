@@ -1,7 +1,7 @@
 //! Settings for the checks beside Cedar: a tool owner's policy, risk scoring, and audits of an agent.
 
 use serde::Deserialize;
-use surety_base::address::is_loopback;
+use surety_base::address::is_https_or_loopback;
 use surety_base::settings::{Bounded, RelativePath, one_or_more};
 use surety_base::{Assurance, Digest, Name, Timestamp};
 use surety_protocol::api::registry::Audit;
@@ -73,14 +73,12 @@ pub struct AgentRecord {
 
 impl ScoringSettings {
     pub(crate) fn check(&self) -> Result<(), Mistake> {
-        let is_safe =
-            |url: &Url| url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url));
         if self.queue_from > self.refuse_from {
             Err(Mistake::new("queue_from", "this is above `refuse_from`: lower it"))
         } else if self
             .scorer
             .as_ref()
-            .is_some_and(|it| !is_safe(&it.url) || it.url.password().is_some())
+            .is_some_and(|it| !is_https_or_loopback(&it.url) || it.url.password().is_some())
         {
             Err(Mistake::new("scorer", "write its `url` with `https://`, and with no password"))
         } else {

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use surety_base::address::{is_loopback, is_proxy_address};
 use surety_base::settings::{Bounded, RelativePath};
 use surety_base::{DataClass, Digest, Name};
+use surety_protocol::api::bundle::BundleFormat;
 use surety_protocol::runtime::http::style::same_parameter;
 use url::Url;
 
@@ -255,7 +256,7 @@ impl Service {
         }
     }
 
-    pub(crate) fn check_op(&self, op: &ServiceOp) -> Result<(), Mistake> {
+    pub(crate) fn check_op(&self, op: &ServiceOp, format: BundleFormat) -> Result<(), Mistake> {
         if self.url.is_some() && self.is_database() != matches!(op.request, Request::Sql(_)) {
             return Err(Mistake::new(
                 "service",
@@ -272,8 +273,12 @@ impl Service {
         }
         op.access.check(self.credential.kind()).map_err(Mistake::at("access"))?;
         let Some(http) = op.http() else { return Ok(()) };
+        let same = |own: &str, name: &str| match format {
+            BundleFormat::V1 => own == name,
+            BundleFormat::V2 => same_parameter(own, name),
+        };
         let fixed = |name: &&String| {
-            self.url.iter().flat_map(Url::query_pairs).any(|(own, _)| own == **name)
+            self.url.iter().flat_map(Url::query_pairs).any(|(own, _)| same(&own, name))
         };
         if let Some(name) = http.query.keys().find(fixed) {
             return Err(Mistake::new(
@@ -286,7 +291,8 @@ impl Service {
             .header
             .as_ref()
             .filter(|name| http.headers.keys().any(|it| it.eq_ignore_ascii_case(name)));
-        match header.or(place.query.as_ref().filter(|name| http.query.contains_key(*name))) {
+        let query = place.query.as_ref().and_then(|own| http.query.keys().find(|it| same(own, it)));
+        match header.or(query) {
             Some(name) => Err(Mistake::new(
                 "http",
                 format!("`{name}` carries the service's credential: remove it here"),

@@ -1,4 +1,4 @@
-//! The broker's routes. Those ending in `{...}` take that one parameter.
+//! The broker's routes. Those with `{...}` take that one parameter.
 
 pub const JWKS: &str = "/.well-known/jwks.json";
 pub const OAUTH_METADATA: &str = "/.well-known/oauth-authorization-server";

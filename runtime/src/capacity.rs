@@ -4,9 +4,10 @@
 //! what is set aside for waiting runs. So the runs' memory is at most that, and each worker's `limits.memory_mib`.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use surety_base::PersonId;
+use surety_base::sync::IgnorePoison;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 /// A user gets no further run once they have this many times what is free. So one alone can use most of a runtime, and
@@ -94,20 +95,20 @@ impl Capacity {
     }
 
     /// The users who have their share, in order.
-    pub(crate) fn served(&self) -> Vec<PersonId> {
+    pub(crate) fn users_at_limit(&self) -> Vec<PersonId> {
         let State { total, by_user } = &*self.lock();
         let has_share = |own: &Usage| {
             own.runs >= SHARE * self.limits.runs.saturating_sub(total.runs)
                 || own.workers >= SHARE * self.limits.workers.saturating_sub(total.workers)
         };
-        let served = by_user.iter().filter(|(_, own)| has_share(&own.usage));
-        let mut users: Vec<_> = served.filter_map(|(user, _)| user.clone()).collect();
+        let users_at_limit = by_user.iter().filter(|(_, own)| has_share(&own.usage));
+        let mut users: Vec<_> = users_at_limit.filter_map(|(user, _)| user.clone()).collect();
         users.sort();
         users
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.locked()
     }
 }
 

@@ -69,13 +69,15 @@ impl Dispatcher {
             holding: self.holding(),
             ignoring,
             gateways: self.gateways.clone(),
-            served: self.services.capacity.served(),
+            users_at_limit: self.services.capacity.users_at_limit(),
         };
         let services = self.services.clone();
         let (capacity, has_room) = (&services.capacity, services.capacity.has_room());
         // Dropping the request costs its connection, so only a change to what it would ask ends it.
         let changed = async {
-            while capacity.has_room() == has_room && capacity.served() == query.served {
+            while capacity.has_room() == has_room
+                && capacity.users_at_limit() == query.users_at_limit
+            {
                 capacity.freed.notified().await;
             }
         };
@@ -84,7 +86,7 @@ impl Dispatcher {
             .ask(&services.own, |broker| async move { broker.work(query).await });
         let work = tokio::select! {
             work = work, if has_room => work?,
-            () = changed, if !has_room || !query.served.is_empty() => return Ok(()),
+            () = changed, if !has_room || !query.users_at_limit.is_empty() => return Ok(()),
             Some(ended) = self.tasks.join_next_with_id() => {
                 self.note(ended);
                 return Ok(());
@@ -118,7 +120,7 @@ impl Dispatcher {
             replay_version: REPLAY_VERSION,
             holding: self.holding(),
             gateways: self.gateways.clone(),
-            served: self.services.capacity.served(),
+            users_at_limit: self.services.capacity.users_at_limit(),
         };
         let claim = self
             .services

@@ -1,12 +1,13 @@
 //! Getting workload identities, and keeping them fresh.
 
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use surety_attestation::{Attester, AttesterError};
 use surety_base::binding::{Binding, Subject};
 use surety_base::key::SigningKey;
+use surety_base::sync::IgnorePoison;
 use surety_base::{Bytes, Code, Digest, Refusal};
 use surety_net::ClientError;
 use surety_protocol::runtime::handshake::{IssuedIdentity, MAX_SUBJECTS, Submission, Verdict};
@@ -61,7 +62,7 @@ impl Identities {
             self.handshake(&self.with_own_key(std::slice::from_ref(&workload))).await?.pop();
         let identity =
             issued.ok_or_else(|| RuntimeError::unavailable("the broker gave no verdict"))??;
-        lock(&self.workloads).push(Arc::downgrade(&workload));
+        self.workloads.locked().push(Arc::downgrade(&workload));
         Ok((workload, identity))
     }
 
@@ -74,7 +75,7 @@ impl Identities {
         let used = self.certified(workload).await?;
         match request(used.client.clone()).await {
             Err(error) if used.is_ended_by(&error) => {
-                lock(&workload.current).take_if(|current| Arc::ptr_eq(current, &used));
+                workload.current.locked().take_if(|current| Arc::ptr_eq(current, &used));
                 Ok(request(self.certified(workload).await?.client.clone()).await?)
             }
             answer => Ok(answer?),
@@ -141,7 +142,7 @@ impl Identities {
     }
 
     fn live(&self) -> Vec<Arc<Workload>> {
-        let mut workloads = lock(&self.workloads);
+        let mut workloads = self.workloads.locked();
         workloads.retain(|workload| workload.strong_count() > 0);
         workloads.iter().filter_map(Weak::upgrade).collect()
     }
@@ -202,7 +203,7 @@ impl Identities {
         asked: Instant,
     ) -> Result<(), RuntimeError> {
         let lifetime = Duration::from_millis(identity.lifetime_ms);
-        *lock(&workload.current) = Some(Arc::new(Certified {
+        *workload.current.locked() = Some(Arc::new(Certified {
             client: WorkloadClient::new(&self.config.broker, &workload.key, &identity.certificate)?,
             asked,
             renew_at: asked + lifetime.mul_f64(0.4 + 0.2 * random_fraction()),
@@ -228,10 +229,6 @@ impl Workload {
     }
 
     fn valid(&self) -> Option<Arc<Certified>> {
-        lock(&self.current).clone().filter(|current| Instant::now() < current.expires)
+        self.current.locked().clone().filter(|current| Instant::now() < current.expires)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,12 +4,13 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::select_all;
 use surety_base::Code;
+use surety_base::sync::IgnorePoison;
 use surety_protocol::Target;
 use surety_protocol::runtime::claim::{ClaimId, Prerequisite};
 use tokio::sync::watch;
@@ -46,7 +47,7 @@ impl Losses {
     }
 
     fn lock(&self) -> MutexGuard<'_, HashMap<Prerequisite, watch::Sender<bool>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.locked()
     }
 }
 

@@ -63,7 +63,12 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
             let mut query = WaitQuery::default();
             (query.status, query.conditions, query.after, query.before) =
                 (status, (*conditions).into(), after, before);
-            let page = client.search_approvals(&query).await?;
+            let mut page = client.search_approvals(&query).await?;
+            // The broker opens only so many approvals for one request.
+            while page.waits.is_empty() && (page.next.is_some() || page.previous.is_some()) {
+                (query.after, query.before) = (page.next, page.previous);
+                page = client.search_approvals(&query).await?;
+            }
             let json = json!({"approvals": page.waits, "next": page.next, "previous": page.previous, "count": page.count});
             output.result(&json, || table_of(&page, page.previous.as_ref()));
             return Ok(Exit::Done);

@@ -6,19 +6,13 @@ use surety_cli::failure::{Exit, Result};
 use surety_cli::output::{Output, labelled, one_line, or_dash, table};
 use surety_protocol::api::review::{Effect, ProposedChange, RecentDecisions};
 
-use crate::commands::revoke::aim;
-use crate::connection::Connection;
+use crate::commands::revoke::describe_target;
+use crate::connection::Connected;
 
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    connection: Connection,
-}
+pub(crate) type Args = Connected<Command>;
 
 #[derive(clap::Subcommand)]
-enum Command {
+pub(crate) enum Command {
     /// The changes that wait for a second person
     List,
     /// Why a change waits, its diff, and the recent decisions that it would have changed
@@ -52,7 +46,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
             output.result(&shown, || {
                 let lifts = shown.lifts.iter().flat_map(|it| {
                     [
-                        ("lifts", format!("{}, revoked at {}", aim(it), it.at)),
+                        ("lifts", format!("{}, revoked at {}", describe_target(it), it.at)),
                         ("reason", or_dash(it.reason.as_ref())),
                     ]
                 });

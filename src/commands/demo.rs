@@ -61,7 +61,7 @@ pub(crate) async fn execute(output: Output) -> Result<Exit> {
         "receipt": demo.audit(&approved).await?,
     });
     output.result(&acts, || {
-        "\nNext: `surety dev examples/refund`, and `surety run` in another terminal.".to_owned()
+        "\nNext: `surety dev examples/refund` in a checkout, or `surety agent new helper --lang prompt` anywhere.".to_owned()
     });
     Ok(Exit::Done)
 }

@@ -39,7 +39,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
         Command::List { before } => {
             let page = client.items(before.as_ref()).await?;
             let rows = page.items.iter().map(|it| {
-                let until = it.closure().map_or(it.expires.to_string(), str::to_owned);
+                let until = it.unavailable_reason().map_or(it.expires.to_string(), str::to_owned);
                 [
                     it.id.to_string(),
                     it.kind.to_string(),

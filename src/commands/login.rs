@@ -40,11 +40,15 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
-    let (url, ca_pem) = match args.url.zip(args.ca) {
-        Some((url, ca)) => (url, read_text(&ca)?),
-        None => SavedLogin::load(LOGIN)?.map(|last| (last.url, last.ca_pem)).ok_or_else(|| {
-            Failure::usage("name the broker: `surety login --url https://... --ca ca.pem`")
-        })?,
+    let ca_pem = args.ca.as_deref().map(read_text).transpose()?;
+    let (url, ca_pem) = match (args.url, ca_pem) {
+        (Some(url), Some(ca_pem)) => (url, ca_pem),
+        (_, ca_pem) => {
+            let last = SavedLogin::load(LOGIN)?.ok_or_else(|| {
+                Failure::usage("name the broker: `surety login --url https://... --ca ca.pem`")
+            })?;
+            (last.url, ca_pem.unwrap_or(last.ca_pem))
+        }
     };
     let broker = BrokerAddress::new(&url, &ca_pem)?;
     let mut options = Client::login_options(&broker).await?;

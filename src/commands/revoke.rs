@@ -69,7 +69,7 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
                 revocation.id
             ),
         };
-        format!("Revoked: {}. {undo}", aim(&revocation))
+        format!("Revoked: {}. {undo}", describe_target(&revocation))
     });
     Ok(Exit::Done)
 }
@@ -80,7 +80,12 @@ pub(crate) async fn revocations(args: RevocationsArgs, output: Output) -> Result
         Command::List { after } => {
             let page = client.revocations(after.as_ref()).await?;
             let rows = page.revocations.iter().map(|it| {
-                [it.id.to_string(), it.at.to_string(), aim(it), or_dash(it.reason.as_ref())]
+                [
+                    it.id.to_string(),
+                    it.at.to_string(),
+                    describe_target(it),
+                    or_dash(it.reason.as_ref()),
+                ]
             });
             let more = page.next.as_ref().map(|next| format!("revocations list --after {next}"));
             output.result(&page, || table(["ID", "SINCE", "TARGET", "REASON"], rows, more));
@@ -88,7 +93,7 @@ pub(crate) async fn revocations(args: RevocationsArgs, output: Output) -> Result
         Command::Lift { id } => {
             let revocation = client.lift(&id).await?;
             output.result(&revocation, || {
-                format!("Lifted: {}. What it ended stays ended.", aim(&revocation))
+                format!("Lifted: {}. What it ended stays ended.", describe_target(&revocation))
             });
         }
         Command::Feed { after, timeout } => {
@@ -107,7 +112,7 @@ pub(crate) async fn revocations(args: RevocationsArgs, output: Output) -> Result
                     at.to_string(),
                     act.to_owned(),
                     it.id.to_string(),
-                    aim(it),
+                    describe_target(it),
                 ]
             });
             let more = Some(format!("revocations feed --after {}", page.next));
@@ -117,7 +122,7 @@ pub(crate) async fn revocations(args: RevocationsArgs, output: Output) -> Result
     Ok(Exit::Done)
 }
 
-pub(crate) fn aim(revocation: &Revocation) -> String {
+pub(crate) fn describe_target(revocation: &Revocation) -> String {
     let subject = revocation.subject.iter().map(|subject| format!("({})", one_line(subject)));
     format!("{} {} {}", revocation.scope, revocation.target, subject.collect::<String>())
         .trim_end()

@@ -93,7 +93,7 @@ impl Applicant {
             gateways: Vec::new(),
             replay_version: REPLAY_VERSION,
             holding: Vec::new(),
-            served: Vec::new(),
+            users_at_limit: Vec::new(),
         }))
     }
 

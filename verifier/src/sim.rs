@@ -13,7 +13,7 @@ use surety_attestation::{
 use surety_cli::failure::{Exit, Failure, Result};
 use surety_cli::files::write_public;
 use surety_cli::output::Output;
-use surety_cli::serving::{stop_signal, until_stopped};
+use surety_cli::serving::{stop_signal, terminate, until_stopped};
 use surety_hw_sim::{FakeKds, Simulator};
 use tokio::process::Command;
 
@@ -93,13 +93,20 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
         .map_err(|failure| failure.within(program.display()))
 }
 
-/// The command's status as a shell reports it. If we are told to stop, it is stopped too.
+/// The command's status as a shell reports it. A signal to stop is passed on as SIGTERM, and a second one kills it.
 async fn run(command: &mut Command) -> Result<Exit> {
     let stop = stop_signal()?;
     let mut child = command.kill_on_drop(true).spawn().map_err(Failure::usage)?;
     tokio::select! {
         _ = child.wait() => {}
-        () = stop => drop(child.start_kill()),
+        () = stop => {
+            let again = stop_signal()?;
+            child.id().into_iter().for_each(terminate);
+            tokio::select! {
+                _ = child.wait() => {}
+                () = again => drop(child.start_kill()),
+            }
+        }
     }
     let status = child.wait().await.map_err(Failure::unavailable)?;
     Ok(

@@ -6,11 +6,12 @@ use std::fmt;
 use std::fs::OpenOptions;
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::{ByteBuf, Bytes};
+use surety_base::sync::IgnorePoison;
 use surety_base::{Code, Refusal};
 
 use super::Failure;
@@ -79,7 +80,7 @@ impl NitroTpm {
     }
 
     pub(super) fn document(&self, nonce: &[u8]) -> Result<Vec<u8>, Failure> {
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = self.turn.locked();
         let (mut tpm, password) = (self.connect()?, surety_base::random::bytes::<32>());
         let undefine =
             |tpm: &mut Connection| tpm.send(NV_UNDEFINE_SPACE, &[OWNER, INDEX], &[], &[]);

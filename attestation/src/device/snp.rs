@@ -1,12 +1,13 @@
 //! Reports from Linux: through configfs-tsm, or else `/dev/sev-guest`.
 
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{fmt, fs, io};
 
 use super::tsm;
 use crate::snp::certificates_in_table;
+use surety_base::sync::IgnorePoison;
 
 const GUEST_DEVICE: &str = "/dev/sev-guest";
 /// If the host throttles a guest for a minute, the driver wipes its key and every later request fails.
@@ -40,7 +41,7 @@ impl SnpDevice {
     }
 
     pub(super) fn report(&self, data: [u8; 64]) -> io::Result<Answer> {
-        let mut last_request = self.last_request.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last_request = self.last_request.locked();
         for _ in 0..ATTEMPTS {
             std::thread::sleep(
                 last_request

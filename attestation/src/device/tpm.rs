@@ -5,8 +5,9 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
+use surety_base::sync::IgnorePoison;
 use surety_base::{Code, Platform, Refusal};
 use tss_esapi::abstraction::{AsymmetricAlgorithmSelection as Algorithm, ek, nv};
 use tss_esapi::attributes::ObjectAttributesBuilder;
@@ -212,7 +213,7 @@ impl Tpm {
         &self,
         work: impl FnOnce(&mut Context, KeyHandle) -> Result<T, Failure>,
     ) -> Result<T, AttesterError> {
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = self.turn.locked();
         let attempt = || {
             let mut context = Context::new(self.tcti.clone())?;
             let key = match &self.key {

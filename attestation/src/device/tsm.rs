@@ -1,8 +1,9 @@
 //! Linux's configfs-tsm, through which SEV-SNP and TDX guests ask for evidence.
 
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::{fs, io};
+use surety_base::sync::IgnorePoison;
 
 pub(super) const REPORTS: &str = "/sys/kernel/config/tsm/report";
 /// Only root can make a folder there. For any other user, root makes this one and gives it to them.
@@ -19,7 +20,7 @@ pub(super) fn in_own_folder<T>(exchange: impl FnOnce(&Path) -> io::Result<T>) ->
         }
         Err(_) if granted.is_dir() => {
             static TURN: Mutex<()> = Mutex::new(());
-            let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+            let _turn = TURN.locked();
             exchange(&granted)
         }
         Err(why) => Err(io::Error::other(format!(

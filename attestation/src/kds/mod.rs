@@ -5,12 +5,13 @@ mod intel;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use reqwest::StatusCode;
 use reqwest::header::HeaderMap;
 use surety_base::address::is_loopback;
+use surety_base::sync::IgnorePoison;
 use surety_base::{Code, Digest, Refusal, Timestamp, causes};
 use tokio::time::{Instant, sleep_until};
 
@@ -155,17 +156,12 @@ impl Kds {
     }
 
     fn cached(&self, resource: &Resource) -> [Option<Vec<u8>>; 2] {
-        let in_memory = self
-            .in_memory
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .get(&resource.path)
-            .cloned();
+        let in_memory = self.in_memory.locked().get(&resource.path).cloned();
         [in_memory, self.file(resource).and_then(|file| std::fs::read(file).ok())]
     }
 
     fn keep(&self, resource: &Resource, bytes: &[u8]) {
-        let mut in_memory = self.in_memory.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut in_memory = self.in_memory.locked();
         if in_memory.len() >= MAX_IN_MEMORY {
             in_memory.clear();
         }

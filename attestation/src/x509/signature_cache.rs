@@ -3,9 +3,10 @@
 //! Only that arithmetic is spared. Roots, dates, revocation and the evidence's own signature are checked every time.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use surety_base::Digest;
+use surety_base::sync::IgnorePoison;
 
 const MOST: usize = 50_000;
 
@@ -13,8 +14,7 @@ static HELD: Mutex<BTreeSet<Digest>> = Mutex::new(BTreeSet::new());
 
 /// `inputs` are all that `verify` depends on.
 pub(super) fn holds(inputs: &[&[u8]], verify: impl FnOnce() -> bool) -> bool {
-    let (held, name) =
-        (|| HELD.lock().unwrap_or_else(PoisonError::into_inner), Digest::of_fields(inputs));
+    let (held, name) = (|| HELD.locked(), Digest::of_fields(inputs));
     if held().contains(&name) {
         return true;
     }

@@ -13,7 +13,7 @@ pub fn items(viewer: &Viewer, page: &ItemPage) -> String {
         [
             html! {
                 @if it.closed { bdi { (it.name) } } @else { a href=(paths::with(paths::ITEM, &it.id)) { bdi { (it.name) } } }
-                @if let Some(word) = it.closure() { " " (badge(word)) }
+                @if let Some(word) = it.unavailable_reason() { " " (badge(word)) }
                 small { (it.kind) @if let Some(space) = &it.space { " in " (space) } }
                 @if it.closed && !it.forgotten {
                     small { "It is still stored. " (if it.blocked { "Nobody can read it until a revocation is lifted." } else { "Nobody can ever read it again." }) }

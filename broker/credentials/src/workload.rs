@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use surety_base::{Digest, TenantId, Timestamp};
 use surety_ledger::Actor;
-use surety_protocol::{Scope, Target};
+use surety_protocol::Target;
 use surety_store::{IdentityRecord, Reader, StoreError, StoredRun};
 use x509_parser::extensions::GeneralName;
 
@@ -73,8 +73,7 @@ impl VerifiedWorkload {
 
     /// The keys whose revocation ends it.
     pub fn targets(&self) -> Vec<Target> {
-        let keys = [self.id()].into_iter().chain(self.identity.runtime);
-        keys.map(|key| Target::new(Scope::Workload, key)).collect()
+        self.identity.targets()
     }
 
     /// Whether it was attested for this run's tenant and exact definition.

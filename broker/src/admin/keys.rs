@@ -127,7 +127,7 @@ pub async fn rotate_log_key(
 
 /// A change to a database that is behind would be lost when the newest one comes back, and could lock that one.
 async fn open(database: &Database, master: &MasterKey) -> Result<Store, StartError> {
-    let store = Store::open(database, master).await?;
+    let store = Store::open_without_upgrading(database, master).await?;
     Ok(store.refuse_if_closed().await.map(|()| store)?)
 }
 

@@ -15,7 +15,7 @@ use surety_protocol::{Lease, LeasePage, LeaseParts, LeaseState};
 use surety_store::{Change, Store, StoredLease};
 
 use crate::failure::{Failure, Result, refuse};
-use crate::identity::users::{ADMIN_ROLE, AUDITOR_ROLE, RESPONDER_ROLE, SignedIn};
+use crate::identity::users::{INCIDENT_READERS, RESPONDERS, SignedIn};
 use crate::paging::end_page;
 use crate::state::wakeups::Wakeups;
 
@@ -40,7 +40,7 @@ impl Leases {
         stuck: bool,
         after: Option<&LeaseId>,
     ) -> Result<LeasePage> {
-        user.require_role(&[RESPONDER_ROLE, ADMIN_ROLE, AUDITOR_ROLE], "listing leases")?;
+        user.require_role(&INCIDENT_READERS, "listing leases")?;
         let mut stored = self
             .store
             .leases(&user.account.tenant, if stuck { STUCK_AFTER } else { 0 }, after, PAGE + 1)
@@ -66,7 +66,7 @@ impl Leases {
     }
 
     async fn failing_lease(&self, user: &SignedIn, id: &LeaseId) -> Result<StoredLease> {
-        user.require_role(&[RESPONDER_ROLE, ADMIN_ROLE], "changing a lease")?;
+        user.require_role(&RESPONDERS, "changing a lease")?;
         match self.store.lease(&user.account.tenant, id).await? {
             Some(lease) if lease.record.error.is_some() => Ok(lease),
             Some(_) => refuse(

@@ -100,7 +100,6 @@ impl Admin {
             providers: providers.clone(),
             bundles: state.bundles.clone(),
             recorder: state.recorder.clone(),
-            service_keys: identity.service_keys.clone(),
         });
         let leases = Arc::new(Leases {
             store: store.clone(),

@@ -1,7 +1,7 @@
 //! Opening a database that has gone back in time, so that nothing it remembers can act again.
 
 use serde::Serialize;
-use surety_base::{Digest, RevocationId, TenantId, random};
+use surety_base::{RevocationId, TenantId};
 use surety_credentials::Authority;
 use surety_ledger::{Draft, Event};
 use surety_protocol::{Revocation, Scope, Target};
@@ -54,7 +54,7 @@ pub async fn recover(
     let (mut changes, mut tenants) = (Vec::new(), Vec::new());
     for tenant in store.tenants().await? {
         let entries = store.head(&tenant).await?.tree.size();
-        let id = RevocationId::from_cause(Digest::of(random::bytes::<32>()));
+        let id = RevocationId::generate();
         let reason = Some("the broker was recovered".to_owned());
         let revocation = Revocation::new(id.clone(), Target::new(Scope::Tenant, ""), reason, now);
 

@@ -12,7 +12,7 @@ use surety_store::{Change, Store, StoredProposal};
 use crate::admin::install::Installer;
 use crate::admin::proposals::{Proposals, check_reviewer, unknown};
 use crate::admin::revocation::Revoker;
-use crate::failure::{Result, internal, refuse, until_committed};
+use crate::failure::{Failure, Result, internal, refuse, until_committed};
 use crate::identity::users::{
     ADMIN_ROLE, AUDITOR_ROLE, DEPLOYER_ROLE, RESPONDER_ROLE, REVIEWER_ROLE, SignedIn,
 };
@@ -62,8 +62,14 @@ impl Reviews {
         } else {
             let installation =
                 Installation { dry_run: true, ..self.installation(tenant, id).await? };
-            let rehearsal = self.installer.submit(user, installation, Some(id)).await?;
-            (effect, warnings) = (rehearsal.effect.unwrap_or_default(), rehearsal.warnings);
+            match self.installer.submit(user, installation, Some(id)).await {
+                Ok(it) => (effect, warnings) = (it.effect.unwrap_or_default(), it.warnings),
+                // A proposal that is out of date must still be shown, so that it can be rejected.
+                Err(Failure::Refused(why)) if why.code == Code::WrongState => {
+                    warnings.push(why.message)
+                }
+                Err(failure) => return Err(failure),
+            }
         }
         Ok(ChangeUnderReview {
             change: self.describe(tenant, proposal).await?,

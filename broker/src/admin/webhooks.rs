@@ -86,6 +86,7 @@ impl Webhooks {
             Ok(response) => format!("it answered {}", response.status()),
             Err(error) => causes(&error.without_url()),
         };
+        // Each try postpones the delivery twice: once to claim it, and once after it has failed.
         let tries = delivery.attempts.div_ceil(2);
         tracing::warn!(webhook = %name, entry = %delivery.entry, "try {tries} of {MAX_ATTEMPTS} failed: {why}");
         if tries >= MAX_ATTEMPTS {

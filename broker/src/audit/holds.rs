@@ -25,11 +25,8 @@ impl Holds {
     pub(crate) async fn hold(&self, user: &SignedIn, request: &HoldRequest) -> Result<LegalHolds> {
         user.require_role(&[AUDITOR_ROLE, ADMIN_ROLE], "a legal hold")?;
         let HoldRequest { subject, issuer, reason, lift } = request;
-        let tenant = &self
-            .bundles
-            .installed(&user.account.tenant)
-            .await
-            .map(|_| user.account.tenant.clone())?;
+        let tenant = &user.account.tenant;
+        self.bundles.installed(tenant).await?;
         let person = self.users.person_if_named(user, issuer.as_ref(), subject.as_deref()).await?;
         check_reason(reason.as_deref())?;
         if let Some(person) = &person

@@ -5,19 +5,16 @@ use std::collections::BTreeMap;
 use surety_base::{Assurance, Code, Digest, TenantId};
 use surety_console::Workload;
 use surety_ledger::Event;
-use surety_protocol::{Scope, Target};
 use surety_store::IdentityRecord;
 
 use crate::audit::search::Search;
 use crate::failure::{Result, refuse};
-use crate::identity::users::{ADMIN_ROLE, AUDITOR_ROLE, RESPONDER_ROLE, SignedIn};
-
-const READERS: [&str; 3] = [RESPONDER_ROLE, AUDITOR_ROLE, ADMIN_ROLE];
+use crate::identity::users::{INCIDENT_READERS, SignedIn};
 
 impl Search {
     /// Those with a valid identity.
     pub(crate) async fn workloads(&self, user: &SignedIn) -> Result<Vec<Workload>> {
-        user.require_role(&READERS, "seeing workloads")?;
+        user.require_role(&INCIDENT_READERS, "seeing workloads")?;
         let (tenant, mut workloads) = (&user.account.tenant, BTreeMap::new());
         // Oldest first, so that each key keeps its latest.
         for identity in self.store.latest_identities(tenant).await?.into_iter().rev() {
@@ -27,7 +24,7 @@ impl Search {
     }
 
     pub(crate) async fn workload(&self, user: &SignedIn, id: Digest) -> Result<Workload> {
-        user.require_role(&READERS, "seeing workloads")?;
+        user.require_role(&INCIDENT_READERS, "seeing workloads")?;
         let tenant = &user.account.tenant;
         let identity = self.store.workload(tenant, id).await?.map(|(identity, _)| identity);
         match self.describe_workloads(tenant, identity.into_iter().collect()).await?.pop() {
@@ -56,6 +53,7 @@ impl Search {
                 }
                 _ => (None, false),
             };
+            let keys = identity.targets();
             let IdentityRecord {
                 spiffe_id,
                 key,
@@ -72,11 +70,6 @@ impl Search {
                 Some(digest) => self.store.release(tenant, digest).await?,
                 None => None,
             };
-            let keys: Vec<_> = runtime
-                .into_iter()
-                .chain([key.id()])
-                .map(|it| Target::new(Scope::Workload, it))
-                .collect();
             shown.push(Workload {
                 id: key.id(),
                 assurance: match &release {

@@ -9,7 +9,7 @@ use surety_protocol::{Alert, AlertPage};
 use surety_store::{RunChange, Store, StoredWait};
 
 use crate::failure::Result;
-use crate::identity::users::{ADMIN_ROLE, AUDITOR_ROLE, RESPONDER_ROLE, SignedIn};
+use crate::identity::users::{INCIDENT_READERS, SignedIn};
 use crate::settings::Settings;
 use crate::settings::webhook::WebhookEvent;
 use crate::state::announcements::announce;
@@ -25,7 +25,7 @@ impl Alerts {
         user: &SignedIn,
         before: Option<i64>,
     ) -> Result<AlertPage> {
-        user.require_role(&[RESPONDER_ROLE, ADMIN_ROLE, AUDITOR_ROLE], "reading alerts")?;
+        user.require_role(&INCIDENT_READERS, "reading alerts")?;
         Ok(self.store.alerts(&user.account.tenant, before).await?)
     }
 

@@ -110,7 +110,7 @@ impl Items {
                 _ => arguments.get("value").map(|value| value.to_string().into()),
             };
             let mut change = Change::new(tenant);
-            change.require_open(&stored)?;
+            change.require_open(&stored);
             self.recorder
                 .record_for_tenant(
                     &mut change,

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use surety_base::{Code, Digest, Name, Secret, TenantId, Timestamp};
 use surety_protocol::api::secrets::service_key_owner;
-use surety_store::{Owner, SecretPlace, Store};
+use surety_store::{Owner, SecretPlace, Store, StoredSecret};
 
 use crate::failure::{Result, internal, refuse};
 
@@ -41,7 +41,7 @@ impl ServiceKeys {
         )
     }
 
-    pub(crate) async fn live_keys(
+    async fn live_keys(
         &self,
         tenant: &TenantId,
         service: &Name,
@@ -49,9 +49,16 @@ impl ServiceKeys {
         let place =
             SecretPlace { tenant: tenant.clone(), owner: Owner::Service, service: service.clone() };
         let (stored, now) = (self.store.secret(&place).await?, self.store.now().await?);
-        let keys = stored.map(|it| serde_json::from_str(it.record.content.0.expose()));
-        let mut keys: Vec<HashedKey> = keys.transpose().map_err(internal)?.unwrap_or_default();
-        keys.retain(|key| key.until.is_none_or(|until| now < until));
-        Ok((keys, now))
+        Ok((unexpired_keys(stored.as_ref(), now)?, now))
     }
+}
+
+pub(crate) fn unexpired_keys(
+    stored: Option<&StoredSecret>,
+    now: Timestamp,
+) -> Result<Vec<HashedKey>> {
+    let keys = stored.map(|it| serde_json::from_str(it.record.content.0.expose()));
+    let mut keys: Vec<HashedKey> = keys.transpose().map_err(internal)?.unwrap_or_default();
+    keys.retain(|key| key.until.is_none_or(|until| now < until));
+    Ok(keys)
 }

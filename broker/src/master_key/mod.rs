@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use reqwest::{Client, Request, StatusCode};
 use serde::Deserialize;
-use surety_base::address::is_loopback;
+use surety_base::address::is_https_or_loopback;
 use surety_base::settings::SecretSource;
 use surety_base::settings::file::{read_secret, read_text};
 use surety_base::{Secret, causes};
@@ -159,11 +159,9 @@ impl Options {
 }
 
 fn server_address(text: &str) -> Result<Url, String> {
-    let is_safe =
-        |url: &Url| url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url));
-    let url = Url::parse(text)
-        .ok()
-        .filter(|url| is_safe(url) && url.username().is_empty() && url.password().is_none());
+    let url = Url::parse(text).ok().filter(|url| {
+        is_https_or_loopback(url) && url.username().is_empty() && url.password().is_none()
+    });
     url.ok_or_else(|| {
         "the server's address must start with `https://`, and hold no user or password".to_owned()
     })

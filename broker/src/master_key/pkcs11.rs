@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use cryptoki::context::{CInitializeArgs, CInitializeFlags, Function, Pkcs11};
 use cryptoki::error::{Error, RvError};
@@ -12,6 +12,7 @@ use cryptoki::object::{Attribute, ObjectClass, ObjectHandle};
 use cryptoki::session::{Session, UserType};
 use cryptoki::types::AuthPin;
 use surety_base::settings::SecretSource;
+use surety_base::sync::IgnorePoison;
 use surety_base::{Digest, Secret, random};
 use surety_store::{KeyReply, KeyService, StoreError};
 use zeroize::Zeroizing;
@@ -72,7 +73,7 @@ impl Token {
     ) -> Result<Vec<u8>, StoreError> {
         let token = self.clone();
         let working = tokio::task::spawn_blocking(move || {
-            let mut refused_pins = REFUSED_PINS.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut refused_pins = REFUSED_PINS.locked();
             let module = Pkcs11::new(&token.address.module).map_err(|why| token.failure(why))?;
             module
                 .initialize(CInitializeArgs::new(CInitializeFlags::OS_LOCKING_OK))

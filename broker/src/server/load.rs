@@ -1,9 +1,10 @@
 //! How much work one broker takes on. Past a limit it refuses at once, and queues nothing.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use surety_base::TenantId;
+use surety_base::sync::IgnorePoison;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::failure::Result;
@@ -56,7 +57,7 @@ impl Load {
                 (limits.connections.get() / 2, "waiting (half of `limits.connections`)")
             }
         };
-        let share = (self.shares.lock().unwrap_or_else(PoisonError::into_inner))
+        let share = (self.shares.locked())
             .entry((tenant.clone(), demand))
             .or_insert_with(|| Semaphore::new(most as usize).into())
             .clone();

@@ -70,18 +70,11 @@ pub(super) fn router() -> Router<Arc<Broker>> {
         )
         .route(
             routes::ISSUERS,
-            post(
-                async |broker: Shared,
-                       Attested(workload),
-                       Body::<Option<AgentName>, MESSAGE_MIB>(gateway)| {
-                    let users = &broker.identity.users;
-                    Json(
-                        gateway
-                            .map(|it| users.issuers_of(&it, workload.tenant()))
-                            .unwrap_or_default(),
-                    )
-                },
-            ),
+            post(async |broker: Shared, Attested(workload), Body::<Option<AgentName>>(gateway)| {
+                // A runtime names no gateway when it only checks that it is ready.
+                let users = &broker.identity.users;
+                Json(gateway.map(|it| users.issuers_of(&it, workload.tenant())).unwrap_or_default())
+            }),
         )
 }
 

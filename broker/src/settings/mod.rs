@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use surety_attestation::Kds;
-use surety_base::address::is_loopback;
+use surety_base::address::is_https_or_loopback;
 use surety_base::settings::file::read_secret;
 use surety_base::settings::{Bounded, Format, SecretSource, SettingsError, Source};
 use surety_base::{Code, EntryId, Environment, Name, Refusal, Secret, TenantId, WaitId};
@@ -291,7 +291,7 @@ impl Settings {
             .console
             .url
             .as_ref()
-            .is_some_and(|url| url.path() != "/" || !(url.scheme() == "https" || is_loopback(url)))
+            .is_some_and(|url| url.path() != "/" || !is_https_or_loopback(url))
         {
             Some((
                 "console",
@@ -407,7 +407,7 @@ pub(crate) fn read_peer<E: std::fmt::Display>(
     ca: Option<&Path>,
     read: impl Fn(&Path) -> Result<String, E>,
 ) -> Result<Option<String>, (&'static str, String)> {
-    if url.scheme() != "https" && !(url.scheme() == "http" && is_loopback(url)) {
+    if !is_https_or_loopback(url) {
         return Err((
             "url",
             "messages would cross the network unencrypted: use `https://`".to_owned(),

@@ -1,10 +1,11 @@
 //! A tenant's bundle, compiled.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use surety_attestation::Profile;
 use surety_base::settings::SettingsError;
+use surety_base::sync::IgnorePoison;
 use surety_base::{Code, DataClass, Digest, Layer, Name, Refusal, TenantId};
 use surety_credentials::VerifiedWorkload;
 use surety_policy::{Rules, Workload};
@@ -178,11 +179,11 @@ impl Bundles {
     }
 
     fn last_compiled(&self, tenant: &TenantId) -> Option<Arc<CompiledBundle>> {
-        self.cache.lock().unwrap_or_else(PoisonError::into_inner).get(tenant)?.1.get().cloned()
+        self.cache.locked().get(tenant)?.1.get().cloned()
     }
 
     fn place_of(&self, tenant: &TenantId, bundle: Digest) -> Compiled {
-        let mut all = self.cache.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.cache.locked();
         if let Some((_, place)) = all.get(tenant).filter(|(known, _)| *known == bundle) {
             return place.clone();
         }

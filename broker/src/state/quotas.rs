@@ -1,8 +1,9 @@
 //! How many runs a user may start, and a tenant may have.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use surety_base::sync::IgnorePoison;
 use surety_base::{Code, PersonId, TenantId};
 use surety_protocol::RunStatus;
 use surety_store::Store;
@@ -35,7 +36,7 @@ impl Quotas {
     }
 
     fn check_room_for_a_run(&self, tenant: &TenantId) -> Result<()> {
-        if self.full_tenants.lock().unwrap_or_else(PoisonError::into_inner).contains(tenant) {
+        if self.full_tenants.locked().contains(tenant) {
             let most = self.settings.limits.tenant_runs.get();
             return self.metrics.shed(format!(
                 "this tenant has {most} runs that have not ended (`limits.tenant_runs`)"
@@ -58,7 +59,7 @@ impl Quotas {
             );
         }
         let full = by_tenant.into_keys().collect();
-        *self.full_tenants.lock().unwrap_or_else(PoisonError::into_inner) = full;
+        *self.full_tenants.locked() = full;
         Ok(())
     }
 }

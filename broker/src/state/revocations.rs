@@ -30,6 +30,14 @@ impl Revocations {
         Ok(self.store.revocations_of(tenant, targets).await?.pop().map(|stored| stored.revocation))
     }
 
+    pub(crate) async fn refuse_if_covered(
+        &self,
+        tenant: &TenantId,
+        targets: &[Target],
+    ) -> Result<()> {
+        self.covering(tenant, targets).await?.map_or(Ok(()), |it| Err(it.refusal().into()))
+    }
+
     /// Without `after`, it starts with the events that could concern a token which is still good.
     pub(crate) async fn feed(
         &self,

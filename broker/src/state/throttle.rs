@@ -1,7 +1,8 @@
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
+use surety_base::sync::IgnorePoison;
 
 const WINDOW: Duration = Duration::from_secs(60);
 
@@ -17,7 +18,7 @@ impl<K: Clone + Eq + Hash> Throttle<K> {
     }
 
     pub(crate) fn admits(&self, key: &K) -> bool {
-        let mut window = self.window.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut window = self.window.locked();
         if window.0.elapsed() >= WINDOW {
             *window = (Instant::now(), HashMap::new());
         }

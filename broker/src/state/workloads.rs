@@ -1,9 +1,10 @@
 //! From a connection's certificate to a workload that may act now.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use surety_base::sync::IgnorePoison;
 use surety_base::{Code, Digest, TenantId};
 use surety_credentials::{PeerCertificate, VerifiedWorkload};
 use surety_store::{Reader, Source, Store};
@@ -35,7 +36,7 @@ impl Workloads {
                 return refuse(Code::IdentityExpired, message);
             };
             let contact = (certificate.tenant.clone(), workload.id());
-            self.contacts.lock().unwrap_or_else(PoisonError::into_inner).insert(contact);
+            self.contacts.locked().insert(contact);
             let bundle = self.bundles.read_for_workload(&workload, reader).await?;
             match reader.revocations_of(&workload.targets()).await?.pop() {
                 Some(stored) => Err(stored.revocation.refusal().into()),
@@ -47,8 +48,7 @@ impl Workloads {
 
     pub(crate) async fn store_contacts(&self) -> Result<()> {
         tokio::time::sleep(CONTACTS_STORED_EVERY).await;
-        let contacts =
-            std::mem::take(&mut *self.contacts.lock().unwrap_or_else(PoisonError::into_inner));
+        let contacts = std::mem::take(&mut *self.contacts.locked());
         if !contacts.is_empty() {
             self.store.note_contacts(&contacts).await?;
         }

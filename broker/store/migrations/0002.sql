@@ -84,10 +84,10 @@ CREATE TABLE gateway_actions (
 ){clustered};
 CREATE INDEX gateway_actions_by_expiry ON gateway_actions (expires);
 
--- The latest run in which a gateway's caller repeated an action on purpose, or had one of some likeness wait.
+-- The latest run for a deliberate repeat at a gateway, or for a group of near-duplicate calls.
 CREATE TABLE gateway_repeats (
     tenant TEXT NOT NULL,
-    -- As in `runs`, of the same call without the repeat. Or else the likeness.
+    -- A keyed hash: of the call without its repeat, as in `runs`, or of what the near-duplicates share.
     action TEXT NOT NULL,
     run TEXT NOT NULL,
     PRIMARY KEY (tenant, action)

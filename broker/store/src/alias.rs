@@ -62,7 +62,11 @@ impl Store {
     }
 
     /// Whether a run has had this id or alias, though it may have been erased.
-    pub async fn has_entries(&self, tenant: &TenantId, run: &RunId) -> Result<bool, StoreError> {
+    pub async fn is_run_id_taken(
+        &self,
+        tenant: &TenantId,
+        run: &RunId,
+    ) -> Result<bool, StoreError> {
         let text = "SELECT '' WHERE EXISTS (SELECT 1 FROM runs WHERE tenant = $1 AND run = $2) \
                     OR EXISTS (SELECT 1 FROM runs WHERE tenant = $1 AND alias <> '' AND alias = $2) \
                     OR EXISTS (SELECT 1 FROM erased_ids WHERE tenant = $1 AND id = $3)";

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
+use surety_base::sync::IgnorePoison;
 
 /// An unused value is gone after twice this, so erased data does not stay in another broker's memory.
 const GENERATION: Duration = Duration::from_secs(300);
@@ -56,7 +57,7 @@ impl<K: Eq + Hash, V: Clone> Cache<K, V> {
     }
 
     fn lock(&self) -> MutexGuard<'_, Generations<K, V>> {
-        self.generations.lock().unwrap_or_else(PoisonError::into_inner)
+        self.generations.locked()
     }
 }
 

@@ -11,6 +11,16 @@ use crate::log::private_part::PrivateRow;
 use crate::run::select_runs;
 use crate::{Change, Store, StoreError, StoredRun, record};
 
+/// Links each note that one of a run's notes replaced to the later notes of its chain.
+const RELINK_REPLACED_ITEMS: &str = "WITH RECURSIVE later (id, run, created, successor) AS ( \
+    SELECT older.id, older.run, older.created, own.successor FROM replaced_items AS own \
+    JOIN replaced_items AS older ON older.tenant = $1 AND older.successor = own.id \
+    WHERE own.tenant = $1 AND own.run = $2 AND older.run <> $2 \
+    UNION SELECT later.id, later.run, later.created, own.successor FROM later \
+    JOIN replaced_items AS own ON own.tenant = $1 AND own.run = $2 AND own.id = later.successor \
+    ) INSERT INTO replaced_items (tenant, successor, id, run, created) \
+    SELECT $1, successor, id, run, created FROM later WHERE TRUE ON CONFLICT DO NOTHING";
+
 /// Nothing that a hold covers is erased. With no person, that is everything.
 #[derive(Serialize, Deserialize)]
 pub struct StoredHold {
@@ -29,11 +39,9 @@ impl StoredHold {
 
 impl Store {
     pub async fn holds(&self, tenant: &TenantId) -> Result<Vec<StoredHold>, StoreError> {
-        let mut rows = self
-            .driver
-            .rows(sql!("SELECT record FROM holds WHERE tenant = $1 ORDER BY person", tenant))
-            .await?;
-        rows.iter_mut().map(|row| record::decode(&row.bytes()?)).collect()
+        self.driver
+            .records(sql!("SELECT record FROM holds WHERE tenant = $1 ORDER BY person", tenant))
+            .await
     }
 
     /// Whether anything is at work for `person`, or could start.
@@ -126,6 +134,12 @@ impl Store {
             sql!("DELETE FROM calls WHERE tenant = $1 AND run = $2", tenant, id),
             sql!("DELETE FROM journal WHERE tenant = $1 AND run = $2", tenant, id),
             sql!("DELETE FROM items WHERE tenant = $1 AND person = $2 AND {position}(sources, $3) > 0", tenant, &run.spec.user.person, spaced([id])),
+            Statement::for_each(
+                "DELETE FROM deliveries {using_rows} WHERE tenant = $1 AND id = $2",
+                ids.iter().map(|entry| row![tenant, *entry]),
+            ),
+            // `forget` must still reach the notes that this run's notes had replaced.
+            sql!(RELINK_REPLACED_ITEMS, tenant, id),
             sql!("DELETE FROM replaced_items WHERE tenant = $1 AND run = $2", tenant, id),
             sql!("DELETE FROM gateway_repeats WHERE tenant = $1 AND run = $2", tenant, id),
             sql!("DELETE FROM live_text WHERE tenant = $1 AND run = $2", tenant, id),

@@ -31,6 +31,10 @@ pub enum StoreError {
     SeveralMasterKeys,
     #[error("the database has schema {found}, and this build knows up to {known}: upgrade Surety")]
     TooNew { found: i64, known: i64 },
+    #[error(
+        "the database has the older schema {found}, and nothing was changed: use the release that wrote it, or upgrade it first with `surety broker serve`"
+    )]
+    TooOld { found: i64 },
     #[error("{0} cannot be read or written: the database is damaged, or from a newer release")]
     Corrupt(&'static str),
 }

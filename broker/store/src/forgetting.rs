@@ -55,6 +55,7 @@ impl Store {
             change.put_call(&StoredCall {
                 arguments: None,
                 reply: None,
+                head: Default::default(),
                 grant: None,
                 reason,
                 waited,

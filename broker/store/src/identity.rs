@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use surety_base::key::PublicKey;
 use surety_base::{Digest, EntryId, Name, TenantId, Timestamp, Trust};
 use surety_policy::Agent;
+use surety_protocol::{Scope, Target};
 
 use crate::driver::{Commit, row, sql};
 use crate::{Change, Reader, Source, Store, StoreError, record};
@@ -31,6 +32,14 @@ pub struct IdentityRecord {
     pub attestation: EntryId,
     pub attested: Timestamp,
     pub expires: Timestamp,
+}
+
+impl IdentityRecord {
+    /// The keys whose revocation ends it.
+    pub fn targets(&self) -> Vec<Target> {
+        let keys = [self.key.id()].into_iter().chain(self.runtime);
+        keys.map(|key| Target::new(Scope::Workload, key)).collect()
+    }
 }
 
 impl Store {

@@ -103,7 +103,7 @@ impl Change {
     }
 
     /// That it has not been replaced, expired or erased, and that nothing behind it is revoked.
-    pub fn require_open(&mut self, stored: &StoredItem) -> Result<(), StoreError> {
+    pub fn require_open(&mut self, stored: &StoredItem) {
         self.require_unrevoked(&stored.lineage.closing_targets());
         self.require_before(stored.item.expires);
         self.commit.guards.push(
@@ -114,7 +114,6 @@ impl Change {
             )
             .required(),
         );
-        Ok(())
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, Hash, RandomState};
-use std::sync::{Arc, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
+use surety_base::sync::IgnorePoison;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 const FEWEST_TO_SWEEP: usize = 256;
@@ -31,7 +32,7 @@ impl KeyedLock {
         let hashes: BTreeSet<_> = keys.iter().map(|key| self.hasher.hash_one(key)).collect();
         let mut guards = Vec::new();
         for hash in hashes {
-            let lock = self.locks.lock().unwrap_or_else(PoisonError::into_inner).get(hash);
+            let lock = self.locks.locked().get(hash);
             guards.push(lock.lock_owned().await);
         }
         Turn(guards)

@@ -137,7 +137,7 @@ impl Store {
     /// Opens the database, and sets it up if it is new.
     pub async fn create(database: &Database, master: &MasterKey) -> Result<Self, StoreError> {
         let driver = Driver::connect(database, true)?;
-        migration::migrate(&driver).await?;
+        Self::upgrade(&driver, master).await?;
         root_keys::create(&driver, master).await?;
         Self::unlock(driver, master).await
     }
@@ -145,8 +145,29 @@ impl Store {
     /// Opens a database that [`Self::create`] set up, so that a wrong path cannot start a second ledger.
     pub async fn open(database: &Database, master: &MasterKey) -> Result<Self, StoreError> {
         let driver = Driver::connect(database, false)?;
-        migration::migrate(&driver).await?;
+        Self::upgrade(&driver, master).await?;
         Self::unlock(driver, master).await
+    }
+
+    /// As [`Self::open`], but it refuses an older schema, whose brokers may still be serving.
+    pub async fn open_without_upgrading(
+        database: &Database,
+        master: &MasterKey,
+    ) -> Result<Self, StoreError> {
+        let driver = Driver::connect(database, false)?;
+        match migration::version(&driver).await? {
+            0 => Err(StoreError::NotInitialised),
+            migration::LATEST => Self::unlock(driver, master).await,
+            found => Err(StoreError::TooOld { found }),
+        }
+    }
+
+    /// The earlier release cannot open the result, so a wrong master key must fail first.
+    async fn upgrade(driver: &Driver, master: &MasterKey) -> Result<(), StoreError> {
+        if (1..migration::LATEST).contains(&migration::version(driver).await?) {
+            root_keys::check(driver, master).await?;
+        }
+        migration::migrate(driver).await
     }
 
     async fn unlock(driver: Driver, master: &MasterKey) -> Result<Self, StoreError> {

@@ -210,7 +210,7 @@ impl Store {
         selection: &RunSelection,
         most: u32,
     ) -> Result<u64, StoreError> {
-        self.count(selection.query("SELECT 1 FROM runs", tenant)?.count(most)).await
+        self.driver.count(selection.query("SELECT 1 FROM runs", tenant)?.count(most)).await
     }
 
     /// Up to `limit` waits beyond `from`. Onward, pending ones go from the riskiest and oldest, and others from the newest.
@@ -257,15 +257,12 @@ impl Store {
         selection: &WaitSelection,
         most: u32,
     ) -> Result<u64, StoreError> {
-        self.count(
-            selection
-                .query("SELECT 1 FROM waits JOIN runs USING (tenant, run)", tenant)?
-                .count(most),
-        )
-        .await
-    }
-
-    pub(crate) async fn count(&self, select: Statement) -> Result<u64, StoreError> {
-        self.driver.row(select).await?.map_or(Ok(0), |mut row| row.count())
+        self.driver
+            .count(
+                selection
+                    .query("SELECT 1 FROM waits JOIN runs USING (tenant, run)", tenant)?
+                    .count(most),
+            )
+            .await
     }
 }

@@ -1,24 +1,34 @@
 use std::collections::BTreeMap;
 
 use crate::StoreError;
-use crate::driver::{Driver, sql};
+use crate::driver::{Driver, Statement, sql};
 use crate::log::OLD_TABLES;
 
 /// Never edit one that has been released: add the next.
 const MIGRATIONS: [&str; 2] =
     [include_str!("../migrations/0001.sql"), include_str!("../migrations/0002.sql")];
 
-pub(crate) async fn migrate(driver: &Driver) -> Result<(), StoreError> {
-    let lock = || sql!("SELECT {migration_lock}");
+pub(crate) const LATEST: i64 = MIGRATIONS.len() as i64;
+
+fn lock() -> Statement {
+    sql!("SELECT {migration_lock}")
+}
+
+/// The database's schema, which is 0 if it is empty. A later one than this build's is refused.
+pub(crate) async fn version(driver: &Driver) -> Result<i64, StoreError> {
     let table = sql!("CREATE TABLE IF NOT EXISTS schema_versions (version BIGINT PRIMARY KEY)");
     driver.commit(vec![lock(), table]).await?;
 
     let latest = driver.row(sql!("SELECT COALESCE(MAX(version), 0) FROM schema_versions")).await?;
     let found = latest.map_or(Ok(0), |mut row| row.integer())?;
-    let known = MIGRATIONS.len() as i64;
-    if found > known {
-        return Err(StoreError::TooNew { found, known });
+    if found > LATEST {
+        return Err(StoreError::TooNew { found, known: LATEST });
     }
+    Ok(found)
+}
+
+pub(crate) async fn migrate(driver: &Driver) -> Result<(), StoreError> {
+    let found = version(driver).await?;
     for (version, script) in (1i64..).zip(MIGRATIONS).filter(|(version, _)| *version > found) {
         let mark = sql!(
             "INSERT INTO schema_versions (version) VALUES ($1) ON CONFLICT DO NOTHING",

@@ -1,6 +1,6 @@
 //! Users. Everywhere else they are pseudonyms; only here, each under a key of their own, are they named.
 
-use surety_base::{Digest, PersonId, RevocationId, TenantId, Timestamp, random};
+use surety_base::{PersonId, RevocationId, TenantId, Timestamp};
 
 use crate::driver::{Row, sql};
 use crate::{Change, Store, StoreError, StoredRevocation};
@@ -84,7 +84,7 @@ impl Store {
                 &revocation.id
             ));
             // The ledger holds the old id and time beside the old pseudonym.
-            revocation.id = RevocationId::from_cause(Digest::of(random::bytes::<32>()));
+            revocation.id = RevocationId::generate();
             revocation.target = revocation.target.replace(person.as_str(), successor.as_str());
             (revocation.at, revocation.reason) = (Timestamp::from_unix_millis(0), None);
             change.insert_revocation(&bar)?;

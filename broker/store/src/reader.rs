@@ -4,9 +4,10 @@
 //! a stale answer makes the commit conflict, and the call is decided again from the database. It can never grant.
 
 use std::hash::Hash;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use surety_base::sync::IgnorePoison;
 use surety_base::{Digest, Name, PersonId, RunId, TenantId, Timestamp};
 
 use crate::cache::Cache;
@@ -143,6 +144,6 @@ impl Reader<'_> {
     }
 
     pub(crate) fn assumed(&self) -> MutexGuard<'_, Commit> {
-        self.assumed.lock().unwrap_or_else(PoisonError::into_inner)
+        self.assumed.locked()
     }
 }

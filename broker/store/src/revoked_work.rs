@@ -65,7 +65,7 @@ impl Store {
         [runs, standing]: [(&str, &str); 2],
     ) -> Result<Work, StoreError> {
         let count =
-            |(_, source)| self.count(sql!(format!("SELECT COUNT(*) {source}"), tenant, key));
+            |(_, source)| self.driver.count(sql!(format!("SELECT COUNT(*) {source}"), tenant, key));
         let ids = |(column, source)| -> Statement {
             sql!(
                 format!("SELECT {column} {source} ORDER BY {column} LIMIT $3"),

@@ -4,9 +4,10 @@
 //! each head that it reads. Every new connection is checked against it before any other use.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use surety_base::TenantId;
+use surety_base::sync::IgnorePoison;
 use surety_ledger::Checkpoint;
 use surety_ledger::tree::{TileId, Tiles, TreeHead};
 
@@ -68,7 +69,7 @@ impl RollbackGuard {
 
     /// What was known of an earlier epoch no longer binds.
     fn in_epoch(&self, epoch: u64) -> MutexGuard<'_, Option<Known>> {
-        let mut guard = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut guard = self.0.locked();
         if let Some(known) = guard.as_mut().filter(|known| known.epoch < epoch) {
             *known = Known::nothing(known.keyring.clone(), epoch);
         }

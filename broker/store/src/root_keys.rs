@@ -44,6 +44,11 @@ pub(crate) async fn open(driver: &Driver, master: &MasterKey) -> Result<Keyring,
     Ok(keyring)
 }
 
+/// Whether `master` opens the database. It works on every schema.
+pub(crate) async fn check(driver: &Driver, master: &MasterKey) -> Result<(), StoreError> {
+    RootKeys::find(driver, master).await.map(drop)
+}
+
 impl RootKeys {
     async fn find(driver: &Driver, master: &MasterKey) -> Result<Self, StoreError> {
         let rows =

@@ -26,7 +26,7 @@ pub struct Claimable<'a> {
     /// Those that it serves.
     pub gateways: &'a [AgentName],
     /// People whose runs it does not want.
-    pub served: &'a [PersonId],
+    pub users_at_limit: &'a [PersonId],
 }
 
 /// Which agents a machine may run.
@@ -62,7 +62,8 @@ const CLAIMABLE: &str = "status IN ('queued', 'running') AND claim_expires <= {n
 impl Claimable<'_> {
     /// `text` holds [`CLAIMABLE`].
     fn select(self, tenant: &TenantId, text: String) -> Result<Statement, StoreError> {
-        let Self { takeovers, replay_version, held, clearance, agents, gateways, served } = self;
+        let Self { takeovers, replay_version, held, clearance, agents, gateways, users_at_limit } =
+            self;
         Ok(sql!(
             text,
             tenant,
@@ -72,7 +73,7 @@ impl Claimable<'_> {
             clearance as u32,
             agents.excluded(),
             list(gateways)?,
-            list(served)?
+            list(users_at_limit)?
         ))
     }
 }

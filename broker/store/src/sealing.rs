@@ -16,7 +16,7 @@ use zeroize::Zeroizing;
 use crate::generations::{Generation, Generations};
 use crate::{StoreError, record};
 
-/// The first byte of a sealed value. After the second comes its generation.
+/// The first byte of a sealed value. A 2 is followed by the generation, as a big-endian u16.
 const OF_THE_FIRST_GENERATION: u8 = 1;
 const OF_A_LATER_GENERATION: u8 = 2;
 const UNREADABLE: StoreError = StoreError::Corrupt("an encrypted value");

@@ -100,6 +100,11 @@ impl Change {
         secret.require(&mut self.commit);
     }
 
+    pub fn require_no_secret(&mut self, place: &SecretPlace) {
+        let text = "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM secrets WHERE tenant = $1 AND owner = $2 AND service = $3)";
+        self.commit.guards.push(place.statement(sql!(text)).required());
+    }
+
     /// Conflicts if it has changed since it was read, or a refresh is about to change it.
     pub fn remove_secret(&mut self, secret: &StoredSecret) {
         self.lock_tenant();

@@ -127,10 +127,10 @@ impl Store {
         &self,
         tenant: &TenantId,
         person: &PersonId,
-    ) -> Result<i64, StoreError> {
+    ) -> Result<u64, StoreError> {
         let text =
             "SELECT COUNT(*) FROM standing WHERE tenant = $1 AND person = $2 AND revoked = 0";
-        self.driver.row(sql!(text, tenant, person)).await?.map_or(Ok(0), |mut row| row.integer())
+        self.driver.count(sql!(text, tenant, person)).await
     }
 
     /// Everyone's, or one person's.

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use reqwest::Method;
 use serde::Deserialize;
+use surety_base::sync::IgnorePoison;
 use surety_base::{Code, Refusal, RevocationId, Timestamp};
 use surety_net::broker::Transport;
 use surety_protocol::{FeedPage, routes};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
-use super::lock;
 use crate::ClientError;
 use crate::client::LONGEST_POLL;
 
@@ -68,17 +68,17 @@ impl Feed {
         max_staleness: Duration,
     ) -> Result<Self, ClientError> {
         let known = Arc::new(Mutex::new(Known::new()));
-        while lock(&known).complete_at.is_none() {
+        while known.locked().complete_at.is_none() {
             read(&transport, &known, Duration::ZERO).await?;
         }
-        let (shared, started) = (known.clone(), lock(&known).now());
+        let (shared, started) = (known.clone(), known.locked().now());
         let follower = tokio::spawn(async move {
             loop {
                 // What one reading vouches for must last through the next.
                 let timeout = (max_staleness / 4).min(LONGEST_POLL)
-                    * u32::from(lock(&shared).trouble.is_none());
+                    * u32::from(shared.locked().trouble.is_none());
                 if let Err(trouble) = read(&transport, &shared, timeout).await {
-                    lock(&shared).trouble = Some(trouble);
+                    shared.locked().trouble = Some(trouble);
                     sleep(RETRY_PAUSE).await;
                 }
             }
@@ -88,7 +88,7 @@ impl Feed {
 
     /// The broker's time, unless the feed is stale.
     pub(super) fn now(&self) -> Result<Timestamp, Refusal> {
-        let known = lock(&self.known);
+        let known = self.known.locked();
         if known.complete_at.is_some_and(|at| at.elapsed() <= self.max_staleness) {
             return Ok(known.now());
         }
@@ -103,7 +103,7 @@ impl Feed {
     }
 
     pub(super) fn standing(&self, targets: &[String], issued: Timestamp) -> Standing {
-        let known = lock(&self.known);
+        let known = self.known.locked();
         let against = targets
             .iter()
             .filter_map(|target| known.revocations.get(target))
@@ -143,13 +143,13 @@ async fn read(
     known: &Mutex<Known>,
     timeout: Duration,
 ) -> Result<(), ClientError> {
-    let (after, asked) = (lock(known).next, Instant::now());
+    let (after, asked) = (known.locked().next, Instant::now());
     let request = transport
         .request(Method::GET, routes::FEED)
         .query(&[("after", after)])
         .query(&[("wait_ms", timeout.as_millis().to_string())]);
     let page = transport.json(request.timeout(timeout + super::ONLINE_TIMEOUT)).await?;
-    learn(&mut lock(known), page, asked);
+    learn(&mut known.locked(), page, asked);
     Ok(())
 }
 

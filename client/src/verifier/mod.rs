@@ -5,7 +5,7 @@ mod feed;
 mod layer;
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use claims::Claims;
@@ -14,6 +14,7 @@ use jsonwebtoken::{Algorithm, Validation};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::Value;
+use surety_base::sync::IgnorePoison;
 use surety_base::{Code, Digest, Environment, LeaseId, Refusal, Secret, TenantId, Timestamp};
 use surety_net::broker::{Caller, Transport};
 use surety_net::oauth::key_set::{KeySet, KeySource};
@@ -257,7 +258,7 @@ impl Verifier {
             _ => return Err(revoked()),
         }
         // Last, and under one lock with the clock, so that no token is forgotten while it could still pass.
-        let mut used = lock(&self.0.used);
+        let mut used = self.0.used.locked();
         let now = self.0.feed.now()?;
         while used.tokens.first().is_some_and(|(expires, _)| *expires <= now) {
             used.forgotten = used.tokens.pop_first().map(|(expires, _)| expires);
@@ -320,8 +321,4 @@ fn invalid(why: &str) -> Refusal {
 
 fn unavailable(why: ClientError) -> Refusal {
     Refusal::new(Code::Unavailable, format!("the token cannot be checked now: {why}"))
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use surety_base::{Refusal, WaitId};
-use surety_policy::{Action, Decision, DecisionInput, ExternalDecisions, Rules};
+use surety_policy::{Decision, DecisionInput, ExternalDecisions, Rules};
 use surety_protocol::authority::delegation::{Delegation, Grantee};
 use surety_protocol::{Response, WaitKind, WaitStatus};
 
@@ -159,10 +159,7 @@ impl<'a> Audit<'a> {
             opened,
             "was decided for another user, agent or delegation",
         )?;
-        let derived = rules.action(input.action.capability.as_str(), input.action.arguments.text());
-        let follows = derived.is_ok_and(|it| {
-            same(&Action { lookup_for: input.action.lookup_for.clone(), ..it }, &input.action)
-        });
+        let follows = rules.action_again(&input.action).is_ok_and(|it| same(&it, &input.action));
         let is_refused =
             matches!(opened.entry.event, Event::Denial { .. } | Event::Preflight { .. });
         require(

@@ -1,13 +1,14 @@
 //! JSON requests to a broker.
 
 use std::error::Error;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use surety_base::address::is_loopback;
+use surety_base::sync::IgnorePoison;
 use surety_base::{ErrorBody, Secret, causes};
 use url::Url;
 
@@ -57,7 +58,7 @@ impl Transport {
 
     /// For its clones too.
     pub fn set_token(&self, token: Secret) {
-        *self.token.lock().unwrap_or_else(PoisonError::into_inner) = Some(token);
+        *self.token.locked() = Some(token);
     }
 
     pub fn http(&self) -> &reqwest::Client {
@@ -68,7 +69,7 @@ impl Transport {
         let mut url = self.url.clone();
         url.set_path(route);
         let request = self.http.request(method, url);
-        match &*self.token.lock().unwrap_or_else(PoisonError::into_inner) {
+        match &*self.token.locked() {
             Some(token) => request.bearer_auth(token.expose()),
             None => request,
         }

@@ -82,6 +82,7 @@ impl DeviceFlow {
         let mut fields =
             vec![("grant_type", GRANT_TYPE), ("device_code", self.prompt.device_code.expose())];
         fields.extend(self.further.iter().map(|(name, value)| (*name, value.expose())));
+        let mut last_failure = None;
         while started.elapsed().as_secs() < self.prompt.expires_in.0 {
             sleep(Duration::from_secs(interval)).await;
             let answer = self.client.ask_for_tokens(&self.token_endpoint, &fields).await;
@@ -90,8 +91,10 @@ impl DeviceFlow {
                 Ok(Some("slow_down")) | Err(_) => interval += INTERVAL_SECONDS,
                 Ok(_) => return self.client.session(answer?.given()?, &self.token_endpoint),
             }
+            last_failure = answer.err();
         }
-        Err(not_signed_in("the code has expired: run `surety login` again".to_owned()))
+        let expired = || not_signed_in("the code has expired: run `surety login` again".to_owned());
+        Err(last_failure.unwrap_or_else(expired))
     }
 }
 

@@ -2,11 +2,10 @@
 
 use serde::Deserialize;
 use surety_base::address::is_loopback;
+use surety_protocol::routes::OIDC_METADATA;
 use url::Url;
 
 use crate::{ClientError, outbound};
-
-pub const DISCOVERY_PATH: &str = surety_protocol::routes::OIDC_METADATA;
 
 #[derive(Debug, Deserialize)]
 pub struct Discovery {
@@ -30,7 +29,7 @@ impl Discovery {
     }
 
     pub async fn fetch(http: &reqwest::Client, issuer: &str) -> Result<Self, ClientError> {
-        let url = format!("{}{DISCOVERY_PATH}", issuer.trim_end_matches('/'));
+        let url = format!("{}{OIDC_METADATA}", issuer.trim_end_matches('/'));
         let (_, found): (_, Self) = outbound::document(http.get(&url)).await?;
         if found.issuer != issuer {
             let why =

@@ -1,6 +1,6 @@
 //! An issuer's signing keys, followed through rotations and outages.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
@@ -8,6 +8,7 @@ use jsonwebtoken::DecodingKey;
 use jsonwebtoken::jwk::{AlgorithmParameters, Jwk, PublicKeyUse};
 use serde::Deserialize;
 use serde_json::Value;
+use surety_base::sync::IgnorePoison;
 use tokio::time::Instant;
 use url::Url;
 
@@ -71,9 +72,7 @@ impl KeySet {
 
     /// The document that led to the keys, which are fetched if that has not been done.
     pub async fn discovery(&self) -> Option<Arc<Discovery>> {
-        let known = || {
-            self.known.lock().unwrap_or_else(PoisonError::into_inner).as_ref()?.discovery.clone()
-        };
+        let known = || self.known.locked().as_ref()?.discovery.clone();
         if known().is_none() {
             self.refresh().await.ok()?;
         }
@@ -81,7 +80,7 @@ impl KeySet {
     }
 
     fn find(&self, id: Option<&str>, max_age: Duration) -> Vec<Arc<DecodingKey>> {
-        let known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = self.known.locked();
         let keys = known.iter().filter(|known| known.fetched.elapsed() < max_age);
         let named = keys
             .flat_map(|known| &known.keys)
@@ -99,7 +98,7 @@ impl KeySet {
         let interrupted = ClientError::Unreachable("the keys are being fetched".to_owned());
         *attempt = Some(Attempt { ended: Instant::now(), result: Err(interrupted) });
         let result = self.fetch().await.map(|keys| {
-            *self.known.lock().unwrap_or_else(PoisonError::into_inner) = Some(keys);
+            *self.known.locked() = Some(keys);
         });
         *attempt = Some(Attempt { ended: Instant::now(), result: result.clone() });
         result

@@ -163,7 +163,7 @@ impl<'a> AgentFolder<'a> {
         let mut tree = Tree::default();
         for entry in self.own_files() {
             let entry =
-                entry.map_err(|why| ArchiveError(format!("{why}: mend it, or remove it")))?;
+                entry.map_err(|why| ArchiveError(format!("{why}: fix it, or remove it")))?;
             let wrong = |why: &dyn std::fmt::Display| {
                 ArchiveError(format!("{}: {why}", entry.path().display()))
             };

@@ -49,7 +49,7 @@ pub struct System {
     pub defaults: Defaults,
 }
 
-/// How the system's programs expect to be started. The manifest goes before these.
+/// How the system's programs expect to be started. The manifest overrides these.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Defaults {

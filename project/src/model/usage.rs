@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
+use surety_protocol::agent::model_text::event_data;
 
 /// English takes about four.
 const BYTES_PER_TOKEN: usize = 3;
@@ -22,10 +23,7 @@ pub(super) fn estimate(request: &str, max_output: u64) -> u64 {
 
 /// The tokens that a whole reply, or a stream of events, says it used.
 pub fn usage(reply: &str) -> Option<u64> {
-    let events = reply
-        .lines()
-        .filter_map(|line| line.strip_prefix("data:"))
-        .filter(|data| data.contains("\"usage\""));
+    let events = event_data(reply).filter(|data| data.contains("\"usage\""));
     // In a stream each count is a running total.
     let mut counts = BTreeMap::new();
     for document in

@@ -120,7 +120,7 @@ impl Project {
         if let Some(op) = capability.service_op() {
             find(&self.services, op.service.as_str(), "service")
                 .map_err(Mistake::at("service"))?
-                .check_op(op)?;
+                .check_op(op, self.bundle_format)?;
         }
         if let Some((key, why)) = capability.http().and_then(|http| http.mistake()) {
             return Err(Mistake::new("http", format!("`{key}`: {why}")));

@@ -11,9 +11,13 @@ pub fn text_of(reply: &str) -> String {
             holders.filter(|it| !is_a(it, "reasoning")).flat_map(texts_in).collect();
         return texts.join("\n");
     }
-    let data = reply.lines().filter_map(|line| line.strip_prefix("data:"));
-    let events = data.filter_map(|it| serde_json::from_str::<Value>(it).ok());
+    let events = event_data(reply).filter_map(|it| serde_json::from_str::<Value>(it).ok());
     events.filter_map(|event| piece_in(&event).map(str::to_owned)).collect()
+}
+
+/// The data of each server-sent event. Model APIs keep it to one line.
+pub fn event_data(stream: &str) -> impl Iterator<Item = &str> {
+    stream.lines().filter_map(|line| line.strip_prefix("data:"))
 }
 
 fn texts_in(message: &Value) -> impl Iterator<Item = &str> {

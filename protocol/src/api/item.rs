@@ -61,7 +61,7 @@ pub struct ItemPage {
 
 impl Item {
     /// Why nobody can read it, in one word.
-    pub fn closure(&self) -> Option<&'static str> {
+    pub fn unavailable_reason(&self) -> Option<&'static str> {
         let words =
             [(self.forgotten, "forgotten"), (self.blocked, "blocked"), (self.closed, "closed")];
         words.into_iter().find_map(|(applies, word)| applies.then_some(word))

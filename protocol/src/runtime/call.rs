@@ -25,7 +25,6 @@ pub struct CallRequest {
     pub capability: String,
     pub arguments: String,
     /// See [`ParallelStep::twins`](super::process::ParallelStep::twins).
-    #[serde(default)]
     pub twins: u32,
 }
 
@@ -177,7 +176,6 @@ pub struct OutcomeReport {
     /// Set after a call to an MCP server.
     pub session: Option<McpSession>,
     /// As in [`CallRequest`]. More may have joined while the request was at its service.
-    #[serde(default)]
     pub twins: u32,
     /// After a lookup, the call that needed it. The broker may decide it at once, instead of answering [`Next::AskAgain`].
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -23,11 +23,9 @@ pub struct WorkQuery {
     /// Digests that the runtime is still preparing, or could not prepare.
     pub ignoring: Vec<Digest>,
     /// Those that it serves. It finishes their calls once these have been approved.
-    #[serde(default)]
     pub gateways: Vec<AgentName>,
     /// The users who have their share of the runtime, and whose runs it does not want for now.
-    #[serde(default)]
-    pub served: Vec<PersonId>,
+    pub users_at_limit: Vec<PersonId>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -39,11 +37,9 @@ pub struct Work {
 pub struct ClaimRequest {
     pub replay_version: u32,
     pub holding: Vec<RunId>,
-    #[serde(default)]
     pub gateways: Vec<AgentName>,
     /// As in [`WorkQuery`].
-    #[serde(default)]
-    pub served: Vec<PersonId>,
+    pub users_at_limit: Vec<PersonId>,
 }
 
 /// One runtime's hold on one run. A later claim's higher number fences it off.
@@ -101,7 +97,6 @@ pub struct LiveText {
 pub struct Claim {
     pub id: ClaimId,
     /// Whom the run acts for, so that a runtime can be fair between users.
-    #[serde(default)]
     pub user: Option<PersonId>,
     /// How long the claim lasts after each renewal.
     pub lifetime_ms: u64,

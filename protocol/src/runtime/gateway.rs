@@ -36,7 +36,6 @@ pub struct GatewayUser {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GatewayRequest {
-    #[serde(rename = "visitor")]
     pub gateway_user: GatewayUser,
     pub capability: String,
     pub arguments: String,
@@ -44,7 +43,6 @@ pub struct GatewayRequest {
     pub idempotency_key: Option<String>,
     /// The same for a model, which can set only arguments: see [`REPEAT_ARGUMENT`].
     pub repeat: Option<String>,
-    #[serde(default)]
     pub conversation: Option<Name>,
     /// The caller has hung up, so it will not receive the answer.
     pub is_abandoned: bool,

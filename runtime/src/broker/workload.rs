@@ -49,7 +49,7 @@ impl WorkloadClient {
         Ok(Self { transport, identity, certificate: Digest::of(certificate) })
     }
 
-    /// Its hash.
+    /// The hash of this client's certificate.
     pub fn certificate(&self) -> Digest {
         self.certificate
     }

@@ -108,7 +108,7 @@ impl Settings {
         Self::with_host(source, folder, ask_host(source).await?)
     }
 
-    /// The file's own settings go before the host's.
+    /// The file's own settings override the host's.
     pub(super) fn with_host(source: &Source, folder: &Path, host: HostSettings) -> Result<Self> {
         let settings: RawSettings = source.parse()?;
         let missing = |key| {
@@ -123,8 +123,8 @@ impl Settings {
         surety_net::tls::certificates(&pem).map_err(|why| source.error(&["ca"], why))?;
         let secret = settings.enrolment_secret.map(|place| read_secret(&place, folder)).transpose();
         let config = Config {
-            broker: BrokerAddress::load(&broker, &ca)
-                .map_err(|why| source.error(&["broker"], why.message))?,
+            broker: BrokerAddress::new(&broker, &pem)
+                .map_err(|why| source.error(&["broker"], why))?,
             tenant: settings.tenant.or(host.tenant).ok_or_else(|| missing("tenant"))?,
             enrolment_secret: secret
                 .map_err(|why| source.error(&["enrolment_secret"], why))?

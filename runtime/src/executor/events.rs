@@ -4,6 +4,7 @@
 //! as one event with both pieces, and every SDK reads that alike.
 
 use serde_json::Value;
+use surety_protocol::agent::model_text::event_data;
 
 /// Where Chat Completions, Responses and Messages put the next piece of a text.
 const PIECES: [&str; 9] = [
@@ -23,7 +24,7 @@ const INCIDENTAL: [&str; 3] = ["sequence_number", "obfuscation", "created"];
 const FEWEST_EVENTS: usize = 32;
 
 /// An event that carries a piece of text.
-struct Piece<'a> {
+struct TextEvent<'a> {
     /// Its lines before its data, and the data's field name.
     head: &'a str,
     data: Value,
@@ -38,9 +39,9 @@ pub(super) fn join_pieces(stream: String) -> String {
     if stream.matches(separator).nth(FEWEST_EVENTS).is_none() {
         return stream;
     }
-    let (mut joined, mut open) = (String::new(), None::<Piece>);
+    let (mut joined, mut open) = (String::new(), None::<TextEvent>);
     for event in stream.split_inclusive(separator) {
-        match (&mut open, Piece::of(event).filter(|_| event.ends_with(separator))) {
+        match (&mut open, TextEvent::of(event).filter(|_| event.ends_with(separator))) {
             (Some(last), Some(next)) if last.is_continued_by(&next) => {
                 last.text += &next.text;
                 last.original = None;
@@ -56,7 +57,18 @@ pub(super) fn join_pieces(stream: String) -> String {
     joined
 }
 
-impl<'a> Piece<'a> {
+/// For each place, all of the stream's pieces there, as a client puts them together.
+pub(super) fn whole_texts(stream: &str) -> impl Iterator<Item = String> {
+    let mut texts = PIECES.map(|_| String::new());
+    for event in event_data(stream).filter_map(|it| serde_json::from_str::<Value>(it).ok()) {
+        for (text, place) in texts.iter_mut().zip(PIECES) {
+            text.extend(event.pointer(place).and_then(Value::as_str));
+        }
+    }
+    texts.into_iter()
+}
+
+impl<'a> TextEvent<'a> {
     fn of(event: &'a str) -> Option<Self> {
         let (head, json) = event.split_at_checked(event.find("data:")? + "data:".len())?;
         let mut data: Value = serde_json::from_str(json).ok()?;

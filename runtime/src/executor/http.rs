@@ -1,13 +1,14 @@
 //! A call as an HTTP request.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use reqwest::header::{
     ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, HeaderMap, HeaderName, HeaderValue,
 };
 use reqwest::{Client, Request, RequestBuilder, Response};
+use surety_base::sync::IgnorePoison;
 use surety_base::{Carried, Code, Digest, Refusal, Secret};
 use surety_net::outbound::Route;
 use surety_net::tls::outside_tls;
@@ -75,6 +76,14 @@ impl Sending<'_> {
                     self.replied(status, &headers, &text)
                 }
                 Ok(None) => Outcome::Oversized { status },
+                // The body may have said that the action failed.
+                Err(reason)
+                    if (200..300).contains(&status)
+                        && self.grant.request.effect != Effect::Read
+                        && self.grant.request.error_when.is_some() =>
+                {
+                    Outcome::Unknown { reason: reason.message }
+                }
                 Err(reason) => Outcome::Withheld { status, reason },
             },
             Ok(None) => Outcome::Oversized { status },
@@ -237,7 +246,7 @@ impl Sending<'_> {
             pooled,
             identity,
         };
-        let mut clients = clients.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut clients = clients.0.locked();
         if let Some(client) = clients.get(&kind) {
             return Ok(client.clone());
         }

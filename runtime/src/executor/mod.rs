@@ -1,4 +1,4 @@
-//! Sends granted requests. This is the only code in the runtime that touches a credential.
+//! Sends granted requests. This is the only code in the runtime that puts a credential on a request.
 
 mod body;
 mod events;
@@ -12,7 +12,6 @@ use std::time::Duration;
 use futures_util::future::OptionFuture;
 use reqwest::header::HeaderMap;
 use surety_base::{Code, Refusal, causes};
-use surety_protocol::agent::model_text::text_of;
 use surety_protocol::runtime::call::{Grant, Operation, Outcome};
 use surety_protocol::runtime::head::Headers;
 use surety_protocol::runtime::reply::with_member;
@@ -147,7 +146,7 @@ impl Sending<'_> {
             Ok(body) if request.is_an_event_stream() => {
                 let body = self.scrubber.clean(events::join_pieces(body).as_bytes());
                 // Not all pieces are joined, and whoever reads the stream puts the rest together.
-                if self.scrubber.finds_an_echo(text_of(&body).as_bytes()) {
+                if events::whole_texts(&body).any(|it| self.scrubber.finds_an_echo(it.as_bytes())) {
                     let reason = Refusal::new(
                         Code::ReplyWithheld,
                         "the stream's text holds the call's credential",

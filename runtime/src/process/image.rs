@@ -16,7 +16,7 @@ use crate::launcher::{Launcher, SandboxSpec, Unpacked};
 const CONCURRENT_FETCHES: usize = 4;
 /// SDKs refuse to start without a key. The runtime drops it from each request.
 const PLACEHOLDER_KEY: &str = "surety-placeholder";
-/// The system's own variables go before these, and the manifest's before both.
+/// The system's own variables override these, and the manifest's override both.
 const USUAL_ENV: [(&str, &str); 9] = [
     ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
     ("LANG", "C.UTF-8"),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
+use surety_protocol::agent::model_text::event_data;
 
 use super::text_at;
 
@@ -61,7 +62,10 @@ pub(super) fn message(stream: &str) -> Option<String> {
             _ => {}
         }
     }
-    let content = blocks.into_values().map(with_input).collect::<Option<Vec<_>>>()?;
+    // The cap on output can cut a tool call's input short, and the reason to stop then says so.
+    let was_cut_off = stop_reason.as_ref().is_some_and(|it| it == "max_tokens");
+    let blocks = blocks.into_values().map(with_input).filter(|it| it.is_some() || !was_cut_off);
+    let content = blocks.collect::<Option<Vec<_>>>()?;
     Some(format!(
         r#"{{"content":{},"stop_reason":{}}}"#,
         serde_json::to_string(&content).ok()?,
@@ -86,10 +90,7 @@ fn with_input(mut block: Object) -> Option<BTreeMap<String, Box<RawValue>>> {
 
 /// `None` if any is an error.
 fn events(stream: &str) -> Option<Vec<Value>> {
-    let data = stream
-        .lines()
-        .filter_map(|line| line.strip_prefix("data:"))
-        .filter(|it| !matches!(it.trim(), "" | "[DONE]"));
+    let data = event_data(stream).filter(|it| !matches!(it.trim(), "" | "[DONE]"));
     data.map(|json| {
         serde_json::from_str::<Value>(json)
             .ok()

@@ -40,10 +40,11 @@ pub(super) async fn execute(client: &Client, mut query: LedgerQuery, output: Out
         || query.workload.is_some()
         || query.user.is_some()
         || query.agent.is_some()
-        || query.run.is_some();
+        || query.run.is_some()
+        || query.conversation.is_some();
     if !has_others && query.resource.is_none() {
         return Err(Failure::usage(
-            "name what to look at: `--digest`, `--workload`, `--user`, `--agent`, `--resource` or `--run`",
+            "name what to look at: `--digest`, `--workload`, `--user`, `--agent`, `--resource`, `--run` or `--conversation`",
         ));
     }
     let pattern = query.resource.take_if(|it| it.contains('*')).map(ResourcePattern::try_from);
@@ -97,7 +98,8 @@ pub(super) async fn execute(client: &Client, mut query: LedgerQuery, output: Out
 
 /// A misspelt name would otherwise read as "nothing was touched".
 pub(super) async fn check_names(client: &Client, query: &LedgerQuery) -> Result<()> {
-    let LedgerQuery { user, issuer, agent, digest, workload, run, resource, .. } = query.clone();
+    let LedgerQuery { user, issuer, agent, digest, workload, run, conversation, resource, .. } =
+        query.clone();
     let any = || LedgerQuery { limit: Some(1), public_only: true, ..LedgerQuery::default() };
     let each_alone = [
         user.map(|it| (unseen("--user", &it), LedgerQuery { user: Some(it), issuer, ..any() })),
@@ -105,6 +107,9 @@ pub(super) async fn check_names(client: &Client, query: &LedgerQuery) -> Result<
         digest.map(|it| (unseen("--digest", &it), LedgerQuery { digest: Some(it), ..any() })),
         workload.map(|it| (unseen("--workload", &it), LedgerQuery { workload: Some(it), ..any() })),
         run.map(|it| (unseen("--run", &it), LedgerQuery { run: Some(it), ..any() })),
+        conversation.map(|it| {
+            (unseen("--conversation", &it), LedgerQuery { conversation: Some(it), ..any() })
+        }),
         resource.map(|it| (unseen("--resource", &it), LedgerQuery { resource: Some(it), ..any() })),
     ];
     for (failure, query) in each_alone.into_iter().flatten() {
@@ -192,12 +197,12 @@ impl Touches {
                 };
                 self.0.insert(entry.id.clone(), touch);
             }
-            Event::Outcome { grant, state, error, .. }
+            Event::Outcome { grant, .. } | Event::Resolution { grant, .. }
                 if let Some(touch) = self.0.get_mut(grant)
-                    && !touch.state.is_final() =>
+                    && let Some(settled) =
+                        touch.state.after(&entry.event, opened.private.as_ref()) =>
             {
-                (touch.state, touch.status) =
-                    CallOutcome::of(*state, error.is_some(), opened.private.as_ref());
+                (touch.state, touch.status) = settled;
             }
             Event::Forgetting { .. } if let Some(Private::Forgotten(calls)) = &opened.private => {
                 for call in calls {
@@ -206,9 +211,6 @@ impl Touches {
                         touch.resources.clone_from(&call.resources);
                     }
                 }
-            }
-            Event::Resolution { grant, state, .. } if let Some(touch) = self.0.get_mut(grant) => {
-                (touch.state, touch.status) = CallOutcome::of(*state, false, None);
             }
             _ => {}
         }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::json;
+use surety_base::settings::Format;
 use surety_base::settings::file::read_json;
 use surety_base::{Code, Name, RunId};
 use surety_cli::failure::{Failure, Result};
@@ -128,7 +129,7 @@ pub(super) async fn search(client: &Client, args: Search, output: Output) -> Res
 
 #[derive(serde::Serialize, serde::Deserialize)]
 struct Cursor {
-    format: u32,
+    format: Format,
     /// Its origin, which a recovery changes.
     log: String,
     after: u64,
@@ -185,7 +186,7 @@ pub(super) async fn stream(client: &Client, args: Stream) -> Result<()> {
             .map_err(Failure::unavailable)?;
         after = page.next.unwrap_or(page.size);
         args.cursor.iter().try_for_each(|path| {
-            write_json(path, &Cursor { format: 1, log: origin.to_owned(), after })
+            write_json(path, &Cursor { format: Format, log: origin.to_owned(), after })
         })?;
         if page.next.is_none() && !args.follow {
             return Ok(());

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use surety_base::Name;
 use surety_cli::failure::{Exit, Result};
-use surety_cli::output::{Output, notice, one_line};
+use surety_cli::output::warning;
+use surety_cli::output::{Output, one_line};
 use surety_client::Client;
 use surety_project::folder::ProjectFolder;
 use surety_project::overrides::Override;
@@ -58,7 +59,7 @@ pub(crate) async fn install(
     output: Output,
 ) -> Result<Exit> {
     let installed = client.install(installation).await?;
-    installed.warnings.iter().for_each(|warning| notice(&format!("warning: {warning}")));
+    installed.warnings.iter().for_each(warning);
     output.result(&installed, || {
         let widens = installed.widens.iter().flatten();
         let review: String =

@@ -35,37 +35,28 @@ pub(crate) enum Command {
         /// What `broker backup` wrote, from either kind of database
         backup: PathBuf,
         #[command(flatten)]
-        recover: RecoverArgs,
+        file: SettingsFile,
     },
     /// Open a database that has gone back in time. It ends every run, approval and identity, and holds each tenant
-    Recover(RecoverArgs),
+    Recover(SettingsFile),
     /// Move an SQLite installation to PostgreSQL. Stop its broker first
     Migrate {
         /// An empty database: a `postgres://` URL, or `env:NAME` or `file:PATH` for one
-        #[arg(long, alias = "database", value_name = "URL")]
+        #[arg(long, value_name = "URL")]
         to: String,
         #[command(flatten)]
         file: SettingsFile,
     },
 }
 
-#[derive(clap::Args)]
-pub(crate) struct RecoverArgs {
-    /// Each tenant is always held
-    #[arg(long, hide = true)]
-    hold: bool,
-    #[command(flatten)]
-    file: SettingsFile,
-}
-
 pub(super) async fn execute(command: Command, output: Output) -> Result<Exit> {
     match command {
         Command::Backup { out, file } => back_up(&file.setup()?, &out, output).await?,
-        Command::Restore { backup, recover: RecoverArgs { file, .. } } => {
+        Command::Restore { backup, file } => {
             let setup = file.setup()?;
             announce(&restore(&setup, &backup).await?, &setup.folder, output)?;
         }
-        Command::Recover(RecoverArgs { file, .. }) => {
+        Command::Recover(file) => {
             let Setup { settings, database, master, folder } = file.setup()?;
             announce(
                 &surety_broker::recover(&settings, &database, &master).await?,
@@ -82,7 +73,9 @@ async fn back_up(setup: &Setup, out: &Path, output: Output) -> Result<()> {
     if out.exists() {
         return Err(wrong(out)("it exists, and a backup replaces nothing: give a new name"));
     }
-    setup.check().await?;
+    Store::open_without_upgrading(&setup.database, &setup.master)
+        .await
+        .map_err(StartError::from)?;
     let (_scratch, draft) = scratch_in(folder_of(out))?;
     let rows = Store::back_up(&setup.database, &draft).await.map_err(StartError::from)?;
     fs::set_permissions(&draft, PermissionsExt::from_mode(0o600))

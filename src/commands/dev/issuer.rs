@@ -14,7 +14,7 @@ use surety_base::{Digest, Name, Timestamp};
 use surety_broker::DEVELOPMENT_CLAIM;
 use surety_cli::failure::{Failure, Result};
 use surety_cli::files::{write_private, wrong};
-use surety_net::oauth::discovery::DISCOVERY_PATH;
+use surety_protocol::routes::OIDC_METADATA;
 
 use super::sign_in::{AUTHORIZE, TOKEN};
 
@@ -88,6 +88,6 @@ impl Issuer {
         let discovery = Json(
             json!({"issuer": self.url, "jwks_uri": at("/jwks"), "authorization_endpoint": at(AUTHORIZE), "token_endpoint": at(TOKEN)}),
         );
-        Ok(Router::new().route(DISCOVERY_PATH, get(discovery)).route("/jwks", get(keys)))
+        Ok(Router::new().route(OIDC_METADATA, get(discovery)).route("/jwks", get(keys)))
     }
 }

@@ -1,7 +1,7 @@
 //! The sample payments service. It checks each token as a real service should, and moves no money.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use axum::extract::{Path, Request, State};
 use axum::http::HeaderMap;
@@ -11,6 +11,7 @@ use axum::{Extension, Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use surety_base::Digest;
+use surety_base::sync::IgnorePoison;
 use surety_client::{Authorized, Verifier};
 
 #[derive(Default)]
@@ -48,7 +49,7 @@ impl Payments {
     }
 
     pub(crate) fn last_refund(&self) -> Option<Authorized> {
-        self.last_refund.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.last_refund.locked().clone()
     }
 }
 
@@ -73,7 +74,7 @@ async fn refund(
     let id = format!("re_{:.12}", Digest::of(key).to_hex());
     service.refunds.fetch_add(1, Ordering::SeqCst);
     tracing::info!(payment = ?payment_id, amount, "the sample service made a refund");
-    *service.last_refund.lock().unwrap_or_else(PoisonError::into_inner) = Some(call);
+    *service.last_refund.locked() = Some(call);
     Json(
         json!({"id": id, "payment_id": payment_id, "amount": amount, "currency": currency, "status": "refunded"}),
     )

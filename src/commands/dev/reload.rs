@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use surety_cli::failure::{Failure, Result};
 use surety_cli::output::notice;
+use surety_cli::output::warning;
 use surety_client::Client;
 use surety_project::folder::ProjectFolder;
 use surety_project::overrides::Override;
@@ -79,10 +80,7 @@ impl Watch {
                     installed.changes.iter().for_each(|change| {
                         notice(&format!("reloaded: {}", describe_change(change)))
                     });
-                    installed
-                        .warnings
-                        .iter()
-                        .for_each(|warning| notice(&format!("warning: {warning}")));
+                    installed.warnings.iter().for_each(warning);
                 }
                 Err(why) => notice(&format!("not reloaded: {why}")),
             }

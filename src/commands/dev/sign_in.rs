@@ -1,7 +1,7 @@
 //! The sign-in pages of `dev`'s issuer. They serve only a browser that has opened the link which `dev` prints.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode, Uri, header};
@@ -12,6 +12,7 @@ use cookie::{Cookie, SameSite};
 use maud::{DOCTYPE, html};
 use serde::Deserialize;
 use serde_json::json;
+use surety_base::sync::IgnorePoison;
 use surety_base::{Digest, Name, Secret, random};
 use surety_net::oauth::pkce;
 use url::Url;
@@ -69,7 +70,7 @@ impl SignIn {
     }
 
     fn codes(&self) -> std::sync::MutexGuard<'_, BTreeMap<String, (String, String)>> {
-        self.codes.lock().unwrap_or_else(PoisonError::into_inner)
+        self.codes.locked()
     }
 
     fn is_key(&self, text: &str) -> bool {

@@ -12,7 +12,7 @@ use surety_base::{AgentName, Carried, Code, Name, Secret, TenantId};
 use surety_broker::ADMIN_ROLE;
 use surety_cli::failure::{Failure, Result};
 use surety_cli::files::{write_private, write_public};
-use surety_cli::output::notice;
+use surety_cli::output::warning;
 use surety_cli::serving::listen;
 use surety_client::{BrokerAddress, Client, Environment, Verifier};
 use surety_project::Project;
@@ -114,7 +114,7 @@ impl Stack {
             // For its warnings, which have changed.
             installed = installer.install().await?;
         }
-        installed.warnings.iter().for_each(|warning| notice(&format!("warning: {warning}")));
+        installed.warnings.iter().for_each(warning);
 
         let payments = starting.samples(&settings, listeners, &broker, &installer.admin).await?;
         let mut runtime = machine.attest().await?;

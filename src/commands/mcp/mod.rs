@@ -11,13 +11,13 @@ use rmcp::ErrorData;
 use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use rmcp::transport::{StreamableHttpClientTransport, Transport, stdio};
-use surety_base::address::is_loopback;
+use surety_base::address::is_https_or_loopback;
 use surety_base::causes;
 use surety_base::settings::file::read_text;
 use surety_cli::failure::{Exit, Failure, Result};
 use surety_net::outbound;
 use surety_protocol::canonical::check_digits;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Stdout};
 use url::Url;
 
 use crate::connection::Connection;
@@ -42,7 +42,7 @@ pub(crate) async fn execute(Args { gateway, gateway_ca, connection }: Args) -> R
     let gateway = gateway.map_or_else(|| connection.dev_gateway(), |url| Ok(Some(url)))?;
     let gateway = gateway
         .ok_or_else(|| Failure::usage("no gateway is known: name its address with `--gateway`"))?;
-    let url = Url::parse(&gateway).ok().filter(|url| url.scheme() == "https" || is_loopback(url));
+    let url = Url::parse(&gateway).ok().filter(is_https_or_loopback);
     let url = url.ok_or_else(|| {
         Failure::usage(
             "your token goes there, so write `--gateway` like `https://gateway.example.com/mcp`",
@@ -68,7 +68,14 @@ pub(crate) async fn execute(Args { gateway, gateway_ca, connection }: Args) -> R
                     has_ended = true;
                     continue;
                 };
-                let Ok(asked) = serde_json::from_str::<ClientJsonRpcMessage>(&line) else { continue };
+                let asked = match serde_json::from_str::<ClientJsonRpcMessage>(&line) {
+                    Ok(asked) => asked,
+                    Err(_) if line.trim().is_empty() => continue,
+                    Err(why) => {
+                        write(&mut output, &ServerJsonRpcMessage::error(ErrorData::parse_error(why.to_string(), None), None)).await?;
+                        continue;
+                    }
+                };
                 let id = asked.clone().into_request().map(|(_, id)| id);
                 unanswered += usize::from(id.is_some());
                 // Parsing has rounded such a number, so the gateway could no longer refuse it.
@@ -90,9 +97,13 @@ pub(crate) async fn execute(Args { gateway, gateway_ca, connection }: Args) -> R
         let is_reply =
             matches!(answer, ServerJsonRpcMessage::Response(_) | ServerJsonRpcMessage::Error(_));
         unanswered = unanswered.saturating_sub(usize::from(is_reply));
-        let line = serde_json::to_string(&answer).map_err(Failure::unavailable)? + "\n";
-        output.write_all(line.as_bytes()).await.map_err(Failure::unavailable)?;
-        output.flush().await.map_err(Failure::unavailable)?;
+        write(&mut output, &answer).await?;
     }
     Ok(Exit::Done)
+}
+
+async fn write(output: &mut Stdout, message: &ServerJsonRpcMessage) -> Result<()> {
+    let line = serde_json::to_string(message).map_err(Failure::unavailable)? + "\n";
+    output.write_all(line.as_bytes()).await.map_err(Failure::unavailable)?;
+    output.flush().await.map_err(Failure::unavailable)
 }

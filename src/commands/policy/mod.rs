@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 use surety_base::Timestamp;
 use surety_cli::failure::{Exit, Result};
-use surety_cli::output::{Output, notice};
+use surety_cli::output::Output;
+use surety_cli::output::warning;
 use surety_policy::Rules;
 use surety_project::folder::ProjectFolder;
 use surety_project::overrides::Override;
@@ -72,7 +73,7 @@ impl Checked {
 
     fn load(dir: &Path, overrides: &[Override]) -> Result<Self> {
         let checked = Self::of(ProjectFolder::load(dir, overrides)?)?;
-        checked.warnings.iter().for_each(|warning| notice(&format!("warning: {warning}")));
+        checked.warnings.iter().for_each(warning);
         Ok(checked)
     }
 }

@@ -167,13 +167,13 @@ pub(super) async fn follow(
     let run = with_all_calls(client, run).await?;
     match report(&run, output) {
         Exit::Done if !run.status.has_ended() => {
-            let doubt = if run.status == RunStatus::Queued {
+            let hint = if run.status == RunStatus::Queued {
                 "no runtime has taken it: is one attested? "
             } else {
                 ""
             };
             notice(&format!(
-                "the wait is over, but the run goes on: {doubt}see `surety runs wait {id}`"
+                "the wait is over, but the run goes on: {hint}see `surety runs wait {id}`"
             ));
             Ok(Exit::Unavailable)
         }

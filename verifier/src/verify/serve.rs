@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use axum::extract::{Query, Request, State};
@@ -18,6 +18,7 @@ use surety_attestation::{
 };
 use surety_base::key::SigningKey;
 use surety_base::settings::file::read_bytes;
+use surety_base::sync::IgnorePoison;
 use surety_base::{Bytes, ErrorBody, Fault};
 use surety_cli::failure::{Exit, Failure, Result};
 use surety_cli::files::{write_private, wrong};
@@ -138,7 +139,7 @@ fn load_key(path: &Path) -> Result<SigningKey> {
 
 impl Service {
     fn nonces(&self) -> MutexGuard<'_, Nonces> {
-        self.nonces.lock().unwrap_or_else(PoisonError::into_inner)
+        self.nonces.locked()
     }
 
     fn new_nonce(&self) -> std::result::Result<Value, Refusal> {
@@ -171,8 +172,9 @@ impl Service {
             }
             Err(why) => Verdict::unreadable(why),
         };
-        // Only for accepted evidence that covers one of our nonces.
-        let signed = verdict.trust.as_ref().zip(nonce.as_deref()).filter(|_| verdict.fresh).map(
+        // Only for accepted evidence that covers one of our nonces. A result would not show that it was judged at another time.
+        let is_current = verdict.fresh && self.at.is_none();
+        let signed = verdict.trust.as_ref().zip(nonce.as_deref()).filter(|_| is_current).map(
             |(trust, nonce)| {
                 let ear = Ear {
                     trust,

@@ -5,6 +5,7 @@ mod signals;
 
 use std::sync::Arc;
 
+use crate::identity::users::EntitlementsCause;
 use surety_base::Code;
 use surety_protocol::api::admin::{Account, Renewal};
 use surety_store::Store;
@@ -50,7 +51,9 @@ impl Accounts {
             if !renewal.without.is_empty() {
                 (known.roles, known.stated) = (&known.roles - &renewal.without, known.confirmed);
             }
-            self.users.store_entitlements(tenant, &person, &known, Some(Some(admin))).await?;
+            self.users
+                .store_entitlements(tenant, &person, &known, EntitlementsCause::Admin(admin))
+                .await?;
             Ok(known.roles)
         });
         let roles = roles.await?;

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use surety_base::{Code, Digest, PersonId, RevocationId, TenantId, random};
+use crate::identity::users::EntitlementsCause;
+use surety_base::{Code, Digest, PersonId, RevocationId, TenantId};
 use surety_protocol::{Revocation, Scope, Target};
 use surety_store::{Entitlements, Lifetime, StoredRevocation};
 
@@ -98,7 +99,10 @@ impl Accounts {
                     tenant,
                     &person,
                     &known,
-                    matches!(event.signal, Signal::Roles(_)).then_some(None),
+                    match event.signal {
+                        Signal::Roles(_) => EntitlementsCause::Issuer,
+                        _ => EntitlementsCause::Renewal,
+                    },
                 )
                 .await
         })
@@ -148,7 +152,7 @@ impl Accounts {
                     event.id.as_bytes(),
                     person.as_str().as_bytes(),
                 ])),
-                _ => RevocationId::from_cause(Digest::of(random::bytes::<32>())),
+                _ => RevocationId::generate(),
             };
             let revocation =
                 Revocation::new(id, target, Some(why.clone()), self.store.now().await?);

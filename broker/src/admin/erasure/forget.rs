@@ -34,7 +34,7 @@ impl Erasure {
             )
         };
         let holds = self.store.holds(tenant).await?;
-        if holds.iter().any(|hold| hold.person.as_ref().is_none_or(|held| *held == user.person)) {
+        if holds.iter().any(|hold| hold.person.as_ref().is_none_or(|held| user.is(held))) {
             return not_yet(Code::LegalHold, "a legal hold covers it");
         }
         let versions = self.store.versions_of(tenant, item).await?;

@@ -18,7 +18,7 @@ impl Installer {
         Ok(self.store.missing_pieces(&user.account.tenant, digests).await?)
     }
 
-    /// `compressed` is read only for an admin.
+    /// `compressed` is read only for a deployer or an admin.
     pub(crate) async fn put_piece(
         &self,
         user: &SignedIn,

@@ -37,9 +37,7 @@ impl Registry {
         let identity = self.request_attestation(tenant, &bundle, &release.agent).await?;
         let now = self.store.now().await?;
         let agent = self.registered(tenant, &bundle, &release, identity.as_ref(), now);
-        if let Some(revocation) = self.revocations.covering(tenant, &targets_of(&agent)).await? {
-            return Err(revocation.refusal().into());
-        }
+        self.revocations.refuse_if_covered(tenant, &targets_of(&agent)).await?;
         let Some(identity) = identity else {
             return refuse(
                 Code::NotAttested,
@@ -110,16 +108,15 @@ impl Registry {
         digest: Digest,
     ) -> Result<Vec<IdentityRecord>> {
         let mut identities = self.store.identities_of(tenant, digest).await?;
-        let workload = |identity: &IdentityRecord| Target::new(Scope::Workload, identity.key.id());
-        let revoked = self
-            .store
-            .revocations_of(tenant, &identities.iter().map(workload).collect::<Vec<_>>())
-            .await?;
-        let mut passed: BTreeSet<_> = revoked.iter().map(|it| it.revocation.aim()).collect();
+        let targets: Vec<_> = identities.iter().flat_map(IdentityRecord::targets).collect();
+        let revoked = self.store.revocations_of(tenant, &targets).await?;
+        let revoked: BTreeSet<_> = revoked.iter().map(|it| it.revocation.aim()).collect();
+        let mut keys = BTreeSet::new();
         identities.retain(|it| {
             bundle.still_accepts(it)
                 && !(it.trust.simulated && self.settings.is_production())
-                && passed.insert(workload(it))
+                && !it.targets().iter().any(|target| revoked.contains(target))
+                && keys.insert(it.key.id())
         });
         Ok(identities)
     }

@@ -7,7 +7,7 @@ use surety_protocol::api::audit::LedgerQuery;
 use surety_protocol::{Revocation, RevocationRequest, Scope, Target};
 use surety_store::{IndexKey, Lifetime, Work};
 
-use crate::admin::revocation::{READERS, Revoker, lifetime_of, parsed};
+use crate::admin::revocation::{INCIDENT_READERS, Revoker, lifetime_of, parsed};
 use crate::failure::{Result, refuse};
 use crate::identity::users::SignedIn;
 
@@ -35,7 +35,7 @@ impl Revoker {
     }
 
     pub(crate) async fn aftermath(&self, user: &SignedIn, id: &RevocationId) -> Result<Aftermath> {
-        user.require_role(&READERS, "reading a revocation")?;
+        user.require_role(&INCIDENT_READERS, "reading a revocation")?;
         let tenant = &user.account.tenant;
         let Some(stored) = self.store.revocation(tenant, id).await? else {
             return refuse(Code::NotFound, format!("there is no revocation `{id}`"));
@@ -80,7 +80,7 @@ impl Revoker {
 
     /// The latest that were made or lifted, of those that are not waiting to be lifted.
     pub(crate) async fn past_revocations(&self, user: &SignedIn) -> Result<Vec<Revocation>> {
-        user.require_role(&READERS, "listing revocations")?;
+        user.require_role(&INCIDENT_READERS, "listing revocations")?;
         let (tenant, mut past) = (&user.account.tenant, Vec::new());
         for revocation in self.store.latest_revocations(tenant, RECENT).await? {
             if revocation.lifted.is_some() || lifetime_of(revocation.scope) == Lifetime::Final {

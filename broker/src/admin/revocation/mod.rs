@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use surety_base::{Code, Digest, PersonId, Refusal, RevocationId, TenantId, random};
+use surety_base::{Code, Digest, PersonId, Refusal, RevocationId, TenantId};
 use surety_ledger::Event;
 use surety_protocol::{FeedPage, Revocation, RevocationPage, RevocationRequest, Scope, Target};
 use surety_store::{Change, Lifetime, Reason, Store, StoredRevocation};
@@ -16,7 +16,8 @@ use crate::execution::reconciler::Reconciler;
 use crate::execution::views::Views;
 use crate::failure::{Result, refuse, until_committed};
 use crate::identity::users::{
-    ADMIN_ROLE, AUDITOR_ROLE, FEED_ROLE, RESPONDER_ROLE, SignedIn, Users,
+    ADMIN_ROLE, AUDITOR_ROLE, FEED_ROLE, INCIDENT_READERS, RESPONDER_ROLE, RESPONDERS, SignedIn,
+    Users,
 };
 use crate::paging::end_page;
 use crate::settings::{ChangeReview, Settings};
@@ -29,7 +30,6 @@ mod effect;
 mod target;
 
 const PAGE: u32 = 1000;
-const READERS: [&str; 3] = [RESPONDER_ROLE, ADMIN_ROLE, AUDITOR_ROLE];
 
 pub(crate) struct Revoker {
     pub(super) settings: Arc<Settings>,
@@ -54,7 +54,7 @@ impl Revoker {
         check_reason(request.reason.as_deref())?;
         let Aim { target, about } = self.aim(user, request).await?;
         let lifetime = lifetime_of(target.scope);
-        let id = RevocationId::from_cause(Digest::of(random::bytes::<32>()));
+        let id = RevocationId::generate();
         let revocation = Revocation::new(id.clone(), target.clone(), None, self.store.now().await?);
         let reason = request.reason.clone().map(|text| Reason {
             text,
@@ -104,7 +104,7 @@ impl Revoker {
     ) -> Result<()> {
         let tenant = &user.account.tenant;
         for other in self.store.other_pseudonyms(tenant, person).await? {
-            let id = RevocationId::from_cause(Digest::of(random::bytes::<32>()));
+            let id = RevocationId::generate();
             let revocation = Revocation::new(
                 id,
                 Target::new(Scope::Subject, &other),
@@ -135,7 +135,7 @@ impl Revoker {
     }
 
     pub(crate) async fn lift(&self, user: &SignedIn, id: &RevocationId) -> Result<Revocation> {
-        user.require_role(&[RESPONDER_ROLE, ADMIN_ROLE], "lifting a revocation")?;
+        user.require_role(&RESPONDERS, "lifting a revocation")?;
         self.lift_or_propose(user, id, None).await
     }
 
@@ -162,6 +162,7 @@ impl Revoker {
         let tenants = self.reach(user, stored.revocation.scope).await?;
         // What other tenants hold against the same target is then a later revocation.
         if stored.revocation.lifted.is_some() {
+            self.proposals.discard(own, proposal_to_lift(id)).await?;
             return self.describe_revocation(own, stored.revocation).await;
         }
         let proposal = match self.settings.change_review() {
@@ -202,7 +203,7 @@ impl Revoker {
         user: &SignedIn,
         after: Option<&RevocationId>,
     ) -> Result<RevocationPage> {
-        user.require_role(&READERS, "listing revocations")?;
+        user.require_role(&INCIDENT_READERS, "listing revocations")?;
         let mut stored =
             self.store.liftable_revocations(&user.account.tenant, after, PAGE + 1).await?;
         let mut page = RevocationPage::default();
@@ -268,10 +269,7 @@ impl Revoker {
     /// Otherwise a tenant that is first installed during a revocation of `everything` would escape it.
     pub(crate) async fn refuse_while_everything_is_revoked(&self) -> Result<()> {
         let Some(operator) = self.settings.operator_tenant() else { return Ok(()) };
-        self.revocations
-            .covering(operator, &[Target::new(Scope::Everything, "")])
-            .await?
-            .map_or(Ok(()), |it| Err(it.refusal().into()))
+        self.revocations.refuse_if_covered(operator, &[Target::new(Scope::Everything, "")]).await
     }
 
     /// The tenants that `user` reaches with this scope, their own last.
@@ -298,10 +296,12 @@ impl Revoker {
 
     /// Lifts those that were made only to end what existed at that moment.
     pub(crate) async fn lift_momentary(&self) -> Result<()> {
+        // One that fails must not keep other users barred.
+        let mut result = Ok(());
         for (tenant, id) in self.store.momentary_revocations().await? {
-            self.commit_lift(&tenant, &id, None).await?;
+            result = result.and(self.commit_lift(&tenant, &id, None).await.map(drop));
         }
-        Ok(())
+        result
     }
 }
 

@@ -1,5 +1,5 @@
 //! What a request to revoke is aimed at. A misspelt target would be acknowledged and stop nothing,
-//! so each must exist. Users may revoke what is their own, and admins anything.
+//! so each must exist. Users may revoke what is their own, and incident responders and admins anything.
 
 use surety_base::{Code, PersonId, Refusal, excerpt};
 use surety_ledger::Event;
@@ -10,7 +10,7 @@ use surety_store::IndexKey;
 
 use crate::admin::revocation::{Revoker, parsed};
 use crate::failure::{Result, refuse};
-use crate::identity::users::{ADMIN_ROLE, RESPONDER_ROLE, SignedIn};
+use crate::identity::users::{RESPONDER_ROLE, RESPONDERS, SignedIn};
 
 pub(super) struct Aim {
     pub(super) target: Target,
@@ -25,8 +25,7 @@ impl Revoker {
         let project = bundle.rules.project();
         let name = request.target.as_deref().unwrap_or_default().trim();
         let unknown = |why: String| Refusal::new(Code::NotFound, why);
-        let admin =
-            || user.require_role(&[RESPONDER_ROLE, ADMIN_ROLE], &format!("revoking this {scope}"));
+        let admin = || user.require_role(&RESPONDERS, &format!("revoking this {scope}"));
         let (id, about) = match scope {
             Scope::Tenant | Scope::Everything => {
                 admin()?;
@@ -154,7 +153,7 @@ impl Revoker {
                 .map(|_| user.person.clone()),
         };
         if owner.as_ref() != Some(&user.person) {
-            user.require_role(&[RESPONDER_ROLE, ADMIN_ROLE], "revoking this grant")?;
+            user.require_role(&RESPONDERS, "revoking this grant")?;
         }
         if owner.is_some() {
             return Ok((name.to_owned(), owner));

@@ -22,7 +22,6 @@ use surety_protocol::{CredentialKind, LeaseState};
 use surety_store::{Change, LeaseRecord, Owner, SecretPlace, SecretRecord, Store, StoredLease};
 
 use crate::failure::{Result, refuse, until_committed};
-use crate::identity::service_keys::ServiceKeys;
 use crate::identity::users::{ADMIN_ROLE, SECRETS_ROLE, SignedIn};
 use crate::settings::Settings;
 use crate::state::bundles::Bundles;
@@ -36,7 +35,6 @@ pub(crate) struct StoredSecrets {
     pub(super) providers: Arc<Providers>,
     pub(super) bundles: Arc<Bundles>,
     pub(super) recorder: Arc<Recorder>,
-    pub(super) service_keys: Arc<ServiceKeys>,
 }
 
 impl StoredSecrets {

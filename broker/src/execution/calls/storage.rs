@@ -199,7 +199,7 @@ impl Step<'_> {
                 ("class".to_owned(), json!(stored.item.class)),
             ]);
             accessed.reply = reply.into();
-            change.change.require_open(&stored)?;
+            change.change.require_open(&stored);
             change.run.state.lineage.absorb(&stored.lineage);
             change.run.state.lineage.note([&Target::new(Scope::Grant, id)], []);
             break;

@@ -87,7 +87,7 @@ impl Claims {
                     tenant,
                     self.claimable(
                         query.replay_version,
-                        (&query.holding, &query.gateways, &query.served),
+                        (&query.holding, &query.gateways, &query.users_at_limit),
                         &bundle,
                         workload,
                     ),
@@ -127,7 +127,7 @@ impl Claims {
             digest,
             self.claimable(
                 request.replay_version,
-                (&request.holding, &request.gateways, &request.served),
+                (&request.holding, &request.gateways, &request.users_at_limit),
                 &bundle,
                 workload,
             ),
@@ -170,9 +170,7 @@ impl Claims {
         change.run.state.simulated |= workload.identity().trust.simulated;
         change.change.require_before(workload.identity().expires);
         let own = workload.targets();
-        if let Some(revocation) = self.revocations.covering(workload.tenant(), &own).await? {
-            return Err(revocation.refusal().into());
-        }
+        self.revocations.refuse_if_covered(workload.tenant(), &own).await?;
         change.change.require_unrevoked(&own);
         let lifetime = self.settings.claim_lifetime();
         change.run.state.runtime = workload.identity().runtime;
@@ -220,7 +218,7 @@ impl Claims {
     fn claimable<'a>(
         &self,
         replay_version: u32,
-        (held, gateways, served): (&'a [RunId], &'a [AgentName], &'a [PersonId]),
+        (held, gateways, users_at_limit): (&'a [RunId], &'a [AgentName], &'a [PersonId]),
         bundle: &CompiledBundle,
         workload: &VerifiedWorkload,
     ) -> Claimable<'a> {
@@ -228,7 +226,7 @@ impl Claims {
             replay_version,
             held,
             gateways,
-            served,
+            users_at_limit,
             clearance: bundle.workload(workload).clearance,
             agents: bundle.agents_for(workload),
             takeovers: self.health.allows_takeovers(),

@@ -68,11 +68,9 @@ impl Gateway {
         let (user, release, settings) = self.receive(workload, gateway_user).await?;
         let (bundle, now) =
             (self.bundles.installed(workload.tenant()).await?, self.store.now().await?);
-        if let Some(revocation) =
-            self.revocations.covering(workload.tenant(), &Target::behind(&user.person)).await?
-        {
-            return Err(revocation.refusal().into());
-        }
+        self.revocations
+            .refuse_if_covered(workload.tenant(), &Target::behind(&user.person))
+            .await?;
         let rules = &bundle.rules;
         let authority = rules.delegate(
             &user.as_of(now),

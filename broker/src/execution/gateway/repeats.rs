@@ -198,7 +198,7 @@ impl Gateway {
             &gateway_call.action.to_hex(),
             after,
         ]));
-        while self.store.has_entries(tenant, &id).await?
+        while self.store.is_run_id_taken(tenant, &id).await?
             && self.store.run(tenant, &id).await?.is_none()
         {
             // That run has been erased.

@@ -119,7 +119,7 @@ impl Runs {
                 format!("`{}` is a gateway: it is called, and cannot be run", release.agent.name),
             );
         }
-        if self.store.has_entries(tenant, &request.id).await? {
+        if self.store.is_run_id_taken(tenant, &request.id).await? {
             return match self.store.run(tenant, &request.id).await? {
                 Some(_) => Err(Failure::Conflict),
                 None => refuse(

@@ -26,7 +26,7 @@ use crate::state::releases::Releases;
 use crate::state::revocations::Revocations;
 
 const PAGE: u32 = 100;
-const MAX_EACH: i64 = 1000;
+const MAX_EACH: u64 = 1000;
 
 pub(crate) struct StandingDelegations {
     pub(super) store: Store,
@@ -184,9 +184,7 @@ impl StandingDelegations {
             revoked: false,
             version: earlier.map_or(0, |it| it.version),
         };
-        if let Some(revocation) = self.revocations.covering(tenant, &stored.targets()).await? {
-            return Err(revocation.refusal().into());
-        }
+        self.revocations.refuse_if_covered(tenant, &stored.targets()).await?;
         change.require_bundle(bundle.version());
         change.require_unrevoked(&stored.targets());
         self.store.put_standing(&mut change, &stored)?;

@@ -77,9 +77,7 @@ impl Waits {
         let targets =
             [run.targets(), call.targets.clone(), surety_protocol::Target::behind(&user.person)]
                 .concat();
-        if let Some(revocation) = self.revocations.covering(&run.tenant, &targets).await? {
-            return Err(revocation.refusal().into());
-        }
+        self.revocations.refuse_if_covered(&run.tenant, &targets).await?;
         let is_talk =
             wait.kind == WaitKind::Approval && matches!(act, NoteAct::Ask | NoteAct::Answer);
         if text.as_ref().is_some_and(|text| text.len() > MAX_NOTE_BYTES)

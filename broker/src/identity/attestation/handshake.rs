@@ -1,11 +1,12 @@
 //! What ties an attestation to one TLS connection.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use surety_attestation::Evidence;
 use surety_attestation::tpm::{self, Activated, Activation};
 use surety_base::binding::Binding;
+use surety_base::sync::IgnorePoison;
 use surety_base::{Bytes, Code, random};
 use surety_protocol::runtime::handshake::{Challenge, EXPORTER_LABEL};
 
@@ -37,20 +38,20 @@ impl Handshake {
     pub(crate) fn challenge(&self) -> Challenge {
         let value = Bytes(random::bytes::<32>().into());
         let nonce = Nonce { value: value.clone(), given: Instant::now(), used: false };
-        *self.nonce.lock().unwrap_or_else(PoisonError::into_inner) = Some(nonce);
+        *self.nonce.locked() = Some(nonce);
         Challenge { nonce: value }
     }
 
     /// A credential that only a TPM with both of the evidence's keys can open. It replaces the last.
     pub(crate) fn begin_activation(&self, evidence: &[u8]) -> Result<tpm::Challenge> {
         let (activation, challenge) = Activation::begin(&Evidence::from_cbor(evidence)?)?;
-        *self.activation.lock().unwrap_or_else(PoisonError::into_inner) = Some(activation);
+        *self.activation.locked() = Some(activation);
         Ok(challenge)
     }
 
     /// One answer uses up the challenge, right or wrong.
     pub(super) fn finish_activation(&self, answer: Option<&Bytes>) -> Result<Option<Activated>> {
-        let activation = self.activation.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let activation = self.activation.locked().take();
         Ok(activation
             .zip(answer)
             .map(|(activation, answer)| activation.finish(answer))
@@ -66,7 +67,7 @@ impl Handshake {
                 format!("the evidence is for another TLS connection: {fix}"),
             );
         }
-        let mut nonce = self.nonce.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut nonce = self.nonce.locked();
         let Some(nonce) = nonce.as_mut().filter(|nonce| nonce.value == binding.nonce) else {
             return refuse(
                 Code::UnknownNonce,

@@ -75,12 +75,16 @@ impl Attestation {
             let activated = handshake.finish_activation(submission.activation.as_ref())?;
             until_committed(|| self.judge(submission, activated.as_ref())).await
         };
-        verdicts.await.inspect(|_| self.metrics.attestations.add("accepted")).inspect_err(|failure| {
-            if let Failure::Refused(reason) = failure {
- self.metrics.attestations.add(&reason.code);
+        let verdicts = verdicts.await;
+        match &verdicts {
+            Ok(_) => self.metrics.attestations.add("accepted"),
+            Err(Failure::Refused(reason)) => {
+                self.metrics.attestations.add(&reason.code);
                 tracing::warn!(tenant = %submission.tenant, reason = ?reason.to_string(), "attestation refused");
             }
-        })
+            Err(_) => {}
+        }
+        verdicts
     }
 
     async fn judge(

@@ -30,6 +30,15 @@ fn check_session(known: &Entitlements, issued: Option<Timestamp>) -> Result<()> 
     Ok(())
 }
 
+/// Why a person's entitlements are stored. The ledger records all but a renewal.
+#[derive(Clone, Copy)]
+pub(crate) enum EntitlementsCause<'a> {
+    /// Their roles stay as they were.
+    Renewal,
+    Issuer,
+    Admin(&'a SignedIn),
+}
+
 impl Users {
     pub(super) async fn check_not_barred(
         &self,
@@ -40,9 +49,7 @@ impl Users {
     ) -> Result<()> {
         let targets: Vec<_> =
             formerly.iter().chain([person]).map(|it| Target::new(Scope::Subject, it)).collect();
-        if let Some(revocation) = self.revocations.covering(tenant, &targets).await? {
-            return Err(revocation.refusal().into());
-        }
+        self.revocations.refuse_if_covered(tenant, &targets).await?;
         for former in formerly {
             check_session(&self.store.entitlements(tenant, former).await?, issued)?;
         }
@@ -75,24 +82,30 @@ impl Users {
                 let differs = known.confirmed.is_some() && known.roles != account.roles;
                 (known.roles, known.stated, known.confirmed) =
                     (account.roles.clone(), issued, Some(now));
-                self.store_entitlements(tenant, person, &known, differs.then_some(None)).await?;
+                self.store_entitlements(
+                    tenant,
+                    person,
+                    &known,
+                    if differs { EntitlementsCause::Issuer } else { EntitlementsCause::Renewal },
+                )
+                .await?;
             }
             Ok(account.roles.clone())
         })
         .await
     }
 
-    /// With `recorded`, the ledger gets an entry, which names the admin if there is one.
     pub(crate) async fn store_entitlements(
         &self,
         tenant: &TenantId,
         person: &PersonId,
         entitlements: &Entitlements,
-        recorded: Option<Option<&SignedIn>>,
+        cause: EntitlementsCause<'_>,
     ) -> Result<()> {
         let mut change = Change::new(tenant);
         change.put_entitlements(person, entitlements)?;
-        if let Some(by) = recorded {
+        if !matches!(cause, EntitlementsCause::Renewal) {
+            let by = if let EntitlementsCause::Admin(admin) = cause { Some(admin) } else { None };
             let event = Event::Entitlements {
                 person: person.clone(),
                 by: by.map(|admin| admin.person.clone()),

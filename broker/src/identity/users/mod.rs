@@ -28,6 +28,8 @@ use crate::state::recorder::{Author, Recorder};
 use crate::state::revocations::Revocations;
 
 pub const ADMIN_ROLE: &str = "admin";
+pub(crate) use entitlements::EntitlementsCause;
+
 pub(crate) const AUDITOR_ROLE: &str = "auditor";
 /// For monitors, which need the revocation feed and nothing else.
 pub(crate) const FEED_ROLE: &str = "revocation_reader";
@@ -35,6 +37,10 @@ pub(crate) const DEPLOYER_ROLE: &str = "deployer";
 pub(crate) const REVIEWER_ROLE: &str = "change_reviewer";
 pub(crate) const SECRETS_ROLE: &str = "secret_manager";
 pub(crate) const RESPONDER_ROLE: &str = "incident_responder";
+/// Who may revoke anything, and manage leases.
+pub(crate) const RESPONDERS: [&str; 2] = [RESPONDER_ROLE, ADMIN_ROLE];
+/// Who may list revocations, workloads, leases and alerts.
+pub(crate) const INCIDENT_READERS: [&str; 3] = [RESPONDER_ROLE, ADMIN_ROLE, AUDITOR_ROLE];
 const BUILT_IN_ROLES: [&str; 7] = [
     ADMIN_ROLE,
     AUDITOR_ROLE,

@@ -159,10 +159,10 @@ fn events_in(issuer: &Issuer, claims: &Value) -> Result<Vec<SecurityEvent>> {
             _ => continue,
         };
         let user = user_id(issuer, claims, identifier)?;
-        let (UserId::Subject(name) | UserId::Email(name)) = &user;
+        let (UserId::Subject(subject) | UserId::Email(subject)) = &user;
         let signal = match signal {
             Signal::Roles(roles) => Signal::Roles(
-                roles.into_iter().chain(claims::roles_by_name(&issuer.settings, name)).collect(),
+                roles.into_iter().chain(claims::roles_by_name(&issuer.settings, subject)).collect(),
             ),
             other => other,
         };

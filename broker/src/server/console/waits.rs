@@ -124,7 +124,10 @@ async fn draw(broker: &Broker, Session { user, mut viewer }: Session, id: &WaitI
         briefing: briefing(&bundle.rules, &input, &input.action),
         changed: changed.map(|it| briefing(&bundle.rules, &input, it)),
         grounds: sees_grounds.then(|| grounds(&bundle.rules, &input, &history)),
-        asked: if is_an_approver || sees_run { Some(asked(broker, &run).await?) } else { None },
+        asked: match (is_an_approver || sees_run) && !run.state.forgotten {
+            true => Some(asked(broker, &run).await?),
+            false => None,
+        },
         delegation: input.delegation,
         call: history.own,
         sees_run,

@@ -1,9 +1,10 @@
 //! What the database's clock shows, without asking it.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use surety_base::Timestamp;
+use surety_base::sync::IgnorePoison;
 
 /// After this a reading gives way to any newer one, as the two clocks drift apart.
 const TRUSTED_FOR: Duration = Duration::from_secs(2);
@@ -37,6 +38,6 @@ impl Clock {
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<(Timestamp, Instant)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.locked()
     }
 }

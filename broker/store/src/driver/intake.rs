@@ -1,8 +1,9 @@
 //! Commits on their way to SQLite's writer. They are handed over once this thread has nothing else to do, or once they
 //! are worth a transaction. So an idle broker delays none, and a busy one syncs less often.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
+use surety_base::sync::IgnorePoison;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::batch::{Job, WORTH_A_TRANSACTION};
@@ -43,6 +44,6 @@ impl Intake {
     }
 
     fn lock(&self) -> MutexGuard<'_, Vec<Job>> {
-        self.jobs.lock().unwrap_or_else(PoisonError::into_inner)
+        self.jobs.locked()
     }
 }

@@ -1,6 +1,6 @@
 use std::collections::HashMap;
 use std::pin::{Pin, pin};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use deadpool::managed::{Manager, Metrics, Object, Pool, PoolError, RecycleError, RecycleResult};
@@ -8,6 +8,7 @@ use deadpool_postgres::ClientWrapper;
 use futures_util::TryStreamExt;
 use futures_util::future::{BoxFuture, MaybeDone, maybe_done, poll_immediate};
 use surety_base::TenantId;
+use surety_base::sync::IgnorePoison;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_postgres::error::SqlState;
@@ -177,7 +178,7 @@ impl Postgres {
     }
 
     fn lanes(&self) -> MutexGuard<'_, HashMap<TenantId, Vec<Batch>>> {
-        self.lanes.lock().unwrap_or_else(PoisonError::into_inner)
+        self.lanes.locked()
     }
 }
 

@@ -1,6 +1,6 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{
     CachedStatement, Connection, ErrorCode, OpenFlags, ToSql, TransactionBehavior, params_from_iter,
 };
+use surety_base::sync::IgnorePoison;
 use tokio::sync::{mpsc, oneshot};
 
 use super::batch::{Batch, Job, Verdict};
@@ -123,7 +124,7 @@ impl Sqlite {
         &self,
         statement: &Statement,
     ) -> Option<Result<Vec<Row>, StoreError>> {
-        let pool = || self.at_hand.lock().unwrap_or_else(PoisonError::into_inner);
+        let pool = || self.at_hand.locked();
         // The one used last comes first, as its cache is warm.
         let connection = pool().pop()?;
         let rows = read(&connection, statement);
@@ -155,7 +156,7 @@ impl Snapshot {
     }
 
     pub(super) fn rows(&self, statement: &Statement) -> Result<Vec<Row>, StoreError> {
-        Ok(read(&self.0.lock().unwrap_or_else(PoisonError::into_inner), statement)?)
+        Ok(read(&self.0.locked(), statement)?)
     }
 
     pub(super) async fn stream(
@@ -165,7 +166,7 @@ impl Snapshot {
     ) -> Result<(), StoreError> {
         let connection = self.0.clone();
         let reading = tokio::task::spawn_blocking(move || {
-            let connection = connection.lock().unwrap_or_else(PoisonError::into_inner);
+            let connection = connection.locked();
             connection
                 .prepare(&select)?
                 .query_map([], |row| read_row(row, None))?
@@ -283,7 +284,7 @@ fn prepare<'a>(
 }
 
 fn read_until_closed(connection: &Connection, queries: &Mutex<mpsc::Receiver<Query>>) {
-    let next = || queries.lock().unwrap_or_else(PoisonError::into_inner).blocking_recv();
+    let next = || queries.locked().blocking_recv();
     for query in std::iter::from_fn(next).filter(|query| !query.done.is_closed()) {
         let _ = query.done.send(read(connection, &query.statement).map_err(Into::into));
     }

@@ -5,9 +5,10 @@
 //! Slots only save work: no commit depends on one.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use surety_base::sync::IgnorePoison;
 use surety_base::{TenantId, Timestamp};
 
 use super::total_rows::GroupId;
@@ -107,7 +108,7 @@ impl TimeSlots {
     }
 
     fn lock(&self) -> MutexGuard<'_, HashMap<GroupId, Contention>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.locked()
     }
 }
 

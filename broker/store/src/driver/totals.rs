@@ -4,12 +4,13 @@
 //! work: each commit names the amount that it expects, and conflicts if the database has another.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use super::TotalKey;
 use crate::cache::Cache;
 use crate::{KeyedLock, Turn};
+use surety_base::sync::IgnorePoison;
 
 /// After this a call goes ahead without its turn, so that one which hangs blocks no other for long.
 const TURN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -114,7 +115,7 @@ impl Totals {
     }
 
     fn lock(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+        self.queue.locked()
     }
 }
 

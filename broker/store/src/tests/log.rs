@@ -99,5 +99,5 @@ async fn every_search_finds_what_a_scan_does_and_erasure_takes_its_terms(it: Fix
     assert_eq!(positions(&it, &terms[..1], LedgerQuery::default()).await, others);
     let parts = it.store.driver.count(sql!("SELECT COUNT(*) FROM private_parts")).await.unwrap();
     assert_eq!(parts, others.len() as u64);
-    assert!(it.store.has_entries(&it.tenant, &second.id).await.unwrap());
+    assert!(it.store.is_run_id_taken(&it.tenant, &second.id).await.unwrap());
 }

@@ -17,7 +17,7 @@ async fn claims_lapse_and_are_fenced(it: Fixture) {
         let wanted = Claimable {
             agents: crate::AgentKinds::All,
             gateways: &[],
-            served: &[],
+            users_at_limit: &[],
             replay_version: version,
             held,
             takeovers: true,
@@ -43,7 +43,7 @@ async fn claims_lapse_and_are_fenced(it: Fixture) {
     let queued_only = Claimable {
         agents: crate::AgentKinds::All,
         gateways: &[],
-        served: &[],
+        users_at_limit: &[],
         replay_version: 1,
         held: &[],
         takeovers: false,
@@ -86,7 +86,7 @@ async fn tenants_share_nothing(it: Fixture) {
     let wanted = Claimable {
         agents: crate::AgentKinds::All,
         gateways: &[],
-        served: &[],
+        users_at_limit: &[],
         replay_version: 1,
         held: &[],
         takeovers: true,

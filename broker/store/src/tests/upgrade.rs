@@ -91,7 +91,7 @@ async fn upgrades_whole(postgres: Option<Database>) {
             store.search(tenant, &head, &[IndexKey(alike[0].0).into()], &query).await.unwrap().0;
         assert!(found.iter().map(|row| row.position as i64).eq(alike.iter().map(|it| it.1)));
     }
-    assert!(store.has_entries(tenant, &"erased".parse().unwrap()).await.unwrap());
+    assert!(store.is_run_id_taken(tenant, &"erased".parse().unwrap()).await.unwrap());
 
     assert_eq!(store.sequence(tenant).await.unwrap().len(), 1);
     let late = store.rows_of(tenant, &[&"late".parse().unwrap()]).await.unwrap();

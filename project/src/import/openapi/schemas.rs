@@ -13,7 +13,7 @@ use crate::schema::{DEFINITION_PREFIX, SharedSchemas};
 
 /// A schema that several operations have is repeated in each while it is this small.
 const MAX_REPEATED_BYTES: usize = 400;
-const NESTING: [&str; 8] = [
+const NESTING: [&str; 10] = [
     "$ref",
     "allOf",
     "anyOf",
@@ -22,6 +22,8 @@ const NESTING: [&str; 8] = [
     "properties",
     "additionalProperties",
     "patternProperties",
+    "prefixItems",
+    "unevaluatedProperties",
 ];
 
 pub(super) struct Schemas<'a> {

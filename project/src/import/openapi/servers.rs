@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 use surety_base::Name;
-use surety_base::address::is_loopback;
+use surety_base::address::is_https_or_loopback;
 use url::Url;
 
 use super::document::{Document, items, members, text_at};
@@ -100,6 +100,6 @@ impl<'a> Servers<'a> {
 
 /// Whether a project may have it with no further setting.
 pub(super) fn is_usable(url: &Url) -> bool {
-    let is_private = url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url));
+    let is_private = is_https_or_loopback(url);
     is_private && url.username().is_empty() && url.password().is_none()
 }

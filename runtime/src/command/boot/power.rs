@@ -44,7 +44,7 @@ pub(crate) fn press_the_button() -> Result<()> {
     kill_process(Pid::INIT, Signal::TERM).map_err(Failure::unavailable)
 }
 
-/// The first process may not simply end. It returns in any other.
+/// Powers off if this is process 1, which may not exit. Otherwise it returns.
 pub(crate) fn power_off() {
     if std::process::id() == 1 {
         // For the console to drain.

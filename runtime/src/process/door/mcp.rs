@@ -1,7 +1,7 @@
 //! The door's MCP endpoints: one with all of the run's capabilities, and one at the address of each declared MCP server.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use axum::body::Bytes;
 use axum::http::request::Parts;
@@ -12,6 +12,7 @@ use rmcp::model::{
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::Value;
+use surety_base::sync::IgnorePoison;
 use surety_base::{CapabilityName, Code, Refusal};
 use surety_protocol::agent::built_in::BuiltIn;
 use surety_protocol::agent::tool::Tool;
@@ -80,7 +81,7 @@ impl Server {
 
 impl Calls {
     fn note(&self, message: &Value, delivery: &Arc<Delivery>) {
-        let mut calls = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut calls = self.0.locked();
         // Nothing else holds the delivery of a call that no retry could join.
         calls.retain(|_, it| Arc::strong_count(it) > 1);
         let id = |pointer| {

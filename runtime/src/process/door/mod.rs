@@ -10,11 +10,12 @@ mod tls;
 use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use axum::body::Body;
 use axum::http::request::Parts;
 use axum::response::Response;
+use surety_base::sync::IgnorePoison;
 use surety_base::{CapabilityName, Code, Refusal};
 use surety_project::manifest::Manifest;
 use surety_protocol::agent::built_in::BuiltIn;
@@ -194,7 +195,7 @@ impl Door {
     }
 
     fn undeclared(&self) -> std::sync::MutexGuard<'_, HashMap<String, (Refusal, u32)>> {
-        self.undeclared.lock().unwrap_or_else(PoisonError::into_inner)
+        self.undeclared.locked()
     }
 }
 
