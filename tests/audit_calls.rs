@@ -121,12 +121,16 @@ fn a_seeded_sample_comes_with_receipts_that_verify_together_and_cells_stay_text(
 }
 
 #[test]
-fn a_conversation_is_a_condition_and_a_misspelt_one_is_an_error() {
+fn a_conversation_is_a_condition_and_a_misspelt_name_is_an_error() {
     let dev = Dev::with(Folder::new(), "");
     dev.refund("pay_1", 5, "--conversation ticket-1").succeeds();
     dev.refund("pay_2", 5, "").succeeds();
     let impact = dev.surety("audit impact --conversation ticket-1 --as auditor").succeeds();
     assert_eq!(impact["resources"], json!(["payment/pay_1"]));
-    let misspelt = dev.surety("audit calls --conversation tiket-1 --as auditor");
-    assert!(misspelt.is_refused(1, "not_found").contains("check its spelling"));
+    for flag in ["--conversation tiket-1", "--capability payments.refnud"] {
+        let misspelt = dev.surety(&format!("audit calls {flag} --as auditor"));
+        assert!(misspelt.is_refused(1, "not_found").contains("check its spelling"));
+    }
+    let none = "audit calls --capability payments.refund --until 2020-01-01 --as auditor";
+    assert_eq!(dev.surety(none).succeeds()["matching"], 0);
 }

@@ -53,7 +53,7 @@ fn each_request_is_kept_whole_and_its_history_only_once() {
             let checked =
                 dev.surety("audit verify receipt.json --key log.key --allow-simulated").succeeds();
             assert_eq!(
-                checked["proved"].to_string().contains("each of 49 decisions again"),
+                checked["proved"].to_string().contains("reproduces all 49 decisions"),
                 user == "auditor"
             );
         }

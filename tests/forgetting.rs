@@ -74,10 +74,8 @@ fn forgetting_reaches_past_a_version_whose_run_was_pruned() {
     for flags in each_database() {
         let folder = project();
         folder.capability("question", "ask = 'input'");
-        folder.agent(
-            "lingers",
-            Guest::default().call_with_input("remember").call("question", "{}"),
-        );
+        folder
+            .agent("lingers", Guest::default().call_with_input("remember").call("question", "{}"));
         let dev = Dev::with(folder, &flags);
         let note = |value| json!({"key": "note", "value": value});
         let first = dev.start("lingers", "", &note("first-version"));

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::harness::{Dev, Folder, copy_folder, postgres, text};
 
-const FORMATS: [&str; 1] = ["format-1"];
+const FORMATS: [&str; 2] = ["format-1", "format-2"];
 
 fn stored(format: &str) -> Folder {
     let folder = Folder::new();
@@ -91,6 +91,28 @@ fn a_stored_database_opens_and_goes_on_and_so_it_does_on_postgresql() {
         assert!(resumed.ends("failed", "agent_failed").contains("expired"), "{resumed:?}");
         dev.refund("pay_1", 600, "").ends("waiting", "approval_required");
     }
+}
+
+#[test]
+fn what_is_new_in_format_2_opens() {
+    let dev = Dev::with(stored("format-2"), "");
+    let read = |command: &str| dev.surety(&format!("{command} --as admin")).json;
+    for (run, comment) in [("rejected", "no duplicate"), ("cancelled", "a mistake")] {
+        assert_eq!(read(&format!("runs show {run}"))["interruption"]["comment"], comment);
+    }
+    assert_eq!(read("revocations list")["revocations"][0]["reason"], "a drill");
+    assert_eq!(read("audit holds")["holds"][0]["reason"], "a dispute");
+    assert_eq!(read("audit calls --agent refund-gateway")["matching"], 2);
+    assert_eq!(read("audit calls --conversation chat --capability chat")["matching"], 3);
+    for run in ["first-turn", "second-turn"] {
+        dev.surety(&format!("audit replay {run} --as auditor")).succeeds();
+    }
+    assert!(dev.surety("audit replay forgotten --as auditor").stderr.contains("forgot"));
+    for file in ["old/auditors-receipt.json", "old/compact.jsonl"] {
+        assert!(dev.read(file).contains("\"difference\""), "{file}");
+        dev.surety(&format!("audit verify {file} --key old/log.key --allow-simulated")).succeeds();
+    }
+    dev.assert_receipts_hold();
 }
 
 #[test]

@@ -342,6 +342,7 @@ fn an_undeclared_address_is_refused_and_dev_prints_the_capability_that_declares_
         &draft.replace("url = ", &format!("url = '{}'\nfetch_url = ", rates.url)),
     );
     folder.enable("rates.get_latest");
+    folder.replace(crate::harness::SETTINGS, "[\"payment/*\"", "[\"payment/*\", \"rates/*\"");
     let (dev, script) =
         (Dev::with(folder, ""), "send('https://api.rates.example/v2/latest?base=USD')");
     dev.script("", script).succeeds();
@@ -354,7 +355,8 @@ fn an_undeclared_address_is_refused_and_dev_prints_the_capability_that_declares_
         "capabilities = ['rates.get_latest', ",
     );
     let dev = dev.restart();
-    dev.script("", script).succeeds();
+    assert_eq!(dev.script("", script).outcomes(), ["outside_delegation"]);
+    dev.script("--resource rates/latest", script).succeeds();
     assert_eq!(rates.requests()[0].target, "/v2/latest?base=USD");
 }
 

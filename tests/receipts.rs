@@ -61,7 +61,7 @@ fn a_receipt_verifies_offline_on_each_platform_and_tells_the_story() {
         assert!(
             proved.contains("SIMULATOR's root")
                 && proved.contains("only narrows")
-                && proved.contains("decisions again"),
+                && proved.contains("reproduces all"),
             "{proved}"
         );
         assert!(

@@ -153,7 +153,9 @@ impl Opened {
             Event::WaitChange { by: Some(person), status, .. } => {
                 format!("{} The request is {status}.", self.response(&who(person)))
             }
-            Event::WaitChange { status, .. } => format!("The request to a person is now {status}."),
+            Event::WaitChange { status, .. } => {
+                format!("The approval or question is now {status}.")
+            }
             Event::Denial { call, reason, .. } => match self.refusal() {
                 Some(why) => format!("{} was refused: {}.", action(call), said(why)),
                 _ => format!("{} was refused: {reason}.", action(call)),

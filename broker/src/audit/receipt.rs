@@ -59,6 +59,9 @@ impl Receipts {
         id: &RunId,
     ) -> Result<impl Stream<Item = Result<String>> + use<>> {
         let tenant = user.account.tenant.clone();
+        // Exports and streams show an alias in place of an id that a user chose.
+        let id =
+            &self.store.run_in_ledger(&tenant, id).await?.map_or_else(|| id.clone(), |run| run.id);
         let redacted_for = match user.sees_all() {
             true => None,
             false => Some(self.views.visible_run(user, id).await?),

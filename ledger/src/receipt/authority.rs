@@ -102,7 +102,7 @@ impl<'a> Audit<'a> {
         }
         self.proves(
             made_again,
-            format!("The policies of the time give each of {made_again} decisions again."),
+            format!("Deciding again under the policies of that time reproduces all {made_again} decisions."),
         );
         Ok(())
     }

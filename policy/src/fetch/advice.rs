@@ -13,6 +13,8 @@ use crate::{Agent, Rules};
 
 const FORM: &str = "application/x-www-form-urlencoded";
 const MULTIPART: &str = "multipart/form-data";
+/// A draft always names a resource, since no delegation would limit a call that names none.
+const RESOURCE_ADVICE: &str = "# Replace each id in `path` with a {slot}, and name it here, as in \"order/{id}\". The purpose must list the resource, and the run must be given it.";
 
 impl Rules {
     /// `None` if one of the agent's capabilities has the request's method and address.
@@ -50,7 +52,8 @@ impl Rules {
         });
         let (method, is_safe) = (word(&fetch.method), matches!(&*fetch.method, "GET" | "HEAD"));
         let noun = path.split('/').map(word).rfind(|it| !it.is_empty());
-        let name = format!("{service}.{method}_{}", noun.as_deref().unwrap_or("root"));
+        let noun = noun.as_deref().unwrap_or("root");
+        let name = format!("{service}.{method}_{noun}");
 
         let mut http = format!(
             "method = \"{}\", path = {}",
@@ -77,12 +80,16 @@ impl Rules {
             .collect();
         let (effect, risk, body) = match is_safe {
             true => ("read", "R1", ""),
-            false => ("once", "R2", "\n# Add each member of the body to `arguments.properties`."),
+            false => (
+                "once",
+                "R2",
+                "\n# Add each member of the body to `arguments.properties`. If it moves money, add `amounts`.",
+            ),
         };
         format!(
             "To allow it, add this to surety.toml, list `{name}` in the agent's and the purpose's `capabilities`, and permit it in a policy:\n\n\
              {draft}[capabilities.\"{name}\"]\nservice = \"{service}\"\nhttp = {{ {http} }}\n\
-             effect = \"{effect}\"\nrisk = \"{risk}\"\nresources = []\narguments.type = \"object\"{properties}{body}\n\n"
+             effect = \"{effect}\"\nrisk = \"{risk}\"\n{RESOURCE_ADVICE}\nresources = [\"{service}/{noun}\"]\narguments.type = \"object\"{properties}{body}\n\n"
         )
     }
 

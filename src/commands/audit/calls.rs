@@ -5,12 +5,13 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 use serde_json::json;
-use surety_base::{CapabilityName, Digest, PersonId, RunId, Timestamp, random, visible};
+use surety_base::{CapabilityName, Code, Digest, PersonId, RunId, Timestamp, random, visible};
 use surety_cli::failure::{Failure, Result};
 use surety_cli::output::{Output, notice, table};
 use surety_client::Client;
 use surety_ledger::{CallOutcome, CallRecord, Calls, Event, Names};
 use surety_protocol::api::audit::LedgerQuery;
+use surety_protocol::api::registry::RegistryQuery;
 use surety_protocol::authority::resource::ResourcePattern;
 
 use super::impact::check_names;
@@ -75,6 +76,18 @@ struct Amount {
     currency: Option<String>,
 }
 
+/// A misspelt name would otherwise read as "nothing was paid".
+async fn check_declared(client: &Client, name: &CapabilityName) -> Result<()> {
+    let query = RegistryQuery { capability: Some(name.clone()), ..RegistryQuery::default() };
+    if client.registry(&query).await?.agents.is_empty() {
+        let why = format!(
+            "no call matches, and no agent has the capability `{name}` now: check its spelling"
+        );
+        return Err(Failure::new(Code::NotFound, why));
+    }
+    Ok(())
+}
+
 pub(super) async fn execute(client: &Client, args: Args, output: Output) -> Result<()> {
     let mut query = LedgerQuery::from(args.filter);
     let pattern = query
@@ -88,6 +101,11 @@ pub(super) async fn execute(client: &Client, args: Args, output: Output) -> Resu
     // A vote's entry names no resource, so the two conditions together would not find it.
     query.resource.take_if(|_| query.user.is_some());
     let (Calls { records, runs }, names) = find(client, &query).await?;
+    if let Some(name) = &args.capability
+        && !records.values().any(|it| it.capability.as_deref() == Some(name.as_str()))
+    {
+        check_declared(client, name).await?;
+    }
     let is_wanted = |call: &CallRecord| {
         let mut resources = call.action.iter().flat_map(|it| &it.resources);
         query.since.is_none_or(|since| since <= call.at)
