@@ -156,6 +156,18 @@ fn invariant_7_text_comes_before_its_reply_has_ended_once_and_without_the_key() 
         events.extend(up_to(&mut follower, "end"));
         assert_eq!(events[events.len() - 1]["run"]["reason"]["code"], "reply_withheld");
         assert!(!json!(events).to_string().contains(start), "{events:?}");
+
+        let (run, stream) = model.ask();
+        for piece in [start, rest] {
+            say(
+                &stream,
+                json!({"tool_calls": [{"index": 0, "function": {"arguments": piece}}]}),
+                None,
+            );
+        }
+        say(&stream, json!({}), Some("tool_calls"));
+        drop(stream);
+        model.dev.end_of(run.as_str()).ends("failed", "reply_withheld");
     }
 }
 

@@ -336,6 +336,13 @@ fn a_gateway_in_production_form_has_tls_metadata_and_tokens_of_its_own() {
 }
 
 #[test]
+fn the_stdio_bridge_answers_a_line_that_it_cannot_read() {
+    let bridge = "mcp --gateway http://127.0.0.1:1/mcp --token any";
+    let answer = Folder::new().surety_reading(bridge, &[], "{\"id\": 1e999}\n").succeeds();
+    assert_eq!(answer["error"]["code"], -32700);
+}
+
+#[test]
 fn the_stdio_bridge_needs_a_token_for_the_gateway_and_a_safe_address() {
     let folder = Folder::new();
     let unsigned = folder.surety("mcp --gateway http://127.0.0.1:1/mcp");

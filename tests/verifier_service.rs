@@ -123,3 +123,25 @@ fn a_td_quote_and_a_nitro_document_are_taken_as_separate_files() {
         assert_eq!(post(&files)["reason"]["code"], "malformed_evidence");
     }
 }
+
+#[test]
+fn a_verdict_as_of_another_time_earns_no_signed_result() {
+    let (folder, machine) = (Folder::new(), Simulator::builder(Platform::SevSnp).start().unwrap());
+    folder.write("profile.toml", machine.profile());
+    let mut server =
+        folder.serve("verify serve --profile profile.toml --offline --at 2026-01-01T00:00:00Z");
+    let url = server.first_line()["url"].take();
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let post = |route: &str, body: Vec<u8>| -> Value {
+        let request = client.post(format!("{}{route}", text(&url))).body(body);
+        block_on(async { request.send().await?.json().await }).unwrap()
+    };
+    let nonce = post("/v1/nonces", Vec::new())["nonce"].take();
+    let evidence = machine.attest(&nonce_binding(&hex::decode(text(&nonce)).unwrap())).unwrap();
+    let verdict =
+        post(&format!("/v1/verify/evidence?nonce={}", text(&nonce)), evidence.to_cbor().unwrap());
+    assert!(
+        verdict["fresh"] == true && verdict["status"] == "accepted" && verdict["ear"].is_null(),
+        "{verdict}"
+    );
+}
