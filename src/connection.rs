@@ -7,9 +7,11 @@ use surety_cli::failure::{Failure, Result};
 use surety_client::Client;
 use surety_net::BrokerAddress;
 use tokio::sync::watch;
+use url::Url;
 
 use crate::commands::dev::{Ready, STATE_FOLDER};
-use crate::saved_login::{GATEWAY_LOGIN, LOGIN, SavedLogin};
+use crate::gateway_login;
+use crate::saved_login::{LOGIN, SavedLogin};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -60,7 +62,7 @@ impl Connection {
         };
         let client = Client::new(&broker, login.token.clone())?;
         let shared = client.clone();
-        login.keep_fresh(LOGIN, move |token| shared.set_token(token));
+        login.keep_fresh(LOGIN.to_owned(), move |token| shared.set_token(token));
         Ok(client)
     }
 
@@ -71,21 +73,20 @@ impl Connection {
     }
 
     /// Never that of a plain `surety login`, which would work at the broker too.
-    pub(crate) async fn gateway_token(&self) -> Result<watch::Receiver<Secret>> {
+    pub(crate) async fn gateway_token(
+        &self,
+        http: &reqwest::Client,
+        gateway: &Url,
+    ) -> Result<watch::Receiver<Secret>> {
         if let Some(token) = self.given_token() {
             return Ok(watch::channel(Secret::new(token)).1);
         } else if let Some(Known::Dev(dev)) = self.known()? {
             return Ok(watch::channel(dev.token(self.user.as_deref())?).1);
         }
-        let login = SavedLogin::load(GATEWAY_LOGIN)?.ok_or_else(|| {
-            Failure::new(
-                Code::NotSignedIn,
-                "run `surety login --gateway NAME`, or set SURETY_TOKEN",
-            )
-        })?;
-        let login = login.fresh(GATEWAY_LOGIN).await?;
+        let (login, file) = gateway_login::bind(http, gateway).await?;
+        let login = login.fresh(&file).await?;
         let (sender, receiver) = watch::channel(login.token.clone());
-        login.keep_fresh(GATEWAY_LOGIN, move |token| drop(sender.send_replace(token)));
+        login.keep_fresh(file, move |token| drop(sender.send_replace(token)));
         Ok(receiver)
     }
 

@@ -13,7 +13,6 @@ use surety_cli::files::{user_folder, write_json, wrong};
 use surety_net::oauth::client::{Refresh, Session};
 
 pub(crate) const LOGIN: &str = "login.json";
-pub(crate) const GATEWAY_LOGIN: &str = "gateway-login.json";
 /// A token is refreshed this long before it expires, or in the last quarter of a shorter life.
 const MARGIN_SECONDS: f64 = 60.0;
 /// A timer stands still while a laptop sleeps, so a long command looks at the clock this often.
@@ -55,7 +54,7 @@ impl SavedLogin {
     pub(crate) async fn fresh(mut self, file: &str) -> Result<Self> {
         match self.refresh_if_due(file).await {
             Err(why) if self.seconds_left().is_none_or(|(left, _)| left <= 0.0) => {
-                let flag = if file == GATEWAY_LOGIN { " --gateway NAME" } else { "" };
+                let flag = if file == LOGIN { "" } else { " --gateway NAME" };
                 Err(why.within(format!(
                     "the token has expired, so run `surety login{flag}`. It could not be refreshed"
                 )))
@@ -65,17 +64,13 @@ impl SavedLogin {
     }
 
     /// Gives `use_token` each new token for as long as the command runs.
-    pub(crate) fn keep_fresh(
-        mut self,
-        file: &'static str,
-        use_token: impl Fn(Secret) + Send + 'static,
-    ) {
+    pub(crate) fn keep_fresh(mut self, file: String, use_token: impl Fn(Secret) + Send + 'static) {
         tokio::spawn(async move {
             let mut pause = CHECK_INTERVAL;
             while self.refresh.is_some() {
                 tokio::time::sleep(pause).await;
                 pause =
-                    CHECK_INTERVAL * if self.refresh_if_due(file).await.is_ok() { 1 } else { 8 };
+                    CHECK_INTERVAL * if self.refresh_if_due(&file).await.is_ok() { 1 } else { 8 };
                 use_token(self.token.clone());
             }
         });
@@ -128,7 +123,7 @@ impl SavedLogin {
     }
 }
 
-fn path(file: &str) -> Result<PathBuf> {
+pub(crate) fn path(file: &str) -> Result<PathBuf> {
     let folder = user_folder("XDG_CONFIG_HOME", ".config");
     Ok(folder
         .ok_or_else(|| Failure::usage("there is nowhere to keep the token: set HOME"))?

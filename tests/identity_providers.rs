@@ -2,6 +2,8 @@
 
 use std::process::Stdio;
 
+use axum::Json;
+use axum::response::IntoResponse;
 use serde_json::{Value, json};
 use surety_base::Timestamp;
 
@@ -189,25 +191,79 @@ fn a_login_goes_through_the_browser_when_asked_although_the_issuer_has_a_device_
     folder.surety("runs list").succeeds();
 }
 
-#[test]
-fn commands_that_outlast_a_token_go_on_with_the_next() {
-    let Some(_) = provided("SURETY_TEST_NODE") else { return };
-    let (folder, tool, port) = (Folder::new(), Tool::start(), free_port());
-    let _provider = OidcProvider::start(&folder, port, 12);
-    let (broker, reach) = broker(&folder, port, "");
+/// A broker and a runtime, and the address of their gateway.
+fn with_gateway(folder: &Folder, port: u16, tool: &Tool) -> ([Process; 2], String) {
+    let (broker, reach) = broker(folder, port, "");
     drop(broker);
     let gateway = format!("127.0.0.1:{}", free_port());
     folder.append("broker/broker.toml", &format!(
         "[issuers.gateway]\nurl = 'http://127.0.0.1:{port}'\ntenant = 'default'\nroles_claim = 'roles'\nclient_id = 'mcp-client'\naudience = 'mcp-client'\nfor_gateways = ['refund-gateway']"
     ));
-    let _broker = folder.serve("broker serve --config broker/broker.toml");
-    login(&folder, &reach, "first-admin", true).first_line();
-    install(&folder, &reach, &tool);
+    let broker = folder.serve("broker serve --config broker/broker.toml");
+    login(folder, &reach, "first-admin", true).first_line();
+    install(folder, &reach, tool);
     folder.append(
         "vm/runtime.toml",
         &format!("[gateways.refund-gateway]\nurl = 'http://{gateway}'\nlisten = '{gateway}'"),
     );
-    let _runtime = folder.serve("runtime serve --config vm/runtime.toml");
+    ([broker, folder.serve("runtime serve --config vm/runtime.toml")], gateway)
+}
+
+fn initialize() -> Value {
+    let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}});
+    json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello})
+}
+
+fn gateway_login_file(folder: &Folder) -> String {
+    let files = std::fs::read_dir(folder.path(".config/surety")).unwrap();
+    let mut names = files.map(|it| it.unwrap().file_name().into_string().unwrap());
+    let name = names.find(|it| it.starts_with("gateway-login") && it.ends_with(".json"));
+    format!(".config/surety/{}", name.unwrap())
+}
+
+#[test]
+fn a_gateways_login_goes_to_one_address_whose_gateway_has_its_name() {
+    let Some(_) = provided("SURETY_TEST_NODE") else { return };
+    let (folder, tool, port) = (Folder::new(), Tool::start(), free_port());
+    let _provider = provider(&folder, port);
+    let (_servers, gateway) = with_gateway(&folder, port, &tool);
+    let bridge = |origin: &str| {
+        folder.surety_reading(
+            &format!("mcp --gateway {origin}/mcp"),
+            &[],
+            &format!("{}\n", initialize()),
+        )
+    };
+    let [other, namesake] = ["other", "refund-gateway"].map(|name| {
+        let server = Tool::start();
+        server.script(move |_| Some(Json(json!({"resource_name": name})).into_response()));
+        server
+    });
+    let gets_in = || bridge(&format!("http://{gateway}")).succeeds()["result"].is_object();
+
+    login(&folder, "--gateway refund-gateway", "requester", true).first_line();
+    assert!(bridge(&other.url).is_refused(1, "not_signed_in").contains("--gateway other"));
+    assert!(gets_in());
+    assert!(bridge(&namesake.url).is_refused(1, "not_signed_in").contains("one address only"));
+    for server in [other, namesake] {
+        let [asked] = server.requests().try_into().unwrap();
+        assert!(!asked.headers.contains_key("authorization"));
+    }
+
+    // A later login at another broker leaves this address its own.
+    let own = gateway_login_file(&folder);
+    let mut elsewhere: Value = serde_json::from_str(&folder.read(&own)).unwrap();
+    (elsewhere["url"], elsewhere["token"]) = (json!("https://localhost:1"), json!("another"));
+    folder.write(".config/surety/gateway-login-refund-gateway.json", elsewhere.to_string());
+    assert!(gets_in());
+}
+
+#[test]
+fn commands_that_outlast_a_token_go_on_with_the_next() {
+    let Some(_) = provided("SURETY_TEST_NODE") else { return };
+    let (folder, tool, port) = (Folder::new(), Tool::start(), free_port());
+    let _provider = OidcProvider::start(&folder, port, 12);
+    let (_servers, gateway) = with_gateway(&folder, port, &tool);
 
     let run = folder.refund("pay_1", 5000, "");
     run.ends("waiting", "approval_required");
@@ -216,14 +272,12 @@ fn commands_that_outlast_a_token_go_on_with_the_next() {
     let mut bridge = folder.command(&format!("mcp --gateway http://{gateway}/mcp"), &[]);
     bridge.stdin(Stdio::piped());
     let mut bridge = folder.spawn(bridge);
-    let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}});
-    bridge.send_line(&json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello}));
+    bridge.send_line(&initialize());
     bridge.send_line(&json!({"jsonrpc": "2.0", "method": "notifications/initialized"}));
     bridge.first_line();
 
     // The gateway's token is the younger one, so both have expired when the gateway refuses it.
-    let saved: Value =
-        serde_json::from_str(&folder.read(".config/surety/gateway-login.json")).unwrap();
+    let saved: Value = serde_json::from_str(&folder.read(&gateway_login_file(&folder))).unwrap();
     let first = Mcp {
         url: format!("http://{gateway}/mcp"),
         token: text(&saved["token"]).to_owned(),

@@ -15,8 +15,9 @@ use surety_net::oauth::device_flow::DeviceFlow;
 use surety_protocol::api::admin::LoginOption;
 use surety_protocol::api::secrets::Ticket;
 
+use crate::gateway_login;
 use crate::loopback_redirect::LoopbackRedirect;
-use crate::saved_login::{GATEWAY_LOGIN, LOGIN, SavedLogin};
+use crate::saved_login::{LOGIN, SavedLogin};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -62,9 +63,12 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
     };
     let login = SavedLogin::new(broker.origin(), ca_pem, session?);
     if let Some(gateway) = args.gateway {
-        let path = login.save_as(GATEWAY_LOGIN)?;
+        let path = login.save_as(&gateway_login::unbound(&gateway))?;
         output.result(&serde_json::json!({"gateway": gateway}), || {
-            format!("Signed in for `{gateway}`. The token is in {}.", path.display())
+            format!(
+                "Signed in for `{gateway}`. The token is in {} until `surety mcp` first uses it.",
+                path.display()
+            )
         });
         return Ok(Exit::Done);
     }

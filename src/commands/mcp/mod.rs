@@ -50,7 +50,7 @@ pub(crate) async fn execute(Args { gateway, gateway_ca, connection }: Args) -> R
     })?;
     let client =
         outbound::client(&url, gateway_ca.as_deref().map(read_text).transpose()?.as_deref())?;
-    let client = SignedIn { client, token: connection.gateway_token().await? };
+    let client = SignedIn { token: connection.gateway_token(&client, &url).await?, client };
     let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
         .max_sse_event_size(MAX_MESSAGE_BYTES)
         .max_json_response_size(MAX_MESSAGE_BYTES)
