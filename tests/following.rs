@@ -204,6 +204,26 @@ fn text_waits_for_the_output_rules_and_a_broken_stream_makes_no_call() {
 }
 
 #[test]
+fn a_streamed_tool_call_that_the_output_cap_cut_short_names_that_cap() {
+    let model = Tool::start();
+    model.answer_refunds(|_| {
+        let events = [
+            json!({"type": "content_block_start", "index": 0, "content_block": {"type": "tool_use", "id": "a", "name": "payments_refund", "input": {}}}),
+            json!({"type": "content_block_delta", "index": 0, "delta": {"type": "input_json_delta", "partial_json": "{\"amount\": 5"}}),
+            json!({"type": "message_delta", "delta": {"stop_reason": "max_tokens"}}),
+            json!({"type": "message_stop"}),
+        ];
+        let stream = events.map(|it| format!("event: {}\ndata: {it}\n\n", text(&it["type"])));
+        ([("content-type", "text/event-stream")], stream.concat())
+    });
+    let dev = Dev::with(with_prompt_agent("anthropic", Some(&model.url)), "");
+    dev.set_secret("model --as admin", KEY).succeeds();
+    let run = dev.start("refund", "--stream --detach", &json!("Hello"));
+    assert!(dev.end_of(run.id()).ends("failed", "model_failed").contains("max_output_tokens"));
+    assert!(dev.tool.requests().is_empty());
+}
+
+#[test]
 fn a_chat_goes_on_over_several_turns_for_its_own_user_agent_and_purpose() {
     let model = Tool::start();
     let dev = Dev::with(with_prompt_agent("openai", Some(&model.url)), "");

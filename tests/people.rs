@@ -129,6 +129,25 @@ fn a_former_pseudonym_counts_for_every_token_and_is_erased_with_its_person() {
 }
 
 #[test]
+fn a_legal_hold_on_either_pseudonym_stops_the_erasure_of_their_person() {
+    for held in ["00u1", "clerk@bank.example"] {
+        let (site, gateway) = with_gateway("");
+        let login = "clerk@bank.example";
+        site.refund("pay_2", 5, &site.as_user("00u1", json!({}))).succeeds();
+        approval_at(&gateway(&site, json!({"sub": login})));
+        site.surety(&format!("audit hold {held}")).succeeds();
+        gateway(&site, json!({"sub": login, "uid": "00u1", "cid": "app"})).tools();
+        site.surety("revoke subject 00u1").succeeds();
+
+        assert!(
+            site.surety("audit erase 00u1").is_refused(1, "legal_hold").contains("this person")
+        );
+        site.surety(&format!("audit hold {held} --lift")).succeeds();
+        site.surety("audit erase 00u1").succeeds();
+    }
+}
+
+#[test]
 fn a_bar_on_a_subject_stays_when_another_has_that_value_as_their_sub() {
     let site = Site::empty("--set issuers.main.subject_claim=employee");
     let admin = site.as_user("any", json!({"employee": "first-admin"}));

@@ -1,9 +1,12 @@
 //! What a user's receipt leaves out, and what an erasure leaves behind.
 
+use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
 
-use crate::harness::{Browser, Dev, Folder, Guest, POLICIES, SETTINGS, Site, each_database, text};
+use crate::harness::{
+    Browser, Dev, Folder, Guest, POLICIES, SETTINGS, Site, Tool, each_database, text,
+};
 
 #[test]
 fn a_users_receipt_verifies_and_holds_nothing_that_their_run_could_not_show() {
@@ -112,6 +115,26 @@ fn an_erasure_leaves_no_reason_chosen_id_or_way_back_to_the_pseudonym() {
         site.refund("pay_2", 5, &clerk).succeeds();
         assert_ne!(pseudonym(), before);
     }
+}
+
+#[test]
+fn an_erasure_drops_the_webhook_messages_that_were_not_delivered() {
+    let (mut site, receiver) = (Site::installed(""), Tool::start());
+    receiver.script(|_| Some(StatusCode::BAD_GATEWAY.into_response()));
+    site.append("broker.toml", &format!("[webhooks.desk]\nurl = '{}'", receiver.url));
+    site.restart_broker();
+    site.restart_runtime();
+    for user in ["leaver", "stayer"] {
+        let run = site.refund("pay_1", 5000, &site.as_user(user, json!({})));
+        site.surety(&format!("revoke run {}", run.id())).succeeds();
+    }
+    let database = rusqlite::Connection::open(site.path("surety.db")).unwrap();
+    let undelivered = || -> u32 {
+        database.query_row("SELECT count(*) FROM deliveries", [], |row| row.get(0)).unwrap()
+    };
+    assert_eq!(undelivered(), 2);
+    site.surety("audit erase leaver").succeeds();
+    assert_eq!(undelivered(), 1);
 }
 
 #[test]

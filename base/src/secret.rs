@@ -14,6 +14,13 @@ impl Secret {
         Self(Zeroizing::new(text.into()))
     }
 
+    /// The token in an `Authorization` header of the scheme `Bearer`.
+    #[doc(hidden)]
+    pub fn from_bearer(authorization: &str) -> Option<Self> {
+        let (scheme, token) = authorization.split_once(' ')?;
+        scheme.eq_ignore_ascii_case("bearer").then(|| Self::new(token.trim()))
+    }
+
     /// The secret itself, for the one place that must send it.
     pub fn expose(&self) -> &str {
         &self.0

@@ -1,4 +1,4 @@
-//! What decides a run's calls: a component, the built-in prompt loop, or a gateway's caller. Each has the same one door.
+//! What decides a run's calls: a component, the built-in prompt loop, or a gateway's caller. Each calls through the same kind of channel.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -46,7 +46,7 @@ pub(crate) struct Call {
 }
 
 /// A program's side of its calls.
-pub(crate) struct Door {
+pub(crate) struct CallChannel {
     calls: mpsc::Sender<Call>,
     pub(crate) limits: Limits,
     /// The one that the run began under. It must make the same calls again.
@@ -79,7 +79,7 @@ impl Program {
 
     pub(crate) fn start(&self, sandbox: &Sandbox, claim: &Claim) -> Execution {
         let ((sender, calls), start) = (mpsc::channel(1), claim.start.clone());
-        let door = Door {
+        let channel = CallChannel {
             calls: sender,
             limits: start.limits,
             replay_version: start.replay_version,
@@ -91,22 +91,22 @@ impl Program {
             (JoinSet::new(), start.limits.wall_time(), start.limits.seconds.get());
         match self {
             Self::Component(compiled) => {
-                task.spawn_on(sandbox.run(compiled, &claim.id.run, start, door), sandbox.pool())
+                task.spawn_on(sandbox.run(compiled, &claim.id.run, start, channel), sandbox.pool())
             }
             Self::Prompt(definition) => task.spawn_on(
-                prompt::run(definition.clone(), start.input, start.mode, door),
+                prompt::run(definition.clone(), start.input, start.mode, channel),
                 sandbox.pool(),
             ),
-            Self::Gateway => task.spawn(relay(start.input, door)),
+            Self::Gateway => task.spawn(relay(start.input, channel)),
         };
         Execution { task, calls, time_left, seconds }
     }
 }
 
-async fn relay(input: String, mut door: Door) -> Result<String, Refusal> {
+async fn relay(input: String, mut channel: CallChannel) -> Result<String, Refusal> {
     let Relayed { capability, arguments } =
         serde_json::from_str(&input).map_err(|why| Refusal::new(Code::InvalidRequest, why))?;
-    door.call(capability, arguments).await?.result
+    channel.call(capability, arguments).await?.result
 }
 
 impl Execution {
@@ -147,7 +147,7 @@ impl Call {
     }
 }
 
-impl Door {
+impl CallChannel {
     /// An error ends the run.
     pub(crate) async fn call(
         &mut self,

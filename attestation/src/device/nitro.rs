@@ -15,6 +15,7 @@ use surety_base::sync::IgnorePoison;
 use surety_base::{Code, Refusal};
 
 use super::Failure;
+use crate::tpm::sized;
 
 const DEVICE: &str = "device:/dev/tpm0";
 const NV_UNDEFINE_SPACE: u32 = 0x122;
@@ -181,8 +182,4 @@ impl Connection {
             result => Err(TpmError { command, result }.into()),
         }
     }
-}
-
-fn sized(bytes: &[u8]) -> Vec<u8> {
-    [&(bytes.len() as u16).to_be_bytes(), bytes].concat()
 }

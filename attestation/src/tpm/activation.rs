@@ -8,7 +8,7 @@ use aws_lc_rs::{agreement, constant_time, hmac};
 use serde::{Deserialize, Serialize};
 use surety_base::{Code, Digest, Refusal, random};
 
-use super::{Hash, Key, Quote};
+use super::{Hash, Key, Quote, sized};
 use crate::Evidence;
 use crate::check::{malformed, unsupported};
 use crate::key::PublicKey;
@@ -195,8 +195,4 @@ fn share_seed(key: &PublicKey, hash: Hash) -> Result<(Vec<u8>, Vec<u8>), Unspeci
             Ok((seed, [sized(&x), sized(&y)].concat()))
         }
     }
-}
-
-fn sized(bytes: &[u8]) -> Vec<u8> {
-    [(bytes.len() as u16).to_be_bytes().as_slice(), bytes].concat()
 }

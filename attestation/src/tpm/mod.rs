@@ -25,6 +25,8 @@ use event_log::is_firmwares;
 pub use event_log::replay;
 pub(crate) use pcrs::Pcr;
 pub use pcrs::{Hash, Pcrs};
+#[doc(hidden)]
+pub use wire::sized;
 pub(crate) use wire::{Attest, Key};
 
 const TCG_KEY_PURPOSES: &str = "2.23.133.8.";

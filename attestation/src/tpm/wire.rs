@@ -193,3 +193,9 @@ fn whole<T: TpmUnmarshal>(what: &str, bytes: &[u8]) -> Result<T, Refusal> {
         Err(error) => Err(malformed(format!("{what} is truncated or damaged: {error}"))),
     }
 }
+
+/// A `TPM2B`.
+#[doc(hidden)]
+pub fn sized(bytes: &[u8]) -> Vec<u8> {
+    [(bytes.len() as u16).to_be_bytes().as_slice(), bytes].concat()
+}

@@ -24,23 +24,32 @@ struct Limiter {
     progress: Mutex<Instant>,
 }
 
-pub(crate) struct Place {
+pub(crate) struct LimiterPermit {
     limiter: Arc<Limiter>,
     _permit: OwnedSemaphorePermit,
 }
 
 impl ConcurrencyLimits {
-    pub(crate) async fn enter(&self, tenant: &TenantId, server: String) -> Result<Place> {
+    pub(crate) async fn enter(&self, tenant: &TenantId, server: String) -> Result<LimiterPermit> {
         self.enter_one_of(WIDTH, tenant, server).await
     }
 
     /// For a server whose endpoints each have their own limit. This one is twice that, so one stalled endpoint cannot use
     /// it up.
-    pub(crate) async fn enter_shared(&self, tenant: &TenantId, server: &str) -> Result<Place> {
+    pub(crate) async fn enter_shared(
+        &self,
+        tenant: &TenantId,
+        server: &str,
+    ) -> Result<LimiterPermit> {
         self.enter_one_of(2 * WIDTH, tenant, format!("all of {server}")).await
     }
 
-    async fn enter_one_of(&self, width: usize, tenant: &TenantId, server: String) -> Result<Place> {
+    async fn enter_one_of(
+        &self,
+        width: usize,
+        tenant: &TenantId,
+        server: String,
+    ) -> Result<LimiterPermit> {
         let new = || {
             Arc::new(Limiter {
                 places: Arc::new(Semaphore::new(width)),
@@ -55,7 +64,7 @@ impl ConcurrencyLimits {
         loop {
             let seen = *lock(&limiter.progress);
             match timeout_at(seen + SILENCE, &mut turn).await {
-                Ok(Ok(permit)) => return Ok(Place { limiter, _permit: permit }),
+                Ok(Ok(permit)) => return Ok(LimiterPermit { limiter, _permit: permit }),
                 Err(_) if *lock(&limiter.progress) > seen => {}
                 _ => {
                     return Err(unavailable(format!(
@@ -67,7 +76,7 @@ impl ConcurrencyLimits {
     }
 }
 
-impl Place {
+impl LimiterPermit {
     pub(crate) fn note_progress(&self) {
         *lock(&self.limiter.progress) = Instant::now();
     }

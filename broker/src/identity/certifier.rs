@@ -14,16 +14,16 @@ use crate::settings::Settings;
 pub(crate) struct Certifier {
     pub(crate) authority: Authority,
     pub(crate) tls: TlsAcceptor,
-    pub(super) operators: Option<Arc<Loaded>>,
+    pub(super) operators: Option<Arc<LoadedCertificate>>,
 }
 
-pub(super) struct Loaded {
+pub(super) struct LoadedCertificate {
     pub(super) certificate: OperatorsCertificate,
     /// Of the files that it was read from.
     pub(super) files: Digest,
 }
 
-impl Loaded {
+impl LoadedCertificate {
     /// The certificate that `tls` names now. That is `known` itself if its files have not changed.
     pub(super) fn read(
         settings: &Settings,
@@ -56,7 +56,7 @@ impl Certifier {
     pub(super) async fn load(
         store: &Store,
         settings: &Settings,
-        operators: Option<Arc<Loaded>>,
+        operators: Option<Arc<LoadedCertificate>>,
     ) -> Result<Arc<Self>, StartError> {
         let authority = Authority::load(store).await?;
         let certified = operators.as_ref().map(|it| it.certificate.certified.clone());

@@ -9,7 +9,7 @@ use surety_protocol::routes;
 use surety_store::Store;
 
 use crate::failure::{Result, internal};
-use crate::identity::certifier::{Certifier, Loaded};
+use crate::identity::certifier::{Certifier, LoadedCertificate};
 use crate::metrics::Metrics;
 use crate::settings::Settings;
 
@@ -32,13 +32,13 @@ impl Keys {
         self.signer.reload(&self.store).await?;
         let serving = self.certifier();
         // Two files are seldom replaced at the same moment, so a pair that does not fit leaves the last one in use.
-        let operators =
-            Loaded::read(&self.settings, serving.operators.as_ref()).unwrap_or_else(|why| {
+        let operators = LoadedCertificate::read(&self.settings, serving.operators.as_ref())
+            .unwrap_or_else(|why| {
                 tracing::warn!("the earlier certificate stays in use, since {why}");
                 serving.operators.clone()
             });
         operators.iter().for_each(|it| self.metrics.note_certificate(it.certificate.valid.end));
-        let files = |loaded: &Option<Arc<Loaded>>| loaded.as_ref().map(|it| it.files);
+        let files = |loaded: &Option<Arc<LoadedCertificate>>| loaded.as_ref().map(|it| it.files);
         if files(&operators) != files(&serving.operators)
             || !serving.authority.is_current(&self.store).await?
         {

@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use crate::error::StartError;
 use crate::identity::attestation::Attestation;
 use crate::identity::browser::BrowserSessions;
-use crate::identity::certifier::{Certifier, Loaded};
+use crate::identity::certifier::{Certifier, LoadedCertificate};
 use crate::identity::keys::Keys;
 use crate::identity::service_keys::ServiceKeys;
 use crate::identity::users::Users;
@@ -46,7 +46,7 @@ impl Identity {
             store: store.clone(),
             signer: signer.clone(),
             metrics: metrics.clone(),
-            certifier: Certifier::load(store, settings, Loaded::read(settings, None)?)
+            certifier: Certifier::load(store, settings, LoadedCertificate::read(settings, None)?)
                 .await?
                 .into(),
         });

@@ -83,10 +83,10 @@ impl FromRequestParts<Arc<Broker>> for FeedReader {
 
 /// A bearer token, or a service key as the password that OAuth clients send by HTTP Basic.
 pub(super) fn presented(parts: &Parts) -> Option<Secret> {
-    let (scheme, value) =
-        parts.headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let authorization = parts.headers.get(header::AUTHORIZATION)?.to_str().ok()?;
+    let (scheme, value) = authorization.split_once(' ')?;
     if !scheme.eq_ignore_ascii_case("basic") {
-        return scheme.eq_ignore_ascii_case("bearer").then(|| Secret::new(value.trim()));
+        return Secret::from_bearer(authorization);
     }
     let pair = Secret::new(String::from_utf8(BASE64_STANDARD.decode(value.trim()).ok()?).ok()?);
     let password = percent_decode_str(pair.expose().split_once(':')?.1).decode_utf8().ok()?;

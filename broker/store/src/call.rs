@@ -16,7 +16,7 @@ use surety_protocol::runtime::reply::ReplyLimits;
 use surety_protocol::{CallState, Risk, Target};
 
 use crate::driver::{Row, sql};
-use crate::run_record::Place;
+use crate::run_record::RecordId;
 use crate::{Store, StoreError, StoredRun, Tracking, record};
 
 /// Sealed calls, by their steps and slots.
@@ -213,8 +213,8 @@ impl Store {
             }
         };
         let mut calls = Vec::new();
-        for (place, sealed) in in_order(sealed, step..=step) {
-            calls.push(self.read_record(run, &place, sealed).await?);
+        for (record_id, sealed) in in_order(sealed, step..=step) {
+            calls.push(self.read_record(run, &record_id, sealed).await?);
         }
         Ok(calls)
     }
@@ -226,9 +226,9 @@ impl Store {
         steps: RangeInclusive<u32>,
     ) -> Result<Vec<CallOutline>, StoreError> {
         let mut outlines = Vec::new();
-        for (place, sealed) in in_order(&self.sealed_calls(run, steps.clone()).await?, steps) {
+        for (record_id, sealed) in in_order(&self.sealed_calls(run, steps.clone()).await?, steps) {
             let (json, has_long_arguments) =
-                self.open_within(run, &place, sealed, CallOutline::MOST_ARGUMENT_BYTES).await?;
+                self.open_within(run, &record_id, sealed, CallOutline::MOST_ARGUMENT_BYTES).await?;
             outlines.push(CallOutline { call: record::from_json(&json)?, has_long_arguments });
         }
         Ok(outlines)
@@ -265,8 +265,11 @@ impl Store {
 }
 
 /// A step's own call has the empty slot, and comes after its lookups.
-fn in_order(calls: &OpenCalls, steps: RangeInclusive<u32>) -> Vec<(Place, &[u8])> {
+fn in_order(calls: &OpenCalls, steps: RangeInclusive<u32>) -> Vec<(RecordId, &[u8])> {
     let mut chosen: Vec<_> = calls.iter().filter(|((step, _), _)| steps.contains(step)).collect();
     chosen.sort_by_key(|((step, slot), _)| (*step, slot.is_empty()));
-    chosen.into_iter().map(|((step, slot), it)| (Place::Call(*step, slot.clone()), &**it)).collect()
+    chosen
+        .into_iter()
+        .map(|((step, slot), it)| (RecordId::Call(*step, slot.clone()), &**it))
+        .collect()
 }

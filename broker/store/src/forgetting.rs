@@ -9,7 +9,7 @@ use surety_base::{EntryId, PersonId, Refusal, RunId, TenantId, Timestamp};
 use surety_ledger::{Entry, Event, ForgottenCall, Private};
 
 use crate::driver::sql;
-use crate::run_record::{Place, Unsealed};
+use crate::run_record::{RecordId, Unsealed};
 use crate::{RunChange, Store, StoreError, StoredCall, StoredRun, WaitState};
 
 impl Store {
@@ -46,7 +46,7 @@ impl Store {
         change.starts_afresh = true;
         for ((step, slot), sealed) in self.sealed_calls(&run, 0..=u32::MAX).await? {
             if actions.contains(&step) {
-                self.write_again(&mut change, Place::Call(step, slot), &sealed).await?;
+                self.write_again(&mut change, RecordId::Call(step, slot), &sealed).await?;
             }
         }
         for call in calls.into_iter().filter(|call| !actions.contains(&call.step)) {
@@ -79,11 +79,11 @@ impl Store {
     async fn write_again(
         &self,
         change: &mut RunChange,
-        place: Place,
+        record_id: RecordId,
         sealed: &[u8],
     ) -> Result<(), StoreError> {
-        let json = self.open_record(&change.run, &place, sealed).await?;
-        change.records.insert(place, Unsealed { json, terms: None });
+        let json = self.open_record(&change.run, &record_id, sealed).await?;
+        change.records.insert(record_id, Unsealed { json, terms: None });
         Ok(())
     }
 
@@ -111,14 +111,14 @@ impl Store {
         let (mut parts, mut calls) = (0, Vec::new());
         for (index, entry) in entries.iter().enumerate() {
             let Some(sealed) = sealed.remove(&index) else { continue };
-            let place = Place::PrivatePart(entry.id.clone());
+            let record_id = RecordId::PrivatePart(entry.id.clone());
             if is_kept(entry)
                 || matches!(&entry.event, Event::WaitChange { wait, .. } if !waits.contains(wait))
             {
-                self.write_again(change, place, &sealed).await?;
+                self.write_again(change, record_id, &sealed).await?;
                 continue;
             }
-            let (json, _) = self.open_within(&change.run, &place, &sealed, 0).await?;
+            let (json, _) = self.open_within(&change.run, &record_id, &sealed, 0).await?;
             calls.extend(call_decided_in(entry, &json)?);
             change.change.erase_private_part(&entry.id);
             parts += 1;

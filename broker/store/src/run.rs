@@ -23,7 +23,7 @@ use surety_protocol::{RunStatus, Scope, Target, WaitKind};
 use crate::call::OpenCalls;
 use crate::dependency::Dependency;
 use crate::driver::{Row, sql};
-use crate::run_record::{Place, unpack};
+use crate::run_record::{RecordId, unpack};
 use crate::sealing::{Keyring, SealingKey};
 use crate::{Activity, GatewayCall, OpenSteps, Store, StoreError, record};
 
@@ -340,7 +340,7 @@ impl Store {
     pub async fn run_start(&self, run: &StoredRun) -> Result<RunStart, StoreError> {
         let text = "SELECT sealed_start FROM run_starts WHERE tenant = $1 AND run = $2";
         let row = self.driver.row(sql!(text, &run.tenant, &run.id)).await?;
-        self.read_record(run, &Place::Start, &row.ok_or(StoreError::Corrupt("a run"))?.bytes()?)
+        self.read_record(run, &RecordId::Start, &row.ok_or(StoreError::Corrupt("a run"))?.bytes()?)
             .await
     }
 
@@ -368,8 +368,8 @@ impl Store {
         );
         let mut entries = Vec::new();
         for mut row in self.driver.rows(select).await? {
-            let place = Place::Journal(row.count()? as u32);
-            entries.push(self.read_record(run, &place, &row.bytes()?).await?);
+            let record_id = RecordId::Journal(row.count()? as u32);
+            entries.push(self.read_record(run, &record_id, &row.bytes()?).await?);
         }
         Ok(entries)
     }

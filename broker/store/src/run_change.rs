@@ -16,7 +16,7 @@ use crate::change::{Erasable, new_version};
 use crate::dependency::Dependency;
 use crate::driver::{ClaimState, RunCondition, sql};
 use crate::payload::{Cutter, Threads};
-use crate::run_record::{Place, Unsealed};
+use crate::run_record::{RecordId, Unsealed};
 use crate::run_row::RunRow;
 use crate::{
     CallGrant, Change, Committed, IndexKey, OpenSteps, RunSpec, RunState, Store, StoreError,
@@ -34,7 +34,7 @@ pub struct RunChange {
     pub reconciled: bool,
     /// Those that it leaves no longer pending, and not yet used.
     pub ended_waits: Vec<(WaitId, WaitKind, WaitStatus)>,
-    pub(crate) records: BTreeMap<Place, Unsealed>,
+    pub(crate) records: BTreeMap<RecordId, Unsealed>,
     /// Whether it deletes the run's payloads, and writes again the records that stay.
     pub(crate) starts_afresh: bool,
     requires_claim: Option<ClaimState>,
@@ -100,7 +100,7 @@ impl RunChange {
             Some(json) => {
                 _ = self
                     .records
-                    .insert(Place::PrivatePart(entry), Unsealed { json, terms: Some(terms) })
+                    .insert(RecordId::PrivatePart(entry), Unsealed { json, terms: Some(terms) })
             }
             None if terms.is_empty() => {}
             None => self.change.put_private_part(&entry, &terms, Vec::new()),
@@ -132,7 +132,7 @@ impl RunChange {
             self.count(call, tracking);
             StoredCall { tracking: None, ..call.clone() }
         });
-        self.put(Place::Call(call.step, call.slot()), counted.as_ref().unwrap_or(call))
+        self.put(RecordId::Call(call.step, call.slot()), counted.as_ref().unwrap_or(call))
     }
 
     /// Ends `step` with `entry`, and returns that as it is stored. A step that `was_refused` surely had no effect.
@@ -153,7 +153,7 @@ impl RunChange {
             run.state.dependencies.clear();
             run.state.due = None;
         }
-        self.put(Place::Journal(position), &entry).map(|()| entry)
+        self.put(RecordId::Journal(position), &entry).map(|()| entry)
     }
 
     /// Whether a decision can be made on `self.run` as if this had committed. A change to a total would not be counted in it.
@@ -192,8 +192,12 @@ impl RunChange {
         ClaimId { run: self.run.id.clone(), number: state.claim }
     }
 
-    fn put(&mut self, place: Place, value: &impl serde::Serialize) -> Result<(), StoreError> {
-        self.records.insert(place, Unsealed { json: record::to_json(value)?, terms: None });
+    fn put(
+        &mut self,
+        record_id: RecordId,
+        value: &impl serde::Serialize,
+    ) -> Result<(), StoreError> {
+        self.records.insert(record_id, Unsealed { json: record::to_json(value)?, terms: None });
         Ok(())
     }
 
@@ -205,12 +209,12 @@ impl RunChange {
         let Self { run, change, .. } = self;
         let (mut calls, mut cutter) =
             (run.open_calls.clone(), Cutter::new(store, run, self.starts_afresh));
-        for (place, Unsealed { json, terms }) in std::mem::take(&mut self.records) {
-            let sealed = cutter.seal(&place, &json, &mut change.commit).await?;
-            if let (Place::Call(step, slot), Some(calls)) = (&place, &mut calls) {
+        for (record_id, Unsealed { json, terms }) in std::mem::take(&mut self.records) {
+            let sealed = cutter.seal(&record_id, &json, &mut change.commit).await?;
+            if let (RecordId::Call(step, slot), Some(calls)) = (&record_id, &mut calls) {
                 calls.insert((*step, slot.clone()), sealed.as_slice().into());
             }
-            place.write(run, terms, sealed, change);
+            record_id.write(run, terms, sealed, change);
         }
         run.state.journal_bytes += cutter.finish(threads);
         calls.iter_mut().for_each(|it| it.retain(|(step, _), _| !run.state.has_ended_step(*step)));
@@ -265,7 +269,7 @@ impl Store {
         });
         change.replay_version = Some(start.replay_version);
         self.remember(&mut change.change, &change.run.spec.user.person, subject)?;
-        change.put(Place::Start, start).map(|()| change)
+        change.put(RecordId::Start, start).map(|()| change)
     }
 
     pub async fn commit_run(&self, change: RunChange) -> Result<Committed, StoreError> {

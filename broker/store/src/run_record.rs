@@ -24,7 +24,7 @@ const SHORTEST_PAYLOAD: usize = 1024;
 const UNREADABLE: StoreError = StoreError::Corrupt("a run's record");
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Place {
+pub(crate) enum RecordId {
     Start,
     /// Its step and its slot.
     Call(u32, String),
@@ -39,7 +39,7 @@ pub(crate) struct Unsealed {
     pub(crate) terms: Option<Vec<IndexKey>>,
 }
 
-impl Place {
+impl RecordId {
     fn with_fields<T>(&self, work: impl FnOnce(&[&str]) -> T) -> T {
         match self {
             Self::Start => work(&["start"]),
@@ -105,7 +105,7 @@ impl Cutter<'_> {
     /// Adds the record's new payloads to `commit`, and returns the rest of it, sealed.
     pub(crate) async fn seal(
         &mut self,
-        place: &Place,
+        record_id: &RecordId,
         json: &[u8],
         commit: &mut Commit,
     ) -> Result<Vec<u8>, StoreError> {
@@ -121,7 +121,7 @@ impl Cutter<'_> {
             done = string.end;
         }
         rest.extend(json.get(done..).ok_or(UNREADABLE)?);
-        place.with_fields(|fields| pack(&self.run.key, &self.run.spec_json, fields, &rest))
+        record_id.with_fields(|fields| pack(&self.run.key, &self.run.spec_json, fields, &rest))
     }
 }
 
@@ -130,30 +130,31 @@ impl Store {
     pub(crate) async fn open_record(
         &self,
         run: &StoredRun,
-        place: &Place,
+        record_id: &RecordId,
         sealed: &[u8],
     ) -> Result<Vec<u8>, StoreError> {
-        Ok(self.open_within(run, place, sealed, usize::MAX).await?.0)
+        Ok(self.open_within(run, record_id, sealed, usize::MAX).await?.0)
     }
 
     pub(crate) async fn read_record<T: DeserializeOwned>(
         &self,
         run: &StoredRun,
-        place: &Place,
+        record_id: &RecordId,
         sealed: &[u8],
     ) -> Result<T, StoreError> {
-        record::from_json(&self.open_record(run, place, sealed).await?)
+        record::from_json(&self.open_record(run, record_id, sealed).await?)
     }
 
     /// Puts `null` in place of arguments that take more than `most_bytes` there, and says whether it has.
     pub(crate) async fn open_within(
         &self,
         run: &StoredRun,
-        place: &Place,
+        record_id: &RecordId,
         sealed: &[u8],
         most_bytes: usize,
     ) -> Result<(Vec<u8>, bool), StoreError> {
-        let rest = place.with_fields(|fields| unpack(&run.key, &run.spec_json, fields, sealed))?;
+        let rest =
+            record_id.with_fields(|fields| unpack(&run.key, &run.spec_json, fields, sealed))?;
         if memchr::memchr(MARK, &rest).is_none() {
             return Ok((rest, false));
         }

@@ -83,11 +83,8 @@ impl GuardLayer {
         let (mut parts, body) = request.into_parts();
         // Taken out, so that no handler can log it or pass it on.
         let header = parts.headers.remove(AUTHORIZATION);
-        let token = header.as_ref().and_then(|value| value.to_str().ok()?.split_once(' '));
-        let token = token
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .map(|(_, token)| Secret::new(token.trim()));
-        let token = token
+        let token = header
+            .and_then(|value| Secret::from_bearer(value.to_str().ok()?))
             .ok_or_else(|| Refusal::new(Code::NotSignedIn, "the request has no bearer token"))?;
         let call =
             self.verifier.authenticate(&token, parts.extensions.get::<PeerCertificate>()).await?;

@@ -51,7 +51,7 @@ pub(crate) struct Swtpm {
 }
 
 /// A transient key, which is flushed when this is dropped.
-struct Loaded<'a> {
+struct TransientKey<'a> {
     tpm: &'a Swtpm,
     handle: u32,
     area: Vec<u8>,
@@ -201,12 +201,13 @@ impl Swtpm {
         Ok(split_sized(parameters(&answer)?)?.0.to_vec())
     }
 
-    fn create(&self, template: Template) -> Result<Loaded<'_>, Failure> {
+    fn create(&self, template: Template) -> Result<TransientKey<'_>, Failure> {
         // No secret, the template, no outside data and no PCRs.
         let request = [sized(&[0; 4]), sized(&template.blank()?), vec![0; 6]].concat();
         let answer = self.send(CREATE_PRIMARY, &[ENDORSEMENT], 1, &request)?;
         let (handle, rest) = answer.split_first_chunk().ok_or("swtpm gave no handle")?;
-        let mut key = Loaded { tpm: self, handle: u32::from_be_bytes(*handle), area: Vec::new() };
+        let mut key =
+            TransientKey { tpm: self, handle: u32::from_be_bytes(*handle), area: Vec::new() };
         key.area = split_sized(parameters(rest)?)?.0.to_vec();
         Ok(key)
     }
@@ -259,7 +260,7 @@ impl Swtpm {
     }
 }
 
-impl Drop for Loaded<'_> {
+impl Drop for TransientKey<'_> {
     fn drop(&mut self) {
         // If this fails, the TPM has gone, and its handles with it.
         let _ = self.tpm.send(FLUSH_CONTEXT, &[self.handle], 0, &[]);

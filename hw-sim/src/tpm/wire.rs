@@ -1,5 +1,7 @@
 //! The few TPM structures that the simulators write and read.
 
+pub(super) use surety_attestation::tpm::sized;
+
 use crate::error::Failure;
 
 /// `TPML_PCR_SELECTION`: PCRs 0 to 15 of the SHA-256 bank.
@@ -53,11 +55,6 @@ impl Template {
             Self::EccAttestation { .. } | Self::EccEndorsement => self.with(&[0; 4]),
         }
     }
-}
-
-/// A `TPM2B`.
-pub(super) fn sized(bytes: &[u8]) -> Vec<u8> {
-    [(bytes.len() as u16).to_be_bytes().as_slice(), bytes].concat()
 }
 
 /// The first `TPM2B`'s contents, and what follows it.

@@ -98,14 +98,9 @@ async fn authenticate(
     next: Next,
 ) -> Response {
     let headers = request.headers();
-    let bearer = text(headers, "authorization")
-        .and_then(|value| value.split_once(' '))
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let bearer = text(headers, "authorization").and_then(Secret::from_bearer);
     // Anthropic's SDKs put their key here.
-    let token = bearer
-        .map(|(_, token)| token)
-        .or(text(headers, "x-api-key"))
-        .map(|token| Secret::new(token.trim()));
+    let token = bearer.or_else(|| text(headers, "x-api-key").map(|key| Secret::new(key.trim())));
     let key = text(headers, "idempotency-key").map(str::to_owned);
     let trace = text(headers, TRACEPARENT).and_then(Trace::parse);
     let conversation = match text(headers, CONVERSATION_HEADER).map(conversation).transpose() {

@@ -22,7 +22,7 @@ use surety_protocol::runtime::claim::RunMode;
 
 use self::retry::Retries;
 use self::tool_result::ToolResult;
-use crate::program::Door;
+use crate::program::CallChannel;
 use crate::tool_schema;
 
 /// How one API spells a conversation.
@@ -66,11 +66,11 @@ pub(crate) async fn run(
     definition: Arc<Definition>,
     input: String,
     mode: RunMode,
-    mut door: Door,
+    mut channel: CallChannel,
 ) -> Result<String, Refusal> {
     let (manifest, prompt) = (definition.manifest(), definition.prompt().unwrap_or_default());
-    let is_version_1 = door.replay_version == 1;
-    let listed = door.call(BuiltIn::ToolList.name().to_owned(), "{}".to_owned()).await?.result?;
+    let is_version_1 = channel.replay_version == 1;
+    let listed = channel.call(BuiltIn::ToolList.name().to_owned(), "{}".to_owned()).await?.result?;
     let (models, mut tools): (Vec<Tool>, _) = serde_json::from_str::<Vec<Tool>>(&listed)
         .map_err(failed)?
         .into_iter()
@@ -113,15 +113,15 @@ pub(crate) async fn run(
     loop {
         let request = spelled(&messages, &results)?;
         // As parsed values, the messages take about twice their text.
-        door.guest_memory = 2 * request.len();
-        let mut reply = retries.ask(&mut door, model, request).await?;
+        channel.guest_memory = 2 * request.len();
+        let mut reply = retries.ask(&mut channel, model, request).await?;
         // Nothing says beforehand whether a model takes images.
         let is_refused = |why: &Refusal| {
             matches!(why.service_answer(), Some((400 | 404 | 413 | 415 | 422 | 500, _)))
         };
         if reply.as_ref().is_err_and(is_refused) && results.iter().any(|it| !it.images.is_empty()) {
             results.iter_mut().for_each(ToolResult::drop_images);
-            reply = retries.ask(&mut door, model, spelled(&messages, &results)?).await?;
+            reply = retries.ask(&mut channel, model, spelled(&messages, &results)?).await?;
         }
         messages.extend(dialect.results(&std::mem::take(&mut results)));
         let reply = match reply? {
@@ -141,7 +141,7 @@ pub(crate) async fn run(
                 )));
             }
             (Stop::Normal, true) => {
-                return door.check_size("output", turn.text.len()).map(|()| turn.text);
+                return channel.check_size("output", turn.text.len()).map(|()| turn.text);
             }
             (_, false) => {}
         }
@@ -153,7 +153,7 @@ pub(crate) async fn run(
             let has_blocks = !is_version_1 && tools.iter().any(|it| it.mcp && it.name == call.name);
             results.push(ToolResult::of(
                 call.id,
-                door.call(capability, call.arguments).await?.result,
+                channel.call(capability, call.arguments).await?.result,
                 has_blocks,
             ));
         }

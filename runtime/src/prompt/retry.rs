@@ -6,7 +6,7 @@ use surety_base::{Refusal, Timestamp};
 use surety_protocol::agent::fetch::Response;
 use surety_protocol::runtime::head::{Headers, RETRY_AFTER, SHOULD_RETRY};
 
-use crate::program::{Answer, Door};
+use crate::program::{Answer, CallChannel};
 
 /// Before each further try, unless the provider names a time.
 const PAUSES: [Duration; 3] =
@@ -22,24 +22,25 @@ impl Retries {
     /// The outer error ends the run.
     pub(super) async fn ask(
         &mut self,
-        door: &mut Door,
+        channel: &mut CallChannel,
         model: &str,
         request: String,
     ) -> Result<Result<String, Refusal>, Refusal> {
         let mut pauses = PAUSES.into_iter();
         loop {
-            let Answer { result, head, at } = door.call(model.to_owned(), request.clone()).await?;
+            let Answer { result, head, at } =
+                channel.call(model.to_owned(), request.clone()).await?;
             let (Err(why), Some(usual)) = (&result, pauses.next()) else { return Ok(result) };
             let Response { status, headers, .. } = Response::of(Err(why.clone()), head);
             let asked = asked_pause(&headers, at);
             self.paused = self.paused.saturating_add(asked.unwrap_or_default());
             // The provider's own reason says more than running out of time would.
             let is_in_vain = headers.get(SHOULD_RETRY).is_some_and(|it| it == "false")
-                || self.paused >= door.limits.wall_time();
+                || self.paused >= channel.limits.wall_time();
             if !matches!(status, 408 | 429 | 500..) || is_in_vain {
                 return Ok(result);
             }
-            door.sleep(asked.unwrap_or(usual)).await;
+            channel.sleep(asked.unwrap_or(usual)).await;
         }
     }
 }

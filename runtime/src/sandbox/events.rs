@@ -79,7 +79,7 @@ impl poll::Host for Guest {
                 NEVER => return Err(format_err!("it waits for something that can never happen")),
                 deadline => deadline.saturating_sub(self.clock.elapsed()),
             };
-            self.door.sleep(Duration::from_nanos(nanos)).await;
+            self.channel.sleep(Duration::from_nanos(nanos)).await;
             self.clock.pass(nanos);
         }
     }

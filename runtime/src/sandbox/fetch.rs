@@ -111,7 +111,7 @@ impl Guest {
             } else {
                 Some(Err(Error::HttpProtocolError))
             };
-            self.door.check_size("request", pending.body.len())?;
+            self.channel.check_size("request", pending.body.len())?;
             let Some(body) = body else {
                 held += pending.body.len();
                 if held > MAX_COPIED_BYTES {
@@ -126,7 +126,7 @@ impl Guest {
             };
             self.fetches.hooks.open_bodies = self.fetches.hooks.open_bodies.saturating_sub(1);
             let answer = match body {
-                Ok(File { encoding: Some(_), .. }) if self.door.replay_version == 1 => {
+                Ok(File { encoding: Some(_), .. }) if self.channel.replay_version == 1 => {
                     Err(Error::HttpRequestDenied)
                 }
                 Ok(body) => Ok(self.fetch(pending.request, body).await?),
@@ -148,7 +148,7 @@ impl Guest {
     ) -> Result<Response<WasiBody>> {
         let mut call =
             fetch_of(request.method(), request.uri().to_string(), request.headers(), body);
-        if self.door.replay_version == 1 {
+        if self.channel.replay_version == 1 {
             call.headers.clear();
         }
         let arguments = serde_json::to_string(&call)?;

@@ -17,7 +17,7 @@ use super::events::Alarm;
 use super::fetch::Fetches;
 use super::memory::MemoryBudget;
 use crate::log::Log;
-use crate::program::{Answer, Door};
+use crate::program::{Answer, CallChannel};
 
 pub(super) use bindings::{Agent, AgentPre};
 
@@ -35,7 +35,7 @@ pub(super) const MAX_COPIED_BYTES: usize = 32 << 20;
 
 pub(super) struct Guest {
     definition: Arc<Definition>,
-    pub(super) door: Door,
+    pub(super) channel: CallChannel,
     pub(super) clock: Clock,
     pub(super) alarm: Alarm,
     pub(super) fetches: Fetches,
@@ -48,16 +48,16 @@ pub(super) struct Guest {
 pub(super) async fn run(
     compiled: Compiled,
     start: RunStart,
-    door: Door,
+    channel: CallChannel,
     log: Log,
 ) -> Result<String, Refusal> {
     let (limits, clock) = (start.limits, Clock::starting(start.at));
     let mut handles = ResourceTable::new();
     handles.set_max_capacity(MAX_WASI_HANDLES);
-    log.mute(door.is_replaying());
+    log.mute(channel.is_replaying());
     let guest = Guest {
         definition: compiled.definition,
-        door,
+        channel,
         wasi: determinism::closed_world(&start.seed, &clock, &log),
         clock,
         alarm: Alarm::default(),
@@ -76,7 +76,7 @@ pub(super) async fn run(
         agent.call_run(&mut store, &start.input).await
     };
     match returned.await.map_err(|error| reason(&error, &limits))? {
-        Ok(output) => store.data().door.check_size("output", output.len()).map(|()| output),
+        Ok(output) => store.data().channel.check_size("output", output.len()).map(|()| output),
         Err(message) => Err(Refusal::new(Code::AgentFailed, excerpt(&message, 4000))),
     }
 }
@@ -87,10 +87,10 @@ impl Guest {
         capability: String,
         arguments: String,
     ) -> wasmtime::Result<Answer> {
-        self.door.guest_memory = self.memory.used() + self.fetches.bytes_held();
-        let answer = self.door.call(capability, arguments).await?;
+        self.channel.guest_memory = self.memory.used() + self.fetches.bytes_held();
+        let answer = self.channel.call(capability, arguments).await?;
         self.clock.advance_to(answer.at);
-        self.log.mute(self.door.is_replaying());
+        self.log.mute(self.channel.is_replaying());
         Ok(answer)
     }
 }

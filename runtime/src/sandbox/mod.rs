@@ -19,7 +19,7 @@ use wasmtime::{Config, Engine};
 
 use crate::RuntimeError;
 use crate::log::Log;
-use crate::program::Door;
+use crate::program::CallChannel;
 
 const TURN: Duration = Duration::from_millis(5);
 
@@ -95,13 +95,13 @@ impl Sandbox {
         compiled: &Compiled,
         run: &RunId,
         start: RunStart,
-        door: Door,
+        channel: CallChannel,
     ) -> impl Future<Output = Result<String, Refusal>> + use<> {
         let log = Log::new(
             self.shows_logs.then(|| (compiled.definition.manifest().name.clone(), run.clone())),
         );
         // Tokio would otherwise make a channel that is ready say that it is not, at moments that no replay repeats.
-        tokio::task::coop::unconstrained(guest::run(compiled.clone(), start, door, log))
+        tokio::task::coop::unconstrained(guest::run(compiled.clone(), start, channel, log))
     }
 }
 

@@ -14,7 +14,7 @@ use crate::paging::{self, Listing, Page};
 
 pub(crate) type FoundWait = (StoredRun, StoredWait);
 
-pub(crate) struct Waits<'a> {
+pub(crate) struct WaitListing<'a> {
     search: &'a Search,
     user: &'a SignedIn,
     selection: WaitSelection,
@@ -30,7 +30,7 @@ impl Search {
         user: &'a SignedIn,
         kinds: &[WaitKind],
         query: &WaitQuery,
-    ) -> Result<Waits<'a>> {
+    ) -> Result<WaitListing<'a>> {
         let (common, resource) = self.select(user, &query.conditions).await?;
         let statuses = match query.status.unwrap_or(WaitFilter::Pending) {
             WaitFilter::Approved => vec![WaitStatus::Approved, WaitStatus::Used],
@@ -43,7 +43,7 @@ impl Search {
         let audience =
             (!user.sees_all()).then(|| (user.person.clone(), user.account.roles.clone()));
         let selection = WaitSelection { common, audience, kinds: kinds.to_vec(), statuses };
-        Ok(Waits { search: self, user, selection, resource, parts: &[] })
+        Ok(WaitListing { search: self, user, selection, resource, parts: &[] })
     }
 
     pub(crate) async fn list_waits(
@@ -64,7 +64,7 @@ impl Search {
     }
 }
 
-impl Waits<'_> {
+impl WaitListing<'_> {
     /// Leaves out those that only an auditor or admin would see.
     pub(crate) fn of_own_runs_and_roles(mut self) -> Self {
         self.selection.audience = Some((self.user.person.clone(), self.user.account.roles.clone()));
@@ -85,7 +85,7 @@ impl Waits<'_> {
     }
 }
 
-impl Listing for Waits<'_> {
+impl Listing for WaitListing<'_> {
     type Row = FoundWait;
 
     async fn read(

@@ -11,7 +11,7 @@ use super::IndexKey;
 use super::encoding::DAMAGED;
 use super::search::{PAGE_BYTES, raw};
 use crate::driver::{Row, Statement, Value, row};
-use crate::run_record::Place;
+use crate::run_record::RecordId;
 use crate::{Change, Store, StoreError};
 
 pub(super) const INSERT: &str =
@@ -119,7 +119,8 @@ impl Store {
             row.chosen = run.flatten().and_then(|run| run.chosen_id());
             let json = match (sealed.remove(&index).filter(|_| outline.private.is_some()), run) {
                 (Some(sealed), Some(Some(run))) => {
-                    self.open_record(run, &Place::PrivatePart(outline.id.clone()), &sealed).await?
+                    self.open_record(run, &RecordId::PrivatePart(outline.id.clone()), &sealed)
+                        .await?
                 }
                 (Some(sealed), None) => {
                     self.keyring.wrapping.open(&["ledger", outline.id.as_str()], &sealed)?.to_vec()
