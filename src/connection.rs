@@ -7,10 +7,9 @@ use surety_cli::failure::{Failure, Result};
 use surety_client::Client;
 use surety_net::BrokerAddress;
 use tokio::sync::watch;
-use url::Url;
 
 use crate::commands::dev::{Ready, STATE_FOLDER};
-use crate::gateway_login;
+use crate::gateway_address::GatewayAddress;
 use crate::saved_login::{LOGIN, SavedLogin};
 
 #[derive(clap::Args)]
@@ -58,7 +57,7 @@ impl Connection {
         let (broker, token) = self.resolve()?;
         let login = match token {
             Token::Fixed(token) => return Ok(Client::new(&broker, token)?),
-            Token::Saved(login) => login.fresh(LOGIN).await?,
+            Token::Saved(login) => login.fresh(LOGIN, "surety login").await?,
         };
         let client = Client::new(&broker, login.token.clone())?;
         let shared = client.clone();
@@ -75,16 +74,27 @@ impl Connection {
     /// Never that of a plain `surety login`, which would work at the broker too.
     pub(crate) async fn gateway_token(
         &self,
-        http: &reqwest::Client,
-        gateway: &Url,
+        gateway: &GatewayAddress,
     ) -> Result<watch::Receiver<Secret>> {
         if let Some(token) = self.given_token() {
             return Ok(watch::channel(Secret::new(token)).1);
-        } else if let Some(Known::Dev(dev)) = self.known()? {
+        } else if let Ok(Some(Known::Dev(dev))) = self.known()
+            && dev.has_gateway_at(gateway.url())
+        {
             return Ok(watch::channel(dev.token(self.user.as_deref())?).1);
+        } else if self.user.is_some() {
+            return Err(Failure::usage(
+                "`--as` picks a user of `surety dev`, and none that runs here has this gateway",
+            ));
         }
-        let (login, file) = gateway_login::bind(http, gateway).await?;
-        let login = login.fresh(&file).await?;
+        let (file, command) = (gateway.login_file(), gateway.login_command());
+        let login = SavedLogin::load(&file)?.ok_or_else(|| {
+            Failure::new(
+                Code::NotSignedIn,
+                format!("this address has no login: run `{command}`, or set SURETY_TOKEN"),
+            )
+        })?;
+        let login = login.fresh(&file, &command).await?;
         let (sender, receiver) = watch::channel(login.token.clone());
         login.keep_fresh(file, move |token| drop(sender.send_replace(token)));
         Ok(receiver)

@@ -3,7 +3,7 @@
 mod commands;
 mod connection;
 mod delegation;
-mod gateway_login;
+mod gateway_address;
 mod loopback_redirect;
 mod saved_login;
 mod search;

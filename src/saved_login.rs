@@ -44,19 +44,24 @@ impl SavedLogin {
         Ok(path(file).map_or(Ok(None), |path| read_json(&path))?)
     }
 
-    pub(crate) fn save_as(&self, file: &str) -> Result<PathBuf> {
+    /// Waits for a refresh that is under way, which would otherwise put the earlier login back.
+    pub(crate) async fn save_as(&self, file: &str) -> Result<PathBuf> {
+        let _held = if path(file)?.exists() { Some(lock(file).await?) } else { None };
+        self.write(file)
+    }
+
+    fn write(&self, file: &str) -> Result<PathBuf> {
         let path = path(file)?;
         write_json(&path, self)?;
         Ok(path)
     }
 
     /// With a new token, if this one is about to expire. A token that still works outlasts a failure at the issuer.
-    pub(crate) async fn fresh(mut self, file: &str) -> Result<Self> {
+    pub(crate) async fn fresh(mut self, file: &str, login_command: &str) -> Result<Self> {
         match self.refresh_if_due(file).await {
             Err(why) if self.seconds_left().is_none_or(|(left, _)| left <= 0.0) => {
-                let flag = if file == LOGIN { "" } else { " --gateway NAME" };
                 Err(why.within(format!(
-                    "the token has expired, so run `surety login{flag}`. It could not be refreshed"
+                    "the token has expired, so run `{login_command}`. It could not be refreshed"
                 )))
             }
             _ => Ok(self),
@@ -81,10 +86,7 @@ impl SavedLogin {
         if !self.is_due() {
             return Ok(());
         }
-        let lock = path(file)?.with_extension("lock");
-        let held = File::create(&lock).map_err(wrong(&lock))?;
-        let locking = tokio::task::spawn_blocking(move || held.lock().map(|()| held));
-        let _held = locking.await.map_err(Failure::unavailable)?.map_err(wrong(&lock))?;
+        let _held = lock(file).await?;
         // Another command may have refreshed it meanwhile. If another login has replaced it, this one goes on unsaved.
         let saved = Self::load(file)?.filter(|it| it.is_like(self));
         let is_saved = saved.map(|it| *self = it).is_some();
@@ -92,7 +94,7 @@ impl SavedLogin {
         let Some(refresh) = self.refresh.as_mut().filter(|_| is_due) else { return Ok(()) };
         let redeemed = refresh.redeem().await.map(|token| self.token = token);
         if is_saved {
-            self.save_as(file)?;
+            self.write(file)?;
         }
         Ok(redeemed?)
     }
@@ -123,7 +125,14 @@ impl SavedLogin {
     }
 }
 
-pub(crate) fn path(file: &str) -> Result<PathBuf> {
+async fn lock(file: &str) -> Result<File> {
+    let lock = path(file)?.with_extension("lock");
+    let held = File::create(&lock).map_err(wrong(&lock))?;
+    let locking = tokio::task::spawn_blocking(move || held.lock().map(|()| held));
+    locking.await.map_err(Failure::unavailable)?.map_err(wrong(&lock))
+}
+
+fn path(file: &str) -> Result<PathBuf> {
     let folder = user_folder("XDG_CONFIG_HOME", ".config");
     Ok(folder
         .ok_or_else(|| Failure::usage("there is nowhere to keep the token: set HOME"))?

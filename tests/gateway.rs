@@ -352,6 +352,19 @@ fn the_stdio_bridge_needs_a_token_for_the_gateway_and_a_safe_address() {
 }
 
 #[test]
+fn the_stdio_bridge_gives_a_token_of_dev_to_no_other_gateway() {
+    let (dev, other) = (Dev::start(), Tool::start());
+    let bridge = format!("mcp --gateway {}/mcp", other.url);
+    assert!(dev.surety(&bridge).is_refused(1, "not_signed_in").contains("no login"));
+    assert!(
+        dev.surety(&format!("{bridge} --as admin"))
+            .is_refused(2, "invalid_request")
+            .contains("`--as`")
+    );
+    assert!(other.requests().is_empty());
+}
+
+#[test]
 fn the_stdio_bridge_rounds_no_number_and_answers_after_its_input_has_ended() {
     let dev = Dev::start();
     let call = |id: u32, amount: &str| {

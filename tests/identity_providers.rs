@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use axum::Json;
+use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
 use surety_base::Timestamp;
@@ -222,40 +222,50 @@ fn gateway_login_file(folder: &Folder) -> String {
 }
 
 #[test]
-fn a_gateways_login_goes_to_one_address_whose_gateway_has_its_name() {
+fn a_gateways_login_goes_only_to_the_address_that_it_was_made_for() {
     let Some(_) = provided("SURETY_TEST_NODE") else { return };
     let (folder, tool, port) = (Folder::new(), Tool::start(), free_port());
     let _provider = provider(&folder, port);
-    let (_servers, gateway) = with_gateway(&folder, port, &tool);
-    let bridge = |origin: &str| {
-        folder.surety_reading(
-            &format!("mcp --gateway {origin}/mcp"),
-            &[],
-            &format!("{}\n", initialize()),
-        )
+    let ([broker, _runtime], gateway) = with_gateway(&folder, port, &tool);
+    let bridge = |url: &str| {
+        folder.surety_reading(&format!("mcp --gateway {url}"), &[], &format!("{}\n", initialize()))
     };
-    let [other, namesake] = ["other", "refund-gateway"].map(|name| {
-        let server = Tool::start();
-        server.script(move |_| Some(Json(json!({"resource_name": name})).into_response()));
-        server
+    let (own, other) = (format!("http://{gateway}/mcp"), Tool::start());
+    other.script(|_| {
+        Some((StatusCode::UNAUTHORIZED, [("www-authenticate", "Bearer")]).into_response())
     });
-    let gets_in = || bridge(&format!("http://{gateway}")).succeeds()["result"].is_object();
+    let others = format!("{}/mcp", other.url);
 
-    login(&folder, "--gateway refund-gateway", "requester", true).first_line();
-    assert!(bridge(&other.url).is_refused(1, "not_signed_in").contains("--gateway other"));
-    assert!(gets_in());
-    assert!(bridge(&namesake.url).is_refused(1, "not_signed_in").contains("one address only"));
-    for server in [other, namesake] {
-        let [asked] = server.requests().try_into().unwrap();
-        assert!(!asked.headers.contains_key("authorization"));
-    }
+    let unplaced = folder.surety("login --gateway refund-gateway");
+    assert!(unplaced.is_refused(2, "invalid_request").contains("--gateway-url"));
+    assert!(
+        folder.surety("login --gateway typo").is_refused(1, "not_signed_in").contains("`typo`")
+    );
+    login(&folder, &format!("--gateway refund-gateway --gateway-url {own}/"), "requester", true)
+        .first_line();
+    assert!(
+        bridge(&others).is_refused(1, "not_signed_in").contains(&format!("--gateway-url {others}"))
+    );
+    assert!(other.requests().is_empty());
 
-    // A later login at another broker leaves this address its own.
-    let own = gateway_login_file(&folder);
-    let mut elsewhere: Value = serde_json::from_str(&folder.read(&own)).unwrap();
-    (elsewhere["url"], elsewhere["token"]) = (json!("https://localhost:1"), json!("another"));
-    folder.write(".config/surety/gateway-login-refund-gateway.json", elsewhere.to_string());
-    assert!(gets_in());
+    login(&folder, &format!("--gateway refund-gateway --gateway-url {others}"), "operator", true)
+        .first_line();
+    assert!(bridge(&own).succeeds()["result"].is_object());
+    assert!(text(&bridge(&others).json["error"]["message"]).contains("refuses your token"));
+    assert_eq!(other.requests()[0].claims()["sub"], "operator");
+
+    drop(broker);
+    let audience = format!("{own}/by-audience");
+    folder.replace(
+        "broker/broker.toml",
+        "audience = 'mcp-client'",
+        &format!("audience = '{audience}'\ntoken = 'id'"),
+    );
+    let _broker = folder.serve("broker serve --config broker/broker.toml");
+    assert_eq!(
+        login(&folder, "--gateway refund-gateway", "requester", true).first_line()["gateway_url"],
+        audience
+    );
 }
 
 #[test]
@@ -268,7 +278,8 @@ fn commands_that_outlast_a_token_go_on_with_the_next() {
     let run = folder.refund("pay_1", 5000, "");
     run.ends("waiting", "approval_required");
     let mut waiter = folder.spawn(folder.command("runs wait --json --timeout 10m", &[run.id()]));
-    login(&folder, "--gateway refund-gateway", "requester", true).first_line();
+    let flags = format!("--gateway refund-gateway --gateway-url http://{gateway}/mcp");
+    login(&folder, &flags, "requester", true).first_line();
     let mut bridge = folder.command(&format!("mcp --gateway http://{gateway}/mcp"), &[]);
     bridge.stdin(Stdio::piped());
     let mut bridge = folder.spawn(bridge);

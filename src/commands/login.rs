@@ -15,7 +15,7 @@ use surety_net::oauth::device_flow::DeviceFlow;
 use surety_protocol::api::admin::LoginOption;
 use surety_protocol::api::secrets::Ticket;
 
-use crate::gateway_login;
+use crate::gateway_address::GatewayAddress;
 use crate::loopback_redirect::LoopbackRedirect;
 use crate::saved_login::{LOGIN, SavedLogin};
 
@@ -33,6 +33,9 @@ pub(crate) struct Args {
     /// Get a token for this gateway alone, which `surety mcp` then uses
     #[arg(long, value_name = "NAME")]
     gateway: Option<AgentName>,
+    /// The MCP address that gets that token [default: the `audience` of the gateway's issuer]
+    #[arg(long, value_name = "URL", requires = "gateway")]
+    gateway_url: Option<String>,
     /// Sign in through a browser on this machine, where the issuer blocks the device flow
     #[arg(long)]
     browser: bool,
@@ -56,24 +59,30 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
     options.retain(|it| {
         args.gateway.as_ref().map_or(it.gateways.is_empty(), |name| it.gateways.contains(name))
     });
-    let signing_in = sign_in(OAuthClient::public(choose(options, args.issuer)?)?, args.browser);
+    let option = choose(options, args.issuer, args.gateway.as_ref())?;
+    let gateway = match args.gateway {
+        Some(name) => Some((name, gateway_address(args.gateway_url.as_deref(), &option)?)),
+        None => None,
+    };
+    let signing_in = sign_in(OAuthClient::public(option)?, args.browser);
     let Ok(session) = tokio::time::timeout(args.timeout.timeout, signing_in).await else {
         let unanswered = Failure::new(Code::NotSignedIn, "the sign-in was not finished in time");
         return Err(Failure { exit: Exit::Waiting, ..unanswered });
     };
     let login = SavedLogin::new(broker.origin(), ca_pem, session?);
-    if let Some(gateway) = args.gateway {
-        let path = login.save_as(&gateway_login::unbound(&gateway))?;
-        output.result(&serde_json::json!({"gateway": gateway}), || {
+    if let Some((gateway, address)) = gateway {
+        let (path, url) = (login.save_as(&address.login_file()).await?, address.url().as_str());
+        output.result(&serde_json::json!({"gateway": gateway, "gateway_url": url}), || {
             format!(
-                "Signed in for `{gateway}`. The token is in {} until `surety mcp` first uses it.",
+                "Signed in at {} for `{gateway}`. The token goes to {url} alone, and is in {}.",
+                login.url,
                 path.display()
             )
         });
         return Ok(Exit::Done);
     }
     let account = Client::new(&broker, login.token.clone())?.account().await?;
-    let path = login.save_as(LOGIN)?;
+    let path = login.save_as(LOGIN).await?;
     output.result(&account, || {
         let roles: Vec<&str> = account.roles.iter().map(Name::as_str).collect();
         let roles = if roles.is_empty() { "none".to_owned() } else { roles.join(", ") };
@@ -85,6 +94,15 @@ pub(crate) async fn execute(args: Args, output: Output) -> Result<Exit> {
         )
     });
     Ok(Exit::Done)
+}
+
+fn gateway_address(given: Option<&str>, option: &LoginOption) -> Result<GatewayAddress> {
+    match given {
+        Some(url) => GatewayAddress::parse(url, "--gateway-url"),
+        None => GatewayAddress::parse(&option.audience, "audience").map_err(|_| {
+            Failure::usage("the issuer's `audience` is not an address, so say where the token goes: add `--gateway-url https://HOST/mcp`")
+        }),
+    }
 }
 
 /// By the device flow, unless the issuer has none, as Cognito does not.
@@ -108,7 +126,11 @@ async fn sign_in(client: OAuthClient, in_a_browser: bool) -> Result<Session> {
     Ok(flow.finish(&client, &state, &code).await?)
 }
 
-fn choose(mut options: Vec<LoginOption>, wanted: Option<Name>) -> Result<LoginOption> {
+fn choose(
+    mut options: Vec<LoginOption>,
+    wanted: Option<Name>,
+    gateway: Option<&AgentName>,
+) -> Result<LoginOption> {
     let position = match &wanted {
         Some(wanted) => options.iter().position(|option| option.name == *wanted),
         None => (options.len() == 1).then_some(0),
@@ -116,10 +138,12 @@ fn choose(mut options: Vec<LoginOption>, wanted: Option<Name>) -> Result<LoginOp
     match position {
         Some(position) => Ok(options.swap_remove(position)),
         None if options.is_empty() => {
+            let purpose =
+                gateway.map_or("its API".to_owned(), |it| format!("a gateway named `{it}`"));
             let fix = "set one in `broker.toml`, or put a token in SURETY_TOKEN";
             Err(Failure::new(
                 Code::NotSignedIn,
-                format!("no issuer of this broker has a `client_id` for this: {fix}"),
+                format!("no issuer of this broker has a `client_id` for {purpose}: {fix}"),
             ))
         }
         None => {

@@ -14,6 +14,7 @@ use surety_cli::files::{write_json, write_public, wrong};
 use surety_cli::serving::listen;
 use surety_project::project::find;
 use tokio::net::TcpListener;
+use url::Url;
 
 pub(crate) const STATE_FOLDER: &str = ".surety";
 const READY_FILE: &str = "dev.json";
@@ -45,6 +46,15 @@ impl Ready {
         let running =
             File::open(state.join(LOCK_FILE)).is_ok_and(|lock| lock.try_lock_shared().is_err());
         Ok(if running { read_json(&state.join(READY_FILE))? } else { None })
+    }
+
+    pub(crate) fn has_gateway_at(&self, url: &Url) -> bool {
+        let mut own = self.gateways.values().filter_map(|it| Url::parse(it).ok());
+        // Its gateways also answer as `localhost`.
+        own.any(|it| {
+            it.origin() == url.origin()
+                || (url.host_str() == Some("localhost") && it.port() == url.port())
+        })
     }
 
     pub(crate) fn token(&self, user: Option<&str>) -> Result<Secret> {

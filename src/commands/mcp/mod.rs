@@ -9,18 +9,19 @@ use self::signed_in::SignedIn;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use rmcp::ErrorData;
 use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::transport::streamable_http_client::{
+    StreamableHttpClientTransportConfig, StreamableHttpError,
+};
 use rmcp::transport::{StreamableHttpClientTransport, Transport, stdio};
-use surety_base::address::is_https_or_loopback;
 use surety_base::causes;
 use surety_base::settings::file::read_text;
 use surety_cli::failure::{Exit, Failure, Result};
 use surety_net::outbound;
 use surety_protocol::canonical::check_digits;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Stdout};
-use url::Url;
 
 use crate::connection::Connection;
+use crate::gateway_address::GatewayAddress;
 
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// How long it waits for each answer once its input has ended. A cancelled request gets none.
@@ -42,15 +43,12 @@ pub(crate) async fn execute(Args { gateway, gateway_ca, connection }: Args) -> R
     let gateway = gateway.map_or_else(|| connection.dev_gateway(), |url| Ok(Some(url)))?;
     let gateway = gateway
         .ok_or_else(|| Failure::usage("no gateway is known: name its address with `--gateway`"))?;
-    let url = Url::parse(&gateway).ok().filter(is_https_or_loopback);
-    let url = url.ok_or_else(|| {
-        Failure::usage(
-            "your token goes there, so write `--gateway` like `https://gateway.example.com/mcp`",
-        )
-    })?;
+    let address = GatewayAddress::parse(&gateway, "--gateway")?;
+    let url = address.url();
+    let fix = format!("check your roles, or run `{}` again", address.login_command());
     let client =
-        outbound::client(&url, gateway_ca.as_deref().map(read_text).transpose()?.as_deref())?;
-    let client = SignedIn { token: connection.gateway_token(&client, &url).await?, client };
+        outbound::client(url, gateway_ca.as_deref().map(read_text).transpose()?.as_deref())?;
+    let client = SignedIn { client, token: connection.gateway_token(&address).await? };
     let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
         .max_sse_event_size(MAX_MESSAGE_BYTES)
         .max_json_response_size(MAX_MESSAGE_BYTES)
@@ -80,8 +78,15 @@ pub(crate) async fn execute(Args { gateway, gateway_ca, connection }: Args) -> R
                 unanswered += usize::from(id.is_some());
                 // Parsing has rounded such a number, so the gateway could no longer refuse it.
                 let sent = check_digits(&line).map(|()| far.send(asked)).map_err(|why| ErrorData::invalid_params(why.to_string(), None));
+                let fix = &fix;
                 sending.push(async move {
-                    let failed = |error| ErrorData::internal_error(format!("the gateway did not take it: {}", causes(&error)), None);
+                    let failed = |error| {
+                        let why = match error {
+                            StreamableHttpError::AuthRequired(_) => format!("it refuses your token, so {fix}"),
+                            error => causes(&error),
+                        };
+                        ErrorData::internal_error(format!("the gateway did not take it: {why}"), None)
+                    };
                     (async { sent?.await.map_err(failed) }.await.err(), id)
                 });
                 continue;
@@ -91,7 +96,7 @@ pub(crate) async fn execute(Args { gateway, gateway_ca, connection }: Args) -> R
                 (Some(error), id @ Some(_)) => ServerJsonRpcMessage::error(error, id),
                 _ => continue,
             },
-            answer = far.receive() => answer.ok_or_else(|| Failure::unavailable(format!("{gateway} cannot be reached, or refuses your token: check your roles, or run `surety login --gateway NAME` again")))?,
+            answer = far.receive() => answer.ok_or_else(|| Failure::unavailable(format!("{gateway} cannot be reached, or refuses your token: {fix}")))?,
             () = tokio::time::sleep(LAST_ANSWERS), if has_ended => break,
         };
         let is_reply =
