@@ -78,7 +78,9 @@ impl Connection {
     ) -> Result<watch::Receiver<Secret>> {
         if let Some(token) = self.given_token() {
             return Ok(watch::channel(Secret::new(token)).1);
-        } else if let Ok(Some(Known::Dev(dev))) = self.known()
+        }
+        let known = self.known();
+        if let Ok(Some(Known::Dev(dev))) = &known
             && dev.has_gateway_at(gateway.url())
         {
             return Ok(watch::channel(dev.token(self.user.as_deref())?).1);
@@ -89,6 +91,10 @@ impl Connection {
         }
         let (file, command) = (gateway.login_file(), gateway.login_command());
         let login = SavedLogin::load(&file)?.ok_or_else(|| {
+            // `--state` asks for `dev`, so its absence is the cause.
+            if let (Some(_), Err(why)) = (&self.state, known) {
+                return why;
+            }
             Failure::new(
                 Code::NotSignedIn,
                 format!("this address has no login: run `{command}`, or set SURETY_TOKEN"),
@@ -104,7 +110,7 @@ impl Connection {
         self.url.as_deref().filter(|url| !url.is_empty())
     }
 
-    fn given_token(&self) -> Option<&str> {
+    pub(crate) fn given_token(&self) -> Option<&str> {
         self.token
             .as_deref()
             .map(str::trim)

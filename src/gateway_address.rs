@@ -10,7 +10,8 @@ pub(crate) struct GatewayAddress(Url);
 impl GatewayAddress {
     /// `flag` names the option that gave `text`.
     pub(crate) fn parse(text: &str, flag: &str) -> Result<Self> {
-        Url::parse(text).ok().filter(is_https_or_loopback).map(Self).ok_or_else(|| {
+        let is_safe = |url: &Url| is_https_or_loopback(url) && url.password().is_none();
+        Url::parse(text).ok().filter(is_safe).map(Self).ok_or_else(|| {
             Failure::usage(format!(
                 "your token goes there, so write `{flag}` like `https://gateway.example.com/mcp`"
             ))

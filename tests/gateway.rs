@@ -349,6 +349,10 @@ fn the_stdio_bridge_needs_a_token_for_the_gateway_and_a_safe_address() {
     assert!(unsigned.is_refused(1, "not_signed_in").contains("login --gateway"));
     let plain = folder.surety("mcp --gateway http://gateway.invalid/mcp");
     assert!(plain.is_refused(2, "invalid_request").contains("https://"));
+    let with_password = folder.surety("mcp --gateway http://me:canary@127.0.0.1:1/mcp");
+    assert!(!with_password.is_refused(2, "invalid_request").contains("canary"));
+    let stopped = folder.surety("mcp --gateway http://127.0.0.1:1/mcp --state .surety");
+    assert!(stopped.is_refused(4, "unavailable").contains("`surety dev` is not running"));
 }
 
 #[test]

@@ -45,7 +45,13 @@ pub(crate) async fn execute(Args { gateway, gateway_ca, connection }: Args) -> R
         .ok_or_else(|| Failure::usage("no gateway is known: name its address with `--gateway`"))?;
     let address = GatewayAddress::parse(&gateway, "--gateway")?;
     let url = address.url();
-    let fix = format!("check your roles, or run `{}` again", address.login_command());
+    let fix = match connection.given_token() {
+        Some(_) => "check your roles, and the token in `--token` or SURETY_TOKEN".to_owned(),
+        None => format!(
+            "check your roles, or run `{}` and restart `surety mcp`",
+            address.login_command()
+        ),
+    };
     let client =
         outbound::client(url, gateway_ca.as_deref().map(read_text).transpose()?.as_deref())?;
     let client = SignedIn { client, token: connection.gateway_token(&address).await? };
