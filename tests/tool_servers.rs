@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use surety_client::{BrokerAddress, Environment, Risk, Secret, Verifier};
 
 use crate::harness::{
-    Dev, Folder, Process, Relay, block_on, eventually, provided, refund_of, serve, text,
+    Dev, Folder, Process, Relay, block_on, eventually, loopback_certificate, provided, refund_of,
+    serve, text,
 };
 use crate::sdks;
 
@@ -347,5 +348,40 @@ fn the_packages_read_part_of_a_segment_and_an_integer_from_the_address() {
             );
         }
         assert_eq!(server.send(&sent.target, sent.token(), None), "200 passed");
+    }
+}
+
+#[test]
+fn the_packages_pass_a_bound_token_only_with_its_workloads_certificate() {
+    let Some(_) = provided("SURETY_TEST_SDK") else { return };
+    let (folder, (leaf, key, ca)) = (Folder::new(), loopback_certificate());
+    folder.write("tls.pem", leaf.pem());
+    folder.write("tls.key", key.serialize_pem());
+    folder.write("project/tls.pem", ca);
+    for name in ["own", "other"] {
+        folder.action(
+            &format!("payments.{name}"),
+            &format!("http = {{ method = 'POST', path = '/{name}' }}"),
+        );
+    }
+    let dev = Dev::with(folder, "");
+    for mut command in [
+        sdks::python("tests/programs/bound_server.py"),
+        sdks::node(&dev, "tests/node/bound-server.mjs"),
+    ] {
+        command.current_dir(dev.path(""));
+        let server = example(&dev, USUAL, command);
+        let call = |capability: &str, bound: bool| {
+            dev.apply(&format!("--set services.payments.url={} --set services.payments.ca=tls.pem --set services.payments.credential={{kind='token',bound={bound}}}", server.url));
+            dev.start(capability, "", &json!({}))
+        };
+        assert_eq!(call("payments.own", true).succeeds()["output"], "requester");
+        for (capability, bound) in [("payments.other", true), ("payments.own", false)] {
+            assert!(
+                call(capability, bound)
+                    .fails_its_call("service_error")
+                    .contains("wrong_certificate")
+            );
+        }
     }
 }
