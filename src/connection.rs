@@ -91,7 +91,7 @@ impl Connection {
         }
         let (file, command) = (gateway.login_file(), gateway.login_command());
         let login = SavedLogin::load(&file)?.ok_or_else(|| {
-            // `--state` asks for `dev`, so its absence is the cause.
+            // A user who gives `--state` wants `dev`, so say that it is not running.
             if let (Some(_), Err(why)) = (&self.state, known) {
                 return why;
             }

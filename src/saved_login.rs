@@ -46,6 +46,7 @@ impl SavedLogin {
 
     /// Waits for a refresh that is under way, which would otherwise put the earlier login back.
     pub(crate) async fn save_as(&self, file: &str) -> Result<PathBuf> {
+        // Before the first login nothing can be refreshing, and the folder for the lock may not exist.
         let _held = if path(file)?.exists() { Some(lock(file).await?) } else { None };
         self.write(file)
     }

@@ -378,9 +378,8 @@ fn the_stdio_bridge_rounds_no_number_and_answers_after_its_input_has_ended() {
             r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{{"name":"{REFUND}","arguments":{arguments}}}}}"#
         )
     };
-    let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}});
     let lines = [
-        json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello}).to_string(),
+        Mcp::initialize().to_string(),
         json!({"jsonrpc": "2.0", "method": "notifications/initialized"}).to_string(),
         call(1, "5.0000000000000000001"),
         call(2, "5"),

@@ -209,11 +209,6 @@ fn with_gateway(folder: &Folder, port: u16, tool: &Tool) -> ([Process; 2], Strin
     ([broker, folder.serve("runtime serve --config vm/runtime.toml")], gateway)
 }
 
-fn initialize() -> Value {
-    let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}});
-    json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello})
-}
-
 fn gateway_login_file(folder: &Folder) -> String {
     let files = std::fs::read_dir(folder.path(".config/surety")).unwrap();
     let mut names = files.map(|it| it.unwrap().file_name().into_string().unwrap());
@@ -228,7 +223,11 @@ fn a_gateways_login_goes_only_to_the_address_that_it_was_made_for() {
     let _provider = provider(&folder, port);
     let ([broker, _runtime], gateway) = with_gateway(&folder, port, &tool);
     let bridge = |url: &str| {
-        folder.surety_reading(&format!("mcp --gateway {url}"), &[], &format!("{}\n", initialize()))
+        folder.surety_reading(
+            &format!("mcp --gateway {url}"),
+            &[],
+            &format!("{}\n", Mcp::initialize()),
+        )
     };
     let (own, other) = (format!("http://{gateway}/mcp"), Tool::start());
     other.script(|_| {
@@ -236,8 +235,8 @@ fn a_gateways_login_goes_only_to_the_address_that_it_was_made_for() {
     });
     let others = format!("{}/mcp", other.url);
 
-    let unplaced = folder.surety("login --gateway refund-gateway");
-    assert!(unplaced.is_refused(2, "invalid_request").contains("--gateway-url"));
+    let without_address = folder.surety("login --gateway refund-gateway");
+    assert!(without_address.is_refused(2, "invalid_request").contains("--gateway-url"));
     assert!(
         folder.surety("login --gateway typo").is_refused(1, "not_signed_in").contains("`typo`")
     );
@@ -283,7 +282,7 @@ fn commands_that_outlast_a_token_go_on_with_the_next() {
     let mut bridge = folder.command(&format!("mcp --gateway http://{gateway}/mcp"), &[]);
     bridge.stdin(Stdio::piped());
     let mut bridge = folder.spawn(bridge);
-    bridge.send_line(&initialize());
+    bridge.send_line(&Mcp::initialize());
     bridge.send_line(&json!({"jsonrpc": "2.0", "method": "notifications/initialized"}));
     bridge.first_line();
 

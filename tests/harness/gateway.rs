@@ -22,6 +22,12 @@ impl Dev {
 }
 
 impl Mcp {
+    /// The first message of a client.
+    pub(crate) fn initialize() -> Value {
+        let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}});
+        json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello})
+    }
+
     /// A request to `path` of the same gateway.
     pub(crate) fn post(&self, path: &str, body: &Value) -> reqwest::RequestBuilder {
         let url = self.url.parse::<url::Url>().unwrap().join(path).unwrap();
